@@ -13,10 +13,10 @@ from moorage.devcell.fleet import parse_fleet
 from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.devcell.nats_server import running_nats
 from moorage.devcell.roles import start_role
-from moorage.ledger.service import run_service
 from moorage.ledger.stream import Stream, initialise
 from moorage.messages.records import decode_record
 from moorage.messages.subjects import Role
+from moorage.runtime.service import run_service
 from moorage.scheduler.offline import OfflineCell
 
 GIB = 1024

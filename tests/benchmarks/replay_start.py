@@ -15,13 +15,13 @@ import time
 from pathlib import Path
 
 from moorage.bus.connection import connect
-from moorage.bus.logs import configure_logs
 from moorage.client import Client, Patience
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.refill import append_all, refilling
 from moorage.ledger.snapshots import EVERY_BYTES, Snapshots
 from moorage.messages.history import snapshot_bucket
 from moorage.replay.exports import open_export
+from moorage.runtime.logs import configure_logs
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
 from tests.benchmarks.replay_ledger import export_of

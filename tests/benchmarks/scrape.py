@@ -9,8 +9,8 @@ import random
 import time
 from types import SimpleNamespace
 
-from moorage.bus.vitals import Vitals
-from moorage.ledger.metrics import measure_cell, measure_service
+from moorage.runtime.metrics import measure_cell, measure_service
+from moorage.runtime.vitals import Vitals
 from tests.harness import host, offline, vm
 
 HOSTS, BATCHES, MEMBERS = 1000, 200, 50

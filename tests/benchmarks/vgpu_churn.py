@@ -15,10 +15,10 @@ from collections import Counter
 from statistics import mean
 from typing import NamedTuple
 
-from moorage.bus.garbage import collect_less_often
 from moorage.client import NoCapacity
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.messages.events import InstanceRemoved
+from moorage.runtime.garbage import collect_less_often
 from tests.harness import GIB, host, offline, vm
 
 HOSTS_A_BOARD = 12

@@ -15,11 +15,11 @@ from unittest.mock import patch
 import msgspec
 
 from moorage.bus.connection import Bus
-from moorage.bus.logs import configure_logs
 from moorage.messages.commands import Command
 from moorage.messages.records import Asked
 from moorage.replay.entries import KINDS, entries
 from moorage.replay.states import Replay
+from moorage.runtime.logs import configure_logs
 from tests.compatibility import formats
 from tests.compatibility.story import tell
 from tests.harness import running_cell

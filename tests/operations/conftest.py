@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from moorage.bus.endpoints import serving_endpoints
-from moorage.bus.listening import Address
-from moorage.bus.vitals import Vitals
 from moorage.devcell.roles import serve_roles
+from moorage.runtime.health import serving_endpoints
+from moorage.runtime.listening import Address
+from moorage.runtime.vitals import Vitals
 from tests.harness import ROLES, end, eventually
 from tests.operations.scraping import Systemd
 

@@ -3,16 +3,16 @@ import contextlib
 
 import pytest
 
-from moorage.bus import endpoints
-from moorage.bus.listening import Address, parse_address
-from moorage.bus.vitals import Vitals
 from moorage.client import Failed, Invalid
+from moorage.runtime import health
+from moorage.runtime.listening import Address, parse_address
+from moorage.runtime.vitals import Vitals
 from tests.operations.scraping import exchange, get
 
 
 @pytest.fixture
 async def port():
-    async with endpoints.serving_endpoints(Address("127.0.0.1", 0), Vitals()) as address:
+    async with health.serving_endpoints(Address("127.0.0.1", 0), Vitals()) as address:
         yield address.port
 
 
@@ -37,7 +37,7 @@ async def test_whatever_is_sent_gets_a_status(port, sent, status):
 async def test_idle_clients_make_way_for_a_probe(port):
     with contextlib.ExitStack() as exits:
         readers = []
-        for _ in range(endpoints.MAX_CLIENTS):
+        for _ in range(health.MAX_CLIENTS):
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
             exits.callback(writer.close)
             readers.append(reader)
@@ -58,7 +58,7 @@ async def test_a_client_that_never_finishes_is_dropped(port, monkeypatch):
 
 async def test_a_port_in_use_is_named(port):
     with pytest.raises(Failed, match=f"metrics on 127.0.0.1:{port}.*in use"):
-        async with endpoints.serving_endpoints(Address("127.0.0.1", port), Vitals()):
+        async with health.serving_endpoints(Address("127.0.0.1", port), Vitals()):
             pass
 
 

@@ -7,8 +7,8 @@ import yaml
 
 from moorage import client
 from moorage.client import NotFound, OutcomeUnknown
-from moorage.ledger import metrics
 from moorage.ledger.follower import Follower
+from moorage.runtime import metrics
 from tests.harness import PATIENCE, vm
 from tests.operations.scraping import readyz_says, scrape
 

@@ -4,11 +4,11 @@ import asyncio
 import os
 import sys
 
-from moorage.bus import systemd as notification
 from moorage.bus.connection import connect
-from moorage.bus.vitals import Vitals
 from moorage.devcell.children import Child
 from moorage.ledger.stream import Stream, initialise
+from moorage.runtime import systemd as notification
+from moorage.runtime.vitals import Vitals
 from tests.cli.program import Program
 from tests.harness import eventually, vm
 from tests.operations.scraping import get, readyz_says

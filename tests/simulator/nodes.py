@@ -6,9 +6,9 @@ from datetime import timedelta
 
 from moorage.bus.connection import Bus
 from moorage.devcell.roles import start_role
-from moorage.ledger.service import run_service
 from moorage.ledger.stream import Stream
 from moorage.messages.subjects import Subjects
+from moorage.runtime.service import run_service
 from tests.simulator.jetstream import wall_clock
 from tests.simulator.loop import Process
 

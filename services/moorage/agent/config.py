@@ -12,10 +12,10 @@ from moorage.agent.hypervisor.addresses import default_address
 from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.settings import HostSettings
 from moorage.agent.storage.settings import PoolSettings, require_consistent
-from moorage.bus.files import read_document
-from moorage.bus.listening import parse_address
+from moorage.config.files import read_document
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.names import require_name
+from moorage.runtime.listening import parse_address
 
 DEFAULT_FILE = Path("/etc/moorage/agent.yaml")
 

@@ -18,9 +18,9 @@ from moorage.agent.storage import threads
 from moorage.agent.storage.files import ensure_folder, is_present, replacing
 from moorage.bus.connection import Bus
 from moorage.bus.tasks import first_error
-from moorage.bus.vitals import Vitals
 from moorage.domain.errors import Conflict, Failed
 from moorage.domain.ids import HostName
+from moorage.runtime.vitals import Vitals
 
 
 async def run_on_this_host(

@@ -5,7 +5,6 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from moorage.bus import connection
-from moorage.bus.logs import configure_logs
 from moorage.cli.flags import File, LogLevel, Switch
 from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
@@ -14,6 +13,7 @@ from moorage.cli.settings import locate
 from moorage.domain.errors import Invalid
 from moorage.gateway import tokens as token_file
 from moorage.gateway.listening import DEFAULT_LISTEN, listen_on, require_installed, url_of
+from moorage.runtime.logs import configure_logs
 
 gateway = App(name="gateway")
 

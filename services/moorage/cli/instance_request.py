@@ -8,10 +8,10 @@ import msgspec
 from cyclopts import Group, Parameter
 from msgspec import structs
 
-from moorage.bus.files import read_document, read_text
 from moorage.cli.flags import File, Pairs, Repeated, Size, Switch, Whole, parse_pairs, parse_whole
 from moorage.cli.placement import PLACEMENT, Placement
 from moorage.client import CreateInstances, GpuRequest, Invalid
+from moorage.config.files import read_document, read_text
 from moorage.domain.errors import quoted
 from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.instances import GpuPolicy

@@ -10,7 +10,6 @@ from typing import IO, Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.bus.logs import configure_logs
 from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
 from moorage.cli.history import From, When, end_of
 from moorage.cli.invocation import Call, Invocation
@@ -23,6 +22,7 @@ from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import open_export
 from moorage.replay.wording import some
+from moorage.runtime.logs import configure_logs
 
 app = App(name="ledger")
 

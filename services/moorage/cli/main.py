@@ -7,9 +7,9 @@ import sys
 import threading
 from typing import NoReturn
 
-from moorage.bus.garbage import collect_less_often, skip_last_collection
 from moorage.cli.overview import overview
 from moorage.domain.errors import Failed, Internal, Invalid, MoorageError, quoted
+from moorage.runtime.garbage import collect_less_often, skip_last_collection
 
 _STATUSES = {"invalid": 2, "unavailable": 69, "busy": 75, "outcome_unknown": 75}
 

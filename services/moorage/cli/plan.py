@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.bus.files import read_text
 from moorage.cli.flags import File
 from moorage.cli.invocation import Call
 from moorage.cli.output import print_json_lines, say
 from moorage.cli.plan_summary import Summary
+from moorage.config.files import read_text
 from moorage.devcell.fleet import read_fleet
 from moorage.domain.errors import MoorageError
 from moorage.messages.codec import decode

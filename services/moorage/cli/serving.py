@@ -9,8 +9,6 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from moorage.bus import connection
-from moorage.bus.listening import parse_address
-from moorage.bus.logs import configure_logs
 from moorage.cli.discover import discover
 from moorage.cli.flags import File, LogLevel, Switch, Timeout
 from moorage.cli.invocation import Call, Invocation
@@ -20,10 +18,12 @@ from moorage.cli.session import Session
 from moorage.cli.settings import Settings, locate
 from moorage.domain.errors import Forbidden
 from moorage.messages.subjects import Role
+from moorage.runtime.listening import parse_address
+from moorage.runtime.logs import configure_logs
 from moorage.state.cell import DEFAULT_POLICY
 
 if typing.TYPE_CHECKING:
-    from moorage.bus.vitals import Vitals
+    from moorage.runtime.vitals import Vitals
 
 serve = App(name="serve")
 serve.command(
@@ -171,9 +171,9 @@ async def _running(
     call: Invocation, what: str, insecure: bool, metrics: str | None, own: Settings | None = None
 ) -> AsyncIterator[tuple[connection.Bus, "Vitals"]]:
     """The endpoints and systemd come first, so that they can tell of a wait for NATS."""
-    from moorage.bus.endpoints import serving_endpoints
-    from moorage.bus.systemd import notifying
-    from moorage.bus.vitals import Vitals
+    from moorage.runtime.health import serving_endpoints
+    from moorage.runtime.systemd import notifying
+    from moorage.runtime.vitals import Vitals
 
     location, vitals = locate(call, own), Vitals()
     async with contextlib.AsyncExitStack() as exits:

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from moorage.bus.connection import DEFAULT_CELL, DEFAULT_SERVER
 from moorage.bus.credentials import Credentials, read_credentials
-from moorage.bus.files import read_document
 from moorage.cli.invocation import Invocation
+from moorage.config.files import read_document
 from moorage.domain.errors import Invalid
 
 

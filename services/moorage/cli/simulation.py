@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from moorage.bus.connection import DEFAULT_SERVER
-from moorage.bus.logs import configure_logs
 from moorage.cli.flags import File, LogLevel, Switch, Timeout, Whole
 from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
@@ -14,6 +13,7 @@ from moorage.cli.output import note, print_json, print_section, print_table, say
 from moorage.cli.session import Session
 from moorage.cli.settings import cell_named
 from moorage.domain.errors import Invalid
+from moorage.runtime.logs import configure_logs
 
 app = App(name="sim")
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from moorage.agent.gpus.discovery import in_sets
 from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
-from moorage.bus.documents import convert
-from moorage.bus.files import read_document
+from moorage.config.documents import convert
+from moorage.config.files import read_document
 from moorage.devcell.cards import SimCard, partitionable
 from moorage.devcell.fleet_file import FleetFile, GpuEntry, HostEntry
 from moorage.domain.cards import Card, profile_key

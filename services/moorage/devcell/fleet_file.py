@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from moorage.agent.gpus.nvidia import partition_of
 from moorage.agent.gpus.settings import CardEntry, require_amount, require_labels
 from moorage.agent.settings import HostSettings
-from moorage.bus.documents import Mistake
+from moorage.config.documents import Mistake
 from moorage.devcell.cards import MOST_PARTITIONS, CardKind
 from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.catalogue import BUILT_IN_CARDS

@@ -13,8 +13,6 @@ from pathlib import Path
 import uvloop
 
 from moorage.bus.connection import Bus, connect
-from moorage.bus.garbage import collect_less_often
-from moorage.bus.logs import configure_logs
 from moorage.bus.responder import Call, responding
 from moorage.devcell.fleet import Fleet, read_fleet
 from moorage.devcell.machine import SharedPools, SimMachine
@@ -31,6 +29,8 @@ from moorage.devcell.sim import (
 )
 from moorage.domain.errors import MoorageError, NotFound, quoted, suggestion
 from moorage.messages.queries import Show
+from moorage.runtime.garbage import collect_less_often
+from moorage.runtime.logs import configure_logs
 
 
 async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable[[], None]) -> None:

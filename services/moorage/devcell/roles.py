@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from moorage.bus.connection import Bus
-from moorage.bus.vitals import Vitals
-from moorage.ledger.checkup import check_up
-from moorage.ledger.metrics import WatchedStream, measure_cell, measure_service
-from moorage.ledger.service import Service, run_service
 from moorage.messages.checkups import CHECKS
 from moorage.messages.subjects import Role
+from moorage.runtime.checkup import check_up
+from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
+from moorage.runtime.service import Service, run_service
+from moorage.runtime.vitals import Vitals
 from moorage.scheduler import service as scheduler
 from moorage.slot_allocator import service as slot_allocator
 from moorage.state.cell import DEFAULT_POLICY

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, get_args
 
 import structlog
 
-from moorage.bus.files import read_text
+from moorage.config.files import read_text
 from moorage.domain.errors import Invalid, Unavailable, quoted
 from moorage.domain.names import require_name
 

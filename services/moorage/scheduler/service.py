@@ -9,7 +9,6 @@ import structlog
 from moorage.bus.responder import Call
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Instance
-from moorage.ledger.service import Service
 from moorage.messages import subjects
 from moorage.messages.answers import recorded
 from moorage.messages.commands import CreateInstances
@@ -17,6 +16,7 @@ from moorage.messages.events import ClaimLeftBehind, ClaimReleased, Event, Insta
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListInstances, Show
 from moorage.messages.replies import Batch, InstanceView, Page
+from moorage.runtime.service import Service
 from moorage.scheduler import drain, evacuation, handovers, moves, power
 from moorage.scheduler.create import Creation, batch_of
 from moorage.scheduler.failures import try_elsewhere

@@ -10,11 +10,11 @@ import structlog
 
 from moorage.domain.errors import Conflict, MoorageError, NotFound, OutcomeUnknown
 from moorage.ledger.cloud_init import CloudInitStore
-from moorage.ledger.service import Service
 from moorage.messages.commands import CreateInstances
 from moorage.messages.events import InstanceRemoved, InstancesCreated
 from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit
+from moorage.runtime.service import Service
 
 _SWEEP_EVERY_S = 600
 # Far longer than any request may wait between storing its user data and being recorded.

@@ -1,8 +1,8 @@
 """What the slot allocator answers."""
 
-from moorage.ledger.service import Service
 from moorage.messages import subjects
 from moorage.messages.answers import volume_changed
+from moorage.runtime.service import Service
 from moorage.slot_allocator import disks
 
 

@@ -12,7 +12,6 @@ from moorage.domain.ids import HostName
 from moorage.domain.inventories import require_sound
 from moorage.domain.names import require_name
 from moorage.ledger.cloud_init import CloudInitStore
-from moorage.ledger.service import Service
 from moorage.messages import events as e
 from moorage.messages.codec import decode
 from moorage.messages.queries import ReadConsole
@@ -26,6 +25,7 @@ from moorage.messages.reports import (
     Heartbeat,
     Report,
 )
+from moorage.runtime.service import Service
 from moorage.supervisor.desired import desired_state
 from moorage.supervisor.liveness import Liveness
 from moorage.supervisor.observations import observe, require_own_name

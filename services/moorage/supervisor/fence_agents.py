@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.bus.files import read_document
+from moorage.config.files import read_document
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.names import require_name
 

@@ -17,12 +17,12 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, MoorageError
 from moorage.domain.hosts import MISSED_BEATS, Host
 from moorage.domain.ids import HostName, RequestId
-from moorage.ledger.service import Service
 from moorage.messages import subjects
 from moorage.messages.commands import FenceHost
 from moorage.messages.events import Event, FencingBegun, FencingFailed, HostFenced
 from moorage.messages.records import Record
 from moorage.messages.replies import Recorded
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.supervisor.fence_agents import FencingSettings, power_off
 from moorage.supervisor.liveness import TICK_S, Liveness

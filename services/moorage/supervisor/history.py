@@ -9,10 +9,10 @@ from msgspec import Raw
 from moorage.bus.responder import Call
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_page
-from moorage.ledger.service import Service
 from moorage.messages import history
 from moorage.messages.history import LedgerPage, ReadLedger, ReadUserData
 from moorage.messages.reports import CloudInit
+from moorage.runtime.service import Service
 from moorage.supervisor import resuming
 
 _LONGEST_WAIT_S = 2

@@ -9,7 +9,6 @@ import structlog
 from moorage.domain.errors import MoorageError
 from moorage.domain.hosts import MISSED_BEATS, Host, HostState
 from moorage.domain.ids import HostName
-from moorage.ledger.service import Service
 from moorage.messages.events import (
     Event,
     HostEvent,
@@ -19,6 +18,7 @@ from moorage.messages.events import (
     HostSuspected,
 )
 from moorage.messages.records import Record
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 
 TICK_S = 0.25

@@ -10,10 +10,10 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Conflict
 from moorage.domain.ids import InstanceId, RequestId
 from moorage.domain.names import natural_order
-from moorage.ledger.service import Service
 from moorage.messages import events as e
 from moorage.messages.commands import Request
 from moorage.messages.history import RESUME, Finding, Resume, Resumption
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.draft import try_decision, undone_afterwards
 from moorage.supervisor.reckoning import Reckoning

@@ -1,12 +1,12 @@
 """What the supervisor answers."""
 
-from moorage.ledger.service import Service
 from moorage.messages import subjects
 from moorage.messages.answers import recorded
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
 from moorage.messages.replies import HostView, Page
 from moorage.messages.reports import FetchCloudInit, Report
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.views import host_view
 from moorage.supervisor import hosts

@@ -7,7 +7,6 @@ import structlog
 
 from moorage.domain.ids import VolumeId
 from moorage.domain.images import Image
-from moorage.ledger.service import Service
 from moorage.messages import subjects
 from moorage.messages.answers import recorded, volume_changed
 from moorage.messages.commands import CreateVolume
@@ -15,6 +14,7 @@ from moorage.messages.events import Event, VolumeObserved
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, ShowVolume
 from moorage.messages.replies import Page, VolumeView
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.views import volume_view
 from moorage.volume_placer import images, volumes

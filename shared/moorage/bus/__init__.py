@@ -1,1 +1,1 @@
-"""The NATS connection, typed requests and replies, and logs."""
+"""The NATS connection, and typed requests and replies."""

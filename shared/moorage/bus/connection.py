@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 
 from moorage.bus.backoff import pauses
 from moorage.bus.credentials import Credentials, inbox_of
-from moorage.bus.mended import CONNECT_TIMEOUT_S, MendedNats
+from moorage.bus.nats_patches import CONNECT_TIMEOUT_S, PatchedNats
 from moorage.bus.servers import (
     DEFAULT_SERVER,
     is_loopback,
@@ -163,7 +163,7 @@ async def connect(
     subjects = Subjects(cell, credentials.user if credentials else None)
     withdrawal = asyncio.timeout(None)
     for pause_s in pauses(0.2, 2):
-        bus = Bus(MendedNats(), subjects, credentials)
+        bus = Bus(PatchedNats(), subjects, credentials)
         try:
             with cancellable():
                 await _open(bus, urls, name, withdrawal, logged=patient)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from moorage.bus.files import read_text
+from moorage.config.files import read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.names import require_name
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from moorage.bus.documents import Mistake
+from moorage.config.documents import Mistake
 from moorage.domain.cards import CardModel, Profile, Sharing, profile_key
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.limits import MAX_GPUS

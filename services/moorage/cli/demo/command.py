@@ -7,13 +7,13 @@ import tempfile
 from pathlib import Path
 
 from moorage.bus import connection
-from moorage.bus.logs import configure_logs
 from moorage.cli.demo.stage import Stage
 from moorage.cli.demo.stories import STORIES
 from moorage.cli.invocation import Call
 from moorage.cli.output import print_json, say
 from moorage.devcell.launcher import dev_cell
 from moorage.domain.errors import Failed
+from moorage.runtime.logs import configure_logs
 
 _FLEET = Path(__file__).with_name("fleet.yaml")
 _CELL = "demo"

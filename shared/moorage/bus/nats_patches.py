@@ -11,7 +11,7 @@ CONNECT_TIMEOUT_S = 3
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 
-class MendedNats(Nats):
+class PatchedNats(Nats):
     async def flush(self, timeout: int = CONNECT_TIMEOUT_S) -> None:  # noqa: ASYNC109
         """nats-py writes its PING past its own buffer, so the first PONG may not cover that."""
         for _ in range(2):

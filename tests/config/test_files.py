@@ -7,8 +7,8 @@ from typing import Literal
 import pytest
 from msgspec import Struct
 
-from moorage.bus import files
-from moorage.bus.files import read_document, read_text
+from moorage.config import files
+from moorage.config.files import read_document, read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import require_positive
 

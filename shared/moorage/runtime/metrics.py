@@ -11,13 +11,13 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from moorage.bus.connection import Bus
-from moorage.bus.vitals import Vitals
 from moorage.domain.errors import Unavailable
 from moorage.domain.hosts import HostState
-from moorage.ledger.service import Service
 from moorage.ledger.stream import Stream
 from moorage.planning.census import GpuCensus, held_up, instance_states
 from moorage.planning.stranding import total
+from moorage.runtime.service import Service
+from moorage.runtime.vitals import Vitals
 from moorage.state.cell import Cell
 
 MOST_BEHIND_S = 2.0

@@ -9,11 +9,11 @@ from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
 from moorage.domain.errors import Unavailable
 from moorage.ledger.jetstream import jetstream
-from moorage.ledger.service import Service
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
 from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
 from moorage.planning.census import held_up
+from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 
 _MOST_NAMED = 5

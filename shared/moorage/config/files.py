@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import TypeVar
 
-from moorage.bus.documents import Mistake, convert
-from moorage.bus.syntax import BadSyntax, line_of, parse
+from moorage.config.documents import Mistake, convert
+from moorage.config.syntax import BadSyntax, line_of, parse
 from moorage.domain.errors import Invalid
 from moorage.domain.sizes import MIB
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import inspect
 
-from moorage.bus.syntax import Steps
+from moorage.config.syntax import Steps
 from moorage.domain.errors import Invalid, quoted
 from moorage.messages.codec import explain
 

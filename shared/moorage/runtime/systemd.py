@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from moorage.bus.vitals import Vitals
+from moorage.runtime.vitals import Vitals
 
 LONGEST_START_S = 10.0
 

@@ -13,9 +13,9 @@ from http import HTTPStatus
 
 import structlog
 
-from moorage.bus.listening import Address
-from moorage.bus.vitals import Vitals
 from moorage.domain.errors import Failed
+from moorage.runtime.listening import Address
+from moorage.runtime.vitals import Vitals
 
 MAX_CLIENTS = 32
 MAX_HEAD_BYTES = 8192

@@ -1,0 +1,1 @@
+"""A process's life: serving its tables, logs, health, metrics and systemd."""
