@@ -11,7 +11,9 @@ import time
 
 from moorage.client import NoCapacity
 from moorage.domain import cards
-from moorage.planning import packing, refusal, scoring, worth
+from moorage.planning import scoring
+from moorage.planning.explain import refusal
+from moorage.planning.gpus import packing, worth
 from tests.harness import host, offline, vm
 
 HOSTS = 100

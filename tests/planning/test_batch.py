@@ -2,7 +2,7 @@ import pytest
 
 from moorage.client import Conflict, Constraint, Invalid, NoCapacity, Undecided
 from moorage.messages.events import HostCordoned, HostUncordoned
-from moorage.planning import packing
+from moorage.planning.gpus import packing
 from tests.harness import GIB, cards_of, host, offline, pool, vm
 
 

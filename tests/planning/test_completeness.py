@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from moorage.client import NoCapacity
 from moorage.domain.cards import CardModel, CardUse, Profile, holding
 from moorage.domain.instances import GpuRequest
-from moorage.planning.packing import most_members
+from moorage.planning.gpus.packing import most_members
 from tests.harness import GIB, host, offline, pool, vm
 from tests.planning.brute_force import card_is_sound, most_in_fleet, most_on_cards, obeys
 

@@ -7,7 +7,7 @@ import pytest
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid
 from moorage.domain.hosts import Host, Inventory, Resource
-from moorage.planning.constraints import compile_constraint, parse_constraint
+from moorage.planning.constraints.operators import compile_constraint, parse_constraint
 
 
 def host(**meta):

@@ -8,8 +8,8 @@ from moorage.client import Constraint, GpuRequest, NoCapacity
 from moorage.domain.instances import Shape
 from moorage.messages import events
 from moorage.planning import trial
+from moorage.planning.explain.survey import watching
 from moorage.planning.scoring import POLICIES
-from moorage.planning.survey import watching
 from moorage.state.mix import Demand, SavedDemand
 from tests.harness import GIB, cards_of, host, offline, pool, vm
 

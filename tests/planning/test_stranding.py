@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.planning.stranding import GpuUse, gpu_use, total
+from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.scheduler.create import shape_of
 from tests.harness import GIB, host, offline, vm
 

@@ -9,7 +9,7 @@ from moorage.domain.sizes import show_mib
 from moorage.messages.codec import encode
 from moorage.messages.history import Refusal
 from moorage.messages.records import Asked, Basis
-from moorage.planning.survey import Candidate, Survey
+from moorage.planning.explain.survey import Candidate, Survey
 from moorage.replay.entries import Entry
 from moorage.replay.explain import Denial, Explanation, Placement
 from moorage.replay.redecide import Redecided

@@ -28,7 +28,7 @@ class Placement:
         if not self.constraint:
             return ()
 
-        from moorage.planning.constraints import parse_constraint
+        from moorage.planning.constraints.operators import parse_constraint
 
         return tuple(map(parse_constraint, self.constraint))
 

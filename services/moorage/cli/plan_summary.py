@@ -10,8 +10,8 @@ from moorage.domain.instances import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
-from moorage.planning.refusal import ran_out
-from moorage.planning.stranding import gpu_use, total
+from moorage.planning.explain.refusal import ran_out
+from moorage.planning.gpus.stranding import gpu_use, total
 from moorage.scheduler.create import shape_of
 from moorage.scheduler.offline import OfflineCell
 

@@ -10,7 +10,7 @@ from moorage.domain.hosts import Host
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
 from moorage.planning.filters import first_failed, host_filters
-from moorage.planning.stranding import GpuUse, gpu_use
+from moorage.planning.gpus.stranding import GpuUse, gpu_use
 from moorage.state.cell import Cell
 
 

@@ -13,7 +13,7 @@ from moorage.domain.ids import InstanceId, VolumeId
 from moorage.messages.events import InstancesCreated, VolumePlaced
 from moorage.messages.history import Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
-from moorage.planning.survey import Survey, watching
+from moorage.planning.explain.survey import Survey, watching
 from moorage.replay.entries import Entry, Selection, narrate
 from moorage.replay.rerun import (
     Outcome,

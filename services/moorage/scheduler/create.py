@@ -15,7 +15,7 @@ from moorage.messages.events import Event, ExistingDisk, InstancesCreated, Membe
 from moorage.messages.records import Basis
 from moorage.messages.replies import Batch, PlacedDisk, PlacedGpu, PlacedInstance
 from moorage.planning.batch import plan_batch
-from moorage.planning.profiles import resolve_gpus
+from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Seat
 from moorage.state.cell import Cell
 

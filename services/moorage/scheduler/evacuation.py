@@ -15,7 +15,7 @@ from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import EvacuateInstance
 from moorage.planning.batch import plan_batch
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
 from moorage.scheduler.moves import local_volumes

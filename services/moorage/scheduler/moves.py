@@ -14,7 +14,7 @@ from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
 from moorage.messages.replies import InstanceRef, Relocation
 from moorage.planning.batch import plan_batch
-from moorage.planning.profiles import resolve_gpus
+from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need
 from moorage.state.cell import Cell
 from moorage.state.draft import rehearse

@@ -17,7 +17,7 @@ from moorage.messages.events import (
     VolumeRetried,
 )
 from moorage.messages.replies import InstanceRef, InstancesChanged
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.planning.storage import require_room
 from moorage.scheduler.handovers import interrupted
 from moorage.scheduler.released import place_again

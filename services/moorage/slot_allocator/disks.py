@@ -8,7 +8,7 @@ from moorage.domain.instances import Instance
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
 

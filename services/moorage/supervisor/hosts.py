@@ -14,7 +14,7 @@ from moorage.messages.events import (
     VolumeHandedOver,
     VolumeRemoved,
 )
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.state.cell import Cell
 
 

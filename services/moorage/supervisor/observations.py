@@ -13,7 +13,7 @@ from moorage.domain.ids import HostName
 from moorage.domain.restores import Account
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.state.cell import Cell
 
 

@@ -16,7 +16,7 @@ from moorage.domain.restores import HeldClaim, HeldVolume, Restore
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import serial_of
 from moorage.messages import events as e
-from moorage.planning.leftovers import wind_up
+from moorage.planning.finalizing import wind_up
 from moorage.state.cell import Cell
 
 

@@ -13,10 +13,10 @@ from moorage.domain.errors import Undecided
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
+from moorage.planning.explain.refusal import refuse_batch
+from moorage.planning.explain.survey import show_watcher
 from moorage.planning.flow import Network
-from moorage.planning.packing import Choice, most_members
-from moorage.planning.refusal import refuse_batch
-from moorage.planning.survey import show_watcher
+from moorage.planning.gpus.packing import Choice, most_members
 from moorage.planning.trial import Need, Seat, Trial
 from moorage.state.cell import Cell
 from moorage.state.groups import place_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.domain.ids import HostName
 from moorage.domain.volumes import is_shared
-from moorage.planning.packing import Choice
+from moorage.planning.gpus.packing import Choice
 from moorage.planning.scoring import Offer, Score
 from moorage.planning.trial import Trial
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.hosts import Host
-from moorage.planning.constraints import compile_constraint
+from moorage.planning.constraints.operators import compile_constraint
 from moorage.state.cell import Cell
 
 

@@ -8,8 +8,8 @@ from moorage.domain.cards import WHOLE_CARD
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
-from moorage.planning.packing import Cards, Choice, ways
-from moorage.planning.worth import worth
+from moorage.planning.gpus.packing import Cards, Choice, ways
+from moorage.planning.gpus.worth import worth
 from moorage.state.mix import Mix
 
 Score = tuple[int, ...]

@@ -9,9 +9,9 @@ from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, VolumeRules, is_shared, name_scope
 from moorage.messages.events import Event, VolumeHandedOver
+from moorage.planning.explain.refusal import NEAREST, refusal
+from moorage.planning.explain.survey import Candidate, Survey, commonest_first, tell_watcher
 from moorage.planning.filters import Filter, first_failed, host_filters
-from moorage.planning.refusal import NEAREST, refusal
-from moorage.planning.survey import Candidate, Survey, commonest_first, tell_watcher
 from moorage.state.cell import Cell
 
 _Place = tuple[int, int, HostName, PoolId]

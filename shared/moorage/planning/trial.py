@@ -12,9 +12,9 @@ from moorage.domain.instances import Spec
 from moorage.domain.room import Room
 from moorage.domain.volumes import Volume, is_shared
 from moorage.planning.filters import Filter, host_filters
-from moorage.planning.packing import Choice, after
+from moorage.planning.gpus.packing import Choice, after
+from moorage.planning.ranking_cache import Admission, admission, ranking
 from moorage.planning.scoring import Offer, best_offer, rank
-from moorage.planning.standings import Admission, admission, ranking
 from moorage.state.cell import Cell
 from moorage.state.groups import group_key, place_of, places_taken
 

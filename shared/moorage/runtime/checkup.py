@@ -12,7 +12,7 @@ from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
 from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
-from moorage.planning.census import held_up
+from moorage.planning.explain.census import held_up
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 

@@ -14,8 +14,8 @@ from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.hosts import HostState
 from moorage.ledger.stream import Stream
-from moorage.planning.census import GpuCensus, held_up, instance_states
-from moorage.planning.stranding import total
+from moorage.planning.explain.census import GpuCensus, held_up, instance_states
+from moorage.planning.gpus.stranding import total
 from moorage.runtime.service import Service
 from moorage.runtime.vitals import Vitals
 from moorage.state.cell import Cell

@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.domain.cards import Vgpu
 from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
-from moorage.planning.refusal import shortfalls
+from moorage.planning.explain.refusal import shortfalls
 from moorage.planning.scoring import POLICIES
 from moorage.planning.trial import Need, Trial
 from moorage.state.cell import Cell

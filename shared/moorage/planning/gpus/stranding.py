@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from moorage.domain.cards import CardUse, vacancies
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
-from moorage.planning.packing import ways
+from moorage.planning.gpus.packing import ways
 
 Cause = Literal["fragments", "cpu", "memory", "health"]
 

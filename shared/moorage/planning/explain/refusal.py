@@ -14,8 +14,8 @@ from moorage.domain.ids import HostName
 from moorage.domain.instances import GpuPolicy, Shape
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
-from moorage.planning.packing import Cards, Gpus, ways
-from moorage.planning.standings import verdicts
+from moorage.planning.gpus.packing import Cards, Gpus, ways
+from moorage.planning.ranking_cache import verdicts
 from moorage.planning.trial import Trial
 
 NEAREST = 3

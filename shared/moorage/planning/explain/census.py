@@ -8,7 +8,7 @@ from moorage.domain.holdups import Holdup
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
-from moorage.planning.stranding import GpuUse, gpu_use, total
+from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from moorage.domain.cards import CardUse, vacancies
 from moorage.domain.room import Room
-from moorage.planning.packing import Cards, Gpus
+from moorage.planning.gpus.packing import Cards, Gpus
 from moorage.state.mix import Mix
 
 

@@ -10,8 +10,8 @@ import re2
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.hosts import Host
-from moorage.planning.ordering import compile_order
-from moorage.planning.versions import compile_range
+from moorage.planning.constraints.ordering import compile_order
+from moorage.planning.constraints.versions import compile_range
 
 _Test = Callable[[str], bool]
 """Whether an attribute that is present satisfies an operator and its right side."""

@@ -1,0 +1,1 @@
+"""What a constraint on a host's attributes means."""

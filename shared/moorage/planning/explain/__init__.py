@@ -1,0 +1,1 @@
+"""Why the planner decided as it did. None of this runs unless someone asks."""
