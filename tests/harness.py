@@ -9,15 +9,15 @@ import typing
 from moorage import client
 from moorage.agent.agent import Agent
 from moorage.bus.connection import connect
-from moorage.devcell.fleet import parse_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
+from moorage.control.roles import start_role
 from moorage.devcell.nats_server import running_nats
-from moorage.devcell.roles import start_role
 from moorage.ledger.stream import Stream, initialise
 from moorage.messages.records import decode_record
 from moorage.messages.subjects import Role
 from moorage.runtime.service import run_service
-from moorage.scheduler.offline import OfflineCell
+from moorage.simulation.fleet import parse_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
+from moorage.simulation.offline import OfflineCell
 
 GIB = 1024
 ROLES = typing.get_args(Role)

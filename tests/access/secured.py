@@ -12,11 +12,11 @@ from moorage.access.roster import parse_nodes
 from moorage.agent.agent import Agent
 from moorage.bus.connection import connect
 from moorage.bus.credentials import read_credentials
-from moorage.devcell.fleet import parse_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
+from moorage.control.roles import serve_roles
 from moorage.devcell.nats_server import find_nats_server, version_of
-from moorage.devcell.roles import serve_roles
 from moorage.ledger.stream import Stream, initialise
+from moorage.simulation.fleet import parse_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.harness import PATIENCE, ROLES, end, eventually, host
 
 

@@ -19,13 +19,13 @@ import httpx
 
 from moorage.bus.connection import connect
 from moorage.devcell.children import Child, stop
-from moorage.devcell.fleet import parse_fleet
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.refill import append_all, refilling
 from moorage.messages import commands
 from moorage.messages.events import CellCreated, HostCordoned, HostReported
 from moorage.scheduler import power
 from moorage.scheduler.create import Creation
+from moorage.simulation.fleet import parse_fleet
 from tests.benchmarks.replay_ledger import Ledger
 from tests.harness import GIB, host, pool, vm
 from tests.web.browser import SCREEN, chromium

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from moorage.devcell.fleet import parse_fleet
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.volumes import Stored, VolumeStatus
 from moorage.ledger.composer import Proposal, compose
@@ -23,6 +22,7 @@ from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.replay.exports import FORMAT, ExportWriter, Header
 from moorage.scheduler import power
 from moorage.scheduler.create import Creation
+from moorage.simulation.fleet import parse_fleet
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
 from moorage.supervisor.observations import observe

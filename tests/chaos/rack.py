@@ -7,7 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from moorage.devcell import kept
+from moorage.simulation.hardware import kept
 
 
 def main():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from moorage.client import Constraint, Failed, NoCapacity, ResizeInstance
 from moorage.client.waiting import ask
-from moorage.devcell.roles import serve_roles
+from moorage.control.roles import serve_roles
 from moorage.messages.checkups import CHECKS
 from moorage.messages.commands import Request
 from tests.harness import GIB, PATIENCE, end, eventually, vm, volume

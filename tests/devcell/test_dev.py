@@ -17,10 +17,10 @@ import pytest
 
 from moorage.bus import connection
 from moorage.client import connect
-from moorage.devcell.sim import inspect_host
 from moorage.domain.errors import NotFound
 from moorage.domain.instances import GpuRequest
 from moorage.messages.commands import CreateInstances
+from moorage.simulation.controls import inspect_host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
 

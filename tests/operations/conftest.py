@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from moorage.devcell.roles import serve_roles
+from moorage.control.roles import serve_roles
 from moorage.runtime.health import serving_endpoints
 from moorage.runtime.listening import Address
 from moorage.runtime.vitals import Vitals

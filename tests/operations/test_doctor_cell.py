@@ -7,7 +7,7 @@ from nats.js import api
 from moorage.cli.doctor.cell import check_cell, judge_copies
 from moorage.cli.doctor.nodes import judge_versions
 from moorage.client import OutcomeUnknown
-from moorage.devcell.roles import serve_roles
+from moorage.control.roles import serve_roles
 from moorage.messages.checkups import Copies
 from tests.cli.program import Program
 from tests.harness import end, vm

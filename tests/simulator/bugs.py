@@ -163,4 +163,4 @@ def forgetting_the_seed_image():
     async def keep_them(storage, id, *, only_seed=False):
         pass
 
-    return patch("moorage.devcell.storage.SimStorage.remove_guest_files", keep_them)
+    return patch("moorage.simulation.hardware.storage.SimStorage.remove_guest_files", keep_them)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from datetime import timedelta
 
 from moorage.bus.connection import Bus
-from moorage.devcell.roles import start_role
+from moorage.control.roles import start_role
 from moorage.ledger.stream import Stream
 from moorage.messages.subjects import Subjects
 from moorage.runtime.service import run_service

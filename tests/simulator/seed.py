@@ -66,7 +66,7 @@ class _Run:
 
     async def main(self, faults, commands):
         # Simulated hardware saves itself after every change.
-        self._patch("moorage.devcell.kept.Kept.save", lambda _: world.changed())
+        self._patch("moorage.simulation.hardware.kept.Kept.save", lambda _: world.changed())
         self._world = world = World(self._dice, self.counts)
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear

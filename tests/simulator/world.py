@@ -6,11 +6,11 @@ from collections import Counter
 
 import structlog
 
-from moorage.devcell.fleet import parse_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.messages.events import CellCreated
 from moorage.messages.records import FORMAT, Decision, Record, encode_record
 from moorage.messages.subjects import Role
+from moorage.simulation.fleet import parse_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from moorage.supervisor.fence_agents import FenceAgent, FencingSettings
 from tests.simulator.hosts import Host
 from tests.simulator.jetstream import StoredStream, wall_clock

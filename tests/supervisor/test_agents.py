@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from moorage.client import NoCapacity
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.messages import paging
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.harness import eventually, pool, vm, volume
 
 QUICK = {"heartbeat_s": 0.1}

@@ -10,12 +10,12 @@ from moorage.cli.invocation import Call
 from moorage.cli.output import print_json_lines, say
 from moorage.cli.plan_summary import Summary
 from moorage.config.files import read_text
-from moorage.devcell.fleet import read_fleet
 from moorage.domain.errors import MoorageError
 from moorage.messages.codec import decode
 from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
-from moorage.scheduler.offline import OfflineCell
+from moorage.simulation.fleet import read_fleet
+from moorage.simulation.offline import OfflineCell
 from moorage.state.cell import DEFAULT_POLICY
 
 _NAMED_HOSTS = 4

@@ -13,7 +13,7 @@ from moorage.messages.replies import Batch
 from moorage.planning.explain.refusal import ran_out
 from moorage.planning.gpus.stranding import gpu_use, total
 from moorage.scheduler.create import shape_of
-from moorage.scheduler.offline import OfflineCell
+from moorage.simulation.offline import OfflineCell
 
 _CAUSES = {
     "fragments": "in pieces that no request fits",

@@ -97,7 +97,7 @@ async def serve_role(
     log_level: LogLevel = "info",
     call: Call,
 ) -> None:
-    from moorage.devcell.roles import serve_roles
+    from moorage.control.roles import serve_roles
     from moorage.planning.scoring import require_policy
     from moorage.supervisor.fence_agents import load_fencing
 

@@ -71,7 +71,7 @@ async def dev(
 @app.command
 async def inspect(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
     """Show what a simulated machine really holds, whatever the cell believes."""
-    from moorage.devcell.sim import inspect_host
+    from moorage.simulation.controls import inspect_host
 
     async with Session(call, timeout, None).bus() as bus:
         machine = await inspect_host(bus, host)
@@ -108,14 +108,14 @@ async def fail_gpu(
     heal
         Make it well again.
     """
-    from moorage.devcell import sim
+    from moorage.simulation import controls
 
     if vanish + refuse + heal > 1:
         raise Invalid("--vanish, --refuse and --heal contradict each other; keep one")
-    fault: sim.Fault = "vanishes" if vanish else "refuses" if refuse else "errors"
-    request = sim.FailGpu(name=host, card=card, fault=None if heal else fault)
+    fault: controls.Fault = "vanishes" if vanish else "refuses" if refuse else "errors"
+    request = controls.FailGpu(name=host, card=card, fault=None if heal else fault)
     async with Session(call, timeout, None).bus() as bus:
-        done = await sim.fail_gpu(bus, request)
+        done = await controls.fail_gpu(bus, request)
     if call.json:
         print_json(done)
     else:
@@ -175,11 +175,11 @@ async def _flip(
     call: Call,
     instance: str | None = None,
 ) -> None:
-    from moorage.devcell import sim
+    from moorage.simulation import controls
 
-    request = sim.Flip(name=host, switch=switch, instance=instance)
+    request = controls.Flip(name=host, switch=switch, instance=instance)
     async with Session(call, timeout, None).bus() as bus:
-        now = await sim.flip(bus, request)
+        now = await controls.flip(bus, request)
     if call.json:
         print_json(now)
     else:

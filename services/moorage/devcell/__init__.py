@@ -1,1 +1,1 @@
-"""A whole cell on one machine, with simulated hardware."""
+"""Starting a whole cell on one machine. Production imports nothing from here."""

@@ -14,10 +14,12 @@ import uvloop
 
 from moorage.bus.connection import Bus, connect
 from moorage.bus.responder import Call, responding
-from moorage.devcell.fleet import Fleet, read_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.devcell.rack import RackedHost
-from moorage.devcell.sim import (
+from moorage.domain.errors import MoorageError, NotFound, quoted, suggestion
+from moorage.messages.queries import Show
+from moorage.runtime.garbage import collect_less_often
+from moorage.runtime.logs import configure_logs
+from moorage.simulation.controls import (
     FAIL_GPU,
     FLIP,
     INSPECT,
@@ -27,10 +29,8 @@ from moorage.devcell.sim import (
     Inspection,
     Switches,
 )
-from moorage.domain.errors import MoorageError, NotFound, quoted, suggestion
-from moorage.messages.queries import Show
-from moorage.runtime.garbage import collect_less_often
-from moorage.runtime.logs import configure_logs
+from moorage.simulation.fleet import Fleet, read_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 
 
 async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable[[], None]) -> None:

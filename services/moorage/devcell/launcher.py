@@ -15,14 +15,14 @@ import msgspec
 
 from moorage.bus.connection import Bus, connect
 from moorage.devcell.children import Child, stop
-from moorage.devcell.fleet import DEFAULT_FLEET, FleetHost, read_fleet
-from moorage.devcell.kept import replace_file
 from moorage.devcell.nats_server import NatsServer, find_nats_server, running_nats
 from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_name
 from moorage.ledger.stream import NoLedger, Stream, initialise
 from moorage.messages.subjects import Role
+from moorage.simulation.fleet import DEFAULT_FLEET, FleetHost, read_fleet
+from moorage.simulation.hardware.kept import replace_file
 
 MAX_SCHEDULERS = 32
 

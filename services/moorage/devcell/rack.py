@@ -8,7 +8,7 @@ from nats.aio.msg import Msg
 
 from moorage.agent.agent import Agent
 from moorage.bus.connection import Bus
-from moorage.devcell.machine import SimMachine
+from moorage.simulation.hardware.machine import SimMachine
 
 
 class _Cable(Bus):

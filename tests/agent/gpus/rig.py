@@ -6,9 +6,9 @@ import uuid
 
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.notes import Notes
-from moorage.devcell.fleet import parse_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.messages.reports import DesiredVgpu
+from moorage.simulation.fleet import parse_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.harness import host
 
 OWNER = "0b1c2d3e-0000-4000-8000-00000000000a"

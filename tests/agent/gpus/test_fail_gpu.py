@@ -1,7 +1,7 @@
 import asyncio
 
-from moorage.devcell.fleet import parse_fleet
 from moorage.devcell.hosts import run_hosts
+from moorage.simulation.fleet import parse_fleet
 from tests.cli.program import Program
 from tests.harness import end, eventually, host
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import HostError
 from moorage.agent.storage.folders import mark_shared
-from moorage.devcell.storage import SimFiles, SimStorage
 from moorage.domain.volumes import Pool
 from moorage.messages.reports import CloudInit
+from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from tests.agent.storage import rig
 from tests.agent.storage.rig import created, new_id, volume
 

@@ -12,7 +12,7 @@ from moorage.cli.app import bind
 from moorage.cli.invocation import Invocation
 from moorage.cli.output import say
 from moorage.client import Client, Failed, MoorageError, Patience
-from moorage.devcell.sim import Inspection, inspect_host
+from moorage.simulation.controls import Inspection, inspect_host
 
 _WIDEST_PROSE = 100
 _LOOK_EVERY_S = 0.1

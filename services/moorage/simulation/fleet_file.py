@@ -12,12 +12,12 @@ from moorage.agent.gpus.nvidia import partition_of
 from moorage.agent.gpus.settings import CardEntry, require_amount, require_labels
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import Mistake
-from moorage.devcell.cards import MOST_PARTITIONS, CardKind
 from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.limits import MAX_GPUS, require_at_most
 from moorage.domain.names import require_name, require_pairs
+from moorage.simulation.hardware.cards import MOST_PARTITIONS, CardKind
 
 Feature = Literal["uefi", "bios", "secure-boot", "tpm"]
 

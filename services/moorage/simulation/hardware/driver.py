@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from moorage.agent.gpus.nvidia import partition_of
 from moorage.agent.ports import HostError, PciDevices
-from moorage.devcell.cards import SimCard, bus_of
-from moorage.devcell.sim import Fault
-from moorage.devcell.tree import refusal
 from moorage.domain.cards import Profile
+from moorage.simulation.controls import Fault
+from moorage.simulation.hardware.cards import SimCard, bus_of
+from moorage.simulation.hardware.tree import refusal
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 

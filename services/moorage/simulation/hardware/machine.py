@@ -11,15 +11,15 @@ from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.gpus.kind import Device
 from moorage.agent.gpus.memory import BLANK, GpuMemory
 from moorage.agent.ports import Capabilities, Domain, Machine
-from moorage.devcell.driver import DriverState, SimDriver
-from moorage.devcell.fleet import FleetGpus, FleetHost
-from moorage.devcell.hypervisor import SimDomains, SimHypervisor
-from moorage.devcell.kept import Kept
-from moorage.devcell.sim import Inspection, SeenDomain, SeenVgpu
-from moorage.devcell.storage import SimFiles, SimStorage
-from moorage.devcell.sysfs import SimSysfs
-from moorage.devcell.transfers import SimTransfers
 from moorage.domain.ids import derive_uuid
+from moorage.simulation.controls import Inspection, SeenDomain, SeenVgpu
+from moorage.simulation.fleet import FleetGpus, FleetHost
+from moorage.simulation.hardware.driver import DriverState, SimDriver
+from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
+from moorage.simulation.hardware.kept import Kept
+from moorage.simulation.hardware.storage import SimFiles, SimStorage
+from moorage.simulation.hardware.sysfs import SimSysfs
+from moorage.simulation.hardware.transfers import SimTransfers
 
 T = TypeVar("T")
 

@@ -10,13 +10,13 @@ from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import convert
 from moorage.config.files import read_document
-from moorage.devcell.cards import SimCard, partitionable
-from moorage.devcell.fleet_file import FleetFile, GpuEntry, HostEntry
 from moorage.domain.cards import Card, profile_key
 from moorage.domain.catalogue import gpu_attributes, whole_card
 from moorage.domain.hosts import Inventory, Resource
 from moorage.domain.ids import CardId, HostName
 from moorage.domain.volumes import Pool
+from moorage.simulation.fleet_file import FleetFile, GpuEntry, HostEntry
+from moorage.simulation.hardware.cards import SimCard, partitionable
 
 _FIRST_BUS = 0x3B
 _MACHINES = ("pc-q35-9.2", "pc-q35-8.2", "pc-q35-7.2")

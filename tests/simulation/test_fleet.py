@@ -2,12 +2,12 @@ import msgspec
 import pytest
 
 from moorage.agent.survey import take_inventory
-from moorage.devcell.fleet import DEFAULT_FLEET, parse_fleet, read_fleet
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.domain.cards import CardModel, Profile
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid
 from moorage.domain.hosts import Resource
+from moorage.simulation.fleet import DEFAULT_FLEET, parse_fleet, read_fleet
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.agent.gpus.rig import PARTITIONS, card, simulated
 
 EXAMPLE = """\

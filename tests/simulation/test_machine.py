@@ -3,13 +3,13 @@ import pytest
 
 from moorage.agent.gpus.memory import BLANK
 from moorage.agent.ports import DomainSpec, GuestFiles, HostError
-from moorage.devcell.fleet import DEFAULT_FLEET
-from moorage.devcell.machine import SharedPools, SimMachine
 from moorage.domain.errors import Failed
 from moorage.domain.ids import derive_uuid
 from moorage.domain.instances import Platform
 from moorage.domain.slots import Topology
 from moorage.messages.reports import DesiredVgpu, DesiredVolume
+from moorage.simulation.fleet import DEFAULT_FLEET
+from moorage.simulation.hardware.machine import SharedPools, SimMachine
 
 T4_HOST, OTHER_T4_HOST, A10_HOST, _ = DEFAULT_FLEET.hosts
 VGPU = DesiredVgpu(derive_uuid("test", "vgpu"), "0000:3c:00.0", "T4-4Q")

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
-from moorage.devcell.hypervisor import SimDomains, SimHypervisor
+from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
 from tests.agent.hypervisor.contract import HypervisorContract, ended, started, state_of
 from tests.agent.hypervisor.specs import domain_spec
 

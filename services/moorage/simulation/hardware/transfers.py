@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Mapping
 
 from moorage.agent.ports import DomainSpec, GuestFiles, HostError, Pulse
-from moorage.devcell.hypervisor import SimHypervisor
-from moorage.devcell.storage import SimStorage, SimVolume
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.transfers import Berth, Cargo
 from moorage.domain.volumes import Stored
 from moorage.messages.reports import DesiredVolume
+from moorage.simulation.hardware.hypervisor import SimHypervisor
+from moorage.simulation.hardware.storage import SimStorage, SimVolume
 
 _PULSE_S = 0.05
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from moorage.devcell.cards import SimCard
-from moorage.devcell.driver import SimDriver, SimVgpu
-from moorage.devcell.tree import Attribute, Folder, Link, Node, Tree
+from moorage.simulation.hardware.cards import SimCard
+from moorage.simulation.hardware.driver import SimDriver, SimVgpu
+from moorage.simulation.hardware.tree import Attribute, Folder, Link, Node, Tree
 
 _BRIDGE = "devices/pci0000:00"
 _TYPES = "mdev_supported_types"

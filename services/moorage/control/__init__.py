@@ -1,0 +1,1 @@
+"""The four control services, put together."""

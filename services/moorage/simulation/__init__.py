@@ -1,0 +1,1 @@
+"""Cells that are not real: fleet files, offline plans, and simulated machines."""

@@ -1,0 +1,1 @@
+"""A simulated machine behind the agent's ports, as strict as a real one."""
