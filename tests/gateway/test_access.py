@@ -7,8 +7,8 @@ import pytest
 
 from moorage.access import nats_config
 from moorage.domain.errors import Conflict, Invalid
+from moorage.gateway.api.routes import ROUTES
 from moorage.gateway.listening import listen_on
-from moorage.gateway.routes import ROUTES
 from moorage.gateway.tokens import Caller, Tokens, add_token
 from tests.access.secured import secured_cell
 from tests.gateway.serving import WEB, bearer, messages, refusal, reply, serving

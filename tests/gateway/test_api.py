@@ -6,7 +6,7 @@ import socket
 from dataclasses import replace
 
 from moorage.gateway import api
-from moorage.gateway.routes import ROUTES
+from moorage.gateway.api.routes import ROUTES
 from moorage.messages import history, paging, subjects
 from tests.gateway.serving import WEB, refusal, reply, serving
 from tests.harness import eventually, vm

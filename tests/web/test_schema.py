@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from moorage.gateway.api import LOOKUPS
-from moorage.gateway.routes import ROUTES
+from moorage.gateway.api.handlers import LOOKUPS
+from moorage.gateway.api.routes import ROUTES
 from moorage.gateway.tokens import Caller, Tokens, add_token
 from tests.gateway.serving import serving
 from tests.harness import pool, vm, volume

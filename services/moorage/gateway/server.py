@@ -13,11 +13,11 @@ from litestar.config.compression import CompressionConfig
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
-from moorage.gateway.api import LOOKUPS, Api, handler
-from moorage.gateway.dashboard import Dashboard, pages
+from moorage.gateway.api.handlers import LOOKUPS, Api, handler
+from moorage.gateway.api.openapi import document
+from moorage.gateway.dashboard.handlers import Dashboard, pages
 from moorage.gateway.errors import response_to
 from moorage.gateway.guard import Visit, guarded
-from moorage.gateway.openapi import document
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from moorage.gateway.api.routes import ROUTES, Route
 from moorage.gateway.errors import STATUSES
-from moorage.gateway.routes import ROUTES, Route
 
 Json = dict[str, Any]
 

@@ -8,11 +8,11 @@ from pathlib import PurePath
 from litestar import Response
 from msgspec import Struct
 
-from moorage.gateway.api import point_of
+from moorage.gateway.api.handlers import point_of
+from moorage.gateway.api.reading import query_of
+from moorage.gateway.dashboard.picture import Painter, line_of
 from moorage.gateway.guard import Visit
 from moorage.gateway.past import Past, Stretch
-from moorage.gateway.picture import Painter, line_of
-from moorage.gateway.reading import query_of
 from moorage.replay.explain import explain
 from moorage.state.views import host_view, instance_view
 
@@ -43,7 +43,7 @@ def pages() -> dict[str, Answer]:
 
     return {
         "/" if file.name == "index.html" else f"/static/{file.name}": page(file.read_bytes(), kind)
-        for file in (files("moorage.gateway") / "static").iterdir()
+        for file in (files("moorage.gateway.dashboard") / "static").iterdir()
         if (kind := _TYPES.get(PurePath(file.name).suffix))
     }
 

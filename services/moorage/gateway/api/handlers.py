@@ -18,12 +18,12 @@ from moorage.client import History, Patience
 from moorage.client.waiting import ask
 from moorage.domain.errors import Busy, Forbidden, Invalid, Unavailable
 from moorage.domain.names import require_text
-from moorage.gateway.events import EventsQuery, Happened, messages
+from moorage.gateway.api.events import EventsQuery, Happened, messages
+from moorage.gateway.api.openapi import Lookup
+from moorage.gateway.api.reading import query_of, request_of
+from moorage.gateway.api.routes import ROUTES, Method, Route
 from moorage.gateway.guard import Visit, caller_of
-from moorage.gateway.openapi import Lookup
 from moorage.gateway.past import Past, Stretch
-from moorage.gateway.reading import query_of, request_of
-from moorage.gateway.routes import ROUTES, Method, Route
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
 from moorage.replay.explain import Explanation, explain

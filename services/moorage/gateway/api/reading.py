@@ -9,8 +9,8 @@ from msgspec.inspect import CollectionType, DictType, StructType, Type, UnionTyp
 
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.names import require_request_id
+from moorage.gateway.api.routes import Route
 from moorage.gateway.guard import Visit
-from moorage.gateway.routes import Route
 from moorage.messages.codec import decode, encode, explain
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""The dashboard's page, and the private routes that feed it."""
