@@ -2,7 +2,7 @@ import asyncio
 import json
 
 from moorage.bus.credentials import read_credentials
-from moorage.cli.doctor.cell import check_cell
+from moorage.cli.commands.doctor.cell import check_cell
 from moorage.devcell.nats_server import find_nats_server, version_of
 from tests.cli.program import Program
 

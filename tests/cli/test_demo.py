@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.bus.connection import Bus
-from moorage.cli.demo.stage import Stage
+from moorage.cli.commands.demo.stage import Stage
 from moorage.client import Failed
 from moorage.messages.subjects import Subjects
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from moorage.cli.app import app
-from moorage.cli.instance_request import build_request
-from moorage.cli.placement import ANYWHERE
+from moorage.cli.commands.instance_request import build_request
+from moorage.cli.commands.placement import ANYWHERE
 from moorage.client import Constraint, CreateInstances, GpuRequest, Invalid
 
 SMALL = "web --vcpus 1 --memory 1G"

@@ -1,6 +1,6 @@
 import subprocess
 
-from moorage.cli.completion import completion
+from moorage.cli.commands.completion import completion
 from moorage.cli.invocation import Invocation
 
 TAB = """

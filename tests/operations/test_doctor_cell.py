@@ -4,8 +4,8 @@ import json
 import pytest
 from nats.js import api
 
-from moorage.cli.doctor.cell import check_cell, judge_copies
-from moorage.cli.doctor.nodes import judge_versions
+from moorage.cli.commands.doctor.cell import check_cell, judge_copies
+from moorage.cli.commands.doctor.nodes import judge_versions
 from moorage.client import OutcomeUnknown
 from moorage.control.roles import serve_roles
 from moorage.messages.checkups import Copies

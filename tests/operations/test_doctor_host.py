@@ -8,8 +8,8 @@ from moorage.agent.config import AgentConfig
 from moorage.agent.ports import Capabilities
 from moorage.agent.storage.folders import PoolFolder, mark_shared
 from moorage.bus.credentials import read_credentials
-from moorage.cli.doctor import host
-from moorage.cli.doctor.hypervisor import judge
+from moorage.cli.commands.doctor import host
+from moorage.cli.commands.doctor.hypervisor import judge
 from moorage.config.documents import convert
 from tests.agent.gpus.trees import Tree, a10
 

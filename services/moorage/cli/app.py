@@ -38,7 +38,9 @@ app = App(
 for rank, (heading, branches) in enumerate(BRANCHES.items()):
     group = Group(heading, sort_key=rank)
     for place, (name, target, summary) in enumerate(branches):
-        app.command(f"moorage.cli.{target}", name=name, help=summary, group=group, sort_key=place)
+        app.command(
+            f"moorage.cli.commands.{target}", name=name, help=summary, group=group, sort_key=place
+        )
 for flag in ("--help", "--version"):
     app[flag].group = app.meta[flag].group = (_GLOBAL,)
 

@@ -56,7 +56,7 @@ def _run(arguments: list[str]) -> int:
         # Found without the parser, since the error may be the parser's.
         as_json = "--json" in itertools.takewhile("--".__ne__, arguments)
 
-        from moorage.cli.output import print_error
+        from moorage.cli.render.output import print_error
 
         print_error(error, as_json=as_json)
         return _STATUSES.get(error.code, 1)

@@ -21,8 +21,8 @@ BRANCHES = {
     ),
     "Try things out": (
         ("demo", "demo.command:demo", "Tell and check its stories in a throwaway cell."),
-        ("dev", "simulation:dev", "Run a cell of simulated hosts on this machine."),
-        ("sim", "simulation:app", "Look inside a simulated host, or break it."),
+        ("dev", "sim:dev", "Run a cell of simulated hosts on this machine."),
+        ("sim", "sim:app", "Look inside a simulated host, or break it."),
         ("plan", "plan:plan", "Place a workload on a fleet, offline."),
     ),
     "Run a cell": (
@@ -34,7 +34,7 @@ BRANCHES = {
         ("completion", "completion:completion", "Print a shell's completion script."),
     ),
 }
-"""Under each heading: a name, where it is in `moorage.cli`, and what it is for."""
+"""Under each heading: a name, where it is in `moorage.cli.commands`, and what it is for."""
 
 EVERYWHERE = "For every command"
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from moorage.bus import connection
 from moorage.cli.flags import WAIT, Change
 from moorage.cli.invocation import Invocation
-from moorage.cli.output import note
+from moorage.cli.render.output import note
 from moorage.cli.settings import locate
 from moorage.client import Busy, Client, MoorageError, OutcomeUnknown, Patience, Unavailable
 from moorage.client.client import NOT_ACCEPTED

@@ -1,0 +1,73 @@
+"""moorage doctor"""
+
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from moorage.cli.commands.doctor.findings import Finding, counted
+from moorage.cli.flags import File, Switch
+from moorage.cli.invocation import Call
+from moorage.cli.render.output import print_json, print_table, say
+from moorage.cli.settings import Settings, locate_as_agent, locate_as_user
+
+_UNREACHABLE = 69
+_ACCESS_HERE = Path("moorage-access")
+
+
+async def doctor(
+    *,
+    host: Switch = False,
+    config: File | None = None,
+    folder: Annotated[
+        Path | None, Parameter(name="--dir", env_var="MOORAGE_ACCESS_DIR", metavar="DIR")
+    ] = None,
+    call: Call,
+) -> int:
+    """Check the cell, and this host too if it has an agent's file. It changes nothing.
+
+    Parameters
+    ----------
+    host
+        Check only this host, which needs no cell.
+    config
+        The agent's file.
+    folder
+        The cell's access folder, with which NATS tells whether it syncs.
+    """
+    from moorage.agent.config import DEFAULT_FILE, load_config
+    from moorage.agent.gpus.tools import run_tool
+    from moorage.cli.commands.doctor.cell import check_cell
+    from moorage.cli.commands.doctor.host import check_host
+
+    findings, own, is_unreachable = [], Settings(), False
+    if host or config or os.access(DEFAULT_FILE, os.R_OK):
+        loaded = load_config(config, name=None)
+        own = Settings(loaded.server, loaded.cell, loaded.credentials)
+        locate = partial(locate_as_agent, call, own)
+        findings += await check_host(loaded, locate, Path("/"), run_tool)
+    if not host:
+        if folder is None and os.access(_ACCESS_HERE / "roster.json", os.R_OK):
+            folder = _ACCESS_HERE
+        of_cell, is_unreachable = await check_cell(*locate_as_user(call, own), folder)
+        findings += of_cell
+    if call.json:
+        print_json({"findings": findings})
+    else:
+        _show(findings)
+    return _UNREACHABLE if is_unreachable else int(any(each.level == "error" for each in findings))
+
+
+def _show(findings: list[Finding]) -> None:
+    rows: list[tuple[str, str, str]] = []
+    for each in findings:
+        rows.append((each.level, each.check, each.message))
+        if each.cure:
+            rows.append((" ", " ", f"  try: {each.cure}"))
+    print_table(("LEVEL", "CHECK", "FINDING"), rows)
+    levels = Counter(each.level for each in findings)
+    errors, warnings = counted(levels["error"], "error"), counted(levels["warning"], "warning")
+    say(f"\n{errors}, {warnings}, {levels['unknown']} unknown")

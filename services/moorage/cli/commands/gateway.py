@@ -1,0 +1,94 @@
+"""moorage serve gateway"""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from moorage.bus import connection
+from moorage.cli.flags import File, LogLevel, Switch
+from moorage.cli.invocation import Call
+from moorage.cli.loop import until_stopped
+from moorage.cli.render.output import note, print_json, say
+from moorage.cli.settings import locate
+from moorage.domain.errors import Invalid
+from moorage.gateway import tokens as token_file
+from moorage.gateway.listening import DEFAULT_LISTEN, listen_on, require_installed, url_of
+from moorage.runtime.logs import configure_logs
+
+gateway = App(name="gateway")
+
+_TOKENS = Parameter(env_var="MOORAGE_TOKENS")
+
+
+@gateway.default
+async def serve(
+    *,
+    listen: Annotated[
+        str, Parameter(metavar="HOST:PORT", env_var="MOORAGE_LISTEN")
+    ] = DEFAULT_LISTEN,
+    tokens: Annotated[File | None, _TOKENS] = None,
+    insecure: Annotated[Switch, Parameter(env_var="MOORAGE_INSECURE")] = False,
+    log_level: LogLevel = "info",
+    call: Call,
+) -> None:
+    """Serve the HTTP API and the dashboard.
+
+    Parameters
+    ----------
+    listen
+        Any address but loopback needs --tokens. Port 0 takes a free one.
+    tokens
+        Admit only the holders of these. The file is read again whenever it changes.
+    insecure
+        Use a NATS off loopback that asks for no credentials, or a secured cell without --tokens.
+    """
+    require_installed()
+    configure_logs(log_level)
+    server, cell, credentials = locate(call)
+    admitted = token_file.Tokens(tokens) if tokens else None
+    if credentials and not (admitted or insecure):
+        raise Invalid(
+            f"every user of this machine could act as {credentials}; give --tokens "
+            "(see `moorage serve gateway add-token`), or accept that with --insecure"
+        )
+    with until_stopped(), listen_on(listen, with_tokens=admitted is not None) as listener:
+        from moorage.gateway.server import serve_gateway
+
+        def ready() -> None:
+            if call.json:
+                print_json({"ready": True, "url": url_of(listener)})
+            else:
+                say(f"ready {url_of(listener)}")
+
+        async with connection.connect(
+            server,
+            cell,
+            credentials,
+            name="moorage gateway",
+            patient=True,
+            must_be_safe=not insecure,
+        ) as bus:
+            await serve_gateway(bus, listener, admitted, ready)
+
+
+@gateway.command
+def add_token(
+    role: token_file.Role, name: str, /, *, tokens: Annotated[File, _TOKENS], call: Call
+) -> None:
+    """Make a token, print it, and add its hash to a file.
+
+    Parameters
+    ----------
+    role
+        A viewer changes nothing.
+    name
+        The ledger has what its holder does under user:NAME.
+    tokens
+        It is created if need be. Delete a line to revoke its token.
+    """
+    token = token_file.add_token(tokens, token_file.Caller(name, role))
+    if call.json:
+        print_json({"name": name, "role": role, "token": token})
+    else:
+        say(token)
+        note(f"{tokens} has only its hash, so it cannot be shown again")

@@ -1,0 +1,177 @@
+"""moorage events, replay and explain"""
+
+import contextlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from moorage.cli.flags import Repeated, Switch, Timeout
+from moorage.cli.invocation import Call, Invocation
+from moorage.cli.loop import until_stopped
+from moorage.cli.render import history as shown
+from moorage.cli.render.output import note, print_json
+from moorage.cli.session import asking
+from moorage.client.history import History
+from moorage.domain.errors import Invalid
+from moorage.replay import explain as explaining
+from moorage.replay import redecide as redeciding
+from moorage.replay.entries import Selection, entries
+from moorage.replay.exports import Export, open_export
+from moorage.replay.source import Point, parse_point
+from moorage.replay.states import Replay, changes
+
+When = Annotated[str | None, Parameter(metavar="POINT")]
+Name = Annotated[str | None, Parameter(metavar="NAME")]
+From = Annotated[
+    Path | None,
+    Parameter(
+        name="--from",
+        metavar="FILE",
+        allow_leading_hyphen=True,
+        help="Read an export instead of the cell; - is standard input.",
+    ),
+]
+
+
+def start_of(text: str | None) -> Point | None:
+    return None if text is None else parse_point(text, datetime.now(UTC))
+
+
+def end_of(text: str | None) -> Point | None:
+    return None if text is None else parse_point(text, datetime.now(UTC), is_end=True)
+
+
+@contextlib.asynccontextmanager
+async def reading(
+    file: Path | None, call: Invocation, timeout: float | None
+) -> AsyncIterator[History | Export]:
+    if file is None:
+        async with asking(call, timeout) as client:
+            yield client.history
+    else:
+        with open_export(file) as export:
+            yield export
+
+
+async def events(
+    *,
+    instance: Name = None,
+    host: Name = None,
+    volume: Name = None,
+    request_id: Annotated[str | None, Parameter(metavar="ID")] = None,
+    kind: Annotated[Repeated, Parameter(metavar="KIND")] = (),
+    since: When = None,
+    until: When = None,
+    follow: Switch = False,
+    refused: Switch = False,
+    file: From = None,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """List what happened, an event a line. With --json, that is JSON Lines.
+
+    Parameters
+    ----------
+    kind
+        Such as claim.placed, or claim for all of those.
+    since
+        After this record, time (2026-03-01T14:30Z) or time ago (10m).
+    until
+        Up to this record or time.
+    follow
+        Then go on with what happens next.
+    refused
+        List the refused commands instead, which are not in the ledger.
+    """
+    selection = Selection(
+        instance=instance,
+        host=host,
+        volume=volume,
+        request_id=request_id,
+        kinds=kind,
+        since=start_of(since),
+        until=end_of(until),
+    )
+    if follow and (file or refused):
+        raise Invalid(f"--follow does not go with {'--from' if file else '--refused'}")
+    if refused and (kind or (instance, host, volume) != (None, None, None)):
+        raise Invalid("--refused takes only --request-id, --since and --until; try `explain NAME`")
+    count = 0
+    with until_stopped() if follow else contextlib.nullcontext():
+        async with reading(file, call, timeout) as source:
+            if refused:
+                newest_first = [each async for each in source.refusals() if selection.covers(each)]
+                for count, refusal in enumerate(reversed(newest_first), 1):  # noqa: B007
+                    (print_json if call.json else shown.print_refusal)(refusal)
+            else:
+                records = (
+                    source.records(follow=follow)
+                    if isinstance(source, History)
+                    else source.records()
+                )
+                async for entry in entries(records, selection):
+                    (print_json if call.json else shown.print_entry)(entry)
+                    count += 1
+    if not count and not call.json and not follow:
+        note("no such refusals" if refused else "no such events")
+
+
+async def replay(
+    *,
+    at: When = None,
+    since: When = None,
+    redecide: Switch = False,
+    policy: Name = None,
+    file: From = None,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Show the cell as it was. This never writes to it.
+
+    Parameters
+    ----------
+    at
+        A record's number, a time (2026-03-01T14:30Z) or a time ago (10m). By default, the end.
+    since
+        Show only what changed from this point to that.
+    redecide
+        Run each placement again on the state that it saw, and list those that would differ.
+    policy
+        Redecide under this policy, and not under each placement's own.
+    """
+    end, start = end_of(at), start_of(since)
+    if policy is not None and not redecide:
+        raise Invalid("--policy says how to decide again: add --redecide")
+    async with reading(file, call, timeout) as source:
+        past = Replay(source)
+        if redecide:
+            found = await redeciding.redecide(source, policy, start, end)
+            (print_json if call.json else shown.print_redecided)(found)
+        elif start is None:
+            (print_json if call.json else shown.print_state)(await past.seek(end))
+        else:
+            changed = changes(await past.seek(start), await past.seek(end))
+            (print_json if call.json else shown.print_changes)(changed)
+
+
+async def explain(
+    subject: Annotated[str, Parameter(name="NAME-OR-REQUEST-ID")],
+    /,
+    *,
+    file: From = None,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Show a timeline, and run the planner again on the state that each placement or refusal saw.
+
+    Parameters
+    ----------
+    subject
+        An instance, a volume or a batch, even one that is gone; or a request id.
+    """
+    async with reading(file, call, timeout) as source:
+        explanation = await explaining.explain(source, subject)
+    (print_json if call.json else shown.print_explanation)(explanation)

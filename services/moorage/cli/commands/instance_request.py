@@ -1,0 +1,180 @@
+"""From the flags of `instance create`, and the files that they name, to one request."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Group, Parameter
+from msgspec import structs
+
+from moorage.cli.commands.placement import PLACEMENT, Placement
+from moorage.cli.flags import File, Pairs, Repeated, Size, Switch, Whole, parse_pairs, parse_whole
+from moorage.client import CreateInstances, GpuRequest, Invalid
+from moorage.config.files import read_document, read_text
+from moorage.domain.errors import quoted
+from moorage.domain.images import Firmware, GuestOs
+from moorage.domain.instances import GpuPolicy
+from moorage.domain.sizes import parse_mib
+
+_BATCH = Group("Size and number", sort_key=0.1)
+_DEVICES = Group("Disks and networks", sort_key=0.2)
+_GUEST = Group("Guest", sort_key=0.3)
+
+_REQUIRED = {"name": "a NAME", "vcpus": "--vcpus", "memory_mib": "--memory"}
+_WITH_UNITS = {"memory": str, "boot_size": str, "disks": tuple[str, ...]}
+
+# The wire's fields, all optional since flags may supply them, and its sizes also with a unit.
+_RequestFile = msgspec.defstruct(
+    "RequestFile",
+    [
+        *((field.name, field.type | None, None) for field in structs.fields(CreateInstances)),
+        *((name, kind | None, None) for name, kind in _WITH_UNITS.items()),
+    ],
+    forbid_unknown_fields=True,
+)
+
+Fields = dict[str, Any]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class InstanceFlags:
+    vcpus: Annotated[Whole | None, Parameter(group=_BATCH)] = None
+    """Required, here or in the file."""
+    memory: Annotated[Size | None, Parameter(group=_BATCH)] = None
+    """As in 4GiB. Required, here or in the file."""
+    gpu: Annotated[Repeated, Parameter(group=_BATCH, metavar="PROFILE[:N]")] = ()
+    """As in T4-4Q:2. Repeatable."""
+    gpu_policy: Annotated[GpuPolicy | None, Parameter(group=_BATCH, metavar="POLICY")] = None
+    """Whether an instance's vGPUs share a card."""
+    count: Annotated[Whole | None, Parameter(group=_BATCH)] = None
+    """Create NAME-1, NAME-2 and so on: all of them or none."""
+    min_count: Annotated[Whole | None, Parameter(group=_BATCH)] = None
+    """Settle for as few as this."""
+    first: Annotated[Whole | None, Parameter(group=_BATCH)] = None
+    """The number of the first member."""
+    image: Annotated[str | None, Parameter(group=_DEVICES, metavar="NAME")] = None
+    """Without one there is no boot disk."""
+    boot_size: Annotated[Size | None, Parameter(group=_DEVICES)] = None
+    """By default, the image's size."""
+    disk: Annotated[
+        Repeated, Parameter(group=_DEVICES, metavar="SIZE", allow_leading_hyphen=True)
+    ] = ()
+    """A new disk that goes with the instance. Repeatable."""
+    volume: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
+    """A free volume of this name for each member. Repeatable."""
+    network: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
+    """A NIC on this network. Repeatable."""
+    user_data: Annotated[File | None, Parameter(group=_GUEST)] = None
+    """For cloud-init."""
+    ssh_key: Annotated[
+        tuple[Path, ...], Parameter(group=_GUEST, metavar="FILE", show_default=False)
+    ] = ()
+    """Public keys, one a line. Repeatable."""
+    os: Annotated[GuestOs | None, Parameter(group=_GUEST)] = None
+    """By default the image's, as are the next three."""
+    firmware: Annotated[Firmware | None, Parameter(group=_GUEST)] = None
+    """What it boots with."""
+    secure_boot: Annotated[bool | None, Parameter(group=_GUEST, negative="--no-secure-boot")] = None
+    """Boot only what is signed. Needs UEFI."""
+    tpm: Annotated[bool | None, Parameter(group=_GUEST, negative="--no-tpm")] = None
+    """Give it a TPM."""
+    anti_affinity: Annotated[str | None, Parameter(group=PLACEMENT, metavar="GROUP")] = None
+    """No two instances of this group share a host."""
+    spread_by: Annotated[str | None, Parameter(group=PLACEMENT, metavar="host|meta.KEY")] = None
+    """What they may not share instead."""
+    label: Pairs = ()
+    """For choosing instances later. Repeatable."""
+    file: File | None = None
+    """The request as YAML or JSON. Flags override it."""
+    dry_run: Switch = False
+    """Show where they would go, and create nothing."""
+
+
+def build_request(name: str | None, flags: InstanceFlags, placement: Placement) -> CreateInstances:
+    saved = _read_fields(flags.file) if flags.file else {}
+    labels = saved.get("labels", {}) | parse_pairs(flags.label, "--label")
+    fields = saved | _given({"name": name, "labels": labels, **_flag_fields(flags, placement)})
+    if missing := [flag for field, flag in _REQUIRED.items() if field not in fields]:
+        nor = f", which {flags.file} does not give either" if flags.file else ""
+        raise Invalid(f"instance create needs {', '.join(missing)}{nor}")
+    return CreateInstances(**fields)
+
+
+def _given(fields: Fields) -> Fields:
+    return {field: value for field, value in fields.items() if value not in (None, ())}
+
+
+def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
+    def mib(text: str | None, flag: str) -> int | None:
+        return None if text is None else parse_mib(text, flag)
+
+    return {
+        "vcpus": flags.vcpus,
+        "memory_mib": mib(flags.memory, "--memory"),
+        "gpus": tuple(map(parse_gpu, flags.gpu)),
+        "gpu_policy": flags.gpu_policy,
+        "count": flags.count,
+        "min_count": flags.min_count,
+        "first": flags.first,
+        "image": flags.image,
+        "boot_size_mib": mib(flags.boot_size, "--boot-size"),
+        "disks_mib": tuple(parse_mib(size, "--disk") for size in flags.disk),
+        "volumes": flags.volume,
+        "networks": flags.network,
+        "user_data": flags.user_data and read_text(flags.user_data),
+        "ssh_keys": tuple(key for path in flags.ssh_key for key in _read_keys(path)),
+        "os": flags.os,
+        "firmware": flags.firmware,
+        "secure_boot": flags.secure_boot,
+        "tpm": flags.tpm,
+        "storage": placement.storage,
+        "node_pool": placement.node_pool,
+        "host": placement.host,
+        "constraints": placement.constraints,
+        "anti_affinity": flags.anti_affinity,
+        "spread_by": flags.spread_by,
+        "dry_run": flags.dry_run or None,
+    }
+
+
+def parse_gpu(text: str) -> GpuRequest:
+    profile, colon, count = text.partition(":")
+    if not profile.strip():
+        raise Invalid(f"--gpu takes PROFILE or PROFILE:N, as in T4-4Q:2, not {quoted(text)}")
+    number = parse_whole(count, f"the count in --gpu {quoted(text)}") if colon else 1
+    return GpuRequest(profile.strip(), number)
+
+
+def _read_keys(path: Path) -> list[str]:
+    text = read_text(path)
+    if "PRIVATE KEY" in text:
+        raise Invalid(f"{path} is a private key; give --ssh-key the .pub file")
+    keys = []
+    for number, line in enumerate(text.split("\n"), 1):
+        key = " ".join(line.split())
+        if key and not key.startswith("#"):
+            if " AAAA" not in key:
+                raise Invalid(
+                    f"{path}, line {number}: not an OpenSSH public key; each takes one whole "
+                    "line, as in `ssh-ed25519 AAAA... comment`"
+                )
+            keys.append(key)
+    if not keys:
+        raise Invalid(f"{path} holds no SSH key")
+    return keys
+
+
+def _read_fields(path: Path) -> Fields:
+    fields = _given(structs.asdict(read_document(path, _RequestFile)))
+    for field in sorted(_WITH_UNITS.keys() & fields.keys()):
+        if f"{field}_mib" in fields:
+            raise Invalid(f"{path} has both {field} and {field}_mib; keep one")
+        sizes, where = fields.pop(field), f"{path}: {field}"
+        fields[f"{field}_mib"] = (
+            parse_mib(sizes, where)
+            if isinstance(sizes, str)
+            else tuple(parse_mib(size, where) for size in sizes)
+        )
+    return fields

@@ -1,0 +1,215 @@
+"""moorage instance"""
+
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from msgspec.structs import replace
+
+from moorage.cli.commands.instance_request import InstanceFlags, build_request
+from moorage.cli.commands.moves import move, resize
+from moorage.cli.commands.placement import ANYWHERE, Placement
+from moorage.cli.flags import WAIT, Change, Pairs, Switch, Timeout, parse_pairs
+from moorage.cli.invocation import Call, Invocation
+from moorage.cli.loop import until_stopped
+from moorage.cli.render.console import ConsolePrinter
+from moorage.cli.render.instances import (
+    Reached,
+    print_batch,
+    print_instance,
+    print_instances,
+    print_reached,
+)
+from moorage.cli.render.output import print_json
+from moorage.cli.session import asking, changing
+from moorage.client import Client, InstancesChanged, InstanceView, NotFound
+from moorage.messages.commands import InstanceCommand
+
+app = App(name="instance")
+app.command(move)
+app.command(resize)
+
+Name = Annotated[str, Parameter(name="NAME", help="One or more; or choose them by --label.")]
+Labels = Annotated[Pairs, Parameter(help="All instances that carry this label. Repeatable.")]
+
+_NO_FLAGS = InstanceFlags()
+
+
+@app.command
+async def create(
+    name: str | None = None,
+    /,
+    *,
+    flags: InstanceFlags = _NO_FLAGS,
+    placement: Placement = ANYWHERE,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Create an instance, or a batch of them, and wait until they run.
+
+    Parameters
+    ----------
+    name
+        A DNS label. Required, here or in the file.
+    """
+    request = build_request(name, flags, placement)
+    if change.request_id is None:
+        change = dataclasses.replace(change, request_id=request.request_id)
+    async with changing(call, change) as (client, request_id):
+        request = replace(request, request_id=request_id)
+        batch = await client.create_instances(request, wait=not change.no_wait)
+    if call.json:
+        print_json(batch)
+    else:
+        print_batch(batch, request)
+
+
+@app.command(name="list")
+async def list_instances(
+    *,
+    label: Labels = (),
+    host: Annotated[str | None, Parameter(metavar="HOST", help="Only those on this host.")] = None,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """List the instances."""
+    labels = parse_pairs(label, "--label")
+    async with asking(call, timeout) as client:
+        instances = await client.instances(labels=labels, host=host)
+    (print_json if call.json else print_instances)(instances)
+
+
+@app.command
+async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Show an instance, and the address at which its guest sees each device."""
+    async with asking(call, timeout) as client:
+        instance = await client.instance(name)
+    (print_json if call.json else print_instance)(instance)
+
+
+@app.command
+async def start(*names: Name, label: Labels = (), change: Change = WAIT, call: Call) -> None:
+    """Start instances."""
+    await _change(Client.start_instances, names, label, change, call)
+
+
+@app.command
+async def stop(
+    *names: Name,
+    label: Labels = (),
+    force: Switch = False,
+    release: Switch = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Ask guests to stop, and cut their power after a grace period.
+
+    Parameters
+    ----------
+    force
+        Cut the power at once.
+    release
+        Give up their CPUs, memory and GPUs, to be placed again at the next start.
+    """
+    action = partial(Client.stop_instances, force=force, release=release)
+    await _change(action, names, label, change, call)
+
+
+@app.command
+async def reboot(
+    *names: Name, label: Labels = (), force: Switch = False, change: Change = WAIT, call: Call
+) -> None:
+    """Stop instances and start them again.
+
+    Parameters
+    ----------
+    force
+        Cut the power instead of asking the guest.
+    """
+    await _change(partial(Client.reboot_instances, force=force), names, label, change, call)
+
+
+@app.command
+async def delete(*names: Name, label: Labels = (), change: Change = WAIT, call: Call) -> None:
+    """Delete instances, with the disks that were made with them."""
+    await _change(Client.delete_instances, names, label, change, call)
+
+
+@app.command
+async def evacuate(
+    name: str, /, *, accept_data_loss: Switch = False, change: Change = WAIT, call: Call
+) -> None:
+    """Move an instance off its fenced host, although it has disks there.
+
+    Parameters
+    ----------
+    accept_data_loss
+        Its own local disks start afresh, and are deleted if the host returns. Other local volumes
+        are detached, and stay.
+    """
+
+    async def action(
+        client: Client, name: str, *, labels: object, wait: bool, request_id: str
+    ) -> InstancesChanged:
+        return await client.evacuate_instance(
+            name, accept_data_loss=accept_data_loss, wait=wait, request_id=request_id
+        )
+
+    await _change(action, [name], (), change, call)
+
+
+@app.command
+async def logs(
+    name: str, /, *, follow: Switch = False, timeout: Timeout = None, call: Call
+) -> None:
+    """Show what a guest wrote to its serial console.
+
+    Parameters
+    ----------
+    follow
+        Go on showing what it writes, until Ctrl-C.
+    """
+    printer = ConsolePrinter(as_json=call.json)
+    with until_stopped() if follow else contextlib.nullcontext():
+        async with asking(call, timeout) as client:
+            if follow:
+                async for data in client.console(name, follow=True):
+                    printer.print(data)
+            else:
+                printer.print(b"".join([data async for data in client.console(name)]))
+
+
+async def _change(
+    action: Callable[..., Awaitable[InstancesChanged]],
+    names: Sequence[str],
+    label: Sequence[str],
+    change: Change,
+    call: Invocation,
+) -> None:
+    # Made only to check it, so that a wrong choice is `invalid` even with no cell in reach.
+    choice = InstanceCommand(names=tuple(names), labels=parse_pairs(label, "--label"))
+    async with changing(call, change) as (client, request_id):
+        changed = await action(
+            client, *names, labels=choice.labels, wait=not change.no_wait, request_id=request_id
+        )
+        views = {view.id: view for view in await _look_up(client, choice)}
+    reached = [
+        Reached(each.id, each.name, view.state, view.host)
+        if (view := views.get(each.id))
+        else Reached(each.id, each.name, "deleted")
+        for each in changed.instances
+    ]
+    print_reached(changed.seq, reached, as_json=call.json)
+
+
+async def _look_up(client: Client, choice: InstanceCommand) -> list[InstanceView]:
+    if choice.labels:
+        return await client.instances(labels=choice.labels)
+    views = []
+    for name in choice.names:
+        with contextlib.suppress(NotFound):
+            views.append(await client.instance(name))
+    return views

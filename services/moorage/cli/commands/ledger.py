@@ -1,0 +1,206 @@
+"""moorage ledger"""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import IO, Annotated
+
+from cyclopts import App, Parameter
+
+from moorage.cli.commands.history import From, When, end_of
+from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
+from moorage.cli.invocation import Call, Invocation
+from moorage.cli.render.output import note, print_json, print_table, say
+from moorage.cli.session import Session, asking, changing
+from moorage.client.history import History
+from moorage.domain.errors import Invalid
+from moorage.replay import exporting, restoring
+from moorage.replay import verify as verifying
+from moorage.replay.direct import Direct
+from moorage.replay.exports import open_export
+from moorage.replay.wording import some
+from moorage.runtime.logs import configure_logs
+
+app = App(name="ledger")
+
+FileOrPipe = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+Directly = Annotated[
+    Switch, Parameter(help="Read JetStream as a service would, for when the services are down.")
+]
+
+_FINDINGS = {
+    ("guest", "unknown"): "unknown to the ledger: left as it is",
+    ("instance", "missing"): "on no host that has reported: stopped and released",
+    ("instance", "moved"): "moved here: taken over as it is",
+    ("instance", "updated"): "changed: taken over as it is",
+    ("volume", "missing"): "on no host that has reported: kept for you to delete",
+    ("volume", "adopted"): "new: taken over as it is",
+}
+
+
+@app.command
+async def export(
+    file: FileOrPipe,
+    /,
+    *,
+    at: When = None,
+    with_user_data: Switch = False,
+    direct: Directly = False,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Write the ledger and the refusals to a file: the cell's backup, and all that replay needs.
+
+    Parameters
+    ----------
+    file
+        It is replaced only once the export is whole. - is standard output.
+    at
+        End at this record or time.
+    with_user_data
+        Include user data and SSH keys, which may hold secrets.
+    """
+    until = end_of(at)
+    with _replacing(file) as output:
+        async with _live(call, timeout, direct=direct) as live:
+            done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
+    if str(file) != "-":
+        if call.json:
+            print_json(done)
+        else:
+            say(f"exported the ledger up to record {done.seq} to {file}")
+    if done.user_data_left_out and not with_user_data:
+        note("user data and SSH keys were left out; for a backup, add --with-user-data")
+    elif done.user_data_left_out:
+        note("some user data and SSH keys are missing: the cell no longer has them")
+
+
+@app.command
+async def verify(
+    *, file: From = None, direct: Directly = False, timeout: Timeout = None, call: Call
+) -> None:
+    """Check the chain of records, and every invariant after every event."""
+    if file is None:
+        async with _live(call, timeout, direct=direct) as live:
+            done = await verifying.verify(live)
+    else:
+        with open_export(file) as exported:
+            done = await verifying.verify(exported)
+    if call.json:
+        print_json(done)
+    else:
+        say(f"{done.seq:,} records with {done.events:,} events: the chain and every invariant hold")
+
+
+@app.command
+async def restore(
+    file: FileOrPipe,
+    /,
+    *,
+    at: When = None,
+    replicas: Whole | None = None,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Make an empty cell the one that was exported. It stays paused until `ledger resume`.
+
+    Parameters
+    ----------
+    file
+        - is standard input.
+    at
+        Leave out what came after this record or time.
+    replicas
+        As for `init`.
+    """
+    configure_logs("warning")
+    until = end_of(at)
+    with open_export(file) as exported:
+        async with Session(call, timeout, None).bus() as bus:
+            bus.require_service("ledger restore")
+            done = await restoring.restore(bus, exported, until=until, replicas=replicas)
+    if call.json:
+        print_json(done)
+    else:
+        say(f"cell {bus.subjects.cell} is restored up to record {done.seq}, and paused")
+        say("start its services, and then run `moorage ledger resume --dry-run`")
+    if done.without_user_data:
+        note(
+            f"the export lacks the user data and keys of {some(done.without_user_data)}: "
+            "they can start only on the hosts where they have run"
+        )
+
+
+@app.command
+async def resume(*, dry_run: Switch = False, change: Change = WAIT, call: Call) -> None:
+    """Bring a restored cell up to what its hosts know, and let their agents work again.
+
+    Parameters
+    ----------
+    dry_run
+        Only show what has changed since the export, and what stands in the way.
+    """
+    async with changing(call, change) as (client, request_id):
+        done = await (client.plan_resume() if dry_run else client.resume(request_id=request_id))
+    if call.json:
+        print_json(done)
+        return
+    print_table(
+        ("KIND", "NAME", "HOST", "FINDING"),
+        (
+            (f.noun, f.name, f.host, _FINDINGS.get((f.noun, f.outcome), f.outcome))
+            for f in done.findings
+        ),
+        empty="no host that has reported differs from the export",
+    )
+    if done.more_findings:
+        say(f"and {done.more_findings:,} more")
+    for obstacle in done.obstacles:
+        say(f"in the way: {obstacle}")
+    if not done.obstacles:
+        verdict = "can be resumed" if dry_run else "is resumed"
+        say(f"all {done.hosts} hosts have reported or are fenced: the cell {verdict}")
+
+
+@contextlib.asynccontextmanager
+async def _live(
+    call: Invocation, timeout: float | None, *, direct: bool
+) -> AsyncIterator[History | Direct]:
+    if direct:
+        async with Session(call, timeout, None).bus() as bus:
+            bus.require_service("--direct")
+            yield Direct(bus)
+    else:
+        async with asking(call, timeout) as client:
+            yield client.history
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A failed export must not cost the last good one. The new file is its owner's alone."""
+    if str(path) == "-":
+        yield sys.stdout.buffer
+        return
+    with contextlib.ExitStack() as exits:
+        try:
+            is_special = path.exists() and not path.is_file()
+            if is_special:  # A pipe or a device is written, never replaced.
+                file: IO[bytes] = exits.enter_context(path.open("wb"))
+            else:
+                target = path.resolve()
+                folder = exits.enter_context(
+                    tempfile.TemporaryDirectory(prefix=".moorage-export-", dir=target.parent)
+                )
+                draft = Path(folder, "export")
+                draft.touch(0o600)
+                file = exits.enter_context(draft.open("wb"))
+        except OSError as error:
+            raise Invalid(f"cannot write {path}: {error.strerror or error}") from error
+        yield file
+        file.flush()
+        if not is_special:
+            os.fsync(file.fileno())
+            draft.replace(target)

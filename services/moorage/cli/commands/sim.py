@@ -1,0 +1,187 @@
+"""moorage dev and sim"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from moorage.bus.connection import DEFAULT_SERVER
+from moorage.cli.flags import File, LogLevel, Switch, Timeout, Whole
+from moorage.cli.invocation import Call
+from moorage.cli.loop import until_stopped
+from moorage.cli.render.output import note, print_json, print_section, print_table, say
+from moorage.cli.session import Session
+from moorage.cli.settings import cell_named
+from moorage.domain.errors import Invalid
+from moorage.runtime.logs import configure_logs
+
+app = App(name="sim")
+
+
+async def dev(
+    *,
+    fleet: File | None = None,
+    folder: Annotated[Path | None, Parameter(name="--dir", metavar="DIR")] = None,
+    port: Whole = 4222,
+    http_port: Whole | None = None,
+    schedulers: Whole = 1,
+    log_level: LogLevel = "info",
+    call: Call,
+) -> None:
+    """Run a cell of simulated hosts on loopback, with no credentials, until Ctrl-C.
+
+    Parameters
+    ----------
+    fleet
+        The hosts, as YAML or JSON. By default, a small fleet with GPUs.
+    folder
+        Keep the cell's state here, so that it survives a restart.
+    port
+        For NATS; 0 takes a free one.
+    http_port
+        For the dashboard and the HTTP API, which need the extra `gateway`. By default a free one.
+    schedulers
+        How many scheduler processes race each other.
+    """
+    from moorage.devcell.launcher import dev_cell
+    from moorage.gateway import listening
+
+    if http_port is not None:
+        listening.require_installed()
+        # The gateway would find this out too, but only once the cell has started.
+        listening.listen_on(f"127.0.0.1:{http_port}", with_tokens=False).close()
+    elif listening.is_installed():
+        http_port = 0
+    name = cell_named(call)
+    configure_logs(log_level)
+    with until_stopped():
+        async with dev_cell(fleet, folder, port, name, schedulers, http_port) as cell:
+            hosts = len(cell.hosts)
+            if call.json:
+                facts = {"server": cell.url, "cell": name, "hosts": hosts, "dir": str(cell.folder)}
+                print_json({"ready": True, **facts, "http": cell.http_url})
+            else:
+                urls = " ".join(filter(None, (cell.url, cell.http_url)))
+                say(f"ready {urls} (cell {name}, {hosts} hosts, state in {cell.folder})")
+                export = "" if cell.url == DEFAULT_SERVER else f"export MOORAGE_SERVER={cell.url}; "
+                note(f"in another shell: {export}moorage host list")
+            await cell.watch()
+
+
+@app.command
+async def inspect(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Show what a simulated machine really holds, whatever the cell believes."""
+    from moorage.simulation.controls import inspect_host
+
+    async with Session(call, timeout, None).bus() as bus:
+        machine = await inspect_host(bus, host)
+    if call.json:
+        print_json(machine)
+        return
+    domains = ((domain.instance, domain.state) for domain in machine.domains)
+    print_table(("DOMAIN", "STATE"), domains, empty="no domains")
+    print_section(("VGPU", "CARD"), ((vgpu.profile, vgpu.card) for vgpu in machine.vgpus))
+
+
+@app.command
+async def fail_gpu(
+    host: str,
+    card: str,
+    /,
+    *,
+    vanish: Switch = False,
+    refuse: Switch = False,
+    heal: Switch = False,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Make a simulated card answer with errors. Its agent notices within six heartbeats.
+
+    Parameters
+    ----------
+    card
+        Its id, as `moorage host show` has it.
+    vanish
+        Have it leave the bus instead, and lose its vGPUs.
+    refuse
+        Have it look well instead, and refuse to make vGPUs. Its agent notices when it tries.
+    heal
+        Make it well again.
+    """
+    from moorage.simulation import controls
+
+    if vanish + refuse + heal > 1:
+        raise Invalid("--vanish, --refuse and --heal contradict each other; keep one")
+    fault: controls.Fault = "vanishes" if vanish else "refuses" if refuse else "errors"
+    request = controls.FailGpu(name=host, card=card, fault=None if heal else fault)
+    async with Session(call, timeout, None).bus() as bus:
+        done = await controls.fail_gpu(bus, request)
+    if call.json:
+        print_json(done)
+    else:
+        say(f"card {card} of {host} {'is well again' if heal else 'has failed'}")
+
+
+@app.command
+async def power_off(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Cut a simulated host's power. Its guests and vGPUs are gone; its disks stay."""
+    await _flip(host, "power-off", timeout, call)
+
+
+@app.command
+async def power_on(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Boot a simulated host, and its agent."""
+    await _flip(host, "power-on", timeout, call)
+
+
+@app.command
+async def partition(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Cut a simulated host off from NATS. Its guests keep running."""
+    await _flip(host, "partition", timeout, call)
+
+
+@app.command
+async def stall(
+    host: str,
+    /,
+    *,
+    instance: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    busy: Switch = False,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Have a simulated hypervisor accept changes, and give no result until it is healed.
+
+    Parameters
+    ----------
+    instance
+        Only the changes to this one.
+    busy
+        Have it not accept them instead, as during a migration.
+    """
+    await _flip(host, "busy" if busy else "stall", timeout, call, instance)
+
+
+@app.command
+async def heal(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """End a simulated host's partition and stalls."""
+    await _flip(host, "heal", timeout, call)
+
+
+async def _flip(
+    host: str,
+    switch: Literal["power-off", "power-on", "partition", "heal", "stall", "busy"],
+    timeout: Timeout,
+    call: Call,
+    instance: str | None = None,
+) -> None:
+    from moorage.simulation import controls
+
+    request = controls.Flip(name=host, switch=switch, instance=instance)
+    async with Session(call, timeout, None).bus() as bus:
+        now = await controls.flip(bus, request)
+    if call.json:
+        print_json(now)
+    else:
+        faults = ", and cut off" * now.partitioned + ", and stalled" * now.stalled
+        say(f"{host} is {'on' if now.powered else 'off'}{faults}")

@@ -1,0 +1,192 @@
+"""History, for people."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from moorage.cli.render.cards import show_placed, tally
+from moorage.cli.render.output import note, print_section, print_table, say, table
+from moorage.domain.names import is_name
+from moorage.domain.sizes import show_mib
+from moorage.messages.codec import encode
+from moorage.messages.history import Refusal
+from moorage.messages.records import Asked, Basis
+from moorage.planning.explain.survey import Candidate, Survey
+from moorage.replay.entries import Entry
+from moorage.replay.explain import Denial, Explanation, Placement
+from moorage.replay.redecide import Redecided
+from moorage.replay.rerun import Outcome, Place
+from moorage.replay.source import show_time
+from moorage.replay.states import Change, Changes, State
+from moorage.replay.wording import show_place, some
+
+_LONGEST_VALUE = 60
+
+
+def print_entry(entry: Entry) -> None:
+    # Not a table, whose widths would have to wait for the last line.
+    text = entry.text.replace("\n", " ")
+    asked = f"  [request {entry.request_id}]" if entry.verb else ""
+    say(f"{entry.seq:>6}  {show_time(entry.time)}  {entry.kind:<25} {text}{asked}")
+
+
+def print_refusal(refusal: Refusal) -> None:
+    headline = refusal.message.partition("\n")[0]
+    say(
+        f"{show_time(refusal.time)}  {refusal.asked.verb}  {refusal.code}: {headline}"
+        f"  [request {refusal.request_id}]"
+    )
+
+
+def print_state(state: State) -> None:
+    if state.time is None:
+        say("the cell did not exist yet")
+        return
+    say(f"after record {state.seq}, of {show_time(state.time)}")
+    print_section(
+        ("HOST", "STATE", "INSTANCES", "FREE VCPUS", "FREE MEMORY", "VGPUS"),
+        (
+            (
+                host.name,
+                host.state + ",cordoned" * host.cordoned,
+                host.instances,
+                f"{host.free_vcpus}/{host.vcpus}",
+                show_mib(host.free_memory_mib),
+                tally(vgpu.profile for card in host.cards for vgpu in card.vgpus),
+            )
+            for host in state.hosts
+        ),
+    )
+    print_section(
+        ("INSTANCE", "STATE", "HOST", "GPUS", "DETAIL"),
+        ((i.name, i.state, i.host, show_placed(i.gpus), i.detail) for i in state.instances),
+    )
+    print_section(
+        ("VOLUME", "STATE", "HOST", "SIZE", "INSTANCE", "DETAIL"),
+        (
+            (each.name, each.state, each.host, show_mib(each.size_mib), each.instance, each.detail)
+            for each in state.volumes
+        ),
+    )
+
+
+def print_changes(changes: Changes) -> None:
+    say(f"from record {changes.since} to record {changes.seq}")
+    print_section(
+        ("KIND", "NAME", "CHANGE"),
+        ((each.noun, each.name, "; ".join(_change(each))) for each in changes.changes),
+    )
+    if not changes.changes:
+        note("nothing changed")
+
+
+def _change(change: Change) -> Iterator[str]:
+    before, after = change.before, change.after
+    if before is None or after is None:
+        whole = before or after or {}
+        where = f" on {whole['host']}" if whole.get("host") else ""
+        yield f"{'gone; it was' if before else 'new:'} {whole.get('state')}{where}"
+        return
+    nested = [field for field, value in before.items() if isinstance(value, tuple | dict)]
+    for field in (field for field in before if field not in nested):
+        yield f"{field} {_value(before[field])} -> {_value(after[field])}"
+    if nested:
+        yield f"changed {', '.join(nested)}"
+
+
+def _value(value: object) -> str:
+    text = value if isinstance(value, str) and is_name(value) else encode(value).decode()
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+
+
+def print_redecided(found: Redecided) -> None:
+    print_table(
+        ("RECORD", "REQUEST", "RECORDED", "NOW"),
+        (
+            (
+                each.seq,
+                each.request_id,
+                _places(each.recorded),
+                _outcome(Outcome(each.now, each.refusal)),
+            )
+            for each in found.differences
+        ),
+    )
+    say(f"{len(found.differences):,} of {found.placements:,} placements would differ")
+    if found.kept:
+        note(f"{found.kept:,} members kept their place through a conflict, and were taken as given")
+
+
+def print_explanation(explanation: Explanation) -> None:
+    for entry in explanation.timeline:
+        print_entry(entry)
+    sections: list[Placement | Denial] = [*explanation.placements, *explanation.refusals]
+    sections.sort(key=lambda each: each.refusal.time if isinstance(each, Denial) else each.time)
+    for index, each in enumerate(sections):
+        if index or explanation.timeline:
+            say()
+        if isinstance(each, Denial):
+            _print_denial(each)
+        else:
+            _print_placement(each)
+
+
+def _print_placement(placement: Placement) -> None:
+    say(f"Record {placement.seq} placed {_places(placement.recorded.places)}")
+    _print_request(placement.request_id, placement.actor, placement.asked)
+    if placement.basis:
+        say(f"  {_basis(placement.basis)}")
+    _print_surveys(placement.surveys)
+    _print_verdict(placement.now, is_same=placement.now == placement.recorded)
+
+
+def _print_denial(denial: Denial) -> None:
+    refusal = denial.refusal
+    say(f"Refused at {show_time(refusal.time)}, after record {refusal.saw}: {refusal.message}")
+    _print_request(refusal.request_id, refusal.actor, refusal.asked)
+    _print_surveys(denial.surveys)
+    if denial.now:
+        _print_verdict(denial.now, is_same=denial.now.refusal == refusal.message)
+
+
+def _print_verdict(now: Outcome, *, is_same: bool) -> None:
+    say(f"  this release decides {'the same' if is_same else f'otherwise: {_outcome(now)}'}")
+
+
+def _print_request(id: str, actor: str, asked: Asked | None) -> None:
+    if asked:
+        say(f"  request {id} by {actor}: {asked.verb} {bytes(asked.command).decode()}")
+    else:
+        say(f"  nobody asked: the {actor} followed up what came before")
+
+
+def _basis(basis: Basis) -> str:
+    seen = f"policy {basis.policy}, on the state after record {basis.saw}"
+    if not basis.conflicts:
+        return seen
+    return (
+        f"{seen}; first planned after record {basis.first_saw}, it met {basis.conflicts} "
+        f"conflict{'s' * (basis.conflicts > 1)}, and {basis.kept} kept their place"
+    )
+
+
+def _print_surveys(surveys: Mapping[str, Survey]) -> None:
+    for name, survey in surveys.items():
+        hosts = survey.able + sum(map(len, survey.removed.values()))
+        say(f"  {survey.able} of {hosts} hosts could take {name}")
+        for reason, names in survey.removed.items():
+            say(f"    out, as they {reason}: {some(names)}")
+        parts = list(survey.best[0].score) if survey.best else []
+        rows = ((_place(each), *each.score.values()) for each in survey.best)
+        for line in table(("BEST", *(part.upper().replace("_", " ") for part in parts)), rows):
+            print(f"    {line}")
+
+
+def _outcome(outcome: Outcome) -> str:
+    return outcome.refusal.partition("\n")[0] if outcome.refusal else _places(outcome.places)
+
+
+def _places(places: Sequence[Place]) -> str:
+    return some([f"{each.name} on {_place(each)}" for each in places]) or "nothing"
+
+
+def _place(place: Place | Candidate) -> str:
+    return show_place(place.host, place.gpus) + (f" in {place.pool}" if place.pool else "")

@@ -1,0 +1,116 @@
+"""Instances, for people."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from moorage.cli.render.cards import show_placed, tally
+from moorage.cli.render.output import (
+    note,
+    print_fields,
+    print_json,
+    print_section,
+    print_table,
+    show_pairs,
+)
+from moorage.client import Batch, CreateInstances, InstanceView
+from moorage.domain.sizes import show_mib
+
+
+class Reached(Struct, frozen=True):
+    id: str
+    name: str
+    state: str
+    host: str | None = None
+
+
+def print_reached(seq: int, reached: Sequence[Reached], *, as_json: bool) -> None:
+    if as_json:
+        print_json({"seq": seq, "instances": reached})
+    else:
+        print_table(
+            ("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached)
+        )
+
+
+def print_batch(batch: Batch, request: CreateInstances) -> None:
+    print_table(
+        ("NAME", "STATE", "HOST", "GPUS"),
+        (
+            (each.name, None if request.dry_run else each.state, each.host, show_placed(each.gpus))
+            for each in batch.instances
+        ),
+    )
+    if len(batch.instances) < len(request.names):
+        note(f"only {len(batch.instances)} of {len(request.names)} fit")
+    if request.dry_run:
+        note("a dry run: nothing was created")
+
+
+def print_instances(instances: Sequence[InstanceView]) -> None:
+    print_table(
+        ("NAME", "STATE", "HOST", "VCPUS", "MEMORY", "GPUS", "LABELS", "DETAIL"),
+        (
+            (
+                each.name,
+                each.state,
+                each.host,
+                each.vcpus,
+                show_mib(each.memory_mib),
+                tally(gpu.profile for gpu in each.gpus),
+                show_pairs(each.labels),
+                each.detail,
+            )
+            for each in instances
+        ),
+        empty="no instances",
+    )
+
+
+def print_instance(instance: InstanceView) -> None:
+    wanted = tally(gpu.profile for gpu in instance.gpu_requests for _ in range(gpu.count))
+    policy = "" if instance.gpu_policy == "any" else f" ({instance.gpu_policy})"
+    platform = [instance.os, instance.machine, instance.firmware]
+    platform += ["Secure Boot"] * instance.secure_boot + ["TPM"] * instance.tpm
+    group = instance.anti_affinity
+    print_fields(
+        {
+            "name": instance.name,
+            "id": instance.id,
+            "state": instance.state,
+            "detail": instance.detail,
+            "host": instance.host,
+            "vCPUs": instance.vcpus,
+            "memory": show_mib(instance.memory_mib),
+            "GPUs": wanted and wanted + policy,
+            "image": instance.image,
+            "platform": ", ".join(platform),
+            "node pool": instance.node_pool,
+            "constraints": "; ".join(map(str, instance.constraints)),
+            "anti-affinity": group and f"{group}, by {instance.spread_by}",
+            "labels": show_pairs(instance.labels),
+            "created": instance.created_at.isoformat(" ", "seconds"),
+        }
+    )
+    print_section(
+        ("GPU", "PCI ADDRESS", "HOST'S CARD"),
+        ((gpu.profile, gpu.pci, gpu.card) for gpu in instance.gpus),
+    )
+    print_section(
+        ("SLOT", "VOLUME", "STATE", "SIZE", "PCI ADDRESS", "PATH"),
+        (
+            (
+                f"{disk.slot}{' boot' if disk.boot else ''}",
+                disk.name,
+                disk.state,
+                show_mib(disk.size_mib),
+                disk.pci,
+                disk.path,
+            )
+            for disk in instance.disks
+        ),
+    )
+    print_section(
+        ("NETWORK", "PCI ADDRESS", "MAC"),
+        ((nic.network, nic.pci, nic.mac) for nic in instance.nics),
+    )
