@@ -4,7 +4,8 @@ import contextlib
 import json
 import random
 
-from moorage.gateway import api, past
+from moorage.gateway import past
+from moorage.gateway.api import handlers
 from moorage.messages.codec import encode
 from moorage.replay.states import Replay
 from tests.gateway.serving import messages, refusal, reply, serving
@@ -44,7 +45,7 @@ async def test_events_resume_where_they_stopped_and_go_on_live(cell, http):
 
 
 async def test_streams_are_limited_and_one_that_is_closed_makes_room(http, monkeypatch):
-    monkeypatch.setattr(api, "MAX_STREAMS", 1)
+    monkeypatch.setattr(handlers, "MAX_STREAMS", 1)
 
     async def is_served():
         return (await http.get("/v1/events?follow=false")).status_code == 200

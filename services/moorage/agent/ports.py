@@ -1,6 +1,6 @@
 """The narrow ways in which the agent reaches its machine.
 
-Real hosts and `moorage.simulation.hardware` both implement these, and one contract suite runs against both.
+Real hosts and `moorage.simulation.hardware` implement these, and one contract suite tests both.
 No method blocks the event loop, except those of `Sysfs`, which go through `Machine.offload`.
 """
 

@@ -1,4 +1,4 @@
-"""A condition on a host's attributes. `moorage.planning.constraints.operators` gives it its meaning."""
+"""A condition on a host's attributes. `moorage.planning.constraints` gives it its meaning."""
 
 from msgspec import Struct
 

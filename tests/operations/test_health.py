@@ -48,7 +48,7 @@ async def test_idle_clients_make_way_for_a_probe(port):
 
 
 async def test_a_client_that_never_finishes_is_dropped(port, monkeypatch):
-    monkeypatch.setattr(endpoints, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(health, "PATIENCE_S", 0.01)
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with contextlib.closing(writer):
         writer.write(b"GET /metrics HTTP/1.1\r\n")
