@@ -24,7 +24,7 @@ def milliseconds(planner, request):
         for function in vars(module).values():
             if hasattr(function, "cache_clear"):
                 function.cache_clear()
-    planner.cell.rooms.standings.clear()
+    planner.cell.rooms.ranking_cache.clear()
     started = time.perf_counter()
     with contextlib.suppress(NoCapacity):
         planner.create(request)

@@ -1,8 +1,8 @@
-"""How soon a service answers on a long ledger, from its snapshot and without one.
+"""How soon a service answers on a long ledger, from its checkpoint and without one.
 
 python -m tests.benchmarks.replay_start [EVENTS]
 
-The snapshot is as far behind the head as the supervisor lets it fall.
+The checkpoint is as far behind the head as the supervisor lets it fall.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ from pathlib import Path
 from moorage.bus.connection import connect
 from moorage.client import Client, Patience
 from moorage.devcell.nats_server import running_nats
+from moorage.ledger.checkpoints import EVERY_BYTES, Checkpoints
 from moorage.ledger.refill import append_all, refilling
-from moorage.ledger.snapshots import EVERY_BYTES, Snapshots
-from moorage.messages.history import snapshot_bucket
+from moorage.messages.history import checkpoint_bucket
 from moorage.replay.exports import open_export
 from moorage.runtime.logs import configure_logs
 from moorage.state.cell import Cell
@@ -38,8 +38,8 @@ async def fill(bus, path):
         async for record in export.records():
             if record.seq <= head - behind:
                 fold(cell, record)
-    await Snapshots(bus).save(cell)
-    print(f"{head:,} records, {behind:,} of them beyond the snapshot", flush=True)
+    await Checkpoints(bus).save(cell)
+    print(f"{head:,} records, {behind:,} of them beyond the checkpoint", flush=True)
 
 
 async def start(url, bus):
@@ -68,8 +68,8 @@ async def main(events=1_000_000):
             await fill(bus, path)
             runs = [await start(nats.url, bus) for _ in range(RUNS)]
             wall_s, cpu_s = map(statistics.median, zip(*runs, strict=True))
-            print(f"from the snapshot: {wall_s:.2f} s wall, {cpu_s:.2f} s CPU (median of {RUNS})")
-            await bus.nats.jetstream().delete_object_store(snapshot_bucket(bus.subjects))
+            print(f"from the checkpoint: {wall_s:.2f} s wall, {cpu_s:.2f} s CPU (median of {RUNS})")
+            await bus.nats.jetstream().delete_object_store(checkpoint_bucket(bus.subjects))
             print("without one: {:.2f} s wall, {:.2f} s CPU".format(*await start(nats.url, bus)))
 
 

@@ -13,9 +13,9 @@ from moorage.replay.redecide import redecide
 from moorage.replay.states import Replay
 from moorage.replay.verify import verify
 from moorage.state.cell import Cell
+from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
 from moorage.state.fold import fold
 from moorage.state.indexes import Indexes
-from moorage.state.snapshot import Snapshot, cell_of, snapshot_of
 from moorage.state.table import Index, Table
 from tests.compatibility import formats
 from tests.compatibility.formats import UPDATE, breaks, lost, schemas
@@ -98,7 +98,7 @@ def test_incompatible_change_is_noticed(changed, words):
 
 
 def contents(cell):
-    """All that a cell holds, found by looking, so that a part which snapshots lack shows."""
+    """All that a cell holds, found by looking, so that a part which checkpoints lack shows."""
 
     def plain(part):
         match part:
@@ -116,11 +116,11 @@ def contents(cell):
 
 
 @each_export
-async def test_snapshot_at_any_record_holds_the_whole_state(path):
+async def test_checkpoint_at_any_record_holds_the_whole_state(path):
     cell = Cell()
     async for record in export_of(path.read_bytes()).records():
         fold(cell, record)
 
-        stored = msgspec.msgpack.encode(snapshot_of(cell))
+        stored = msgspec.msgpack.encode(checkpoint_of(cell))
 
-        assert contents(cell_of(msgspec.msgpack.decode(stored, type=Snapshot))) == contents(cell)
+        assert contents(cell_of(msgspec.msgpack.decode(stored, type=Checkpoint))) == contents(cell)

@@ -123,7 +123,7 @@ async def test_every_error_has_the_same_body_and_a_fitting_status(cell, http):
 
 
 async def test_a_cell_that_does_not_answer_is_unavailable(cell, monkeypatch):
-    monkeypatch.setattr(handlers, "PATIENCE", replace(api.PATIENCE, absent_s=0))
+    monkeypatch.setattr(handlers, "PATIENCE", replace(handlers.PATIENCE, absent_s=0))
     async with serving(cell.bus) as http:
         reply(await http.get("/readyz"))
         await cell.stop_service("supervisor")

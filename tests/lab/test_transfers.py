@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.agent.hypervisor.downloads import RANGE_BYTES
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
 from moorage.agent.ports import DomainNic, HostError, NotNow
-from moorage.agent.storage.parcels import describe
+from moorage.agent.storage.copying import describe
 from moorage.agent.transfers.port import LibvirtTransfers
 from moorage.domain.sizes import MIB
 from moorage.domain.volumes import VolumeStatus
@@ -50,9 +50,9 @@ class Side:
     def copy_of(self, volume):
         return replace(volume, pool=self.pool, status=VolumeStatus())
 
-    async def fetch(self, source, cargo, volume, pulse=wanted, id="web"):
+    async def fetch(self, source, manifest, volume, pulse=wanted, id="web"):
         copy = self.copy_of(volume)
-        stored = await self.transfers.fetch(id, source.host.uri, cargo, (copy,), copy.id, pulse)
+        stored = await self.transfers.fetch(id, source.host.uri, manifest, (copy,), copy.id, pulse)
         return replace(copy, status=VolumeStatus(stored[copy.id]))
 
     def volume_files(self):
@@ -84,9 +84,9 @@ async def test_a_volume_moves_between_any_two_kinds_of_pool(sides, scratch, sour
     Path(files.folder, "nvram.fd").write_bytes(b"variables")
     expected = (DATA.ljust(5 * MIB, b"\0") + b"\7" * 4096).ljust(8 * MIB, b"\0")
 
-    cargo = await old.transfers.pack(id, (boot,), files, wanted)
+    manifest = await old.transfers.pack(id, (boot,), files, wanted)
     for _ in range(2):
-        copy = await new.fetch(old, cargo, boot, id=id)
+        copy = await new.fetch(old, manifest, boot, id=id)
     await old.storage.delete(boot)
 
     assert (old.volume_files(), old.host.holdings()) == ([], [])
@@ -157,23 +157,23 @@ async def test_a_fetch_that_fails_leaves_nothing_on_either_host(sides):
     old, new = sides()
     volume = await created(old.storage, old.pool, size_mib=2**18)
     disk = Path((await old.storage.open(volume)).path)
-    cargo = await old.transfers.pack("web", (volume,), None, wanted)
+    manifest = await old.transfers.pack("web", (volume,), None, wanted)
     with pytest.raises(HostError, match="no longer wanted"):
-        await new.fetch(old, cargo, volume, pulse=lambda: False)
+        await new.fetch(old, manifest, volume, pulse=lambda: False)
 
     os.truncate(disk, MIB)
     with pytest.raises(HostError, match="not the size that it was"):
-        await new.fetch(old, cargo, volume)
+        await new.fetch(old, manifest, volume)
 
-    cargo.volumes[volume.id] = replace(cargo.volumes[volume.id], disk=describe(disk, wanted))
+    manifest.volumes[volume.id] = replace(manifest.volumes[volume.id], disk=describe(disk, wanted))
     disk.write_bytes(b"rot".ljust(MIB, b"\0"))
     with pytest.raises(HostError, match="is corrupt"):
-        await new.fetch(old, cargo, volume)
+        await new.fetch(old, manifest, volume)
     assert old.host.holdings() == []
 
     await new.transfers.probe(old.host.uri)
     old.host.stop_daemon()
-    for call in (new.transfers.probe(old.host.uri), new.fetch(old, cargo, volume)):
+    for call in (new.transfers.probe(old.host.uri), new.fetch(old, manifest, volume)):
         with pytest.raises(HostError, match="cannot be reached"):
             await call
     assert new.volume_files() == []
@@ -188,7 +188,7 @@ async def test_an_address_that_is_not_one_is_never_tried(sides):
         await old.transfers.probe(old.host.uri)
 
 
-async def berthed(old, new, rig, **changes):
+async def prepared(old, new, rig, **changes):
     """A guest on `old`. `new` has the pool at another path, and a folder of its own for it."""
     disk, mount = rig.boot_disk(), rig.folder / "mount"
     mount.symlink_to(rig.folder)
@@ -196,16 +196,16 @@ async def berthed(old, new, rig, **changes):
     spec = await started(old.hypervisor, rig.spec("web", disks=(disk,), nics=nics, **changes))
     source = replace(disk.source, path=str(mount / disk.serial))
     there = replace(spec, disks=(replace(disk, source=source),), files=rig.spec("web").files)
-    return there, await new.transfers.berth(there)
+    return there, await new.transfers.target_paths(there)
 
 
 async def test_a_running_guest_takes_the_other_hosts_paths_and_bridge(sides, rig, scratch):
     old, new = sides()
     new = Side("other", new.host, scratch, bridge="br-other")
     new.host.run("ip", "link", "add", "br-other", "type", "bridge")
-    spec, berth = await berthed(old, new, rig, firmware="uefi", tpm=True)
+    spec, paths = await prepared(old, new, rig, firmware="uefi", tpm=True)
 
-    await old.transfers.migrate(spec.id, new.host.uri, berth, wanted)
+    await old.transfers.migrate(spec.id, new.host.uri, paths, wanted)
 
     assert await state_of(old.hypervisor, spec) == "off"
     assert await state_of(new.hypervisor, spec) == "running"
@@ -227,11 +227,11 @@ async def test_a_migration_that_fails_on_arrival_spares_the_tpm_state_that_both_
 ):
     old, new = sides()
     spec = await started(old.hypervisor, rig.spec("web", tpm=True))
-    berth = await new.transfers.berth(spec)
+    paths = await new.transfers.target_paths(spec)
 
     # The first swtpm keeps its lock, since libvirt does not take the folder for a shared one.
     with pytest.raises(HostError):
-        await old.transfers.migrate(spec.id, new.host.uri, berth, wanted)
+        await old.transfers.migrate(spec.id, new.host.uri, paths, wanted)
     await new.hypervisor.undefine(spec.id)
 
     assert await state_of(old.hypervisor, spec) == "running"
@@ -241,17 +241,17 @@ async def test_a_migration_that_fails_on_arrival_spares_the_tpm_state_that_both_
 
 async def test_libvirt_is_not_overruled_unless_the_operator_says_so(sides, rig):
     old, new = sides(unsafe_migration=False)
-    spec, berth = await berthed(old, new, rig)
+    spec, paths = await prepared(old, new, rig)
 
     with pytest.raises(HostError, match=r"set libvirt\.unsafe_migration"):
-        await old.transfers.migrate(spec.id, new.host.uri, berth, wanted)
+        await old.transfers.migrate(spec.id, new.host.uri, paths, wanted)
 
     assert await state_of(old.hypervisor, spec) == "running"
 
 
 async def test_a_migration_holds_off_other_operations_until_it_is_called_off(sides, rig, scratch):
     old, new = sides()
-    spec, berth = await berthed(old, new, rig)
+    spec, paths = await prepared(old, new, rig)
     await slow_down(old, spec)
     pulses, verdict = [], True
 
@@ -259,7 +259,7 @@ async def test_a_migration_holds_off_other_operations_until_it_is_called_off(sid
         pulses.append(verdict)
         return verdict
 
-    moving = asyncio.create_task(old.transfers.migrate(spec.id, new.host.uri, berth, pulse))
+    moving = asyncio.create_task(old.transfers.migrate(spec.id, new.host.uri, paths, pulse))
 
     async def under_way():
         return pulses or moving.done()

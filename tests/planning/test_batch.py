@@ -229,6 +229,6 @@ def test_changes_of_hosts_crowd_nothing_out_of_the_planners_memory():
     for _ in range(3):
         planner.record(HostCordoned("h"), HostUncordoned("h"))
         planner.create(vm("web", dry_run=True))
-        sizes.append(len(planner.cell.rooms.standings))
+        sizes.append(len(planner.cell.rooms.ranking_cache))
 
     assert sizes[0] == sizes[-1]

@@ -136,7 +136,7 @@ def test_plans_depend_on_nothing_that_the_planner_remembers(policy):
             planner.create(vm("dry", count=5, gpu="T4-4Q", dry_run=True))
 
     def forget(planner):
-        planner.cell.rooms.standings.clear()
+        planner.cell.rooms.ranking_cache.clear()
         saved = msgspec.json.encode(planner.cell.demand.dump())
         planner.cell.demand = Demand()
         planner.cell.demand.load(msgspec.json.decode(saved, type=SavedDemand))

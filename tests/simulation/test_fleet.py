@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from moorage.agent.survey import take_inventory
+from moorage.agent.inventory import take_inventory
 from moorage.domain.cards import CardModel, Profile
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid
@@ -97,7 +97,7 @@ async def test_a_hosts_inventory_is_what_its_agent_finds(read):
             await sim.hypervisor.capabilities(),
             sim.gpus.discover(),
             await sim.hypervisor.domains(),
-            *await sim.storage.survey(),
+            *await sim.storage.probe(),
             claims=(),
         )
 

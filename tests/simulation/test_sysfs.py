@@ -23,7 +23,7 @@ async def rig_of(sim):
         return Gpus(sysfs, sim.host.gpus.settings, sim.driver.run_tool)
 
     rig = await Rig(sim.machine, gpus_on, reboot).start()
-    await rig.survey()
+    await rig.discover()
     return rig
 
 
@@ -102,7 +102,7 @@ async def test_a_reboot_forgets_vgpus_functions_and_partitions():
     sim.reboot()
 
     assert (sim.sysfs.inspect(), sim.sysfs.entries("bus/pci/devices")) == ([], [CARD])
-    ((seen, _),) = (await rig.survey()).cards
+    ((seen, _),) = (await rig.discover()).cards
     assert "MIG has no partitions" in seen.problem
 
 

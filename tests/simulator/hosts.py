@@ -101,14 +101,14 @@ class Host(Node):
         return SimpleNamespace(**calls)
 
     async def _pack(self, *args):
-        cargo = await self._look(self.sim.transfers.pack, *args)
+        manifest = await self._look(self.sim.transfers.pack, *args)
         self._changed()  # A guest that still runs has written more by now.
-        return cargo
+        return manifest
 
-    async def _migrate(self, id, address, berth, pulse):
+    async def _migrate(self, id, address, paths, pulse):
         agent = self.process
         await self._change(
-            self.sim.transfers.migrate, id, address, berth, lambda: not agent.is_running or pulse()
+            self.sim.transfers.migrate, id, address, paths, lambda: not agent.is_running or pulse()
         )
 
     async def _is_migrating(self, id):

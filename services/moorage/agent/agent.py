@@ -15,13 +15,13 @@ from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
+from moorage.agent.inventory import coarsened, take_inventory
 from moorage.agent.link import Link, OtherHistory
-from moorage.agent.memory import account_of
+from moorage.agent.memory import host_memory_of
 from moorage.agent.moves import Moves
 from moorage.agent.notes import Notes
 from moorage.agent.ports import HostError, Machine, NotNow
 from moorage.agent.settings import HostSettings
-from moorage.agent.survey import coarsened, take_inventory
 from moorage.agent.turns import Turns
 from moorage.agent.volumes import Volumes
 from moorage.agent.workers import Found, Workers
@@ -32,7 +32,7 @@ from moorage.domain.errors import MoorageError, Unavailable
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
-from moorage.domain.restores import Account
+from moorage.domain.restores import HostMemory
 from moorage.domain.volumes import VolumeStatus
 from moorage.messages.replies import ConsoleText
 from moorage.messages.reports import (
@@ -92,7 +92,7 @@ class Agent:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._desired: Desired | None = None
         self._inventory: Inventory | None = None
-        self._account: Account | None = None
+        self._memory: HostMemory | None = None
         self._unheard = self._problem = ""
 
     @property
@@ -126,7 +126,7 @@ class Agent:
             self._to_say.clear()
             inventory = self._inventory
             try:
-                desired = await self._link.exchange(inventory, self._account, *self._differences())
+                desired = await self._link.exchange(inventory, self._memory, *self._differences())
             except OtherHistory:
                 raise
             except MoorageError as error:
@@ -190,7 +190,7 @@ class Agent:
         if desired.paused:
             self._idle()
             return
-        self._account = None
+        self._memory = None
         self._notes.forget_other_moves(desired.claims)
         # Two claims of one instance would share a domain, so the older is dealt with first.
         oldest_last = sorted(desired.claims, key=lambda claim: -claim.epoch)
@@ -258,14 +258,14 @@ class Agent:
     async def _survey(self) -> Inventory:
         claims_before = self._desired.claims if self._desired else ()
         capabilities = await self._machine.hypervisor.capabilities()
-        pools, attributes = await self._machine.storage.survey()
+        pools, attributes = await self._machine.storage.probe()
         pools_before = self._inventory.pools if self._inventory else ()
-        discovery = await self._gpus.survey(claims_before)
+        discovery = await self._gpus.discover(claims_before)
         domains = await self._machine.hypervisor.domains()
         if self._desired and self._desired.paused:
-            account = account_of(self._notes.pages.memory, domains)
-            if account != self._account:
-                self._account = account
+            memory = host_memory_of(self._notes.pages.memory, domains)
+            if memory != self._memory:
+                self._memory = memory
                 self._to_say.set()
         return take_inventory(
             self._settings,

@@ -4,14 +4,14 @@ import asyncio
 
 from msgspec.structs import replace
 
-from moorage.agent.memory import memory_of
+from moorage.agent.memory import gist_of
 from moorage.agent.notes import Notes
 from moorage.agent.ports import HostError, NotNow
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Conflict, MoorageError, NotFound
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import InstanceId
-from moorage.domain.restores import Account, Restore
+from moorage.domain.restores import HostMemory, Restore
 from moorage.messages.codec import encode
 from moorage.messages.reports import (
     ClaimReport,
@@ -46,7 +46,7 @@ class Link:
     async def exchange(
         self,
         inventory: Inventory | None,
-        account: Account | None,
+        memory: HostMemory | None,
         claims: tuple[ClaimReport, ...],
         volumes: tuple[VolumeReport, ...],
     ) -> Desired | None:
@@ -61,7 +61,7 @@ class Link:
                 known,
                 has_desired=self._has_desired,
                 inventory=inventory,
-                account=account,
+                account=memory,
                 claims=claims,
                 volumes=volumes,
             )
@@ -81,7 +81,7 @@ class Link:
         pages.ledger, pages.generation = desired.ledger, desired.generation
         pages.restore = desired.restore
         if not desired.paused:
-            pages.memory = memory_of(desired)
+            pages.memory = gist_of(desired)
         await self._notes.save()
         self._has_desired = True
         return desired

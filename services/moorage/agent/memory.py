@@ -7,22 +7,22 @@ from msgspec.structs import replace
 from moorage.agent.ports import Domain
 from moorage.domain.cards import Vgpu
 from moorage.domain.instances import Order
-from moorage.domain.restores import Account, HeldClaim, HeldVolume, Memory, SeenDomain
+from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, LastDesired, SeenDomain
 from moorage.domain.slots import Disk
 from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
 
 
-def memory_of(desired: Desired) -> Memory:
+def gist_of(desired: Desired) -> LastDesired:
     claims, volumes = map(_claim, desired.claims), map(_volume, desired.volumes)
-    return Memory(desired.ledger, desired.generation, tuple(claims), tuple(volumes))
+    return LastDesired(desired.ledger, desired.generation, tuple(claims), tuple(volumes))
 
 
-def account_of(memory: Memory, domains: Iterable[Domain]) -> Account:
+def host_memory_of(memory: LastDesired, domains: Iterable[Domain]) -> HostMemory:
     seen = (
         SeenDomain(each.id, each.name, each.active, tuple(sorted(each.disks.values())))
         for each in sorted(domains, key=lambda each: each.id)
     )
-    return Account(memory, tuple(seen))
+    return HostMemory(memory, tuple(seen))
 
 
 def _claim(claim: DesiredClaim) -> HeldClaim:

@@ -10,7 +10,7 @@ from moorage.agent.notes import Notes, Part
 from moorage.agent.ports import HostError, Machine, NotNow, Pulse
 from moorage.agent.workers import Found
 from moorage.domain.moves import Handover
-from moorage.domain.transfers import Berth
+from moorage.domain.transfers import TargetPaths
 from moorage.domain.volumes import is_shared
 from moorage.messages.reports import DesiredClaim, DesiredMove
 
@@ -80,7 +80,7 @@ class Moves:
             raise HostError("it has a domain with the instance's id already")
         if move.live:
             spec = await self._devices.gather(claim)
-            return Handover("preparing", berth=await self._transfers.berth(spec))
+            return Handover("preparing", berth=await self._transfers.target_paths(spec))
         if any(copy.id in self._notes.pages.leftovers for copy in claim.copies):
             raise HostError("it is still cleaning up after it failed to create one of the disks")
         for disk in claim.disks:
@@ -98,8 +98,10 @@ class Moves:
         travels = await self._keeps_folder_itself(claim)
         if not (local or travels):
             return Handover("sending")
-        cargo = await self._transfers.pack(claim.instance, local, files if travels else None, pulse)
-        return Handover("sending", cargo=cargo)
+        manifest = await self._transfers.pack(
+            claim.instance, local, files if travels else None, pulse
+        )
+        return Handover("sending", cargo=manifest)
 
     async def _keeps_folder_itself(self, claim: DesiredClaim) -> bool:
         """Whether the guest's UEFI variables and TPM state are where no other host sees them."""
@@ -119,7 +121,7 @@ class Moves:
                 )
             await self._note(claim, Part(move.number))
             try:
-                await self._transfers.migrate(id, move.peer, move.berth or Berth(), pulse)
+                await self._transfers.migrate(id, move.peer, move.berth or TargetPaths(), pulse)
             except (HostError, NotNow) as error:
                 problem = str(error) or problem
         if await self._transfers.is_migrating(id):

@@ -13,7 +13,7 @@ from moorage.agent.ports import Notebook, NotNow
 from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.moves import Handover
-from moorage.domain.restores import Memory, Restore
+from moorage.domain.restores import LastDesired, Restore
 from moorage.messages.reports import DesiredClaim, DesiredVolume
 
 FORMAT = 1
@@ -50,7 +50,7 @@ class Pages(Struct, kw_only=True):
     ledger: str | None = None
     generation: int = 0
     restore: Restore | None = None
-    memory: Memory = Memory()
+    memory: LastDesired = LastDesired()
     runs: dict[InstanceId, Run] = {}
     parts: dict[InstanceId, Part] = {}
     leftovers: dict[VolumeId, DesiredVolume] = {}

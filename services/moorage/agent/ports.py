@@ -13,7 +13,7 @@ from msgspec import Struct
 from moorage.domain.ids import InstanceId, VgpuId, VolumeId
 from moorage.domain.images import DiskFormat
 from moorage.domain.instances import Platform
-from moorage.domain.transfers import Berth, Cargo
+from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import Pool, Stored
 from moorage.messages.reports import CloudInit, DesiredVolume
 
@@ -180,7 +180,7 @@ class Hypervisor(Protocol):
 class Storage(Protocol):
     """Every method may raise `HostError` or `NotNow`. Those that change things can be repeated."""
 
-    async def survey(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
+    async def probe(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
         """The pools that can be used now, with exact `outside_mib`, and the plugins' attributes."""
 
     async def create(self, volume: DesiredVolume) -> Stored:
@@ -239,7 +239,7 @@ class Transfers(Protocol):
         volumes: tuple[DesiredVolume, ...],
         files: GuestFiles | None,
         pulse: Pulse,
-    ) -> Cargo:
+    ) -> TransferManifest:
         """Describe local volumes, and the guest's folder unless it is None. It changes none of
         them, and the domain is not active."""
 
@@ -247,21 +247,21 @@ class Transfers(Protocol):
         self,
         id: InstanceId,
         address: str,
-        cargo: Cargo,
+        manifest: TransferManifest,
         copies: tuple[DesiredVolume, ...],
         boot: VolumeId | None,
         pulse: Pulse,
     ) -> dict[VolumeId, Stored]:
-        """Copy the cargo here from scratch, durably, and verify it.
+        """Copy the manifest here from scratch, durably, and verify it.
 
         Each copy has its volume's id and a pool of this host; `Storage.delete` removes it, whole
         or not. The guest's folder is put where `Storage.ensure_guest_files` finds it.
         """
 
-    async def berth(self, spec: DomainSpec) -> Berth:
+    async def target_paths(self, spec: DomainSpec) -> TargetPaths:
         """Make ready to receive the running guest as `spec`, without defining it."""
 
-    async def migrate(self, id: InstanceId, address: str, berth: Berth, pulse: Pulse) -> None:
+    async def migrate(self, id: InstanceId, address: str, paths: TargetPaths, pulse: Pulse) -> None:
         """Send the running guest, which the other host then has defined.
 
         However this ends, only the domain tells afterwards whether the guest is still here.

@@ -27,7 +27,7 @@ from moorage.replay.entries import Entry, kind_of, narrate
 from moorage.replay.source import Point, is_beyond
 from moorage.replay.states import is_past, take
 from moorage.state.cell import Cell
-from moorage.state.snapshot import Snapshot, cell_of, snapshot_of
+from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
 
 _CHECKPOINTS = 128
 _CLOSEST_CHECKPOINTS = 64
@@ -57,8 +57,8 @@ class Mark(Struct, frozen=True):
     host: str | None
 
 
-class _Checkpoint(NamedTuple):
-    snapshot: Snapshot
+class _DatedCheckpoint(NamedTuple):
+    checkpoint: Checkpoint
     time: datetime | None
     latest: datetime | None
 
@@ -134,7 +134,9 @@ class Scout:
     async def read(self, history: History, head: int) -> None:
         sample_step = _step(head, _SAMPLES)
         checkpoint_step = max(_step(head, _CHECKPOINTS), _CLOSEST_CHECKPOINTS)
-        self._checkpoints = [c for c in self._checkpoints if c.snapshot.seq % checkpoint_step == 0]
+        self._checkpoints = [
+            c for c in self._checkpoints if c.checkpoint.seq % checkpoint_step == 0
+        ]
         async for record in Stretch(history, head).records(self.moment.cell.seq):
             self.moment.take(record)
             self.marks += (
@@ -154,25 +156,27 @@ class Scout:
 
     async def before(self, point: Point) -> Moment:
         """The nearest moment to be had that is not past the point. It is the caller's own."""
-        snapshot, time, latest = next(
+        checkpoint, time, latest = next(
             each
             for each in reversed(self._checkpoints)
-            if not is_past(each.snapshot.seq, each.latest, point)
+            if not is_past(each.checkpoint.seq, each.latest, point)
         )
-        return Moment(await asyncio.to_thread(cell_of, snapshot), time, latest)
+        return Moment(await asyncio.to_thread(cell_of, checkpoint), time, latest)
 
     def reuse(self, point: Point) -> Moment | None:
         """One that a reader has left, if no checkpoint is much nearer."""
         fit = [each for each in self.idle if not is_past(each.cell.seq, each.latest, point)]
         if nearest := max(fit, key=lambda each: each.cell.seq, default=None):
-            between = [c for c in self._checkpoints if c.snapshot.seq > nearest.cell.seq]
-            if len(between) < 2 or is_past(between[1].snapshot.seq, between[1].latest, point):
+            between = [c for c in self._checkpoints if c.checkpoint.seq > nearest.cell.seq]
+            if len(between) < 2 or is_past(between[1].checkpoint.seq, between[1].latest, point):
                 self.idle.remove(nearest)
                 return nearest
         return None
 
-    def _checkpoint(self) -> _Checkpoint:
-        return _Checkpoint(snapshot_of(self.moment.cell), self.moment.time, self.moment.latest)
+    def _checkpoint(self) -> _DatedCheckpoint:
+        return _DatedCheckpoint(
+            checkpoint_of(self.moment.cell), self.moment.time, self.moment.latest
+        )
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         if new is None:
@@ -241,7 +245,7 @@ class Past:
             await self.history.head()  # As at any other point, a cell that is away is an error.
             return Cell()
         async with self.at(point) as moment:
-            return await asyncio.to_thread(lambda: cell_of(snapshot_of(moment.cell)))
+            return await asyncio.to_thread(lambda: cell_of(checkpoint_of(moment.cell)))
 
     async def keep_near(self) -> None:
         """Spare the first visitor a long wait. Following each record would cost the cell more."""

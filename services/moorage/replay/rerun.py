@@ -15,7 +15,7 @@ from moorage.messages.codec import decode
 from moorage.messages.commands import CreateInstances
 from moorage.messages.records import Asked, Decision, Record
 from moorage.planning.scoring import require_policy
-from moorage.planning.trial import Seat
+from moorage.planning.trial import Placement
 from moorage.scheduler import drain, evacuation, failures, moves, power
 from moorage.scheduler.create import Creation
 from moorage.state.cell import Cell
@@ -118,7 +118,9 @@ def _decide(cell: Cell, decision: Decision, kept: int) -> Iterable[e.Event]:
     if decision.asked is None:
         return _follow_up(cell, decision.events)
     if kept and isinstance(first, e.InstancesCreated):
-        seats = [Seat(m.host, m.gpus, m.pool, m.existing_volumes) for m in first.members[:kept]]
+        seats = [
+            Placement(m.host, m.gpus, m.pool, m.existing_volumes) for m in first.members[:kept]
+        ]
         command = decode(bytes(decision.asked.command), CreateInstances)
         return Creation(command, _SEED, earlier=seats).decide(cell)
     return _obey(cell, decision.asked)

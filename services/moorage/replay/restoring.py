@@ -12,10 +12,10 @@ from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid, Unavailable
 from moorage.domain.ids import RequestId
 from moorage.domain.names import natural_order
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.refill import append_all, refilling, require_empty
 from moorage.ledger.refusals import Refusals
-from moorage.ledger.snapshots import Snapshots
 from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
@@ -63,7 +63,7 @@ async def restore(
         for refusal in reversed(refusals):
             await Refusals(bus).note(refusal)
         try:
-            await Snapshots(bus).save(cell)
+            await Checkpoints(bus).save(cell)
         except Unavailable as error:
             log.warning("services will read the whole ledger at first", cause=error.message)
     ids = (id for digest in missing for id in cell.instances_seeded_by[digest])

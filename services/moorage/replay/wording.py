@@ -51,7 +51,7 @@ def _details(event: e.Event) -> Iterable[str]:
             return _inventory(inventory)
         case e.ImageAdded(image=image):
             return [f"{image.name} from {image.source}"]
-        case e.HostAccounted(account=account):
+        case e.HostMemoryReported(account=account):
             return [f"{len(account.domains)} domains", f"{len(account.memory.volumes)} volumes"]
         case e.InstanceFound(held=held, kept=kept):
             return [held.status.state if held else "as it was" if kept else "on no host any more"]

@@ -16,7 +16,7 @@ from moorage.messages.records import Basis
 from moorage.messages.replies import Batch, PlacedDisk, PlacedGpu, PlacedInstance
 from moorage.planning.batch import plan_batch
 from moorage.planning.gpus.profiles import resolve_gpus
-from moorage.planning.trial import Need, Seat
+from moorage.planning.trial import Need, Placement
 from moorage.state.cell import Cell
 
 
@@ -29,7 +29,7 @@ class Creation:
         command: CreateInstances,
         seed: str,
         cloud_init: str | None = None,
-        earlier: Sequence[Seat] = (),
+        earlier: Sequence[Placement] = (),
     ) -> None:
         self._command = command
         self._seed = seed
@@ -77,7 +77,9 @@ class Creation:
     def basis(self, cell: Cell, events: Sequence[Event]) -> Basis | None:
         return self._basis
 
-    def _member(self, cell: Cell, name: str, seat: Seat, new_disks: Sequence[NewDisk]) -> Member:
+    def _member(
+        self, cell: Cell, name: str, seat: Placement, new_disks: Sequence[NewDisk]
+    ) -> Member:
         seed = f"{self._seed}/{name}"
         return Member(
             id=InstanceId(derive_uuid(seed, "instance")),

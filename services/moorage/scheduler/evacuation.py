@@ -15,7 +15,7 @@ from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import EvacuateInstance
 from moorage.planning.batch import plan_batch
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
 from moorage.scheduler.moves import local_volumes
@@ -84,7 +84,7 @@ def _steps(cell: Cell, host: HostName) -> Iterator[Iterator[e.Event]]:
         if handover := list(ensure_keeper(cell, cell.volumes[id])):
             yield iter(handover)
         elif (holder := cell.holder(id)) and holder.deleting and not holder.claims:
-            yield wind_up(cell, holder.id)
+            yield finalize(cell, holder.id)
 
 
 def _move(cell: Cell, need: Need, members: Sequence[Instance]) -> Iterator[Iterator[e.Event]]:
@@ -111,7 +111,7 @@ def _let_go(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
     left = cell.instances[instance.id]
     # With no disk to boot from, a released instance keeps no UEFI variables on any host.
     if instance.deleting or (claim.ended and not any(disk.boot for disk in instance.disks)):
-        yield from wind_up(cell, instance.id)
+        yield from finalize(cell, instance.id)
     elif all(each.standby for each in left.claims):  # No guest is there to let go of a disk.
         dropped = (disk for disk in left.disks if not _comes_along(cell, disk))
         yield from (e.DiskDetached(instance.id, disk.volume) for disk in dropped)

@@ -17,7 +17,7 @@ from moorage.messages.events import (
     VolumeRetried,
 )
 from moorage.messages.replies import InstanceRef, InstancesChanged
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.planning.storage import require_room
 from moorage.scheduler.handovers import interrupted
 from moorage.scheduler.released import place_again
@@ -53,7 +53,7 @@ def delete(cell: Cell, command: commands.DeleteInstances) -> Iterator[Event]:
         if instance.move and (end := interrupted(instance, instance.move, "it was deleted")):
             yield end
         yield InstanceDeletionOrdered(instance.id, instance.name)
-        yield from wind_up(cell, instance.id)
+        yield from finalize(cell, instance.id)
 
 
 def changed(seq: int, events: Sequence[Event]) -> InstancesChanged:

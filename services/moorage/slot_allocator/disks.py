@@ -8,7 +8,7 @@ from moorage.domain.instances import Instance
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
 
@@ -53,7 +53,7 @@ def detach(cell: Cell, command: DetachVolume) -> Iterator[Event]:
             f"{volume.name}, and no host is there to move them; start it, stop it, and detach then"
         )
     yield DiskDetachOrdered(instance.id, volume.id)
-    yield from wind_up(cell, instance.id)
+    yield from finalize(cell, instance.id)
 
 
 def _meant(cell: Cell, reference: str, instance: Instance) -> Volume:

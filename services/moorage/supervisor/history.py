@@ -26,8 +26,8 @@ async def serve_history(service: Service) -> None:
     await service.serve(history.READ_USER_DATA, read_user_data)
     await service.serve_query(history.PLAN_RESUME, resuming.plan)
     await service.serve(history.RESUME, partial(resuming.resume, service))
-    if service.snapshots:
-        service.keep_running(service.snapshots.keep(service.cell))
+    if service.checkpoints:
+        service.keep_running(service.checkpoints.keep(service.cell))
     if refusals := service.refusals:
         await service.serve(history.LIST_REFUSALS, lambda query, call: refusals.page(query.before))
 

@@ -14,7 +14,7 @@ from moorage.messages.events import (
     VolumeHandedOver,
     VolumeRemoved,
 )
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
 
 
@@ -43,7 +43,7 @@ def remove(cell: Cell, command: RemoveHost) -> Iterator[Event]:
         holder = cell.holder(volume.id)
         yield VolumeRemoved(volume.id)
         if holder:
-            yield from wind_up(cell, holder.id)
+            yield from finalize(cell, holder.id)
     yield HostRemoved(host.name)
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName
-from moorage.domain.restores import Account
+from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
 
 
@@ -32,7 +32,7 @@ def observe(cell: Cell, host: HostName, report: Report) -> Iterator[e.Event]:
         yield e.HostReported(host, report.identity, report.inventory)
         yield from _free_volumes(cell, host, report.inventory)
     if cell.is_paused:
-        yield from _observe_account(cell, host, report.account)
+        yield from _observe_memory(cell, host, report.account)
         return
     for claim in report.claims:
         yield from _observe_claim(cell, host, claim)
@@ -57,12 +57,12 @@ def require_own_name(cell: Cell, name: HostName, identity: str) -> None:
         )
 
 
-def _observe_account(cell: Cell, name: HostName, account: Account | None) -> Iterator[e.Event]:
+def _observe_memory(cell: Cell, name: HostName, memory: HostMemory | None) -> Iterator[e.Event]:
     host = cell.hosts.get(name)
     # A report may arrive after its host was fenced. One that is alive leaves these states.
     is_on = host and host.state not in ("fencing", "fenced")
-    if is_on and account and account != cell.accounts.get(name):
-        yield e.HostAccounted(name, account)
+    if is_on and memory and memory != cell.host_memories.get(name):
+        yield e.HostMemoryReported(name, memory)
 
 
 def _free_volumes(cell: Cell, host: HostName, inventory: Inventory) -> Iterator[e.Event]:
@@ -86,7 +86,7 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
     if status is None:
         if claim.ended:
             yield e.ClaimReleased(instance.id, claim.epoch)
-            yield from wind_up(cell, instance.id)
+            yield from finalize(cell, instance.id)
         return
     if status != claim.status:
         yield e.ClaimObserved(instance.id, claim.epoch, status)
@@ -119,6 +119,6 @@ def _observe_volume(cell: Cell, host: HostName, report: VolumeReport) -> Iterato
             holder = cell.holder(volume.id)
             yield e.VolumeRemoved(volume.id)
             if holder:
-                yield from wind_up(cell, holder.id)
+                yield from finalize(cell, holder.id)
     elif report.status != volume.status:
         yield e.VolumeObserved(volume.id, report.status)

@@ -16,7 +16,7 @@ from moorage.messages.history import RESUME, Finding, Resume, Resumption
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.draft import try_decision, undone_afterwards
-from moorage.supervisor.reckoning import Reckoning
+from moorage.supervisor.restore_merge import RestoreMerge
 
 # With 16 disks and GPUs each, so many still fit a record.
 _STEPS_A_RECORD = 100
@@ -26,12 +26,12 @@ Step = Callable[[Cell], Iterable[e.Event]]
 
 
 def plan(cell: Cell, query: Request) -> Resumption:
-    reckoning = _reckoning(cell)
+    merge = _merge(cell)
     before = {each.id: each for each in cell.instances.values()}
     known_volumes = {each.id for each in cell.volumes.values()}
-    findings = [*_unknown(cell, reckoning)]
+    findings = [*_unknown(cell, merge)]
     with undone_afterwards(cell):
-        decide = partial(_take, _steps(cell, reckoning))
+        decide = partial(_take, _steps(cell, merge))
         for event in try_decision(cell, decide, RequestId("rehearsal"), datetime.min):
             if isinstance(event, e.VolumeFound) and event.volume not in known_volumes:
                 findings.append(Finding("volume", event.held.name, event.host, "adopted"))
@@ -41,7 +41,7 @@ def plan(cell: Cell, query: Request) -> Resumption:
                 outcome = "moved" if event.host != was_on else "updated"
                 outcome = outcome if event.host else "missing"
                 findings.append(Finding("instance", event.name, event.host or was_on, outcome))
-        obstacles = list(_obstacles(cell, reckoning))
+        obstacles = list(_obstacles(cell, merge))
     findings.sort(key=lambda each: (each.outcome == "updated", each.noun, natural_order(each.name)))
     return Resumption(
         seq=cell.seq,
@@ -60,30 +60,30 @@ async def resume(service: Service, command: Resume, call: Call) -> Resumption:
     if cell.is_paused:
         planned = plan(cell, command)
         _refuse(planned.obstacles)
-        steps = _steps(cell, _reckoning(cell))
+        steps = _steps(cell, _merge(cell))
         for at in range(0, len(steps), _STEPS_A_RECORD):
             await service.record("supervisor", partial(_take, steps[at : at + _STEPS_A_RECORD]))
 
     def decide(cell: Cell) -> Iterator[e.Event]:
-        _refuse(list(_obstacles(cell, _reckoning(cell))))
+        _refuse(list(_obstacles(cell, _merge(cell))))
         yield e.CellResumed()
 
     seq, _ = await service.commit(RESUME.verb, command, call, decide)
     return replace(planned, seq=seq)
 
 
-def _reckoning(cell: Cell) -> Reckoning:
+def _merge(cell: Cell) -> RestoreMerge:
     if not (cell.restore and cell.is_paused):
         raise Conflict("the cell is not paused: only a restored one waits to be resumed")
-    return Reckoning(cell, cell.restore)
+    return RestoreMerge(cell, cell.restore)
 
 
-def _steps(cell: Cell, reckoning: Reckoning) -> list[Step]:
-    changed = sorted(each.id for each in cell.instances.values() if reckoning.found(cell, each))
+def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
+    changed = sorted(each.id for each in cell.instances.values() if merge.found(cell, each))
     return [
-        *(partial(reckoning.of_volume, id=id) for id in sorted(reckoning.volumes)),
-        *(partial(reckoning.of_tombstone, key=key) for key in sorted(dict(cell.stale.items()))),
-        *(partial(reckoning.of_instance, id=id) for id in changed),
+        *(partial(merge.of_volume, id=id) for id in sorted(merge.volumes)),
+        *(partial(merge.of_tombstone, key=key) for key in sorted(dict(cell.stale.items()))),
+        *(partial(merge.of_instance, id=id) for id in changed),
     ]
 
 
@@ -92,12 +92,12 @@ def _take(steps: Sequence[Step], cell: Cell) -> Iterator[e.Event]:
         yield from step(cell)
 
 
-def _obstacles(cell: Cell, reckoning: Reckoning) -> Iterator[str]:
+def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
     """Once every step is taken."""
     for name in sorted(host.name for host in cell.hosts.values()):
-        if name not in cell.accounts:
+        if name not in cell.host_memories:
             yield f"{name} has not reported; start its agent, or fence it"
-    for id, places in sorted(reckoning.domains.items()):
+    for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
             homes = {each.host for each in claims if instance.move or not each.standby}
@@ -108,14 +108,14 @@ def _obstacles(cell: Cell, reckoning: Reckoning) -> Iterator[str]:
                 )
 
 
-def _unknown(cell: Cell, reckoning: Reckoning) -> Iterator[Finding]:
-    for host, account in cell.accounts.items():
-        remembered = {claim.instance for claim in account.memory.claims}
-        for domain in account.domains:
+def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
+    for host, held in cell.host_memories.items():
+        remembered = {claim.instance for claim in held.memory.claims}
+        for domain in held.domains:
             if domain.id in remembered and InstanceId(domain.id) not in cell.instances:
                 yield Finding("guest", domain.name, host, "unknown")
     for volume in cell.volumes.values():
-        is_unheld = volume.host in reckoning.knowing and volume.id not in reckoning.volumes
+        is_unheld = volume.host in merge.knowing and volume.id not in merge.volumes
         if is_unheld and not volume.deleting:
             yield Finding("volume", volume.name, volume.host, "missing")
 

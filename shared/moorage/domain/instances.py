@@ -155,7 +155,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     last_epoch: int
     failures: tuple[Failure, ...] = ()
     """Of the present order."""
-    dead_end: str | None = None
+    gave_up_because: str | None = None
     """Why no further host is tried for the present order."""
     move: Move | None = None
     failed_moves: tuple[Failure, ...] = ()
@@ -197,7 +197,7 @@ class Instance(Struct, frozen=True, kw_only=True):
             return claim.status.state
         if claim and any(each.ended and not each.standby for each in self.claims):
             return "resizing"
-        if self.dead_end is not None:
+        if self.gave_up_because is not None:
             return "failed"
         if not self.claims and self.order.action == "stop":
             return "stopped"
@@ -206,7 +206,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def awaits_a_host(self) -> bool:
         """It should run, and the host that failed to start it has let go of it."""
-        return not self.claims and self.order.action != "stop" and self.dead_end is None
+        return not self.claims and self.order.action != "stop" and self.gave_up_because is None
 
 
 _UNDER_WAY = {"start": "pending", "stop": "stopping", "reboot": "rebooting"}

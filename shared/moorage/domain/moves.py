@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.domain.ids import VolumeId
-from moorage.domain.transfers import Berth, Cargo
+from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import Stored
 
 MovePhase = Literal["preparing", "sending", "receiving", "starting"]
@@ -46,6 +46,6 @@ class Handover(Struct, frozen=True, omit_defaults=True):
     phase: MovePhase
     problem: str = ""
     """Of a live sending, this also says that the guest has not left."""
-    berth: Berth | None = None
-    cargo: Cargo | None = None
+    berth: TargetPaths | None = None
+    cargo: TransferManifest | None = None
     stored: dict[VolumeId, Stored] = {}

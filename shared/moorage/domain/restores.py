@@ -54,7 +54,7 @@ class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     generation: int
 
 
-class Memory(Struct, frozen=True, omit_defaults=True):
+class LastDesired(Struct, frozen=True, omit_defaults=True):
     """The gist of a host's last desired state."""
 
     ledger: str = ""
@@ -70,8 +70,8 @@ class SeenDomain(Struct, frozen=True, omit_defaults=True):
     serials: tuple[str, ...] = ()
 
 
-class Account(Struct, frozen=True, omit_defaults=True):
+class HostMemory(Struct, frozen=True, omit_defaults=True):
     """What a host says to a restored ledger. That of a host that was fenced instead is empty."""
 
-    memory: Memory = Memory()
+    memory: LastDesired = LastDesired()
     domains: tuple[SeenDomain, ...] = ()

@@ -6,7 +6,7 @@ from moorage.domain.ids import VolumeId
 from moorage.domain.images import DiskFormat
 
 
-class Parcel(Struct, frozen=True):
+class FileDigest(Struct, frozen=True):
     """A file on the host that a guest is leaving."""
 
     path: str
@@ -17,20 +17,20 @@ class Parcel(Struct, frozen=True):
 
 class PackedVolume(Struct, frozen=True, omit_defaults=True):
     format: DiskFormat
-    disk: Parcel
-    base: Parcel | None = None
+    disk: FileDigest
+    base: FileDigest | None = None
     """The image under it, if it is an overlay."""
 
 
-class Cargo(Struct, frozen=True, omit_defaults=True):
+class TransferManifest(Struct, frozen=True, omit_defaults=True):
     """The files of a stopped guest that its next host is to fetch, and how to verify them."""
 
     volumes: dict[VolumeId, PackedVolume] = {}
-    guest_files: dict[str, Parcel] | None = None
+    guest_files: dict[str, FileDigest] | None = None
     """By their paths within the guest's folder. None if that folder is on shared storage."""
 
 
-class Berth(Struct, frozen=True, omit_defaults=True):
+class TargetPaths(Struct, frozen=True, omit_defaults=True):
     """Where things are on the host that is to receive a running guest."""
 
     disks: dict[str, tuple[str, ...]] = {}

@@ -9,7 +9,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
-from moorage.domain.restores import Account, HeldClaim, HeldVolume
+from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
 from moorage.domain.volumes import VolumeRules, VolumeStatus
 
 
@@ -32,9 +32,9 @@ class CellResumed(_Event, frozen=True, tag="cell.resumed"):
     """Ends every drain too, and no instance counts as never having run any more."""
 
 
-class HostAccounted(_Event, frozen=True, tag="host.accounted"):
+class HostMemoryReported(_Event, frozen=True, tag="host.accounted"):
     host: HostName
-    account: Account
+    account: HostMemory
 
 
 class VolumeFound(_Event, frozen=True, tag="volume.found"):
@@ -455,7 +455,7 @@ VolumeEvent = (
 )
 DiskEvent = DiskAttached | BootDiskChosen | DiskReplaced | DiskDetachOrdered | DiskDetached
 RestoreEvent = (
-    CellRestored | HostAccounted | VolumeFound | VolumeFreed | InstanceFound | CellResumed
+    CellRestored | HostMemoryReported | VolumeFound | VolumeFreed | InstanceFound | CellResumed
 )
 Event = (
     CellCreated

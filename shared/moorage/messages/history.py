@@ -98,7 +98,7 @@ LIST_REFUSALS = Endpoint("ledger.refusals", "supervisor", ListRefusals, RefusalP
 READ_USER_DATA = Endpoint("ledger.user-data", "supervisor", ReadUserData, CloudInit)
 
 
-def snapshot_bucket(subjects: Subjects) -> str:
+def checkpoint_bucket(subjects: Subjects) -> str:
     return f"moorage-snapshots-{subjects.cell}"
 
 

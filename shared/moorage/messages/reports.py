@@ -11,8 +11,8 @@ from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, Vo
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Order, Platform
 from moorage.domain.moves import MovePhase
-from moorage.domain.restores import Account, Restore
-from moorage.domain.transfers import Berth, Cargo
+from moorage.domain.restores import HostMemory, Restore
+from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import VolumeStatus
 
 
@@ -49,7 +49,7 @@ class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inventory: Inventory | None = None
     claims: tuple[ClaimReport, ...] = ()
     volumes: tuple[VolumeReport, ...] = ()
-    account: Account | None = None
+    account: HostMemory | None = None
     """Only while the cell is paused."""
 
 
@@ -96,8 +96,8 @@ class DesiredMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """None while the other host acts, and this one keeps its hands off the guest."""
     peer: str
     """The other host's address."""
-    berth: Berth | None = None
-    cargo: Cargo | None = None
+    berth: TargetPaths | None = None
+    cargo: TransferManifest | None = None
     cancelled: bool = False
 
 
@@ -140,7 +140,7 @@ class Desired(Struct, frozen=True, kw_only=True, omit_defaults=True):
     restore: Restore | None = None
     """It lets a host come over from the ledger that was lost."""
     paused: bool = False
-    """The host changes nothing at all, and gives its account."""
+    """The host changes nothing at all, and reports what it remembers."""
     next: str | None = None
     claims: tuple[DesiredClaim, ...] = ()
     volumes: tuple[DesiredVolume, ...] = ()

@@ -15,23 +15,29 @@ from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
 from moorage.planning.explain.refusal import refuse_batch
 from moorage.planning.explain.survey import show_watcher
-from moorage.planning.flow import Network
+from moorage.planning.flow import FlowGraph
 from moorage.planning.gpus.packing import Choice, most_members
-from moorage.planning.trial import Need, Seat, Trial
+from moorage.planning.trial import Need, Placement, Trial
 from moorage.state.cell import Cell
 from moorage.state.groups import place_of
 
 
 class Plan(NamedTuple):
-    seats: list[Seat]
+    seats: list[Placement]
     kept: int
     """How many of the first seats come from the earlier attempt."""
 
 
 def plan_batch(
-    cell: Cell, need: Need, *, name: str, count: int, min_count: int, earlier: Sequence[Seat] = ()
+    cell: Cell,
+    need: Need,
+    *,
+    name: str,
+    count: int,
+    min_count: int,
+    earlier: Sequence[Placement] = (),
 ) -> Plan:
-    """Seat up to `count` members, or raise `NoCapacity` if fewer than `min_count` fit."""
+    """Placement up to `count` members, or raise `NoCapacity` if fewer than `min_count` fit."""
     show_watcher(cell, need, name)
     trial = Trial(cell, need)
     kept = sum(trial.retake(seat) for seat in earlier)
@@ -63,36 +69,36 @@ def _seat_one_by_one(trial: Trial, count: int) -> None:
 
 
 def _seat_exactly(trial: Trial, count: int) -> int:
-    """Seat the most members that hosts, groups and pools allow, and return that number.
+    """Placement the most members that hosts, groups and pools allow, and return that number.
 
     Members flow from a group's places through hosts into pools. Fewer are seated than flow only
     if hosts compete for existing volumes in a shared pool.
     """
     need = trial.need
     offers = _what_hosts_take(trial, count)
-    network = Network()
+    graph = FlowGraph()
     for name, choices in offers.items():
         host = trial.cell.hosts[name]
         place = f"place {place_of(host, trial.group_key)}"
-        network.connect("source", place, len(choices))
-        network.connect(place, f"host {name}", len(choices))
+        graph.connect("source", place, len(choices))
+        graph.connect(place, f"host {name}", len(choices))
         if not need.new_disks_mib:
-            network.connect(f"host {name}", "sink", count)
+            graph.connect(f"host {name}", "sink", count)
         for pool, free_mib in _pools(trial, host):
-            network.connect(f"host {name}", f"pool {pool}", count)
-            network.connect(f"pool {pool}", "sink", max(free_mib // need.new_disks_mib, 0))
+            graph.connect(f"host {name}", f"pool {pool}", count)
+            graph.connect(f"pool {pool}", "sink", max(free_mib // need.new_disks_mib, 0))
     supplies = [
         len({volume for reached in for_each_host for volume in reached})
         for for_each_host in zip(*(trial.volumes(trial.cell.hosts[n]) for n in offers), strict=True)
     ]
-    members = network.fill("source", "sink", min([count, *supplies]))
+    members = graph.fill("source", "sink", min([count, *supplies]))
 
     for name, choices in offers.items():
         host, waiting = trial.cell.hosts[name], iter(choices)
-        for choice in islice(waiting, network.flow(f"host {name}", "sink")):
+        for choice in islice(waiting, graph.flow(f"host {name}", "sink")):
             trial.take(host, choice)
         for pool, _ in _pools(trial, host):
-            for choice in islice(waiting, network.flow(f"host {name}", f"pool {pool}")):
+            for choice in islice(waiting, graph.flow(f"host {name}", f"pool {pool}")):
                 trial.take(host, choice, pool)
     return members
 

@@ -8,7 +8,7 @@ from moorage.planning.storage import ensure_keeper
 from moorage.state.cell import Cell
 
 
-def wind_up(cell: Cell, id: InstanceId) -> Iterator[Event]:
+def finalize(cell: Cell, id: InstanceId) -> Iterator[Event]:
     """Let go of its disks; a deleted instance goes when the last of its own has gone."""
     instance = cell.instances[id]
     if instance.claims:

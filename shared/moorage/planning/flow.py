@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from itertools import pairwise
 
 
-class Network:
+class FlowGraph:
     def __init__(self) -> None:
         self._left: defaultdict[str, dict[str, int]] = defaultdict(dict)
 

@@ -122,7 +122,7 @@ def _key(judge: Hashable, kind: Sequence[Hashable]) -> Hashable:
 
 def _recall(cell: Cell, key: Hashable, version: object, make: Callable[[], Kept]) -> Kept:
     """A new version takes the old one's place, which would otherwise crowd live entries out."""
-    kept = cell.rooms.standings
+    kept = cell.rooms.ranking_cache
     entry = kept.pop(key, None)
     found: Kept = entry[1] if entry and entry[0] == version else make()
     kept[key] = version, found

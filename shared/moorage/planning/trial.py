@@ -40,7 +40,7 @@ class Need:
     """Local disks that move with it, each into the pool of the same name. Only for one member."""
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """Where one member goes."""
 
     host: HostName
@@ -54,7 +54,7 @@ class Trial:
         self.cell = cell
         self.need = need
         self.shape = need.spec.shape
-        self.seats: list[Seat] = []
+        self.seats: list[Placement] = []
         self.group = need.spec.rules.anti_affinity
         self.group_key = "host"
         self._places: set[str | None] = set()
@@ -113,7 +113,7 @@ class Trial:
         return volumes
 
     def take(self, host: Host, choice: Choice, pool: PoolId | None = None) -> bool:
-        """Seat one more member on an open host if it fits: in `pool`, or else the emptiest."""
+        """Placement one more member on an open host if it fits: in `pool`, or else the emptiest."""
         room = self.room(host.name)
         cards = after(room.cards, self.shape.gpus, choice)
         if cards is None or not room.copies(self.shape):
@@ -131,11 +131,11 @@ class Trial:
         self._taken_volumes.update(volumes)
         if pool is not None:
             self._taken_mib[pool] += self.need.new_disks_mib
-        self.seats.append(Seat(host.name, self.vgpus(host, choice), pool, tuple(volumes)))
+        self.seats.append(Placement(host.name, self.vgpus(host, choice), pool, tuple(volumes)))
         return True
 
-    def retake(self, seat: Seat) -> bool:
-        """Seat a member where an earlier attempt did, if that is still possible."""
+    def retake(self, seat: Placement) -> bool:
+        """Placement a member where an earlier attempt did, if that is still possible."""
         host = self.cell.hosts.get(seat.host)
         if host is None or not self.is_open(host):
             return False

@@ -20,10 +20,10 @@ from moorage.domain.errors import (
     Undecided,
 )
 from moorage.domain.ids import RequestId
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.composer import Explain, Proposal
 from moorage.ledger.follower import Follower
 from moorage.ledger.refusals import Refusals
-from moorage.ledger.snapshots import Snapshots
 from moorage.ledger.stream import NoLedger, Stream, check_server
 from moorage.ledger.writer import Writer
 from moorage.messages.commands import Command
@@ -52,14 +52,14 @@ class Service:
         responder: Responder,
         tasks: asyncio.TaskGroup,
         refusals: Refusals | None,
-        snapshots: Snapshots | None,
+        checkpoints: Checkpoints | None,
     ) -> None:
         self.bus = follower.stream.bus
         self.cell = follower.cell
         self.follower = follower
         self.responder = responder
         self.refusals = refusals
-        self.snapshots = snapshots
+        self.checkpoints = checkpoints
         self.now = writer.now
         self.writer = writer
         self._tasks = tasks
@@ -209,13 +209,13 @@ async def run_service(
 ) -> None:
     """Wait for the ledger, read it, let `start` say what is served, and serve it until cancelled.
 
-    With `ledger_only` it does without what lies beside the ledger: snapshots and refusals.
+    With `ledger_only` it does without what lies beside the ledger: checkpoints and refusals.
     """
     refusals = None if ledger_only else Refusals(stream.bus)
-    snapshots = None if ledger_only else Snapshots(stream.bus)
+    checkpoints = None if ledger_only else Checkpoints(stream.bus)
     check_server(stream.bus)
     await _patiently(lambda: _require_records(stream))
-    follower = Follower(stream, await snapshots.load(stream) if snapshots else None)
+    follower = Follower(stream, await checkpoints.load(stream) if checkpoints else None)
     writer = Writer(follower, now)
     async with first_error(), asyncio.TaskGroup() as tasks:
         tasks.create_task(follower.run())
@@ -224,7 +224,7 @@ async def run_service(
             raise NoLedger("the ledger was replaced while this service started; start it again")
         tasks.create_task(writer.run())
         async with responding(stream.bus) as responder:
-            await start(Service(follower, writer, responder, tasks, refusals, snapshots))
+            await start(Service(follower, writer, responder, tasks, refusals, checkpoints))
             await asyncio.Future()
 
 

@@ -9,7 +9,7 @@ from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.restores import Account, Restore
+from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
 from moorage.domain.volumes import Pool, Volume, is_shared
 from moorage.state.indexes import Indexes
@@ -48,7 +48,7 @@ class Cell:
         self.volumes: Table[VolumeId, Volume] = Table(self.journal)
         self.stale: Table[tuple[InstanceId, int], Instance] = Table(self.journal)
         """By epoch, instances as they were left on fenced hosts, each with that one claim."""
-        self.accounts: Table[HostName, Account] = Table(self.journal)
+        self.host_memories: Table[HostName, HostMemory] = Table(self.journal)
         """While it is paused, those of the hosts that have reported or been fenced since."""
 
         self.stale_on = self.stale.index(lambda i: [i.claims[0].host])

@@ -13,7 +13,7 @@ _CHANGES_A_HOST = 8
 
 class Rooms:
     def __init__(self, measure: Callable[[HostName], Room | None]) -> None:
-        self.standings: OrderedDict[Hashable, Any] = OrderedDict()
+        self.ranking_cache: OrderedDict[Hashable, Any] = OrderedDict()
         """The planner's cache. It lies here so that it goes when the cell does."""
         self._measure = measure
         self._stale: set[HostName] = set()

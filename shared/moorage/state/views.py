@@ -34,7 +34,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         *(causes if state in ("pending", "failed") else ()),
         said,
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
-        instance.dead_end or "",
+        instance.gave_up_because or "",
         holdup.cause if holdup else "",
         *(f"disk {v.name}: {v.status.holdup.cause}" for v in volumes if v.status.holdup),
         _of_moving(instance, target),

@@ -11,5 +11,5 @@ def tree(tmp_path):
 
 @pytest.fixture
 def watchful(monkeypatch):
-    """Agents survey their hosts ten times a second, with no risk of missing a heartbeat."""
+    """Agents inspect their hosts ten times a second, with no risk of missing a heartbeat."""
     monkeypatch.setattr(agent, "_SURVEY_EVERY_BEATS", 0.02)

@@ -39,7 +39,7 @@ class CardContract:
     @pytest.fixture
     async def cards(self, rig):
         cards = await rig.cards()
-        assert cards, (await rig.survey()).skipped
+        assert cards, (await rig.discover()).skipped
         return cards
 
     async def test_a_claim_gives_the_same_device_however_often_it_is_made(self, rig, cards):
@@ -164,7 +164,7 @@ class VgpuContract(CardContract):
         await rig.claim(ours)
         rig.reboot()
         stranger = await rig.stranger()
-        await stranger.survey()
+        await stranger.discover()
         await stranger.claim(wanted(card, ours.profile))
 
         await rig.release(ours)

@@ -121,14 +121,14 @@ class Rig:
         """Someone else who makes devices on the same machine."""
         return await Rig(self.machine, self._gpus_on, self.reboot).start()
 
-    async def survey(self):
-        return await self._custody.survey(())
+    async def discover(self):
+        return await self._custody.discover(())
 
     async def cards(self):
-        return [(card.id, model) for card, model in (await self.survey()).cards]
+        return [(card.id, model) for card, model in (await self.discover()).cards]
 
     async def held(self):
-        return (await self.survey()).vgpus
+        return (await self.discover()).vgpus
 
     async def claim(self, *vgpus):
         return await self._custody.claim(OWNER, vgpus)

@@ -19,7 +19,7 @@ WHOLE = {"passthrough": [{"address": CARD}]}
 
 async def rig_of(sim):
     rig = await Rig(sim.machine, lambda sysfs: sim.gpus, sim.reboot).start()
-    await rig.survey()
+    await rig.discover()
     return rig
 
 
@@ -43,13 +43,13 @@ async def test_a_card_that_refuses_rests_longer_each_time_and_recovers(kind, mon
             await rig.claim(new)
         set_clock(rested_at - 1)
         await rig.claim(old)
-        assert list(map(bool, problems(await rig.survey()))) == [True, False]
+        assert list(map(bool, problems(await rig.discover()))) == [True, False]
 
     sim.driver.heal(CARD)
     with pytest.raises(CardNotReady):
         await rig.claim(new)
     set_clock(180)
-    assert problems(await rig.survey()) == ["", ""]
+    assert problems(await rig.discover()) == ["", ""]
     await rig.claim(new)
 
 
@@ -132,7 +132,7 @@ async def test_a_function_that_hides_its_card_leaks_nothing(monkeypatch, kind, c
         return resolve(path)
 
     monkeypatch.setattr(sim.sysfs, "resolve", resolve_others)
-    first, second = problems(await rig.survey())
+    first, second = problems(await rig.discover())
     assert (FUNCTION in first, second) == (True, "")
     if deleted == "meanwhile":
         await rig.release(vgpu)
@@ -140,5 +140,5 @@ async def test_a_function_that_hides_its_card_leaks_nothing(monkeypatch, kind, c
     if deleted == "afterwards":
         await rig.release(vgpu)
 
-    assert problems(await rig.survey()) == ["", ""]
+    assert problems(await rig.discover()) == ["", ""]
     assert sim.sysfs.inspect() == []

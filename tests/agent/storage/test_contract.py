@@ -76,7 +76,7 @@ def storage(site):
 
 
 async def test_survey_gives_the_ids_that_volumes_are_placed_by(site, storage):
-    pools, _ = await storage.survey()
+    pools, _ = await storage.probe()
 
     assert [pool.id_on("gpu-1") for pool in pools] == ["gpu-1/local", site.shared_pool]
     assert [(pool.size_mib, pool.outside_mib) for pool in pools] == [(64, 0), (64, 0)]
@@ -228,5 +228,5 @@ async def test_simulated_shared_pool_fills_for_every_host():
 
     site.storage().fill("nfs", 40)
 
-    pools, _ = await site.storage("gpu-2").survey()
+    pools, _ = await site.storage("gpu-2").probe()
     assert [pool.outside_mib for pool in pools] == [0, 40]

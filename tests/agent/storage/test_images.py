@@ -119,7 +119,7 @@ async def test_delete_waits_for_a_create_that_was_cancelled(tmp_path, mirror):
     creating.cancel()
 
     deleting = asyncio.create_task(storage.delete(boot))
-    await storage.survey()
+    await storage.probe()
     mirror.gate.set()
     await deleting
 
@@ -177,11 +177,11 @@ async def test_copy_is_pruned_only_when_old_and_linked_to_nothing(tmp_path):
     entry = tmp_path / "local" / "images" / image.sha256
     impatient = host_storage(tmp_path, unused_image_s=-1)
 
-    await host_storage(tmp_path).survey()
+    await host_storage(tmp_path).probe()
     (tmp_path / "base.raw").hardlink_to(entry)
-    await impatient.survey()
+    await impatient.probe()
     assert entry.exists()
 
     (tmp_path / "base.raw").unlink()
-    await impatient.survey()
+    await impatient.probe()
     assert not entry.exists()

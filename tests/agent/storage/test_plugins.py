@@ -194,8 +194,8 @@ async def test_only_plugins_that_work_become_attributes_and_serve_pools(tmp_path
     storage = host_storage(tmp_path, *pools, fingerprint_s=2)
 
     with capture_logs() as logs:
-        await storage.survey()
-        [usable], attributes = await storage.survey()
+        await storage.probe()
+        [usable], attributes = await storage.probe()
 
     assert attributes == {"plugins.host_volume.mkdir.version": "0.1.0"}
     assert (usable.name, usable.size_mib, usable.outside_mib) == ("mkdir", 9 << 20, 0)
@@ -207,4 +207,4 @@ async def test_only_plugins_that_work_become_attributes_and_serve_pools(tmp_path
     ]
 
     write_plugin(tmp_path, "junk")
-    assert [each.name for each in (await storage.survey())[0]] == ["mkdir", "junk"]
+    assert [each.name for each in (await storage.probe())[0]] == ["mkdir", "junk"]

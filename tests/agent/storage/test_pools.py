@@ -19,7 +19,7 @@ from tests.agent.storage.rig import created, host_storage, new_id, pool, raw_ima
 
 
 async def names(storage):
-    return [each.name for each in (await storage.survey())[0]]
+    return [each.name for each in (await storage.probe())[0]]
 
 
 async def test_create_never_overwrites_a_finished_volume(tmp_path):
@@ -83,7 +83,7 @@ async def test_qemu_can_pass_through_folders_and_others_can_read_nothing(tmp_pat
 
 async def test_id_cannot_lead_out_of_the_pool(tmp_path):
     storage = host_storage(tmp_path)
-    await storage.survey()
+    await storage.probe()
 
     with pytest.raises(HostError, match="cannot be the name of a file"):
         await storage.delete(volume(id="../images"))

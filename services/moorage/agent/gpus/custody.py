@@ -27,7 +27,7 @@ class Custody:
     def __init__(
         self, machine: Machine, gpus: Gpus, notes: Notes, surprised: Callable[[], None]
     ) -> None:
-        """`surprised` is called when a card turns out not to be as the last survey had it."""
+        """`surprised` is called when a card turns out not to be as the last discovery had it."""
         self._hypervisor = machine.hypervisor
         self._offload = machine.offload
         self._gpus = gpus
@@ -37,7 +37,7 @@ class Custody:
         self._turn = asyncio.Lock()
         self._warnings: dict[str, str] = {}
 
-    async def survey(self, claims: Collection[DesiredClaim]) -> Discovery:
+    async def discover(self, claims: Collection[DesiredClaim]) -> Discovery:
         found = await self._look(claims)
         if found.dormant:
             # The other cards need not wait for this, which takes seconds.

@@ -14,7 +14,7 @@ import libvirt
 from moorage.agent.ports import HostError
 from moorage.domain.ids import InstanceId
 from moorage.domain.sizes import MIB
-from moorage.domain.transfers import Parcel
+from moorage.domain.transfers import FileDigest
 
 # libvirt's client keeps in memory all that arrives faster than it is written. This bounds that.
 RANGE_BYTES = 128 * MIB
@@ -23,15 +23,17 @@ _AT_A_HOLE = -3
 Write = Callable[[int, bytes], None]
 
 
-def download(connection: libvirt.virConnect, id: InstanceId, parcel: Parcel, write: Write) -> None:
+def download(
+    connection: libvirt.virConnect, id: InstanceId, source: FileDigest, write: Write
+) -> None:
     """Call `write` with each piece and its offset, in order. An empty piece ends a hole."""
-    path = PurePath(parcel.path)
+    path = PurePath(source.path)
     drop_pool(connection, id)
     try:
         pool = connection.storagePoolCreateXML(_pool_xml(id, path.parent))
         volume = pool.storageVolLookupByName(path.name)
-        for start in range(0, parcel.size_bytes, RANGE_BYTES):
-            end = min(start + RANGE_BYTES, parcel.size_bytes)
+        for start in range(0, source.size_bytes, RANGE_BYTES):
+            end = min(start + RANGE_BYTES, source.size_bytes)
             if _read_range(connection.newStream(), volume, start, end, write) != end:
                 raise HostError(f"{path} is not the size that it was")
     finally:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import libvirt
 from msgspec.structs import replace
 
-from moorage.agent.hypervisor import berths, definition, downloads, handles, host, migration
+from moorage.agent.hypervisor import definition, downloads, handles, host, migration, target_paths
 from moorage.agent.hypervisor.connection import connected, prepare_library
 from moorage.agent.hypervisor.events import Subscription
 from moorage.agent.hypervisor.files import ConsoleLogs, TpmLinks
@@ -22,7 +22,7 @@ from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.ports import Capabilities, Domain, DomainDisk, DomainSpec, HostError
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import Berth
+from moorage.domain.transfers import TargetPaths
 
 T = TypeVar("T")
 
@@ -55,11 +55,11 @@ class LibvirtHypervisor:
         await Subscription(self._settings.uri, changed, self._signalled).follow()
 
     async def capabilities(self) -> Capabilities:
-        def survey(connection: libvirt.virConnect) -> Capabilities:
-            found = host.survey(connection, self._settings.domain_type, self._bridges)
+        def read_capabilities(connection: libvirt.virConnect) -> Capabilities:
+            found = host.read_capabilities(connection, self._settings.domain_type, self._bridges)
             return replace(found, address=self.address)
 
-        return await self._ask("surveying the host", survey)
+        return await self._ask("reading the host's capabilities", read_capabilities)
 
     async def domains(self) -> list[Domain]:
         def look(connection: libvirt.virConnect) -> list[Domain]:
@@ -191,17 +191,17 @@ class LibvirtHypervisor:
                 limit_s=_QUICK_S,
             )
 
-    async def berth(self, spec: DomainSpec) -> Berth:
-        def prepare(connection: libvirt.virConnect) -> Berth:
+    async def target_paths(self, spec: DomainSpec) -> TargetPaths:
+        def prepare(connection: libvirt.virConnect) -> TargetPaths:
             if spec.platform.tpm:
                 self._tpms.ensure_for_arrival(spec.id, Path(spec.files.folder))
-            return berths.berth_for(spec, self._site(connection, spec.id))
+            return target_paths.paths_for(spec, self._site(connection, spec.id))
 
         return await self._change(f"domain {spec.id}", prepare)
 
-    async def send(self, id: InstanceId, address: str, berth: Berth) -> None:
+    async def send(self, id: InstanceId, address: str, paths: TargetPaths) -> None:
         def send(connection: libvirt.virConnect) -> None:
-            migration.send(connection, id, address, berth, unsafe=self._settings.unsafe_migration)
+            migration.send(connection, id, address, paths, unsafe=self._settings.unsafe_migration)
 
         await self._change(f"sending {id}", send)
 

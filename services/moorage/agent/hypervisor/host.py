@@ -12,7 +12,7 @@ from moorage.agent.hypervisor.settings import DomainType
 from moorage.agent.ports import Capabilities, HostError
 
 
-def survey(
+def read_capabilities(
     connection: libvirt.virConnect, domain_type: DomainType, bridges: Mapping[str, str]
 ) -> Capabilities:
     host = connection.getCapabilities()

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import libvirt
 
 from moorage.agent.hypervisor import handles
-from moorage.agent.hypervisor.berths import fitted_xml
+from moorage.agent.hypervisor.target_paths import fitted_xml
 from moorage.agent.ports import HostError
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import Berth
+from moorage.domain.transfers import TargetPaths
 
 _FLAGS = (
     libvirt.VIR_MIGRATE_LIVE
@@ -34,10 +34,15 @@ class Sent(NamedTuple):
 
 
 def send(
-    connection: libvirt.virConnect, id: InstanceId, address: str, berth: Berth, *, unsafe: bool
+    connection: libvirt.virConnect,
+    id: InstanceId,
+    address: str,
+    paths: TargetPaths,
+    *,
+    unsafe: bool,
 ) -> None:
     handle = handles.defined(connection, id)
-    xml = fitted_xml(handle.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE), berth)
+    xml = fitted_xml(handle.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE), paths)
     parameters = {
         libvirt.VIR_MIGRATE_PARAM_DEST_XML: xml,
         libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: xml,

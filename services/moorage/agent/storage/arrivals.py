@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from moorage.agent.ports import HostError
+from moorage.agent.storage.copying import Copier
 from moorage.agent.storage.disks import BASE_NAMES, DISK_NAMES, Base, backing_name
-from moorage.agent.storage.parcels import Courier
 from moorage.domain.errors import Invalid
 from moorage.domain.images import HEADER_BYTES, DiskFormat, Image, read_header
 from moorage.domain.transfers import PackedVolume
@@ -31,19 +31,19 @@ LinkBase = Callable[[Image, Path, Callable[[], None]], None]
 class Arrival(NamedTuple):
     volume: DesiredVolume
     packed: PackedVolume
-    courier: Courier
+    copier: Copier
     link_base: LinkBase
 
     def into(self, folder: Path) -> Base:
         """Fill an empty folder as a volume's is filled, and return the disk."""
         packed, disk = self.packed, folder / DISK_NAMES[self.packed.format]
         base_format = None
-        if (parcel := packed.base) is not None:
+        if (source := packed.base) is not None:
             if (image := self.volume.image) is None or packed.format != "qcow2":
                 raise HostError(f"the volume {self.volume.name} came with a base, but has none")
             base_format, base = image.format, folder / BASE_NAMES[image.format]
-            self.link_base(image, base, lambda: self.courier.to_file(parcel, base))
-        self.courier.to_file(packed.disk, disk)
+            self.link_base(image, base, lambda: self.copier.to_file(source, base))
+        self.copier.to_file(packed.disk, disk)
         if packed.format == "qcow2":
             _require_contained(disk, base_format, f"the volume {self.volume.name}")
         return Base(disk, packed.format)

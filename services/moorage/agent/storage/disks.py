@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.agent.ports import DiskSource, HostError, VolumeMissing
+from moorage.agent.storage.copying import Advance
 from moorage.agent.storage.files import (
     PRIVATE_FILE,
     blocks_of,
@@ -20,7 +21,6 @@ from moorage.agent.storage.files import (
     sync,
     write_sparse,
 )
-from moorage.agent.storage.parcels import Advance
 from moorage.agent.storage.programs import run_tool
 from moorage.domain.images import DiskFormat
 from moorage.domain.sizes import MIB

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from moorage.agent.ports import HostError
+from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.files import (
     draft_of,
     ensure_folder,
@@ -16,12 +17,11 @@ from moorage.agent.storage.files import (
     replacing,
     sync,
 )
-from moorage.agent.storage.parcels import Advance, Courier, describe
 from moorage.agent.storage.programs import run_tool
 from moorage.agent.storage.seeds import build_seed
 from moorage.domain.errors import quoted
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import Parcel
+from moorage.domain.transfers import FileDigest
 from moorage.messages.reports import CloudInit
 
 _COPY_S = 120
@@ -57,15 +57,15 @@ class GuestFolders:
         return folder
 
     def receive_folder(
-        self, id: InstanceId, home: Path | None, parcels: Mapping[str, Parcel], courier: Courier
+        self, id: InstanceId, home: Path | None, files: Mapping[str, FileDigest], copier: Copier
     ) -> None:
         """Copy the guest's folder into `home`, or onto the host, in place of any that was here."""
-        _require_portable(parcels)
+        _require_portable(files)
         self.remove_folder(id)
         with making(_folder_in(home or self._ensure(self._on_host), id)) as draft:
-            for name, parcel in parcels.items():
+            for name, source in files.items():
                 ensure_folder((draft / name).parent, parents=True)
-                courier.to_file(parcel, draft / name)
+                copier.to_file(source, draft / name)
 
     def ensure_seed(self, id: InstanceId, name: str, cloud_init: CloudInit | None) -> Path | None:
         seed = self._seed_path(id)
@@ -96,7 +96,7 @@ class GuestFolders:
         return self._seeds / f"{id}.iso"
 
 
-def pack_folder(folder: Path, advance: Advance) -> dict[str, Parcel]:
+def pack_folder(folder: Path, advance: Advance) -> dict[str, FileDigest]:
     files = {}
     for path in _files_in(folder):
         if not stat.S_ISREG(path.lstat().st_mode):

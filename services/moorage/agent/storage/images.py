@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from moorage.agent.ports import HostError
+from moorage.agent.storage.copying import Advance
 from moorage.agent.storage.files import (
     blocks_of,
     create_private,
@@ -21,7 +22,6 @@ from moorage.agent.storage.files import (
     write_sparse,
 )
 from moorage.agent.storage.folders import PoolFolder
-from moorage.agent.storage.parcels import Advance
 from moorage.agent.storage.threads import Locks
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import DiskSource, HostError, VolumeMissing
 from moorage.agent.storage.arrivals import Arrival
+from moorage.agent.storage.copying import data_blocks
 from moorage.agent.storage.disks import (
     DISK_NAMES,
     DiskMaker,
@@ -36,7 +37,6 @@ from moorage.agent.storage.files import (
     replacing,
     sync,
 )
-from moorage.agent.storage.parcels import data_blocks
 from moorage.agent.storage.plugins import Plugin
 from moorage.agent.storage.volumes import FetchBase, Located
 from moorage.domain.images import DiskFormat
@@ -126,9 +126,9 @@ class PluginVolumes:
         self._note_path(volume).unlink(missing_ok=True)
 
     def _receive_on_device(self, arrival: Arrival, device: Path) -> None:
-        advance = arrival.courier.advance
+        advance = arrival.copier.advance
         if arrival.packed.format == "raw":
-            arrival.courier.to_device(arrival.packed.disk, device)
+            arrival.copier.to_device(arrival.packed.disk, device)
         else:
             with drafting(self._staging(arrival.volume)) as staging:
                 convert(arrival.into(staging), device, "raw", "-n", advance=advance)
@@ -146,7 +146,7 @@ class PluginVolumes:
             # The plugin's directory may have no room for a base, and can hold no link to one.
             disk = draft / DISK_NAMES["qcow2"]
             with drafting(self._staging(arrival.volume)) as staging:
-                convert(arrival.into(staging), disk, "qcow2", advance=arrival.courier.advance)
+                convert(arrival.into(staging), disk, "qcow2", advance=arrival.copier.advance)
             disk.chmod(PRIVATE_FILE)
 
     def _staging(self, volume: DesiredVolume) -> Path:

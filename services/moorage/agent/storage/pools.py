@@ -10,21 +10,21 @@ from typing import TypeVar
 from moorage.agent.ports import DiskSource, GuestFiles, HostError, PoolUnreachable, VolumeMissing
 from moorage.agent.storage import threads
 from moorage.agent.storage.arrivals import Arrival
+from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.disks import Base
 from moorage.agent.storage.folders import PoolFolder
 from moorage.agent.storage.guests import GuestFolders, pack_folder
 from moorage.agent.storage.images import ImageCache, link_base
 from moorage.agent.storage.limits import TimeLimits
-from moorage.agent.storage.parcels import Advance, Courier, describe
 from moorage.agent.storage.plugin_volumes import PluginVolumes
 from moorage.agent.storage.plugins import Plugin
+from moorage.agent.storage.probing import PoolProber
 from moorage.agent.storage.settings import PoolSettings, require_consistent
-from moorage.agent.storage.survey import Surveyor
 from moorage.agent.storage.volumes import DirectoryVolumes, Located, PoolVolumes
 from moorage.domain.errors import quoted
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.sizes import show_mib
-from moorage.domain.transfers import Cargo, PackedVolume
+from moorage.domain.transfers import PackedVolume, TransferManifest
 from moorage.domain.volumes import Pool, Stored, is_shared
 from moorage.messages.reports import CloudInit, DesiredVolume
 
@@ -52,7 +52,7 @@ class HostStorage:
         self._locks = threads.Locks()
         self._images = ImageCache(host, folders)
         self._guests = GuestFolders(state_dir)
-        self._surveyor = Surveyor(folders, plugin_dir, limits)
+        self._prober = PoolProber(folders, plugin_dir, limits)
         self._pools: dict[PoolFolder, PoolVolumes] = {}
         for folder in folders:
             settings, fetch_base = folder.settings, partial(self._fetch_base, folder)
@@ -69,8 +69,8 @@ class HostStorage:
             notes = state_dir / "plugin-volumes" / settings.name
             self._pools[folder] = PluginVolumes(plugin, settings.format, notes, fetch_base)
 
-    async def survey(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
-        return await self._surveyor.survey()
+    async def probe(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
+        return await self._prober.probe()
 
     async def create(self, volume: DesiredVolume) -> Stored:
         return await self._on_volume(volume, lambda pool: pool.create(volume))
@@ -120,41 +120,43 @@ class HostStorage:
         volumes: tuple[DesiredVolume, ...],
         files: GuestFiles | None,
         advance: Advance,
-    ) -> Cargo:
+    ) -> TransferManifest:
         def pack_volume(volume: DesiredVolume) -> PackedVolume:
             with self._holding("volume", volume.id):
                 disk = self._reach(volume.pool).offer(volume)
                 base = describe(Path(disk.backing.path), advance) if disk.backing else None
                 return PackedVolume(disk.format, describe(Path(disk.path), advance), base)
 
-        def pack() -> Cargo:
+        def pack() -> TransferManifest:
             packed = {volume.id: pack_volume(volume) for volume in volumes}
-            return Cargo(packed, pack_folder(Path(files.folder), advance) if files else None)
+            return TransferManifest(
+                packed, pack_folder(Path(files.folder), advance) if files else None
+            )
 
         return await self._on_guest(id, pack)
 
     async def unpack(
         self,
         id: InstanceId,
-        cargo: Cargo,
+        manifest: TransferManifest,
         copies: tuple[DesiredVolume, ...],
         boot: VolumeId | None,
-        courier: Courier,
+        copier: Copier,
     ) -> dict[VolumeId, Stored]:
         def receive(copy: DesiredVolume) -> Stored:
-            if copy.id not in cargo.volumes:
+            if copy.id not in manifest.volumes:
                 raise HostError(f"the other host did not pack the volume {copy.name}")
             with self._holding("volume", copy.id):
                 folder = self._reach_folder(copy.pool)
-                link = partial(link_base, folder, courier.advance)
-                arrival = Arrival(copy, cargo.volumes[copy.id], courier, link)
+                link = partial(link_base, folder, copier.advance)
+                arrival = Arrival(copy, manifest.volumes[copy.id], copier, link)
                 return self._pools[folder].receive(arrival)
 
         def unpack() -> dict[VolumeId, Stored]:
             stored = {copy.id: receive(copy) for copy in copies}
-            if cargo.guest_files is not None:
+            if manifest.guest_files is not None:
                 home = next((self._find(copy).folder for copy in copies if copy.id == boot), None)
-                self._guests.receive_folder(id, home, cargo.guest_files, courier)
+                self._guests.receive_folder(id, home, manifest.guest_files, copier)
             return stored
 
         return await self._on_guest(id, unpack)

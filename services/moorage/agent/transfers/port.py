@@ -11,12 +11,12 @@ from moorage.agent.hypervisor.connection import visiting
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
 from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.ports import DomainSpec, GuestFiles, HostError, NotNow, Pulse
-from moorage.agent.storage.parcels import Courier
+from moorage.agent.storage.copying import Copier
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.transfers.progress import UNWANTED, pulsing
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.transfers import Berth, Cargo, Parcel
+from moorage.domain.transfers import FileDigest, TargetPaths, TransferManifest
 from moorage.domain.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 
@@ -52,7 +52,7 @@ class LibvirtTransfers:
         volumes: tuple[DesiredVolume, ...],
         files: GuestFiles | None,
         pulse: Pulse,
-    ) -> Cargo:
+    ) -> TransferManifest:
         return await pulsing(
             lambda advance: self._storage.pack(id, volumes, files, advance), pulse, self._pulse_s
         )
@@ -61,31 +61,31 @@ class LibvirtTransfers:
         self,
         id: InstanceId,
         address: str,
-        cargo: Cargo,
+        manifest: TransferManifest,
         copies: tuple[DesiredVolume, ...],
         boot: VolumeId | None,
         pulse: Pulse,
     ) -> dict[VolumeId, Stored]:
-        def download(parcel: Parcel, write: Callable[[int, bytes], None]) -> None:
-            visiting(address, lambda source: downloads.download(source, id, parcel, write))
+        def download(file: FileDigest, write: Callable[[int, bytes], None]) -> None:
+            visiting(address, lambda source: downloads.download(source, id, file, write))
 
         self._require_sound(address)
         return await pulsing(
             lambda advance: self._storage.unpack(
-                id, cargo, copies, boot, Courier(download, advance)
+                id, manifest, copies, boot, Copier(download, advance)
             ),
             pulse,
             self._pulse_s,
         )
 
-    async def berth(self, spec: DomainSpec) -> Berth:
-        return await self._hypervisor.berth(spec)
+    async def target_paths(self, spec: DomainSpec) -> TargetPaths:
+        return await self._hypervisor.target_paths(spec)
 
-    async def migrate(self, id: InstanceId, address: str, berth: Berth, pulse: Pulse) -> None:
+    async def migrate(self, id: InstanceId, address: str, paths: TargetPaths, pulse: Pulse) -> None:
         """If this is cancelled the migration goes on, as it would if the agent were killed."""
         # libvirt's own complaint would not always say that the fault is at the other end.
         await self.probe(address)
-        sending = asyncio.create_task(self._hypervisor.send(id, address, berth))
+        sending = asyncio.create_task(self._hypervisor.send(id, address, paths))
         try:
             reason = await self._follow(id, sending, pulse)
             while not sending.done():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from moorage.agent.ports import HostError, Pulse
-from moorage.agent.storage.parcels import Advance
+from moorage.agent.storage.copying import Advance
 
 T = TypeVar("T")
 

@@ -62,7 +62,7 @@ class SimStorage:
         self._guests_folder = f"/sim/{host}/guests"
         self._refusals: dict[Operation, str | None] = {}
 
-    async def survey(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
+    async def probe(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
         return tuple(
             replace(pool, outside_mib=self._files_of(id).outside_mib.get(id, pool.outside_mib))
             for id, pool in self._pools.items()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from moorage.agent.ports import DomainSpec, GuestFiles, HostError, Pulse
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.transfers import Berth, Cargo
+from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 from moorage.simulation.hardware.hypervisor import SimHypervisor
@@ -40,17 +40,17 @@ class SimTransfers:
         volumes: tuple[DesiredVolume, ...],
         files: GuestFiles | None,
         pulse: Pulse,
-    ) -> Cargo:
+    ) -> TransferManifest:
         await asyncio.sleep(0)
         folder = self._storage.read_folder(id) if files else None
         self._packed[id] = [self._storage.read(volume) for volume in volumes], folder
-        return Cargo()
+        return TransferManifest()
 
     async def fetch(
         self,
         id: InstanceId,
         address: str,
-        cargo: Cargo,
+        manifest: TransferManifest,
         copies: tuple[DesiredVolume, ...],
         boot: VolumeId | None,
         pulse: Pulse,
@@ -67,12 +67,12 @@ class SimTransfers:
             self._storage.write_folder(id, folder)
         return stored
 
-    async def berth(self, spec: DomainSpec) -> Berth:
+    async def target_paths(self, spec: DomainSpec) -> TargetPaths:
         await asyncio.sleep(0)
         self._berths[spec.id] = spec
-        return Berth()
+        return TargetPaths()
 
-    async def migrate(self, id: InstanceId, address: str, berth: Berth, pulse: Pulse) -> None:
+    async def migrate(self, id: InstanceId, address: str, paths: TargetPaths, pulse: Pulse) -> None:
         # Like libvirtd, this carries on if the agent that asked for it dies.
         is_followed = True
         self._aborted.discard(id)

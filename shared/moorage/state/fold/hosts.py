@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.domain.hosts import Fencing, Host
 from moorage.domain.ids import HostName
-from moorage.domain.restores import Account
+from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.stamp import Stamp
@@ -36,7 +36,7 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
         case e.HostFenced(name, attested):
             # That it was fenced before the export says nothing of now.
             if cell.is_paused and (attested or cell.hosts[name].state != "fenced"):
-                cell.accounts.put(name, Account())
+                cell.host_memories.put(name, HostMemory())
             host = replace(cell.hosts[name], state="fenced")
         case e.HostQuarantined(name):
             host = replace(cell.hosts[name], state="quarantined")
@@ -44,7 +44,7 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             for key in list(cell.stale_on[name]):
                 cell.stale.put(key, None)
             cell.hosts.put(name, None)
-            cell.accounts.put(name, None)
+            cell.host_memories.put(name, None)
             return
         case e.HostCordoned(name):
             host = replace(cell.hosts[name], cordoned=True)

@@ -95,7 +95,7 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             instance = replace(instance, failures=(*instance.failures, failure))
             claims[epoch] = replace(claims[epoch], ended=True)
         case e.StartAbandoned(reason=reason):
-            instance = replace(instance, dead_end=reason)
+            instance = replace(instance, gave_up_because=reason)
         case e.InstanceDeletionOrdered():
             instance = replace(ordered(instance, "stop", force=True), deleting=True)
             claims |= {
@@ -174,7 +174,7 @@ def ordered(instance: Instance, action: Action, force: bool = False) -> Instance
     # After a stop, the cell may never hear that the guest had been running.
     pristine = instance.pristine and action == "start"
     order = instance.order.then(action, force=force)
-    return replace(instance, order=order, failures=(), dead_end=None, pristine=pristine)
+    return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
 
 
 def _make_anew(cell: Cell, event: e.DiskReplaced, stamp: Stamp) -> None:

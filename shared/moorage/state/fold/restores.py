@@ -19,8 +19,8 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
     match event:
         case e.CellRestored():
             _start_afresh(cell)
-        case e.HostAccounted(host, account):
-            cell.accounts.put(host, account)
+        case e.HostMemoryReported(host, memory):
+            cell.host_memories.put(host, memory)
         case e.VolumeFound():
             _find_volume(cell, event, stamp)
         case e.VolumeFreed(id):
@@ -50,7 +50,7 @@ def begin(cell: Cell, event: e.CellRestored, stamp: Stamp) -> None:
 
 def _start_afresh(cell: Cell) -> None:
     for host in list(cell.hosts.values()):
-        cell.accounts.put(host.name, None)
+        cell.host_memories.put(host.name, None)
         cell.hosts.put(host.name, host)  # A new generation, so that its agent hears of it.
 
 
@@ -87,7 +87,7 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         move=None,
         failed_moves=(),
         failures=(),
-        dead_end=None,
+        gave_up_because=None,
     )
     if event.host and (held := event.held):
         instance = _as_held(instance, held)

@@ -59,10 +59,12 @@ def judge(config: AgentConfig, offered: Capabilities) -> Iterator[Finding]:
 
 def _survey(config: AgentConfig) -> Capabilities:
     from moorage.agent.hypervisor.connection import connected, prepare_library
-    from moorage.agent.hypervisor.host import survey
+    from moorage.agent.hypervisor.host import read_capabilities
 
     prepare_library()
-    return connected(config.libvirt.uri, lambda own: survey(own, config.libvirt.domain_type, {}))
+    return connected(
+        config.libvirt.uri, lambda own: read_capabilities(own, config.libvirt.domain_type, {})
+    )
 
 
 def _address(config: AgentConfig) -> Finding:

@@ -8,14 +8,14 @@ from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, PoolId
 from moorage.domain.images import Image
 from moorage.domain.instances import Instance
-from moorage.domain.restores import Account, Restore
+from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.volumes import Pool, Volume
 from moorage.state.cell import Cell
 from moorage.state.mix import SavedDemand
 from moorage.state.requests import SavedRequests
 
 
-class Snapshot(Struct, frozen=True, kw_only=True):
+class Checkpoint(Struct, frozen=True, kw_only=True):
     ledger: str
     seq: int
     head_id: str
@@ -31,12 +31,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     instances: list[Instance]
     volumes: list[Volume]
     stale: list[tuple[tuple[InstanceId, int], Instance]]
-    accounts: dict[HostName, Account]
+    host_memories: dict[HostName, HostMemory]
 
 
-def snapshot_of(cell: Cell) -> Snapshot:
+def checkpoint_of(cell: Cell) -> Checkpoint:
     """Rows are frozen, so this is quick, and later records do not change it."""
-    return Snapshot(
+    return Checkpoint(
         ledger=cell.ledger,
         seq=cell.seq,
         head_id=cell.head_id,
@@ -52,31 +52,31 @@ def snapshot_of(cell: Cell) -> Snapshot:
         instances=list(cell.instances.values()),
         volumes=list(cell.volumes.values()),
         stale=list(cell.stale.items()),
-        accounts=dict(cell.accounts.items()),
+        host_memories=dict(cell.host_memories.items()),
     )
 
 
-def cell_of(snapshot: Snapshot) -> Cell:
+def cell_of(checkpoint: Checkpoint) -> Cell:
     cell = Cell()
-    cell.ledger, cell.seq, cell.head_id = snapshot.ledger, snapshot.seq, snapshot.head_id
-    cell.restore, cell.is_paused = snapshot.restore, snapshot.is_paused
-    cell.requests.load(snapshot.requests)
-    cell.demand.load(snapshot.demand)
-    cell.last_fencing = snapshot.last_fencing
-    cell.generations = dict(snapshot.generations)
-    for host in snapshot.hosts:
+    cell.ledger, cell.seq, cell.head_id = checkpoint.ledger, checkpoint.seq, checkpoint.head_id
+    cell.restore, cell.is_paused = checkpoint.restore, checkpoint.is_paused
+    cell.requests.load(checkpoint.requests)
+    cell.demand.load(checkpoint.demand)
+    cell.last_fencing = checkpoint.last_fencing
+    cell.generations = dict(checkpoint.generations)
+    for host in checkpoint.hosts:
         cell.hosts.put(host.name, host)
-    for id, pool in snapshot.pools.items():
+    for id, pool in checkpoint.pools.items():
         cell.pools.put(id, pool)
-    for image in snapshot.images:
+    for image in checkpoint.images:
         cell.images.put(image.name, image)
-    for instance in snapshot.instances:
+    for instance in checkpoint.instances:
         cell.instances.put(instance.id, instance)
-    for volume in snapshot.volumes:
+    for volume in checkpoint.volumes:
         cell.volumes.put(volume.id, volume)
-    for key, stale in snapshot.stale:
+    for key, stale in checkpoint.stale:
         cell.stale.put(key, stale)
-    for name, account in snapshot.accounts.items():
-        cell.accounts.put(name, account)
+    for name, memory in checkpoint.host_memories.items():
+        cell.host_memories.put(name, memory)
     cell.touched.clear()
     return cell

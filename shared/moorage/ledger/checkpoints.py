@@ -1,4 +1,4 @@
-"""Snapshots, so that a service need not read a long ledger. They are a cache, and nothing more.
+"""Checkpoints, so that a service need not read a long ledger. They are a cache, and nothing more.
 
 One is stored under a digest of the code that folds, so a release never reads another's.
 """
@@ -25,13 +25,13 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.sizes import MIB
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, Stream
-from moorage.messages.history import snapshot_bucket
+from moorage.messages.history import checkpoint_bucket
 from moorage.messages.records import decode_record
 from moorage.state.cell import Cell
-from moorage.state.snapshot import Snapshot, cell_of, snapshot_of
+from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
 
 EVERY_BYTES = 4 * MIB
-"""How far the ledger may grow beyond the last snapshot: under a second of reading."""
+"""How far the ledger may grow beyond the last checkpoint: under a second of reading."""
 
 _FOLDING_CODE = ("moorage.domain", "moorage.messages", "moorage.state")
 _LOOK_EVERY_S = 5
@@ -43,27 +43,27 @@ _KEPT_FOR_S = 7 * 24 * 3600
 log = structlog.get_logger()
 
 
-class Snapshots:
+class Checkpoints:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._bucket = snapshot_bucket(bus.subjects)
+        self._bucket = checkpoint_bucket(bus.subjects)
         self._name = fingerprint()
         self._is_bad = False
 
     async def load(self, stream: Stream) -> Cell:
-        """The state at the snapshot; with none that can be trusted, the state before record 1."""
+        """The state at the checkpoint; with none that can be trusted, the state before record 1."""
         try:
             if (data := await self._read()) is None:
                 return Cell()
             with _without_collections():
-                cell = cell_of(msgspec.msgpack.decode(zlib.decompress(data), type=Snapshot))
+                cell = cell_of(msgspec.msgpack.decode(zlib.decompress(data), type=Checkpoint))
             if decode_record(await stream.read(cell.seq), cell.seq).id != cell.head_id:
                 raise ValueError(f"the ledger has another record {cell.seq}")
         except Exception as error:  # Whatever is wrong with a cache, the ledger is still right.
-            log.warning("the snapshot is not used; reading the whole ledger", cause=str(error))
+            log.warning("the checkpoint is not used; reading the whole ledger", cause=str(error))
             self._is_bad = True
             return Cell()
-        log.info("starting from a snapshot", seq=cell.seq)
+        log.info("starting from a checkpoint", seq=cell.seq)
         return cell
 
     async def keep(self, cell: Cell) -> None:
@@ -73,33 +73,33 @@ class Snapshots:
                 if await self._is_due():
                     await self.save(cell)
             except MoorageError as error:
-                log.warning("cannot store a snapshot", cause=error.message)
+                log.warning("cannot store a checkpoint", cause=error.message)
                 await asyncio.sleep(10 * _LOOK_EVERY_S)
             await asyncio.sleep(_LOOK_EVERY_S * random.uniform(1, 2))
 
     async def save(self, cell: Cell) -> None:
-        async with jetstream(self._bus, "snapshots", _SAVE_WITHIN_S) as js:
+        async with jetstream(self._bus, "checkpoints", _SAVE_WITHIN_S) as js:
             ledger = await js.stream_info(self._bus.subjects.stream)
-            snapshot = snapshot_of(cell)
-            data = await asyncio.to_thread(_pack, snapshot)
+            checkpoint = checkpoint_of(cell)
+            data = await asyncio.to_thread(_pack, checkpoint)
             store = await js.object_store(self._bucket)
             if not (config := (await store.status()).stream_info.config).max_age:
                 await js.update_stream(config, max_age=_KEPT_FOR_S)
             await store.put(self._name, data, api.ObjectMeta(description=str(ledger.state.bytes)))
         self._is_bad = False
-        log.info("stored a snapshot", seq=snapshot.seq, size=len(data))
+        log.info("stored a checkpoint", seq=checkpoint.seq, size=len(data))
 
     async def _is_due(self) -> bool:
         if not self._bus.connected:
             return False
-        async with jetstream(self._bus, "snapshots") as js:
+        async with jetstream(self._bus, "checkpoints") as js:
             ledger_bytes = (await js.stream_info(self._bus.subjects.stream)).state.bytes
             if self._is_bad or ledger_bytes < EVERY_BYTES:
                 return self._is_bad
             return abs(ledger_bytes - await self._covered_bytes(js)) >= EVERY_BYTES
 
     async def _covered_bytes(self, js: JetStreamContext) -> int:
-        """The ledger's size when the snapshot was made."""
+        """The ledger's size when the checkpoint was made."""
         try:
             store = await js.object_store(self._bucket)
             return int((await store.get_info(self._name)).description or 0)
@@ -108,7 +108,7 @@ class Snapshots:
 
     async def _read(self) -> bytes | None:
         data = io.BytesIO()
-        async with jetstream(self._bus, "snapshots", _LOAD_WITHIN_S) as js:
+        async with jetstream(self._bus, "checkpoints", _LOAD_WITHIN_S) as js:
             try:
                 await (await js.object_store(self._bucket)).get(self._name, writeinto=data)
             except nats.js.errors.NotFoundError:
@@ -134,8 +134,8 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
             yield entry.read_bytes()
 
 
-def _pack(snapshot: Snapshot) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(snapshot), level=1)
+def _pack(checkpoint: Checkpoint) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(checkpoint), level=1)
 
 
 @contextlib.contextmanager

@@ -94,7 +94,7 @@ class _Fingerprints:
         return version
 
 
-class Surveyor:
+class PoolProber:
     def __init__(
         self, pools: Sequence[PoolFolder], plugin_dir: Path | None, limits: TimeLimits
     ) -> None:
@@ -111,7 +111,7 @@ class Surveyor:
             for pool in pools
         }
 
-    async def survey(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
+    async def probe(self) -> tuple[tuple[Pool, ...], dict[str, str]]:
         self._versions = versions = await self._fingerprints.versions()
         async with asyncio.TaskGroup() as group:
             looks = {pool: group.create_task(probe.look()) for pool, probe in self._probes.items()}

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import HostError
 from moorage.agent.storage import threads
-from moorage.agent.storage.parcels import Courier, describe
+from moorage.agent.storage.copying import Copier, describe
 from moorage.agent.transfers.progress import pulsing
 from moorage.domain.sizes import MIB
-from moorage.domain.transfers import Cargo, PackedVolume
+from moorage.domain.transfers import PackedVolume, TransferManifest
 from tests.agent.storage.rig import host_storage, pool, until, volume
 
 
@@ -20,14 +20,14 @@ def carry_on():
     pass
 
 
-def read_whole(parcel, write):
-    write(0, Path(parcel.path).read_bytes())
+def read_whole(source, write):
+    write(0, Path(source.path).read_bytes())
 
 
-COURIER = Courier(read_whole, carry_on)
+COPIER = Copier(read_whole, carry_on)
 
 
-def parcel_of(path, data):
+def digest_of(path, data):
     path.write_bytes(data)
     return describe(path, carry_on)
 
@@ -45,16 +45,16 @@ def test_a_digest_is_of_the_bytes_and_their_places_however_they_are_stored(tmp_p
         file.truncate(4 * MIB)
     thin, data = describe(tmp_path / "thin", carry_on), (tmp_path / "thin").read_bytes()
 
-    assert parcel_of(tmp_path / "thick", data).sha256 == thin.sha256
-    assert parcel_of(tmp_path / "shifted", data[MIB:] + bytes(MIB)).sha256 != thin.sha256
+    assert digest_of(tmp_path / "thick", data).sha256 == thin.sha256
+    assert digest_of(tmp_path / "shifted", data[MIB:] + bytes(MIB)).sha256 != thin.sha256
 
 
 def test_nothing_that_a_device_held_shows_through_the_holes(tmp_path):
-    parcel = parcel_of(tmp_path / "disk", bytes(MIB + 7) + b"data" + bytes(MIB))
-    (tmp_path / "device").write_bytes(b"\xff" * parcel.size_bytes)
+    source = digest_of(tmp_path / "disk", bytes(MIB + 7) + b"data" + bytes(MIB))
+    (tmp_path / "device").write_bytes(b"\xff" * source.size_bytes)
 
-    Courier(lambda _, write: write(MIB + 7, b"data"), carry_on).to_device(
-        parcel, tmp_path / "device"
+    Copier(lambda _, write: write(MIB + 7, b"data"), carry_on).to_device(
+        source, tmp_path / "device"
     )
 
     assert (tmp_path / "device").read_bytes() == (tmp_path / "disk").read_bytes()
@@ -70,7 +70,7 @@ async def test_a_guest_with_no_disk_brings_its_folder_in_place_of_a_stale_one(tm
     stale = Path((await target.ensure_guest_files("web", "web", (), None, None)).folder)
     (stale / "nvram.fd").write_bytes(b"from an earlier stay")
 
-    await target.unpack("web", await source.pack("web", (), files, carry_on), (), None, COURIER)
+    await target.unpack("web", await source.pack("web", (), files, carry_on), (), None, COPIER)
 
     folder = Path((await target.ensure_guest_files("web", "web", (), None, None)).folder)
     found = {each.name: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
@@ -80,24 +80,26 @@ async def test_a_guest_with_no_disk_brings_its_folder_in_place_of_a_stale_one(tm
 
 @pytest.mark.parametrize("name", ["../out", "a/../../out", "{root}/out", "", ".", "a//b", "a\n"])
 async def test_a_cargo_names_nothing_outside_the_guests_folder(tmp_path, target, name):
-    cargo = Cargo(guest_files={name.format(root=tmp_path): parcel_of(tmp_path / "file", b"x")})
+    manifest = TransferManifest(
+        guest_files={name.format(root=tmp_path): digest_of(tmp_path / "file", b"x")}
+    )
 
     with pytest.raises(HostError, match="cannot be moved with"):
-        await target.unpack("web", cargo, (), None, COURIER)
+        await target.unpack("web", manifest, (), None, COPIER)
 
     assert [each.name for each in tmp_path.rglob("*") if each.is_file()] == ["file"]
 
 
 async def test_a_link_in_a_guests_folder_is_not_followed(tmp_path, target):
     files = await target.ensure_guest_files("web", "web", (), None, None)
-    Path(files.folder, "nvram.fd").symlink_to(parcel_of(tmp_path / "other", b"x").path)
+    Path(files.folder, "nvram.fd").symlink_to(digest_of(tmp_path / "other", b"x").path)
 
     with pytest.raises(HostError, match="no plain file"):
         await target.pack("web", (), files, carry_on)
 
 
 async def test_a_volume_that_is_not_what_it_was_said_to_be_is_not_kept(tmp_path, target):
-    copy, disk = volume(), parcel_of(tmp_path / "disk", b"x" * MIB)
+    copy, disk = volume(), digest_of(tmp_path / "disk", b"x" * MIB)
 
     for packed, fault in (
         ({}, "did not pack the volume data"),
@@ -106,7 +108,7 @@ async def test_a_volume_that_is_not_what_it_was_said_to_be_is_not_kept(tmp_path,
         ({copy.id: PackedVolume("raw", replace(disk, sha256="0" * 64))}, "is corrupt"),
     ):
         with pytest.raises(HostError, match=fault):
-            await target.unpack("web", Cargo(packed), (copy,), None, COURIER)
+            await target.unpack("web", TransferManifest(packed), (copy,), None, COPIER)
         assert list(tmp_path.glob("new/local/volumes/*")) == []
 
 

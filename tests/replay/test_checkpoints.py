@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-from moorage.ledger import snapshots
-from moorage.ledger.snapshots import Snapshots
+from moorage.ledger import checkpoints
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
-from moorage.messages.history import snapshot_bucket
+from moorage.messages.history import checkpoint_bucket
 from moorage.replay.states import Replay
 from tests.harness import eventually, vm
 from tests.replay.stories import add_hosts, lists
@@ -30,21 +30,21 @@ async def restart(cell, role):
 
 
 def stored(logs):
-    return [line["seq"] for line in logs if line["event"] == "stored a snapshot"]
+    return [line["seq"] for line in logs if line["event"] == "stored a checkpoint"]
 
 
 @pytest.fixture
 async def seq(cell, logs, monkeypatch):
-    """That of a snapshot which the supervisor has stored."""
+    """That of a checkpoint which the supervisor has stored."""
     await add_hosts(cell, 2, inert=True)
     await cell.client.create_instances(vm("web", gpu="T4-4Q", request_id="a1"), wait=False)
     with monkeypatch.context() as patch:
-        patch.setattr(snapshots, "EVERY_BYTES", 1)
+        patch.setattr(checkpoints, "EVERY_BYTES", 1)
         await restart(cell, "supervisor")
         return (await eventually(lambda: stored(logs)))[0]
 
 
-async def test_service_starts_from_the_snapshot_and_answers_the_same(cell, seq):
+async def test_service_starts_from_the_checkpoint_and_answers_the_same(cell, seq):
     await cell.client.create_instances(vm("later", gpu="T4-4Q"), wait=False)
     before = await lists(cell)
 
@@ -56,42 +56,42 @@ async def test_service_starts_from_the_snapshot_and_answers_the_same(cell, seq):
 
 
 async def damaged(cell, store, monkeypatch):
-    data = (await store.get(snapshots.fingerprint())).data
-    await store.put(snapshots.fingerprint(), data[:50] + bytes(4) + data[54:])
+    data = (await store.get(checkpoints.fingerprint())).data
+    await store.put(checkpoints.fingerprint(), data[:50] + bytes(4) + data[54:])
 
 
 async def without_its_chunks(cell, store, monkeypatch):
-    monkeypatch.setattr(snapshots, "_LOAD_WITHIN_S", 0.2)
-    bucket = snapshot_bucket(cell.bus.subjects)
+    monkeypatch.setattr(checkpoints, "_LOAD_WITHIN_S", 0.2)
+    bucket = checkpoint_bucket(cell.bus.subjects)
     await cell.bus.nats.jetstream().purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")
 
 
 async def of_another_history(cell, store, monkeypatch):
     await (replay := Replay(cell.client.history)).seek()
     replay.cell.head_id = "0" * 32
-    await Snapshots(cell.bus).save(replay.cell)
+    await Checkpoints(cell.bus).save(replay.cell)
 
 
 async def of_another_release(cell, store, monkeypatch):
-    monkeypatch.setattr(snapshots, "fingerprint", lambda: "other")
+    monkeypatch.setattr(checkpoints, "fingerprint", lambda: "other")
 
 
 @pytest.mark.parametrize(
     "spoil", [damaged, without_its_chunks, of_another_history, of_another_release]
 )
-async def test_snapshot_that_cannot_be_trusted_falls_back_to_the_ledger(
+async def test_checkpoint_that_cannot_be_trusted_falls_back_to_the_ledger(
     cell, seq, monkeypatch, spoil
 ):
     before = await lists(cell)
-    store = await cell.bus.nats.jetstream().object_store(snapshot_bucket(cell.bus.subjects))
+    store = await cell.bus.nats.jetstream().object_store(checkpoint_bucket(cell.bus.subjects))
     await spoil(cell, store, monkeypatch)
 
     assert await restart(cell, "scheduler") == 1
     assert await lists(cell) == before
 
 
-async def test_supervisor_replaces_a_damaged_snapshot(cell, seq, logs, monkeypatch):
-    store = await cell.bus.nats.jetstream().object_store(snapshot_bucket(cell.bus.subjects))
+async def test_supervisor_replaces_a_damaged_checkpoint(cell, seq, logs, monkeypatch):
+    store = await cell.bus.nats.jetstream().object_store(checkpoint_bucket(cell.bus.subjects))
     await damaged(cell, store, monkeypatch)
 
     await restart(cell, "supervisor")
@@ -100,12 +100,12 @@ async def test_supervisor_replaces_a_damaged_snapshot(cell, seq, logs, monkeypat
     assert await restart(cell, "scheduler") == seq + 1
 
 
-def test_any_change_to_the_code_that_folds_makes_other_snapshots(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshots, "files", lambda package: tmp_path)
+def test_any_change_to_the_code_that_folds_makes_other_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "files", lambda package: tmp_path)
     (tmp_path / "fold").mkdir()
     (module := tmp_path / "fold" / "hosts.py").write_text("draining: int = 0")
-    before = snapshots.fingerprint.__wrapped__()
+    before = checkpoints.fingerprint.__wrapped__()
 
     module.write_text("draining: int = 1")
 
-    assert snapshots.fingerprint.__wrapped__() != before
+    assert checkpoints.fingerprint.__wrapped__() != before

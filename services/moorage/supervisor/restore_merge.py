@@ -16,7 +16,7 @@ from moorage.domain.restores import HeldClaim, HeldVolume, Restore
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import serial_of
 from moorage.messages import events as e
-from moorage.planning.finalizing import wind_up
+from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
 
 
@@ -35,8 +35,8 @@ class _Sighting(NamedTuple):
         )
 
 
-class Reckoning:
-    """The hosts' accounts, by what they speak of."""
+class RestoreMerge:
+    """The hosts' memories, by what they speak of."""
 
     def __init__(self, cell: Cell, restore: Restore) -> None:
         self.knowing: set[HostName] = set()
@@ -46,8 +46,8 @@ class Reckoning:
         self.volumes: dict[VolumeId, tuple[HostName, HeldVolume, bool]] = {}
         self._claims: defaultdict[InstanceId, list[_Sighting]] = defaultdict(list)
         self._strangers: dict[tuple[HostName, str], str] = {}
-        for host, account in sorted(cell.accounts.items()):
-            memory = account.memory
+        for host, reported in sorted(cell.host_memories.items()):
+            memory = reported.memory
             known_until = restore.seq if memory.ledger == restore.exported else 0
             if memory.generation > known_until:
                 self.knowing.add(host)
@@ -58,7 +58,7 @@ class Reckoning:
                 rival = self.volumes.get(volume.id)
                 if rival is None or volume.generation > rival[1].generation:
                     self.volumes[volume.id] = host, volume, volume.generation > known_until
-            for domain in account.domains:
+            for domain in reported.domains:
                 self.domains[domain.id][host] = domain.active
                 if domain.active and InstanceId(domain.id) not in cell.instances:
                     self._strangers |= {(host, each): domain.name for each in domain.serials}
@@ -77,7 +77,7 @@ class Reckoning:
         """After `of_volume` for all."""
         if (instance := cell.instances.get(id)) and (found := self.found(cell, instance)):
             yield found
-            yield from wind_up(cell, id)
+            yield from finalize(cell, id)
 
     def of_tombstone(self, cell: Cell, key: tuple[InstanceId, int]) -> Iterator[e.Event]:
         """Carried out a second time, it would end a guest that has since moved back."""

@@ -5,14 +5,14 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 
 from moorage.agent.hypervisor.definition import SEED_SERIAL, Site, bridge_of, nvram_path
 from moorage.agent.ports import DiskSource, DomainSpec, HostError
-from moorage.domain.transfers import Berth
+from moorage.domain.transfers import TargetPaths
 
 
-def berth_for(spec: DomainSpec, site: Site) -> Berth:
+def paths_for(spec: DomainSpec, site: Site) -> TargetPaths:
     disks = {disk.serial: tuple(_paths(disk.source)) for disk in spec.disks}
     if spec.files.seed is not None:
         disks[SEED_SERIAL] = (spec.files.seed,)
-    return Berth(
+    return TargetPaths(
         disks=disks,
         bridges={nic.mac.lower(): bridge_of(nic, site) for nic in spec.nics},
         nvram=nvram_path(spec.files),
@@ -20,31 +20,31 @@ def berth_for(spec: DomainSpec, site: Site) -> Berth:
     )
 
 
-def fitted_xml(xml: str, berth: Berth) -> str:
+def fitted_xml(xml: str, paths: TargetPaths) -> str:
     """Only what lies on the host's side of each device changes."""
     domain = fromstring(xml)
     for disk in domain.findall("devices/disk"):
-        _fit_disk(disk, berth)
+        _fit_disk(disk, paths)
     for interface in domain.findall("devices/interface"):
         mac = _child(interface, "mac").attrib["address"]
-        if mac not in berth.bridges:
+        if mac not in paths.bridges:
             raise HostError(f"the other host has no bridge for the NIC {mac}")
-        _child(interface, "source").set("bridge", berth.bridges[mac])
+        _child(interface, "source").set("bridge", paths.bridges[mac])
     for nvram in domain.findall("os/nvram"):
-        nvram.text = berth.nvram
+        nvram.text = paths.nvram
     # The first serial port is listed again as the console.
     for log in domain.findall("devices/*/log"):
-        log.set("file", berth.console_log)
+        log.set("file", paths.console_log)
     return tostring(domain, encoding="unicode")
 
 
-def _fit_disk(disk: Element, berth: Berth) -> None:
+def _fit_disk(disk: Element, paths: TargetPaths) -> None:
     serial = disk.findtext("serial", "")
-    sources, paths = disk.findall(".//source[@file]"), berth.disks.get(serial, ())
-    if not paths or len(sources) != len(paths):
+    sources, chain = disk.findall(".//source[@file]"), paths.disks.get(serial, ())
+    if not chain or len(sources) != len(chain):
         name = serial or _child(disk, "target").attrib["dev"]
         raise HostError(f"the other host does not have the disk {name} as the guest has it")
-    for source, path in zip(sources, paths, strict=True):
+    for source, path in zip(sources, chain, strict=True):
         source.set("file", path)
 
 

@@ -3,8 +3,8 @@ from xml.etree.ElementTree import canonicalize
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.hypervisor.berths import berth_for, fitted_xml
 from moorage.agent.hypervisor.definition import Site, domain_xml
+from moorage.agent.hypervisor.target_paths import fitted_xml, paths_for
 from moorage.agent.ports import DiskSource, DomainDisk, DomainNic, GuestFiles, HostError
 from tests.agent.hypervisor.specs import domain_spec
 
@@ -27,7 +27,7 @@ def on_host(root):
 def test_a_fitted_domain_is_what_the_other_host_would_have_defined():
     here, there = on_host("/a"), on_host("/mnt/<'b'> & c")
 
-    fitted = fitted_xml(domain_xml(*here), berth_for(*there))
+    fitted = fitted_xml(domain_xml(*here), paths_for(*there))
 
     assert canonicalize(fitted) == canonicalize(domain_xml(*there))
 
@@ -42,4 +42,4 @@ def test_a_fitted_domain_is_what_the_other_host_would_have_defined():
 )
 def test_no_path_of_this_host_is_sent_for_want_of_the_others(lack, fault):
     with pytest.raises(HostError, match=fault):
-        fitted_xml(domain_xml(*on_host("/a")), replace(berth_for(*on_host("/b")), **lack))
+        fitted_xml(domain_xml(*on_host("/a")), replace(paths_for(*on_host("/b")), **lack))

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from moorage.agent.ports import HostError
 from moorage.agent.storage.files import BLOCK_BYTES, create_private, is_blank
-from moorage.domain.transfers import Parcel
+from moorage.domain.transfers import FileDigest
 
 Advance = Callable[[], None]
 """Called after each bit of progress. It raises `HostError` if the work is no longer wanted."""
 
 
-class Courier(NamedTuple):
-    download: Callable[[Parcel, Callable[[int, bytes], None]], None]
+class Copier(NamedTuple):
+    download: Callable[[FileDigest, Callable[[int, bytes], None]], None]
     """Hands over each piece with its offset, in order. What lies between pieces is zeros."""
     advance: Advance
 
-    def to_file(self, parcel: Parcel, path: Path) -> None:
+    def to_file(self, source: FileDigest, path: Path) -> None:
         def write(at: int, piece: bytes) -> None:
             if not is_blank(piece):
                 file.seek(at)
@@ -28,11 +28,11 @@ class Courier(NamedTuple):
             self.advance()
 
         with create_private(path) as file:
-            self.download(parcel, _syncing(file.fileno(), write))
-            file.truncate(parcel.size_bytes)
-        self._verify(parcel, path)
+            self.download(source, _syncing(file.fileno(), write))
+            file.truncate(source.size_bytes)
+        self._verify(source, path)
 
-    def to_device(self, parcel: Parcel, path: Path) -> None:
+    def to_device(self, source: FileDigest, path: Path) -> None:
         """It may hold anything. Only what differs is written, so a thin device stays thin."""
         done = 0
 
@@ -50,23 +50,23 @@ class Courier(NamedTuple):
             put(piece)
 
         with path.open("r+b") as device:
-            self.download(parcel, _syncing(device.fileno(), write))
-            write(parcel.size_bytes, b"")
-        self._verify(parcel, path)
+            self.download(source, _syncing(device.fileno(), write))
+            write(source.size_bytes, b"")
+        self._verify(source, path)
 
-    def _verify(self, parcel: Parcel, path: Path) -> None:
+    def _verify(self, source: FileDigest, path: Path) -> None:
         with path.open("rb") as file:
             os.fsync(file.fileno())
             # What is checked is what the disk holds, not what the kernel remembers of it.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        if _digest(path, parcel.size_bytes, self.advance) != parcel.sha256:
-            raise HostError(f"the copy of {parcel.path} is corrupt: its SHA-256 does not match")
+        if _digest(path, source.size_bytes, self.advance) != source.sha256:
+            raise HostError(f"the copy of {source.path} is corrupt: its SHA-256 does not match")
 
 
-def describe(path: Path, advance: Advance) -> Parcel:
+def describe(path: Path, advance: Advance) -> FileDigest:
     with path.open("rb") as file:
         size_bytes = file.seek(0, os.SEEK_END)
-    return Parcel(str(path), size_bytes, _digest(path, size_bytes, advance))
+    return FileDigest(str(path), size_bytes, _digest(path, size_bytes, advance))
 
 
 def data_blocks(path: Path, size_bytes: int, advance: Advance) -> Iterator[tuple[int, bytes]]:
