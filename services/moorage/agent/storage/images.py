@@ -1,16 +1,12 @@
 """Verified copies of images: one in each pool that needs it, and one download for them all."""
 
 import hashlib
-import http.client
 import os
 import re
-import stat
 import time
-import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from moorage.agent.ports import HostError
 from moorage.agent.storage.copying import Advance
@@ -27,10 +23,10 @@ from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName
 from moorage.domain.images import HEADER_BYTES, Image, read_header
 from moorage.domain.sizes import MIB, show_mib
+from moorage.fetching.sources import open_source
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _ENTRY = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{64}\..+\.draft")
-_SILENCE_S = 30
 _SPARE_MIB = 64
 
 
@@ -76,12 +72,12 @@ class ImageCache:
         # The hosts of a shared pool may fetch at once, so each has a draft of its own.
         draft = entry.with_name(f".{entry.name}.{self._host}.draft")
         try:
-            with _open(source) as stream, create_private(draft) as file:
-                write_sparse(_verified_blocks(image, stream), file)
+            with open_source(source) as blocks, create_private(draft) as file:
+                write_sparse(_verified_blocks(image, blocks), file)
             _require_as_pinned(image, draft)
             if not is_present(entry):
                 publish(draft, entry)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise HostError(
                 f"cannot fetch the image {image.name} from {source}: {cause}"
@@ -102,7 +98,7 @@ def link_base(
     fetch()
     try:
         with base.open("rb") as file:
-            for _ in _verified_blocks(image, file):
+            for _ in _verified_blocks(image, blocks_of(file)):
                 advance()
     except ValueError as error:
         raise HostError(f"the other host's copy of the image {image.name} is damaged") from error
@@ -128,29 +124,16 @@ def _entry(image: Image, pool: PoolFolder) -> Path:
     return pool.images / image.sha256
 
 
-def _open(source: str) -> BinaryIO:
-    if source.lower().startswith(("http://", "https://")):
-        response: BinaryIO = urllib.request.urlopen(source, timeout=_SILENCE_S)
-        return response
-    if not source.startswith("/"):
-        raise ValueError("it is neither an absolute path nor an http(s) URL")
-    if not stat.S_ISREG(Path(source).stat().st_mode):
-        raise ValueError("it is not a regular file")
-    return Path(source).open("rb")
-
-
-def _verified_blocks(image: Image, stream: BinaryIO) -> Iterator[bytes]:
+def _verified_blocks(image: Image, blocks: Iterable[bytes]) -> Iterator[bytes]:
     # A qcow2 file may be larger than its disk, by its tables and snapshots.
     limit_mib = 2 * image.size_mib + _SPARE_MIB
     digest, length = hashlib.sha256(), 0
-    for block in blocks_of(stream):
+    for block in blocks:
         digest.update(block)
         length += len(block)
         if length > limit_mib * MIB:
             raise ValueError(f"it goes on past {show_mib(limit_mib)}, too long for its disk")
         yield block
-    if missing := getattr(stream, "length", None):
-        raise ValueError(f"the download ended {missing:,} bytes early")
     # The digest that was found stays unsaid: with it, a user could add any file of the host's.
     if digest.hexdigest() != image.sha256:
         raise ValueError("its SHA-256 is not the pinned one; if it was updated, add it again")

@@ -1,0 +1,1 @@
+"""Reading an image from its path or URL."""
