@@ -6,11 +6,11 @@ prometheus-client's own server would read that state from other threads, one for
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
+import h11
 import structlog
 
 from moorage.domain.errors import Failed
@@ -22,7 +22,6 @@ MAX_HEAD_BYTES = 8192
 PATIENCE_S = 10.0
 
 _REST = 10
-_REQUEST_LINE = re.compile(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1\.[01]\r?\n")
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 log = structlog.get_logger()
@@ -72,23 +71,23 @@ class _Endpoints:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):  # It has gone, or is too slow.
             async with asyncio.timeout(PATIENCE_S):
-                method, path = await _read_request(reader)
-                status, body = await self._answer(method, path)
-                head = (
-                    f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {_TEXT}\r\n"
-                    f"Content-Length: {len(body)}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n"
-                )
+                http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+                request = await _read_request(http, reader)
+                status, body = await self._answer(request)
+                reply = http.send(_response(status, len(body)))
+                if request is None or request.method != b"HEAD":
+                    reply += http.send(h11.Data(body))
                 if not writer.is_closing():
-                    writer.write(head.encode() + (b"" if method == b"HEAD" else body))
+                    writer.write(reply)
                     writer.close()
                 await writer.wait_closed()
 
-    async def _answer(self, method: bytes, path: bytes) -> tuple[HTTPStatus, bytes]:
-        if not method:
+    async def _answer(self, request: h11.Request | None) -> tuple[HTTPStatus, bytes]:
+        if request is None:
             return HTTPStatus.BAD_REQUEST, b"that is no HTTP/1 request of 8 KiB or less\n"
-        if method not in (b"GET", b"HEAD"):
+        if request.method not in (b"GET", b"HEAD"):
             return HTTPStatus.METHOD_NOT_ALLOWED, b"use GET\n"
-        match path:
+        match request.target.partition(b"?")[0]:
             case b"/healthz":
                 return HTTPStatus.OK, b"alive\n"
             case b"/readyz" if obstacle := self._vitals.obstacle:
@@ -114,13 +113,25 @@ class _Endpoints:
                 self._rested_at = clock() + min(_REST * (time.process_time() - started), 1)
 
 
-async def _read_request(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
-    """Its method and its path; both are empty if it is malformed."""
-    with contextlib.suppress(ValueError):  # A line is past the reader's limit.
-        request = _REQUEST_LINE.fullmatch(line := await reader.readline())
-        size = len(line)
-        while request and line and size <= MAX_HEAD_BYTES:
-            if line in (b"\r\n", b"\n"):
-                return request[1], request[2]
-            size += len(line := await reader.readline())
-    return b"", b""
+async def _read_request(http: h11.Connection, reader: asyncio.StreamReader) -> h11.Request | None:
+    """None if it is malformed or too long."""
+    with contextlib.suppress(h11.RemoteProtocolError, ValueError):  # Or a line is past the limit.
+        # Hand-written probes often leave out Host, which h11 forgives only in HTTP/1.0. That is all
+        # that is needed here, as a connection carries one request.
+        http.receive_data((await reader.readline()).replace(b" HTTP/1.1", b" HTTP/1.0"))
+        while (event := http.next_event()) is h11.NEED_DATA:
+            # By lines, since h11 bounds only a head that is still incomplete.
+            http.receive_data(await reader.readline())
+        if isinstance(event, h11.Request) and event.http_version == b"1.0":
+            return event
+    return None
+
+
+def _response(status: HTTPStatus, length: int) -> h11.Response:
+    headers = [
+        ("Content-Type", _TEXT),
+        ("Content-Length", str(length)),
+        ("Allow", "GET, HEAD"),
+        ("Connection", "close"),
+    ]
+    return h11.Response(status_code=status, reason=status.phrase, headers=headers)
