@@ -12,6 +12,8 @@ from moorage.config.files import read_document, read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import require_positive
 
+BOM = "\ufeff"
+
 
 class Part(Struct, forbid_unknown_fields=True):
     name: str = ""
@@ -45,8 +47,9 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_text_is_the_same_however_it_was_saved(saved, encoding, line_end):
-    path = saved(f"\ufeffcafé{line_end}two{line_end}".encode(encoding))
+@pytest.mark.parametrize("marks", [0, 1, 2])
+def test_text_is_the_same_however_it_was_saved(saved, encoding, line_end, marks):
+    path = saved(f"{BOM * marks}café{line_end}two{line_end}".encode(encoding))
 
     assert read_text(path) == "café\ntwo\n"
 
@@ -140,13 +143,16 @@ def test_anchors_and_merges_work(saved):
         ("name: !!python/name:os.sep ''\n", "is a YAML tag"),
         ("name: a\nmeta: &loop {rack: *loop}\n", "line 2: *loop names no anchor"),
         ("name: a\n\x07\n", "line 2: there is a control character"),
+        ("# a\xa0note\nname: \x1b[1ma\n", "line 2: there is a control character"),
         ("- name: a\n", "must be an object, not a list"),
         ("\n\n", "is empty: the field name is missing"),
         pytest.param("- " * 100_000, "nested past the limit", id="deep"),
         pytest.param("[" * 100_000, "nest", id="deep-json"),
         pytest.param(f"name: a\ncpus: {'9' * 5000}", "must be a whole number", id="digits"),
         (b"name: a\nmeta: {town: Z\xfcrich}\n", "line 2: this is not UTF-8 text"),
-        ("name: a\n".encode("utf-16-le"), "save it as UTF-8"),
+        (BOM.encode() + b"name: a\r\n\xfc: b\r\n", "line 2: this is not UTF-8 text"),
+        ("name: a\ncpus: 1".encode("utf-16")[:-1], "line 2: this is not UTF-16"),
+        (b"name: a\n" + "cpus: 1\n".encode("utf-16-le"), "line 2: a zero byte cannot be in text"),
     ],
 )
 def test_a_mistake_is_told_with_its_file_line_and_field(saved, text, complaint):

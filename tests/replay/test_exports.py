@@ -66,6 +66,7 @@ async def test_spoilt_export_is_refused_with_its_line_and_the_cause(lines, spoil
     [
         lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n\r\n"),
         lambda data: data.decode().encode("utf-16"),
+        lambda data: data.decode().replace("\n", "\r\n").encode("utf-16-be"),
         bytes.rstrip,
     ],
 )

@@ -6,10 +6,10 @@ lines that are not records.
 """
 
 import asyncio
-import codecs
 import contextlib
 import hashlib
 import io
+import json
 import shutil
 import sys
 import tempfile
@@ -163,7 +163,7 @@ class Export:
         """One reading at a time: they share the file's position."""
         self._file.seek(0)
         for number, line in enumerate(iter(partial(self._file.readline, _LONGEST_LINE), b""), 1):
-            if data := (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).strip():
+            if data := line.strip():
                 yield number, data
 
     def _at(self, number: int, cause: str) -> Invalid:
@@ -181,11 +181,12 @@ def open_export(path: Path) -> Iterator[Export]:
                 pipe, file = file, exits.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
             file.seek(0)
-            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # As PowerShell saves.
+            # Records are checked as bytes, so undo what PowerShell or an editor did to them.
+            if (encoding := json.detect_encoding(file.read(4))) != "utf-8":
                 file.seek(0)
-                wide = io.TextIOWrapper(file, "utf-16", errors="replace")
+                text = io.TextIOWrapper(file, encoding, errors="replace")
                 file = exits.enter_context(tempfile.TemporaryFile())
-                file.writelines(map(str.encode, iter(partial(wide.read, _LONGEST_LINE), "")))
+                file.writelines(map(str.encode, iter(partial(text.read, _LONGEST_LINE), "")))
         except OSError as error:
             raise Invalid(f"cannot read {name}: {error.strerror or error}") from error
         yield Export(file, name)

@@ -1,6 +1,7 @@
 """The files that users write, however their editors saved them."""
 
-import codecs
+import io
+import json
 import sys
 from pathlib import Path
 from typing import TypeVar
@@ -14,28 +15,21 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 64 * MIB
 
-# UTF-32's marks come first, since one of them starts with one of UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path | str) -> str:
     """The text, with no byte order mark and with \\n for every line end. `-` is standard input."""
     data = _read_bytes(path)
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
+    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32: YAML has the same rule as JSON.
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise _at(path, line, f"this is not {encoding.upper()} text; save it as UTF-8") from error
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
+        cause = f"this is not {error.encoding.upper()} text; save it as UTF-8"
+        raise _at(path, line, cause) from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise _at(path, line, "a zero byte cannot be in text; save it as UTF-8")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff")  # Some tools put a second mark before the first.
 
 
 def read_document(path: Path | str, kind: type[T]) -> T:

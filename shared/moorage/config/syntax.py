@@ -109,9 +109,8 @@ class _Yaml:
                     found = found if value is None else value
         except yaml.MarkedYAMLError as error:
             raise self._explained(error) from error
-        except yaml.YAMLError as error:
-            lines = enumerate(self._text.replace("\t", " ").split("\n"), 1)
-            line = next((number for number, line in lines if not line.isprintable()), 1)
+        except yaml.reader.ReaderError as error:
+            line = self._text.partition(chr(error.character))[0].count("\n") + 1
             raise BadSyntax("there is a control character; remove it", line) from error
         return found
 
