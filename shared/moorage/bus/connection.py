@@ -62,6 +62,7 @@ class Bus:
 
     @property
     def server_info(self) -> dict[str, Any]:
+        """nats-py makes only a few of these fields public, and not the server's id."""
         return self.nats._server_info
 
     @property
@@ -240,4 +241,5 @@ async def _open(
         )
     except (nats.errors.Error, OSError, TimeoutError) as error:
         raise turned_away(causes[0] if causes else error, urls, credentials) from error
+    # nats-py has one limit for the first connection and for later ones, which must never give up.
     connection.options.update(max_reconnect_attempts=-1, reconnect_time_wait=0.25)

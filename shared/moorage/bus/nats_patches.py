@@ -1,4 +1,7 @@
-"""nats-py's client, with its faults mended."""
+"""nats-py's client, with its faults patched.
+
+tests/bus/test_nats_faults.py shows each fault, and fails once nats-py has fixed it.
+"""
 
 import logging
 
@@ -7,13 +10,13 @@ from nats.aio.msg import Msg
 
 CONNECT_TIMEOUT_S = 3
 
-# It upgrades to TLS behind its stream's back, so asyncio would warn at every disconnection.
+# nats-py does not tell its stream of the upgrade to TLS, so asyncio warns at every disconnection.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 
 class PatchedNats(Nats):
     async def flush(self, timeout: int = CONNECT_TIMEOUT_S) -> None:  # noqa: ASYNC109
-        """nats-py writes its PING past its own buffer, so the first PONG may not cover that."""
+        """nats-py's PING overtakes what is in its buffer, so only a second PONG covers that."""
         for _ in range(2):
             await super().flush(timeout)
 
@@ -26,19 +29,3 @@ class PatchedNats(Nats):
         except UnicodeDecodeError:
             return None
         return message
-
-    def _connect_command(self) -> bytes:
-        """Send it together with the PING that follows. NATS hangs up on a CONNECT that it refuses,
-        and a second write could then fail before the reason has been read."""
-        command, transport = super()._connect_command(), self._transport
-        if transport is None:
-            return command
-        write = transport.write
-
-        def write_both(payload: bytes) -> None:
-            if payload:
-                del transport.write
-                write(command + payload)
-
-        transport.write = write_both  # type: ignore[method-assign]
-        return b""
