@@ -15,7 +15,6 @@ from moorage.replay.verify import verify
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
 from moorage.state.fold import fold
-from moorage.state.indexes import Indexes
 from moorage.state.table import Index, Table
 from tests.compatibility import formats
 from tests.compatibility.formats import UPDATE, breaks, lost, schemas
@@ -104,8 +103,6 @@ def contents(cell):
         match part:
             case Table():
                 return dict(part.items())
-            case Indexes():
-                return None
             case Index():
                 return {term: set(part[term]) for term in part.terms()}
         return vars(part) if hasattr(part, "dump") else part

@@ -95,7 +95,7 @@ def _ready(cell: Cell, name: str) -> HostName:
 
 def _under_way(cell: Cell, host: HostName) -> int:
     """A move that is held up takes no other's turn."""
-    moving = (cell.instances[id] for id in cell.instances_moving[host])
+    moving = (cell.instances[id] for id in cell.instances_moving if id in cell.instances_on[host])
     return sum(not any(claim.status.holdup for claim in each.claims) for each in moving)
 
 

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
@@ -58,9 +59,9 @@ def _steps(cell: Cell, host: HostName) -> Iterator[Iterator[e.Event]]:
     """One step for each thing that can be done, each worked out after the one before."""
     batches: list[tuple[Need, list[Instance]]] = []
     for instance, claim in sorted(cell.claims_on(host), key=lambda pair: pair[0].name):
-        if claim.ended:
+        if claim.role in TOMBSTONES:
             yield _let_go(cell, instance, claim)
-        elif claim.standby:
+        elif claim.role is ClaimRole.STANDBY:
             continue  # Its move ends first, and ends it.
         elif local := local_volumes(cell, instance):
             obstacle = (
@@ -110,9 +111,13 @@ def _let_go(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
     yield e.ClaimLeftBehind(instance.id, claim.epoch)
     left = cell.instances[instance.id]
     # With no disk to boot from, a released instance keeps no UEFI variables on any host.
-    if instance.deleting or (claim.ended and not any(disk.boot for disk in instance.disks)):
+    if instance.deleting or (
+        claim.role in TOMBSTONES and not any(disk.boot for disk in instance.disks)
+    ):
         yield from finalize(cell, instance.id)
-    elif all(each.standby for each in left.claims):  # No guest is there to let go of a disk.
+    elif all(
+        each.role not in MAY_BE_RUNNING for each in left.claims
+    ):  # No guest is there to let go of a disk.
         dropped = (disk for disk in left.disks if not _comes_along(cell, disk))
         yield from (e.DiskDetached(instance.id, disk.volume) for disk in dropped)
 
@@ -133,7 +138,7 @@ def evacuate_instance(cell: Cell, command: EvacuateInstance) -> Iterator[e.Event
     instance = cell.instance(command.name)
     claim = instance.claim
     if claim is None:
-        raise Conflict(f"{instance.name} is {instance.state}, and on no host that it could leave")
+        raise Conflict(f"{instance.name} is {instance.phase}, and on no host that it could leave")
     if (state := cell.hosts[claim.host].state) != "fenced":
         raise Conflict(
             f"{claim.host} is {state}, so it may still be running {instance.name}; "

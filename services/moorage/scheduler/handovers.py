@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import TOMBSTONES
 from moorage.domain.moves import Handover, Move
 from moorage.messages import events as e
 from moorage.state.cell import Cell
@@ -18,7 +19,7 @@ FELL_SILENT = "fell silent"
 
 def prompted_by(cell: Cell, event: e.Event) -> Iterable[InstanceId]:
     if isinstance(event, e.HostEvent):
-        return sorted(cell.instances_moving[event.host])
+        return sorted(cell.instances_moving)
     if isinstance(event, e.InstanceEvent | e.MoveEvent):
         instance = cell.instances.get(event.instance)
         return [instance.id] if instance and instance.move else []
@@ -31,7 +32,7 @@ def advance(cell: Cell, id: InstanceId) -> Iterator[e.Event]:
         return
     source, target = instance.claim_at(move.source), instance.claim_at(move.target)
     step: e.Event | None
-    if source is None or target is None or source.ended or target.ended:
+    if source is None or target is None or source.role in TOMBSTONES or target.role in TOMBSTONES:
         step = interrupted(
             instance, move, f"the instance is {'deleted' if instance.deleting else 'down'}"
         )

@@ -9,6 +9,7 @@ from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Busy, Conflict, NoCapacity
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance, Shape, Spec
+from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
@@ -105,18 +106,18 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
             f"{claim.host}, which has {instance.name}, is {state}; instances leave a dead host "
             "by themselves, once it is fenced"
         )
-    if claim is None or instance.state not in ("running", "stopped"):
-        raise Busy(f"{instance.name} is {instance.state}")
+    if claim is None or instance.phase not in (Phase.RUNNING, Phase.STOPPED):
+        raise Busy(f"{instance.name} is {instance.phase}")
     if claim.status.holdup:
         raise Busy(f"{instance.name} is held up: {claim.status.holdup.cause}")
     for other in instance.claims:
         # What a host that is silent or stuck has yet to remove need not keep the instance here.
         is_prompt = cell.hosts[other.host].state == "ready" and not other.status.holdup
-        if other is not claim and (is_prompt or not other.standby):
+        if other is not claim and (is_prompt or other.role in MAY_BE_RUNNING):
             raise Busy(f"{other.host} has yet to clean up after the last move of {instance.name}")
     for disk in instance.disks:
         volume = cell.volumes[disk.volume]
-        is_attaching = instance.state == "running" and disk.slot not in claim.status.slots
+        is_attaching = instance.phase is Phase.RUNNING and disk.slot not in claim.status.slots
         if disk.detaching or is_attaching or volume.state != "ready":
             raise Busy(f"{claim.host} is still working on disk {volume.name} of {instance.name}")
     return claim
@@ -125,7 +126,7 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
 def why_not_live(cell: Cell, instance: Instance) -> str:
     local = local_volumes(cell, instance)
     reasons = [
-        "it is not running" if instance.state != "running" else "",
+        "it is not running" if instance.phase is not Phase.RUNNING else "",
         "it has a GPU" if instance.spec.shape.gpus else "",
         f"its disk {local[0].name} is not in a shared pool" if local else "",
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.domain.errors import Conflict, Invalid, NotFound
 from moorage.domain.instances import Instance
+from moorage.domain.lifecycle import Phase
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
 from moorage.messages import commands
@@ -43,8 +44,8 @@ def stop(cell: Cell, command: commands.StopInstances) -> Iterator[Event]:
 
 def reboot(cell: Cell, command: commands.RebootInstances) -> Iterator[Event]:
     for instance in _unmoving(cell, command):
-        if instance.order.action == "stop" or instance.state == "failed":
-            raise Conflict(f"{instance.name} is {instance.state}; start it instead")
+        if instance.order.action == "stop" or instance.phase is Phase.FAILED:
+            raise Conflict(f"{instance.name} is {instance.phase}; start it instead")
         yield PowerOrdered(instance.id, instance.name, "reboot", command.force)
 
 

@@ -86,7 +86,7 @@ async def _follow_up_failed_starts(service: Service) -> None:
 
     def decided(id: InstanceId) -> None:
         if instance := cell.instances.get(id):
-            facts = {"name": instance.name, "state": instance.state}
+            facts = {"name": instance.name, "state": instance.phase}
             log.info("followed up a failed start", request_id=instance.request_id, **facts)
 
     waiting = [instance.id for instance in cell.instances.values() if instance.awaits_a_host]
@@ -130,12 +130,12 @@ async def _follow_up_drains(service: Service) -> None:
     cell = service.cell
 
     def prompted_by(event: Event) -> list[HostName]:
-        draining = cell.hosts_draining[True]
+        draining = cell.hosts_draining
         return sorted(draining) if draining and drain.may_advance(event) else []
 
     await service.follow_up(
         "scheduler",
-        sorted(cell.hosts_draining[True]),
+        sorted(cell.hosts_draining),
         prompted_by,
         drain.advance,
         lambda host: log.info("draining", host=host, left=len(cell.instances_on[host])),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moorage.domain.errors import Busy, Conflict
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance
+from moorage.domain.lifecycle import Phase
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
@@ -76,10 +77,10 @@ def _possible_hosts(cell: Cell, instance: Instance) -> list[HostName]:
 
 
 def _require_stopped(instance: Instance, done: str) -> None:
-    if instance.state not in ("stopped", "failed"):
+    if instance.phase not in (Phase.STOPPED, Phase.FAILED):
         raise Conflict(
             f"the boot disk of {instance.name} can be {done} only while it is stopped, "
-            f"and it is {instance.state}"
+            f"and it is {instance.phase}"
         )
 
 

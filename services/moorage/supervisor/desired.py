@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from moorage.domain.ids import HostName, vgpu_id
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.volumes import Volume
 from moorage.messages.paging import page_of
 from moorage.messages.reports import (
@@ -59,10 +60,10 @@ def _left_behind(cell: Cell, stale: Instance) -> tuple[Instance, Claim]:
 
 def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
     copies = {copy.id: copy for copy in claim.copies}
-    if claim.standby and claim.ended:
+    if claim.role is ClaimRole.DISCARDED:
         # The disks are another host's, and whatever is left of the guest here has no use.
         instance = replace(instance, disks=(), order=instance.order.then("stop", force=True))
-    successor = instance.claim if claim.ended else None
+    successor = instance.claim if claim.role is ClaimRole.ENDED else None
     return DesiredClaim(
         instance=instance.id,
         epoch=claim.epoch,
@@ -87,10 +88,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         nics=tuple(map(DesiredNic, instance.spec.networks, instance.macs)),
         cloud_init=instance.spec.cloud_init,
         order=instance.order,
-        ended=claim.ended,
-        standby=claim.standby,
+        ended=claim.role in TOMBSTONES,
+        standby=claim.role not in MAY_BE_RUNNING,
         deleting=instance.deleting,
-        succeeded=bool(successor and successor.host == claim.host and not claim.standby),
+        succeeded=bool(successor and successor.host == claim.host),
         move=_move(cell, instance, claim),
         copies=tuple(_volume(cell, copy) for copy in claim.copies),
         status=claim.status,
@@ -101,7 +102,7 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
 
 def _move(cell: Cell, instance: Instance, claim: Claim) -> DesiredMove | None:
     move = instance.move
-    if move is None or claim.ended:
+    if move is None or claim.role in TOMBSTONES:
         return None
     is_source = claim.epoch == move.source
     if is_source and move.phase == "preparing":

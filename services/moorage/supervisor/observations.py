@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName
+from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
@@ -84,19 +85,19 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
         return
     status = report.status
     if status is None:
-        if claim.ended:
+        if claim.role in TOMBSTONES:
             yield e.ClaimReleased(instance.id, claim.epoch)
             yield from finalize(cell, instance.id)
         return
     if status != claim.status:
         yield e.ClaimObserved(instance.id, claim.epoch, status)
-    if claim.standby or status.holdup:
+    if claim.role not in MAY_BE_RUNNING or status.holdup:
         return
     is_arriving = instance.move and instance.move.is_switched
     if (
         status.order == instance.order.number
         and instance.order.action != "stop"
-        and not claim.ended
+        and claim.role is ClaimRole.ACTIVE
     ):
         if status.state == "stopped":
             yield e.GuestPoweredOff(instance.id)

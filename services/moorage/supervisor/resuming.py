@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.bus.responder import Call
 from moorage.domain.errors import Conflict
 from moorage.domain.ids import InstanceId, RequestId
+from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order
 from moorage.messages import events as e
 from moorage.messages.commands import Request
@@ -100,7 +101,7 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
     for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
-            homes = {each.host for each in claims if instance.move or not each.standby}
+            homes = {each.host for each in claims if instance.move or each.role in MAY_BE_RUNNING}
             for host in (host for host, active in places.items() if active and host not in homes):
                 yield (
                     f"{instance.name} is active on {host}, where it does not belong; wait if it is "

@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from moorage.domain.cards import Vgpu
 from moorage.domain.constraints import Constraint
-from moorage.domain.errors import Busy
+from moorage.domain.errors import Busy, Conflict
 from moorage.domain.holdups import Holdup
 from moorage.domain.ids import CardId, HostName, InstanceId, RequestId, VolumeId
 from moorage.domain.images import Firmware, GuestOs
+from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import Volume
@@ -85,8 +86,8 @@ class Order(Struct, frozen=True):
     action: Action
     force: bool = False
     last_stop: int = 0
-    """The last order to stop or reboot. A host sees only the newest order, and this tells it
-    whether one that it missed still wants the guest to go down first."""
+    """The number of the last order to stop or reboot. A host sees only the newest order, so it
+    learns from this that the guest must first go down for an order that the host missed."""
 
     def then(self, action: Action, *, force: bool = False) -> "Order":
         number = self.number + 1
@@ -107,10 +108,10 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     """By slot, why the host cannot attach or detach a disk."""
     detail: str = ""
     has_run: bool = False
-    """Of a guest at rest: it had been running, though the ledger may never have heard."""
+    """The guest has been running, even if the ledger never heard so."""
     handover: Handover | None = None
     holdup: Holdup | None = None
-    """While there is one, the rest is only what was known before."""
+    """During a holdup, the other fields only repeat what was known before it."""
 
 
 class Failure(Struct, frozen=True):
@@ -130,13 +131,10 @@ class Claim(Struct, frozen=True, kw_only=True):
     host: HostName
     shape: Shape
     gpus: tuple[Vgpu, ...]
-    ended: bool = False
-    """The tombstone: its host is to remove it."""
+    role: ClaimRole = ClaimRole.ACTIVE
     status: ClaimStatus = ClaimStatus()
     obstacle: str = ""
     """Why it has not left its fenced or draining host."""
-    standby: bool = False
-    """It is the side of a move that may not run: the target at first, and then the source."""
     copies: tuple[Volume, ...] = ()
     """A standby's copies of the instance's local disks. They go with it."""
     generation: int
@@ -146,6 +144,7 @@ class Claim(Struct, frozen=True, kw_only=True):
 class Instance(Struct, frozen=True, kw_only=True):
     id: InstanceId
     name: str
+    phase: Phase
     spec: Spec
     machine: str
     macs: tuple[str, ...]
@@ -154,15 +153,14 @@ class Instance(Struct, frozen=True, kw_only=True):
     claims: tuple[Claim, ...]
     last_epoch: int
     failures: tuple[Failure, ...] = ()
-    """Of the present order."""
+    """The starts that failed since the instance's last order."""
     gave_up_because: str | None = None
     """Why no further host is tried for the present order."""
     move: Move | None = None
     failed_moves: tuple[Failure, ...] = ()
-    """Since it was last told to do anything else."""
+    """Moves that failed since the instance's last order."""
     pristine: bool = True
-    """It is known never to have run, so its own disks hold nothing."""
-    deleting: bool = False
+    """The guest is known never to have run, so its own disks hold nothing."""
     request_id: RequestId
     """The last request that changed it, for the logs of the services that follow it up."""
     created_at: datetime
@@ -171,7 +169,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     def claim(self) -> Claim | None:
         """The one claim that may run, if there is one."""
         for claim in self.claims:
-            if not (claim.ended or claim.standby):
+            if claim.role is ClaimRole.ACTIVE:
                 return claim
         return None
 
@@ -185,28 +183,21 @@ class Instance(Struct, frozen=True, kw_only=True):
         if self.move:
             raise Busy(f"{self.name} is moving")
 
-    @property
-    def state(self) -> str:
-        """Its state as far as its hosts have reported; a silent host makes it `unknown`."""
+    def require_allowed(self, order: Trigger) -> None:
+        """Refuse an order that the lifecycle does not take in the instance's phase."""
+        if allows(self.phase, order):
+            return
         if self.deleting:
-            return "deleting"
-        if self.move:
-            return "moving"
-        claim = self.claim
-        if claim and claim.status.order == self.order.number:
-            return claim.status.state
-        if claim and any(each.ended and not each.standby for each in self.claims):
-            return "resizing"
-        if self.gave_up_because is not None:
-            return "failed"
-        if not self.claims and self.order.action == "stop":
-            return "stopped"
-        return _UNDER_WAY[self.order.action]
+            raise Conflict(f"{self.name} is being deleted")
+        if self.phase in (Phase.STOPPING, Phase.STOPPED, Phase.FAILED) and order is Trigger.REBOOT:
+            raise Conflict(f"{self.name} is {self.phase}; start it instead")
+        raise Busy(f"{self.name} is {self.phase}")
+
+    @property
+    def deleting(self) -> bool:
+        return self.phase is Phase.DELETING
 
     @property
     def awaits_a_host(self) -> bool:
-        """It should run, and the host that failed to start it has let go of it."""
-        return not self.claims and self.order.action != "stop" and self.gave_up_because is None
-
-
-_UNDER_WAY = {"start": "pending", "stop": "stopping", "reboot": "rebooting"}
+        """The instance should run, and the host that failed to start it has let go of it."""
+        return not self.claims and self.phase in (Phase.PENDING, Phase.REBOOTING)

@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
+from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
-from moorage.domain.hosts import Host
+from moorage.domain.hosts import Host, HostState
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import Claim, Instance
+from moorage.domain.instances import Claim, Instance, Shape
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
+from moorage.domain.slots import Disk
 from moorage.domain.volumes import Pool, Volume, is_shared
-from moorage.state.indexes import Indexes
 from moorage.state.mix import Demand
 from moorage.state.requests import Requests
 from moorage.state.rooms import Rooms
-from moorage.state.table import Journal, Table
+from moorage.state.table import Index, Journal, Table
 
 DEFAULT_POLICY = "usable"
 
@@ -51,22 +52,26 @@ class Cell:
         self.host_memories: Table[HostName, HostMemory] = Table(self.journal)
         """While it is paused, those of the hosts that have reported or been fenced since."""
 
-        self.stale_on = self.stale.index(lambda i: [i.claims[0].host])
-        self.hosts_in_state = self.hosts.index(lambda h: [h.state])
-        self.hosts_draining = self.hosts.index(lambda h: [bool(h.draining)])
-        self.hosts_with = self.hosts.index(lambda h: [s.model for s in h.inventory.card_sets])
-        # Most events change only a status or an order, and so none of these.
-        self._by_outline = instances = Indexes[InstanceId, Instance]()
-        self.instances_named = instances.add(lambda i: [i.name])
-        self.instances_on = instances.add(lambda i: [claim.host for claim in i.claims])
-        self.instances_in_group = instances.add(lambda i: _any(i.spec.rules.anti_affinity))
-        self.instances_seeded_by = instances.add(lambda i: _any(i.spec.cloud_init))
-        self.instances_holding = instances.add(lambda i: [disk.volume for disk in i.disks])
-        self.instances_moving = instances.add(_moving_between)
-        self._by_place = volumes = Indexes[VolumeId, Volume]()
-        self.volumes_named = volumes.add(lambda v: [v.name])
-        self.volumes_on = volumes.add(lambda v: [v.host])
-        self.volumes_based_on = volumes.add(lambda v: [v.image.name] if v.image else [])
+        self.hosts_in_state: Index[HostState, HostName] = self.hosts.index("state")
+        self.hosts_draining = self.hosts.where("draining")
+        self.hosts_with = self.hosts.index(
+            "inventory.card_sets", lambda card_sets: [each.model for each in card_sets]
+        )
+        instances, volumes = self.instances, self.volumes
+        self.instances_named: Index[str, InstanceId] = instances.index("name")
+        self.instances_on = instances.index("claims", _hosts_of)
+        self.instances_in_group: Index[str, InstanceId] = instances.index(
+            "spec.rules.anti_affinity"
+        )
+        self.instances_seeded_by: Index[str, InstanceId] = instances.index("spec.cloud_init")
+        self.instances_holding = instances.index("disks", _volumes_of)
+        self.instances_moving = instances.where("move")
+        self.instances_awaiting_a_host = instances.where("awaits_a_host")
+        self.stale_on = self.stale.index("claims", _hosts_of)
+        self.volumes_named: Index[str, VolumeId] = volumes.index("name")
+        self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
+        self.volumes_based_on = volumes.index("image", lambda image: [image.name])
+        self.volumes_with_problem = volumes.where("status.problem")
 
         self.rooms = Rooms(self._measure)
         self.claimed_mib: Counter[PoolId] = Counter()
@@ -148,16 +153,14 @@ class Cell:
         self.rooms.invalidate(name)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
-        if old and new and _has_same_outline(old, new):
-            self.touched.add(new.claims[0].host)
-            return
-        self._by_outline.move(id, old, new)
-        before = [(each.host, each.shape, each.gpus) for each in old.claims] if old else []
-        after = [(each.host, each.shape, each.gpus) for each in new.claims] if new else []
-        for host, _, _ in after if before == after else before + after:
+        before, after = _holdings(old), _holdings(new)
+        for host, _, _, _ in after:
             self.touched.add(host)
-            if before != after:
-                self.rooms.invalidate(host)
+        if before == after:
+            return
+        for host, _, _, _ in before + after:
+            self.touched.add(host)
+            self.rooms.invalidate(host)
         for copy in self._copies.pop(id, ()):
             self.claimed_mib[copy.pool] -= copy.size_mib
         for claim in new.claims if new else ():
@@ -169,36 +172,26 @@ class Cell:
         self.touched.update(each.claims[0].host for each in (old, new) if each)
 
     def _volume_changed(self, id: VolumeId, old: Volume | None, new: Volume | None) -> None:
-        if not (old and new and (old.name, old.host, old.image) == (new.name, new.host, new.image)):
-            self._by_place.move(id, old, new)
         for volume, sign in ((old, -1), (new, 1)):
             if volume:
                 self.touched.add(volume.host)
                 self.claimed_mib[volume.pool] += sign * volume.claimed_mib
 
 
-def _has_same_outline(old: Instance, new: Instance) -> bool:
-    """A quick look, which says no when in doubt: it has the same one claim, spec and disks."""
-    if len(old.claims) != 1 or len(new.claims) != 1 or old.move or new.move:
-        return False
-    was, now = old.claims[0], new.claims[0]
-    return (
-        was.host == now.host
-        and was.shape is now.shape
-        and was.gpus is now.gpus
-        and was.copies is now.copies
-        and old.spec is new.spec
-        and old.disks is new.disks
-    )
+def _holdings(
+    instance: Instance | None,
+) -> list[tuple[HostName, Shape, tuple[Vgpu, ...], tuple[Volume, ...]]]:
+    """What each of the instance's claims takes, and where."""
+    claims = instance.claims if instance else ()
+    return [(claim.host, claim.shape, claim.gpus, claim.copies) for claim in claims]
 
 
-def _any(term: str | None) -> list[str]:
-    return [] if term is None else [term]
+def _hosts_of(claims: tuple[Claim, ...]) -> list[HostName]:
+    return [claim.host for claim in claims]
 
 
-def _moving_between(instance: Instance) -> list[HostName]:
-    epochs = (instance.move.source, instance.move.target) if instance.move else ()
-    return [claim.host for claim in instance.claims if claim.epoch in epochs]
+def _volumes_of(disks: tuple[Disk, ...]) -> list[VolumeId]:
+    return [disk.volume for disk in disks]
 
 
 def _not_found(kind: str, name: str, known: list[str]) -> NotFound:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from moorage.domain.cards import CardUse, profile_key
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import TOMBSTONES, ClaimRole
 from moorage.domain.room import room_left
 from moorage.domain.volumes import Volume
 from moorage.messages import events as e
@@ -61,9 +62,10 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
     """The instances are all of one group, or of none."""
     claims = [instance.claims[-1] for instance in instances]
     for instance, claim in zip(instances, claims, strict=True):
-        if instance.deleting or claim.epoch != instance.last_epoch or claim.ended:
+        if instance.deleting or claim.epoch != instance.last_epoch or claim.role in TOMBSTONES:
             yield f"{instance.name} may not take a claim of epoch {claim.epoch}"
-        if not claim.standby and not all(_gives_way(each, claim) for each in instance.claims[:-1]):
+        earlier = instance.claims[:-1] if claim.role is ClaimRole.ACTIVE else ()
+        if not all(_gives_way(each, claim) for each in earlier):
             yield f"{instance.name} may still be running under an earlier claim"
         yield from _of_gpus(instance, claim)
         yield from _of_disks(cell, instance)
@@ -71,7 +73,7 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
     for name in dict.fromkeys(claim.host for claim in claims):
         host, room = cell.hosts[name], cell.rooms[name]
         if len(instances[0].claims) > 1:  # What a predecessor on this host holds passes to it.
-            gone = [each for each in instances[0].claims if each.ended]
+            gone = [each for each in instances[0].claims if each.role in TOMBSTONES]
             held = (each for _, each in cell.claims_on(name) if not any(each is g for g in gone))
             room = room_left(host.inventory, held)
         if host.state != "ready" or host.cordoned:
@@ -89,7 +91,9 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
 
 def _gives_way(earlier: Claim, later: Claim) -> bool:
     """A standby does not run, and one host removes a claim before it takes up the next."""
-    return earlier.ended and (earlier.standby or earlier.host == later.host)
+    return earlier.role is ClaimRole.DISCARDED or (
+        earlier.role is ClaimRole.ENDED and earlier.host == later.host
+    )
 
 
 def _oversold(card: CardUse) -> bool:

@@ -1,11 +1,13 @@
 """Tables of frozen rows, whose changes can be taken back and whose indexes follow them."""
 
 from collections.abc import Callable, Collection, Hashable, ItemsView, Iterable, ValuesView
-from typing import Generic, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
 Term = TypeVar("Term", bound=Hashable)
+Terms = Callable[[Any], list[Term]]
 
 
 class Journal:
@@ -44,6 +46,7 @@ class Table(Generic[Key, Row]):
         """While this stays the same, so do the rows."""
         self._journal = journal
         self._rows: dict[Key, Row] = {}
+        self._indexes: list[tuple[Index[Any, Key], Callable[[Row], Any], Terms[Any]]] = []
         self._observers: list[Callable[[Key, Row | None, Row | None], None]] = []
 
     def __getitem__(self, key: Key) -> Row:
@@ -68,14 +71,21 @@ class Table(Generic[Key, Row]):
         """Call `changed` with the key, the old row and the new row, on undoing too."""
         self._observers.append(changed)
 
-    def index(self, terms_of: Callable[[Row], list[Term]]) -> Index[Term, Key]:
+    def index(self, part: str, terms_of: Terms[Term] = lambda part: [part]) -> Index[Term, Key]:
+        """Index the rows by an attribute, which may be dotted. A None has no terms.
+
+        `terms_of` sees nothing else of a row, so a change that leaves that part alone is skipped.
+        """
         index: Index[Term, Key] = Index()
-        self.observe(
-            lambda key, old, new: index.move(
-                key, [] if old is None else terms_of(old), [] if new is None else terms_of(new)
-            )
-        )
+        self._indexes.append((index, attrgetter(part), terms_of))
         return index
+
+    def where(self, part: str) -> Collection[Key]:
+        """The keys of the rows in which an attribute is true, kept up to date."""
+        keys: set[Key] = set()
+        holds = attrgetter(part)
+        self.observe(lambda key, _, row: (keys.add if row and holds(row) else keys.discard)(key))
+        return keys
 
     def put(self, key: Key, row: Row | None) -> None:
         """Store the row, or with None remove it."""
@@ -94,6 +104,15 @@ class Table(Generic[Key, Row]):
             self._rows.pop(key, None)
         else:
             self._rows[key] = row
+        for index, part_of, terms_of in self._indexes:
+            before = None if old is None else part_of(old)
+            after = None if row is None else part_of(row)
+            if before is not after:
+                index.move(
+                    key,
+                    [] if before is None else terms_of(before),
+                    [] if after is None else terms_of(after),
+                )
         for changed in self._observers:
             changed(key, old, row)
         return old

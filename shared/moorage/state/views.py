@@ -7,6 +7,7 @@ from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Host
 from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.volumes import Volume, is_shared, serial_of
 from moorage.messages import replies
@@ -20,18 +21,32 @@ _HOST_STATES = {
 }
 
 
+def shown_claim(instance: Instance) -> Claim | None:
+    """The claim whose host is shown as the instance's: if possible, one that may be running."""
+    return instance.claim or min(
+        instance.claims, key=lambda each: each.role not in MAY_BE_RUNNING, default=None
+    )
+
+
+def shown_state(cell: Cell, instance: Instance) -> str:
+    """The instance's phase, unless its host is too silent to vouch for that."""
+    claim = shown_claim(instance)
+    is_unknown = claim and cell.hosts[claim.host].state != "ready" and not instance.deleting
+    return "unknown" if is_unknown else instance.phase.value
+
+
 def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     spec, platform = instance.spec, instance.spec.platform
-    claim = instance.claim or min(instance.claims, key=lambda each: each.standby, default=None)
+    claim = shown_claim(instance)
     target = instance.claim_at(instance.move.target) if instance.move else None
     holdup = _holdup(instance)
     volumes = [cell.volumes[disk.volume] for disk in instance.disks]
-    state = instance.state
+    state = shown_state(cell, instance)
     gpus = _gpu_views(cell, instance, claim) if claim else ()
     causes = [f"{failure.host}: {failure.cause}" for failure in instance.failures]
     said = _host_says(claim) if claim and claim.status.state != "failed" else ""
     troubles = [
-        *(causes if state in ("pending", "failed") else ()),
+        *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
         instance.gave_up_because or "",
@@ -41,7 +56,6 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     ]
     detail = "; ".join(dict.fromkeys(filter(None, troubles)))
     if claim and (host_state := cell.hosts[claim.host].state) != "ready":
-        state = state if instance.deleting else "unknown"
         obstacle = f": {claim.obstacle}" if host_state == "fenced" and claim.obstacle else ""
         detail = f"host {claim.host} is {_HOST_STATES[host_state]}{obstacle}"
     elif claim and (problem := cell.hosts[claim.host].inventory.problem):
@@ -84,9 +98,9 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
 
 
 def _holdup(instance: Instance) -> Holdup | None:
-    """What a move has left behind keeps nothing waiting, but the instance's deletion."""
+    """A holdup of a move's other side delays nothing, unless the instance is being deleted."""
     for claim in instance.claims:
-        if claim.status.holdup and (instance.deleting or not claim.standby):
+        if claim.status.holdup and (instance.deleting or claim.role in MAY_BE_RUNNING):
             return claim.status.holdup
     return None
 
@@ -120,7 +134,7 @@ def _host_says(claim: Claim) -> str:
 def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
     volume, claim = cell.volumes[disk.volume], instance.claim
     # A guest that is not running gets its disks when it starts.
-    awaited = claim and instance.state == "running" and disk.slot not in claim.status.slots
+    awaited = claim and instance.phase is Phase.RUNNING and disk.slot not in claim.status.slots
     return replies.DiskView(
         volume=volume.id,
         name=volume.name,

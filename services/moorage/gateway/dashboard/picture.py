@@ -15,7 +15,7 @@ from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
 from moorage.messages.codec import encode
 from moorage.replay.entries import Entry
 from moorage.state.cell import Cell
-from moorage.state.views import host_view, instance_view
+from moorage.state.views import host_view, instance_view, shown_state
 
 _AT_REST = ("running", "stopped")
 _MOST_UNSETTLED = 8
@@ -177,10 +177,7 @@ def line_of(entry: Entry) -> Line:
 def _instances(cell: Cell) -> tuple[dict[str, int], list[Unsettled]]:
     states, unsettled = Counter[str](), []
     for instance in cell.instances.values():
-        state = instance.state
-        # A view is dear, and says otherwise only where a host is not ready.
-        if any(cell.hosts[claim.host].state != "ready" for claim in instance.claims):
-            state = instance_view(cell, instance).state
+        state = shown_state(cell, instance)
         states[state] += 1
         if state not in _AT_REST:
             unsettled.append((state not in ("failed", "unknown"), instance.name, instance))

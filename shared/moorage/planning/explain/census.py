@@ -10,6 +10,7 @@ from moorage.domain.instances import Shape
 from moorage.domain.room import Room
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
+from moorage.state.views import shown_state
 
 
 class HeldUp(NamedTuple):
@@ -20,14 +21,7 @@ class HeldUp(NamedTuple):
 
 def instance_states(cell: Cell) -> Counter[str]:
     """As `instance list` shows them."""
-    states = Counter(instance.state for instance in cell.instances.values())
-    for host in (host for host in cell.hosts.values() if host.state != "ready"):
-        for instance, claim in cell.claims_on(host.name):
-            shown = instance.claim or min(instance.claims, key=lambda each: each.standby)
-            if claim is shown and not instance.deleting:
-                states[instance.state] -= 1
-                states["unknown"] += 1
-    return +states
+    return Counter(shown_state(cell, instance) for instance in cell.instances.values())
 
 
 def held_up(cell: Cell) -> Iterator[HeldUp]:

@@ -6,6 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from moorage.domain.instances import Action, Claim, Failure, Instance, Order
+from moorage.domain.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import (
     Volume,
@@ -28,6 +29,14 @@ _ASKED_FOR = (
     e.DiskDetachOrdered,
 )
 """The events of an instance that begin a piece of work, rather than follow one up."""
+
+_ORDERS = {"start": Trigger.START, "stop": Trigger.STOP, "reboot": Trigger.REBOOT}
+_REPORTS = {
+    "pending": Trigger.STARTS_OVER,
+    "running": Trigger.COMES_UP,
+    "stopped": Trigger.GOES_DOWN,
+    "failed": Trigger.FAILS,
+}
 
 
 def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
@@ -61,6 +70,7 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
     instance = Instance(
         id=member.id,
         name=member.name,
+        phase=Phase.PENDING,
         spec=batch.spec,
         machine=member.machine,
         macs=member.macs,
@@ -78,6 +88,7 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
 def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     claims = {claim.epoch: claim for claim in instance.claims}
+    triggers: tuple[Trigger, ...] = ()
     match event:
         case e.ClaimObserved(epoch=epoch, status=status):
             claims[epoch] = replace(claims[epoch], status=status)
@@ -93,14 +104,14 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         case e.StartFailed(epoch=epoch, card=card):
             failure = Failure(claims[epoch].host, claims[epoch].status.detail, card)
             instance = replace(instance, failures=(*instance.failures, failure))
-            claims[epoch] = replace(claims[epoch], ended=True)
+            claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.StartAbandoned(reason=reason):
             instance = replace(instance, gave_up_because=reason)
+            triggers = (Trigger.FAILS,)
         case e.InstanceDeletionOrdered():
-            instance = replace(ordered(instance, "stop", force=True), deleting=True)
-            claims |= {
-                n: replace(each, ended=True) for n, each in claims.items() if not each.standby
-            }
+            if claim := instance.claim:
+                claims[claim.epoch] = ended(claim)
+            instance, triggers = ordered(instance, "stop", force=True), (Trigger.DELETE,)
         case e.InstanceResized(shape=shape):
             instance = replace(instance, spec=replace(instance.spec, shape=shape))
         case e.ClaimPlaced(epoch=epoch, host=host, gpus=gpus):
@@ -108,21 +119,22 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             claims[epoch] = Claim(epoch=epoch, host=host, shape=shape, gpus=gpus, generation=0)
             instance = replace(instance, last_epoch=epoch, failed_moves=())
         case e.ClaimEnded(epoch=epoch):
-            claims[epoch] = replace(claims[epoch], ended=True)
+            claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.ClaimReleased(epoch=epoch):
             del claims[epoch]
         case e.ClaimLeftBehind(epoch=epoch):
-            tombstone = replace(claims.pop(epoch), ended=True, generation=stamp.seq)
+            tombstone = replace(ended(claims.pop(epoch)), generation=stamp.seq)
             stale = replace(ordered(instance, "stop", force=True), claims=(tombstone,), move=None)
             cell.stale.put((instance.id, epoch), stale)
-            instance = replace(instance, pristine=False)  # It may have run unheard.
+            instance = replace(instance, pristine=False)  # The guest may have run unheard.
+            triggers = (Trigger.STARTS_OVER,)
         case e.EvacuationBlocked(epoch=epoch, obstacle=obstacle):
             claims[epoch] = replace(claims[epoch], obstacle=obstacle)
         case e.EvacuationOrdered():
             pass
         case _:
             assert_never(event)
-    store(cell, instance, claims.values(), event, stamp)
+    store(cell, instance, claims.values(), event, stamp, *triggers)
 
 
 def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
@@ -158,16 +170,43 @@ def forget_stale(cell: Cell, event: e.StaleClaimRemoved, stamp: Stamp) -> None:
 
 
 def store(
-    cell: Cell, instance: Instance, claims: Iterable[Claim], event: e.Event, stamp: Stamp
+    cell: Cell,
+    instance: Instance,
+    claims: Iterable[Claim],
+    event: e.Event,
+    stamp: Stamp,
+    *triggers: Trigger,
 ) -> None:
-    """Any change of an instance is a new generation of all its claims."""
+    """Take the instance through the event's triggers, and then to where its order has come.
+
+    Any change of an instance is a new generation of all its claims.
+    """
     instance = replace(
         instance,
         claims=tuple([replace(claim, generation=stamp.seq) for claim in claims]),
         request_id=stamp.request_id if type(event) in _ASKED_FOR else instance.request_id,
     )
+    if instance.gave_up_because is None:
+        triggers = (*triggers, _progress(instance))
+    instance = replace(instance, phase=after(instance.phase, *triggers))
     cell.instances.put(instance.id, instance)
     _gather_volumes(cell, instance, stamp)
+
+
+def _progress(instance: Instance) -> Trigger:
+    """The host's answer to the instance's present order, or else the order itself."""
+    claim, order = instance.claim, instance.order
+    if claim and claim.status.order == order.number:
+        return _REPORTS[claim.status.state]
+    if claim and any(each.role is ClaimRole.ENDED for each in instance.claims):
+        return Trigger.RESIZE
+    if not instance.claims and order.action == "stop":
+        return Trigger.GOES_DOWN
+    return _ORDERS[order.action]
+
+
+def ended(claim: Claim) -> Claim:
+    return replace(claim, role=ROLE_ONCE_ENDED[claim.role])
 
 
 def ordered(instance: Instance, action: Action, force: bool = False) -> Instance:

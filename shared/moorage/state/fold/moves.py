@@ -5,13 +5,14 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from moorage.domain.instances import Claim, ClaimStatus, Failure, Instance
+from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Trigger
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS, Move
 from moorage.domain.volumes import (
     VolumeStatus,
 )
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import ordered, store
+from moorage.state.fold.instances import ended, ordered, store
 from moorage.state.fold.stamp import Stamp
 
 Claims = dict[int, Claim]
@@ -36,26 +37,27 @@ def apply(cell: Cell, event: e.MoveEvent, stamp: Stamp) -> None:
                 )
                 instance = replace(instance, move=replace(move, phase="starting"))
             case e.MoveFinished():
-                claims[move.source] = replace(claims[move.source], ended=True)
+                claims[move.source] = ended(claims[move.source])
                 instance = replace(instance, move=None, failed_moves=())
             case e.MoveAbandoned(cause=cause):
                 instance = _abandon(cell, instance, claims, move, cause, stamp)
             case _:
                 assert_never(event)
-    store(cell, instance, claims.values(), event, stamp)
+    trigger = Trigger.MOVE if instance.move else Trigger.MOVE_ENDS
+    store(cell, instance, claims.values(), event, stamp, trigger)
 
 
 def _begin(cell: Cell, instance: Instance, claims: Claims, event: e.MoveBegun) -> Instance:
-    (source,) = (claim for claim in instance.claims if not claim.ended)
+    (source,) = (claim for claim in instance.claims if claim.role not in TOMBSTONES)
     claims[source.epoch] = replace(source, obstacle="")
     claims[event.epoch] = Claim(
         epoch=event.epoch,
         host=event.host,
         shape=event.shape,
         gpus=event.gpus,
-        # Or the target would take an earlier reboot for one that it has missed.
+        # Start at the present order, or the target would repeat a reboot that the source did.
         status=ClaimStatus(order=instance.order.number),
-        standby=True,
+        role=ClaimRole.STANDBY,
         copies=tuple(
             replace(cell.volumes[id], host=event.host, pool=pool, status=VolumeStatus())
             for id, pool in event.copies.items()
@@ -73,7 +75,7 @@ def _abandon(
         instance = _swap(cell, instance, claims, move.target, move.source, stamp)
     if source := claims.get(move.source):
         claims[move.source] = replace(source, status=replace(source.status, handover=None))
-    target = claims[move.target] = replace(claims[move.target], ended=True)
+    target = claims[move.target] = ended(claims[move.target])
     is_untouched = move.phase == "preparing" or move.is_in_flight
     if not is_untouched and instance.order.action != "stop":
         instance = ordered(instance, "reboot")
@@ -92,9 +94,13 @@ def _swap(
         status = VolumeStatus(fetched.get(copy.id, copy.status.stored))
         cell.volumes.put(copy.id, replace(copy, status=status, generation=stamp.seq))
     claims[active] = replace(
-        old, standby=True, copies=originals, obstacle="", status=replace(old.status, handover=None)
+        old,
+        role=ClaimRole.STANDBY,
+        copies=originals,
+        obstacle="",
+        status=replace(old.status, handover=None),
     )
     claims[standby] = replace(
-        new, standby=False, copies=(), status=replace(new.status, handover=None)
+        new, role=ClaimRole.ACTIVE, copies=(), status=replace(new.status, handover=None)
     )
     return replace(instance, spec=replace(instance.spec, shape=new.shape))

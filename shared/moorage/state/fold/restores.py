@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.domain.cards import profile_key
 from moorage.domain.instances import Claim, GpuRequest, Instance, Shape
+from moorage.domain.lifecycle import ClaimRole, Trigger
 from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus
 from moorage.messages import events as e
@@ -29,7 +30,7 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             _find_instance(cell, event, stamp)
         case e.CellResumed():
             _start_afresh(cell)
-            for name in sorted(cell.hosts_draining[True]):
+            for name in sorted(cell.hosts_draining):
                 cell.hosts.put(name, replace(cell.hosts[name], draining=0))
             # Any of them may have run since the export.
             for instance in [each for each in cell.instances.values() if each.pristine]:
@@ -77,7 +78,7 @@ def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
 def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     claims = [
-        claim if claim.epoch == event.kept else replace(claim, ended=True, standby=True, copies=())
+        claim if claim.epoch == event.kept else replace(claim, role=ClaimRole.DISCARDED, copies=())
         for claim in instance.claims
         if claim.epoch == event.kept or claim.epoch in event.ended
     ]
@@ -89,21 +90,23 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         failures=(),
         gave_up_because=None,
     )
+    triggers = [Trigger.MOVE_ENDS, Trigger.STARTS_OVER]
     if event.host and (held := event.held):
+        triggers += [Trigger.DELETE] * held.deleting
         instance = _as_held(instance, held)
         claim = Claim(
             epoch=held.epoch,
             host=event.host,
             shape=instance.spec.shape,
             gpus=held.gpus,
-            ended=held.ended,
+            role=ClaimRole.ENDED if held.ended else ClaimRole.ACTIVE,
             status=held.status,
             generation=stamp.seq,
         )
         claims.append(claim)
     elif event.kept is None:
         instance = replace(instance, order=instance.order.then("stop", force=True))
-    store(cell, instance, claims, event, stamp)
+    store(cell, instance, claims, event, stamp, *triggers)
 
 
 def _as_held(instance: Instance, held: HeldClaim) -> Instance:
@@ -116,5 +119,4 @@ def _as_held(instance: Instance, held: HeldClaim) -> Instance:
         spec=replace(instance.spec, shape=Shape(held.vcpus, held.memory_mib, gpus, policy)),
         disks=held.disks,
         order=held.order,
-        deleting=instance.deleting or held.deleting,
     )

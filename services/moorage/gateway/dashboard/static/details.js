@@ -88,9 +88,9 @@ function claimsOf(claims, left) {
     placesOf(claim.gpus) || "none",
   ];
   const roleOf = (claim) =>
-    claim.ended
+    ["ended", "discarded"].includes(claim.role)
       ? badge("being released")
-      : claim.standby
+      : claim.role === "standby"
         ? badge("standby")
         : badge(claim.status.state ?? "pending");
   const rows = [
