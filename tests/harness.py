@@ -12,8 +12,8 @@ from moorage.bus.connection import connect
 from moorage.control.roles import start_role
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.stream import Stream, initialise
+from moorage.messages.operations import Role
 from moorage.messages.records import decode_record
-from moorage.messages.subjects import Role
 from moorage.runtime.service import run_service
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine

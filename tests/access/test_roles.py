@@ -8,15 +8,14 @@ from moorage import client
 from moorage.bus.connection import Bus, connect
 from moorage.client import Forbidden, NotFound, Unavailable
 from moorage.ledger.stream import Stream
-from moorage.messages import history, subjects
+from moorage.messages import operations
 from moorage.messages.commands import Command
+from moorage.messages.operations import OPERATIONS
 from moorage.messages.reports import CloudInit, Desired, FetchCloudInit, Report
-from moorage.messages.subjects import Endpoint
 from tests.harness import PATIENCE, eventually, vm
 
 # So long that a refusal which came as a timeout would end the test instead.
 NEVER_S = 1000
-ENDPOINTS = [e for m in (subjects, history) for e in vars(m).values() if isinstance(e, Endpoint)]
 
 
 async def is_denied(bus, subject, body=None):
@@ -62,9 +61,9 @@ async def test_viewer_may_send_no_command_and_read_no_user_data(secured):
 
     with pytest.raises(Forbidden, match="viewer victor may not"):
         await client.Client(bus, PATIENCE).create_instances(vm("web"))
-    for endpoint in ENDPOINTS:
-        subject = bus.subjects.of(endpoint.verb)
-        if issubclass(endpoint.request, Command) or endpoint is history.READ_USER_DATA:
+    for operation in OPERATIONS.values():
+        subject = bus.subjects.of(operation.verb)
+        if issubclass(operation.request, Command) or operation is operations.READ_USER_DATA:
             await is_denied(bus, subject)
         else:
             assert (await bus.nats.request(subject, b"{}", timeout=30)).data

@@ -19,7 +19,6 @@ from moorage.client import Client, Patience
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.checkpoints import EVERY_BYTES, Checkpoints
 from moorage.ledger.refill import append_all, refilling
-from moorage.messages.history import checkpoint_bucket
 from moorage.replay.exports import open_export
 from moorage.runtime.logs import configure_logs
 from moorage.state.cell import Cell
@@ -69,7 +68,7 @@ async def main(events=1_000_000):
             runs = [await start(nats.url, bus) for _ in range(RUNS)]
             wall_s, cpu_s = map(statistics.median, zip(*runs, strict=True))
             print(f"from the checkpoint: {wall_s:.2f} s wall, {cpu_s:.2f} s CPU (median of {RUNS})")
-            await bus.nats.jetstream().delete_object_store(checkpoint_bucket(bus.subjects))
+            await bus.nats.jetstream().delete_object_store(bus.subjects.checkpoint_bucket)
             print("without one: {:.2f} s wall, {:.2f} s CPU".format(*await start(nats.url, bus)))
 
 

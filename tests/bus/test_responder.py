@@ -9,10 +9,10 @@ import pytest
 from moorage.bus import responder
 from moorage.domain.errors import Busy, Unavailable
 from moorage.messages import subjects
+from moorage.messages.operations import OPERATIONS
 from moorage.messages.queries import Show
 from tests.harness import eventually, vm
 
-VERBS = [each.verb for each in vars(subjects).values() if isinstance(each, subjects.Endpoint)]
 WEB = {"name": "web", "vcpus": 1, "memory_mib": 512}
 JUNK = [
     b"",
@@ -32,7 +32,7 @@ async def test_junk_is_invalid_on_every_subject(cell):
     await cell.add_host("gpu-1")
     head = await cell.head()
 
-    for verb in [*VERBS, "from-host.gpu-1.report", "from-host.gpu-1.cloud-init"]:
+    for verb in [*OPERATIONS, "from-host.gpu-1.report", "from-host.gpu-1.cloud-init"]:
         for junk in JUNK:
             error = (await cell.send(verb, junk))["error"]
             assert (error["code"], error["retryable"]) == ("invalid", False), (verb, junk[:30])

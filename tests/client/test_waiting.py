@@ -6,7 +6,7 @@ import pytest
 from moorage import client
 from moorage.client.waiting import ask
 from moorage.messages.codec import encode_error
-from moorage.messages.subjects import CREATE_INSTANCES
+from moorage.messages.operations import CREATE_INSTANCES
 from tests.harness import vm
 
 

@@ -1,17 +1,14 @@
 """Every format that is sent or stored, its JSON Schema, and which changes of one are compatible."""
 
-import importlib
 import json
-import pkgutil
 from pathlib import Path
 
 import msgspec
 
-from moorage import messages
 from moorage.agent.notes import Pages
 from moorage.messages import checkups, reports
+from moorage.messages.operations import OPERATIONS
 from moorage.messages.records import Record
-from moorage.messages.subjects import Endpoint
 from moorage.replay.exports import Line
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -19,23 +16,16 @@ SCHEMAS = FIXTURES / "schemas.json"
 SAMPLES = FIXTURES / "messages.jsonl"
 UPDATE = "run `python -m tests.compatibility.update`"
 
-_MODULES = (f"{messages.__name__}.{each.name}" for each in pkgutil.iter_modules(messages.__path__))
-ENDPOINTS = {
-    value.verb: value
-    for module in _MODULES
-    for value in vars(importlib.import_module(module)).values()
-    if isinstance(value, Endpoint)
-}
 MESSAGES = {
-    **{f"{verb} request": each.request for verb, each in ENDPOINTS.items()},
-    **{f"{verb} reply": each.reply for verb, each in ENDPOINTS.items()},
+    **{f"{verb} request": each.request for verb, each in OPERATIONS.items()},
+    **{f"{verb} reply": each.reply for verb, each in OPERATIONS.items()},
     "beat": reports.Heartbeat,
     "report request": reports.Report,
     "report reply": reports.Desired,
     "cloud-init request": reports.FetchCloudInit,
     "cloud-init reply": reports.CloudInit,
     "console request": reports.FetchConsole,
-    "console reply": ENDPOINTS["instance.logs"].reply,
+    "console reply": OPERATIONS["instance.logs"].reply,
     "check reply": checkups.Checkup,
     "notes": Pages,
 }

@@ -10,8 +10,8 @@ from pathlib import Path
 from moorage.client import Constraint, Failed, NoCapacity, ResizeInstance
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
-from moorage.messages.checkups import CHECKS
 from moorage.messages.commands import Request
+from moorage.messages.operations import CHECKS
 from tests.harness import GIB, PATIENCE, end, eventually, vm, volume
 from tests.replay import stories
 from tests.supervisor.test_fencing import Bmc

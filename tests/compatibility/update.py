@@ -47,7 +47,7 @@ async def listen_to_the_story():
 
     async def request(bus, subject, body, *rest, real=Bus.request, **options):
         verb = subject.partition(".v1.")[2]
-        verb = verb if verb in formats.ENDPOINTS else verb.rpartition(".")[2]
+        verb = verb if verb in formats.OPERATIONS else verb.rpartition(".")[2]
         hear(f"{verb} request", body)
         hear(f"{verb} reply", reply := await real(bus, subject, body, *rest, **options))
         return reply

@@ -40,7 +40,7 @@ async def test_a_token_decides_who_may_do_what_until_its_line_is_deleted(cell, f
 
         reply(await http.get("/v1/instances/web-1", headers=victor))
         for route in ROUTES:
-            if route.changes or "user-data" in route.path:
+            if route.operation.is_command or "user-data" in route.path:
                 path = re.sub(r"\{\w+\}", "web-1", route.path)
                 refusal(await http.request(route.method, path, headers=victor), 403, "forbidden")
 
@@ -57,7 +57,9 @@ async def test_a_token_decides_who_may_do_what_until_its_line_is_deleted(cell, f
 
 def test_a_viewer_may_do_here_what_nats_lets_one_do():
     for route in ROUTES:
-        assert route.for_viewers == (route.endpoint in nats_config._FOR_VIEWERS), route.path
+        assert route.operation.for_viewers == (route.endpoint in nats_config._FOR_VIEWERS), (
+            route.path
+        )
 
 
 async def test_in_a_secured_cell_it_asks_in_its_callers_names(tmp_path, file):

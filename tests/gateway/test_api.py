@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from moorage.gateway.api import handlers
 from moorage.gateway.api.routes import ROUTES
-from moorage.messages import history, paging, subjects
+from moorage.messages import paging
+from moorage.messages.operations import OPERATIONS
 from tests.gateway.serving import WEB, refusal, reply, serving
 from tests.harness import eventually, vm
 
@@ -15,14 +16,7 @@ JSON = {"Content-Type": "application/json"}
 
 
 def test_every_command_and_query_has_a_route():
-    endpoints = {
-        each.verb
-        for module in (subjects, history)
-        for each in vars(module).values()
-        if isinstance(each, subjects.Endpoint)
-    }
-
-    assert {route.endpoint.verb for route in ROUTES} == endpoints
+    assert {route.operation.verb for route in ROUTES} == OPERATIONS.keys()
 
 
 async def test_a_batch_lives_and_goes(cell, http):

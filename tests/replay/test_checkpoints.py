@@ -5,7 +5,6 @@ import pytest
 from moorage.ledger import checkpoints
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
-from moorage.messages.history import checkpoint_bucket
 from moorage.replay.states import Replay
 from tests.harness import eventually, vm
 from tests.replay.stories import add_hosts, lists
@@ -62,7 +61,7 @@ async def damaged(cell, store, monkeypatch):
 
 async def without_its_chunks(cell, store, monkeypatch):
     monkeypatch.setattr(checkpoints, "_LOAD_WITHIN_S", 0.2)
-    bucket = checkpoint_bucket(cell.bus.subjects)
+    bucket = cell.bus.subjects.checkpoint_bucket
     await cell.bus.nats.jetstream().purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")
 
 
@@ -83,7 +82,7 @@ async def test_checkpoint_that_cannot_be_trusted_falls_back_to_the_ledger(
     cell, seq, monkeypatch, spoil
 ):
     before = await lists(cell)
-    store = await cell.bus.nats.jetstream().object_store(checkpoint_bucket(cell.bus.subjects))
+    store = await cell.bus.nats.jetstream().object_store(cell.bus.subjects.checkpoint_bucket)
     await spoil(cell, store, monkeypatch)
 
     assert await restart(cell, "scheduler") == 1
@@ -91,7 +90,7 @@ async def test_checkpoint_that_cannot_be_trusted_falls_back_to_the_ledger(
 
 
 async def test_supervisor_replaces_a_damaged_checkpoint(cell, seq, logs, monkeypatch):
-    store = await cell.bus.nats.jetstream().object_store(checkpoint_bucket(cell.bus.subjects))
+    store = await cell.bus.nats.jetstream().object_store(cell.bus.subjects.checkpoint_bucket)
     await damaged(cell, store, monkeypatch)
 
     await restart(cell, "supervisor")

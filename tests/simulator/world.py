@@ -7,8 +7,8 @@ from collections import Counter
 import structlog
 
 from moorage.messages.events import CellCreated
+from moorage.messages.operations import Role
 from moorage.messages.records import FORMAT, Decision, Record, encode_record
-from moorage.messages.subjects import Role
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from moorage.supervisor.fence_agents import FenceAgent, FencingSettings

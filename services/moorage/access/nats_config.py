@@ -1,12 +1,11 @@
 """The NATS configuration of a cell. Its permissions are all that stands between the roles."""
 
 import json
-from typing import Any
 
 from moorage.access.roster import Identity, Node, Roster
 from moorage.bus.credentials import inbox_of
-from moorage.messages import checkups, history, subjects
-from moorage.messages.subjects import Endpoint, Subjects
+from moorage.messages.operations import CHECKS, OPERATIONS
+from moorage.messages.subjects import Subjects
 
 USERS_FILE = "users.conf"
 SYSTEM = Identity("service", "reloader", serial="system")
@@ -14,21 +13,7 @@ SYSTEM = Identity("service", "reloader", serial="system")
 
 _HEADING = "# Written by `moorage access`"
 # What is allowed is listed, so that whatever a later release adds is denied until it is.
-_FOR_VIEWERS: tuple[Endpoint[Any, Any], ...] = (
-    subjects.SHOW_INSTANCE,
-    subjects.LIST_INSTANCES,
-    subjects.READ_CONSOLE,
-    subjects.SHOW_VOLUME,
-    subjects.LIST_VOLUMES,
-    subjects.LIST_IMAGES,
-    subjects.SHOW_HOST,
-    subjects.LIST_HOSTS,
-    subjects.PLAN_DRAIN,
-    history.PLAN_RESUME,
-    history.READ_LEDGER,
-    history.LIST_REFUSALS,
-    *checkups.CHECKS.values(),
-)
+_FOR_VIEWERS = [each for each in (*OPERATIONS.values(), *CHECKS.values()) if each.for_viewers]
 
 
 def node_config(roster: Roster, node: Node, store: str) -> str:

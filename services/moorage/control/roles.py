@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from moorage.bus.connection import Bus
-from moorage.messages.checkups import CHECKS
-from moorage.messages.subjects import Role
+from moorage.messages.operations import CHECKS, Role
 from moorage.runtime.checkup import check_up
 from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
 from moorage.runtime.service import Service, run_service

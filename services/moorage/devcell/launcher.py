@@ -20,7 +20,7 @@ from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_name
 from moorage.ledger.stream import NoLedger, Stream, initialise
-from moorage.messages.subjects import Role
+from moorage.messages.operations import Role
 from moorage.simulation.fleet import DEFAULT_FLEET, FleetHost, read_fleet
 from moorage.simulation.hardware.kept import replace_file
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.domain.cards import Vgpu
 from moorage.domain.errors import MoorageError
 from moorage.messages import events as e
-from moorage.messages import subjects
+from moorage.messages import operations
 from moorage.messages.codec import decode
 from moorage.messages.commands import CreateInstances
 from moorage.messages.records import Asked, Decision, Record
@@ -25,15 +25,15 @@ from moorage.volume_placer import volumes
 
 _SEED = "replay"
 
-_COMMANDS: dict[subjects.Endpoint[Any, Any], Callable[[Cell, Any], Iterable[e.Event]]] = {
-    subjects.CREATE_INSTANCES: lambda cell, command: Creation(command, _SEED).decide(cell),
-    subjects.START_INSTANCES: power.start,
-    subjects.EVACUATE_INSTANCE: evacuation.evacuate_instance,
-    subjects.MOVE_INSTANCE: moves.move,
-    subjects.RESIZE_INSTANCE: moves.resize,
-    subjects.CREATE_VOLUME: partial(volumes.create, seed=_SEED),
+_COMMANDS: dict[operations.Operation[Any, Any], Callable[[Cell, Any], Iterable[e.Event]]] = {
+    operations.CREATE_INSTANCES: lambda cell, command: Creation(command, _SEED).decide(cell),
+    operations.START_INSTANCES: power.start,
+    operations.EVACUATE_INSTANCE: evacuation.evacuate_instance,
+    operations.MOVE_INSTANCE: moves.move,
+    operations.RESIZE_INSTANCE: moves.resize,
+    operations.CREATE_VOLUME: partial(volumes.create, seed=_SEED),
 }
-_ENDPOINTS = {endpoint.verb: endpoint for endpoint in _COMMANDS}
+_ENDPOINTS = {operation.verb: operation for operation in _COMMANDS}
 
 
 class Place(Struct, frozen=True, omit_defaults=True):
@@ -127,9 +127,9 @@ def _decide(cell: Cell, decision: Decision, kept: int) -> Iterable[e.Event]:
 
 
 def _obey(cell: Cell, asked: Asked) -> Iterable[e.Event]:
-    if (endpoint := _ENDPOINTS.get(asked.verb)) is None:
+    if (operation := _ENDPOINTS.get(asked.verb)) is None:
         raise MoorageError(f"this release cannot decide {asked.verb} again")
-    return _COMMANDS[endpoint](cell, decode(bytes(asked.command), endpoint.request))
+    return _COMMANDS[operation](cell, decode(bytes(asked.command), operation.request))
 
 
 def _follow_up(cell: Cell, events: Sequence[e.Event]) -> Iterable[e.Event]:

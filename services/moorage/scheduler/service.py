@@ -9,7 +9,7 @@ import structlog
 from moorage.bus.responder import Call
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Instance
-from moorage.messages import subjects
+from moorage.messages import operations
 from moorage.messages.answers import recorded
 from moorage.messages.commands import CreateInstances
 from moorage.messages.events import ClaimLeftBehind, ClaimReleased, Event, InstancesCreated
@@ -43,34 +43,34 @@ async def start(service: Service) -> None:
             return batch_of(service.cell.seq, list(Creation(command, seed).decide(service.cell)))
         async with user_data.stored(command) as digest:
             creation = Creation(command, seed, digest)
-            verb = subjects.CREATE_INSTANCES.verb
+            verb = operations.CREATE_INSTANCES.verb
             seq, events = await service.commit(verb, command, call, creation.decide, creation.basis)
         for created in events:
             if isinstance(created, InstancesCreated) and created.spec.cloud_init != digest:
                 await user_data.require_same(command, created.spec.cloud_init)
         return batch_of(seq, events)
 
-    await service.serve(subjects.CREATE_INSTANCES, create)
+    await service.serve(operations.CREATE_INSTANCES, create)
     await service.serve_command(
-        subjects.START_INSTANCES, power.start, power.changed, basis_of_claims
+        operations.START_INSTANCES, power.start, power.changed, basis_of_claims
     )
-    await service.serve_command(subjects.STOP_INSTANCES, power.stop, power.changed)
-    await service.serve_command(subjects.REBOOT_INSTANCES, power.reboot, power.changed)
-    await service.serve_command(subjects.DELETE_INSTANCES, power.delete, power.changed)
+    await service.serve_command(operations.STOP_INSTANCES, power.stop, power.changed)
+    await service.serve_command(operations.REBOOT_INSTANCES, power.reboot, power.changed)
+    await service.serve_command(operations.DELETE_INSTANCES, power.delete, power.changed)
     await service.serve_command(
-        subjects.EVACUATE_INSTANCE, evacuation.evacuate_instance, power.changed, basis_of_claims
+        operations.EVACUATE_INSTANCE, evacuation.evacuate_instance, power.changed, basis_of_claims
     )
     await service.serve_command(
-        subjects.MOVE_INSTANCE, moves.move, moves.relocation, basis_of_claims
+        operations.MOVE_INSTANCE, moves.move, moves.relocation, basis_of_claims
     )
-    await service.serve_command(subjects.CANCEL_MOVE, moves.cancel, power.changed)
+    await service.serve_command(operations.CANCEL_MOVE, moves.cancel, power.changed)
     await service.serve_command(
-        subjects.RESIZE_INSTANCE, moves.resize, moves.relocation, basis_of_claims
+        operations.RESIZE_INSTANCE, moves.resize, moves.relocation, basis_of_claims
     )
-    await service.serve_command(subjects.DRAIN_HOST, drain.order, recorded)
-    await service.serve_query(subjects.PLAN_DRAIN, drain.plan)
-    await service.serve_query(subjects.SHOW_INSTANCE, _show)
-    await service.serve_query(subjects.LIST_INSTANCES, _list)
+    await service.serve_command(operations.DRAIN_HOST, drain.order, recorded)
+    await service.serve_query(operations.PLAN_DRAIN, drain.plan)
+    await service.serve_query(operations.SHOW_INSTANCE, _show)
+    await service.serve_query(operations.LIST_INSTANCES, _list)
 
 
 async def _follow_up_failed_starts(service: Service) -> None:

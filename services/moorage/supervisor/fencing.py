@@ -17,7 +17,7 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, MoorageError
 from moorage.domain.hosts import MISSED_BEATS, Host
 from moorage.domain.ids import HostName, RequestId
-from moorage.messages import subjects
+from moorage.messages import operations
 from moorage.messages.commands import FenceHost
 from moorage.messages.events import Event, FencingBegun, FencingFailed, HostFenced
 from moorage.messages.records import Record
@@ -51,7 +51,7 @@ class Fencer:
         if command.already_off and host and self._may_be_on(host) and not is_repeat:
             await self._refuse_if_heard(host, call)
         decide = partial(self._asked_for, command=command)
-        seq, _ = await self._service.commit(subjects.FENCE_HOST.verb, command, call, decide)
+        seq, _ = await self._service.commit(operations.FENCE_HOST.verb, command, call, decide)
         return Recorded(seq)
 
     async def watch(self) -> None:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from moorage.bus.responder import Call
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_page
-from moorage.messages import history
+from moorage.messages import operations
 from moorage.messages.history import LedgerPage, ReadLedger, ReadUserData
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
@@ -22,14 +22,16 @@ async def serve_history(service: Service) -> None:
     async def read_user_data(query: ReadUserData, call: Call) -> CloudInit:
         return await CloudInitStore(service.bus).get(query.digest)
 
-    await service.serve(history.READ_LEDGER, _Pages(service).answer)
-    await service.serve(history.READ_USER_DATA, read_user_data)
-    await service.serve_query(history.PLAN_RESUME, resuming.plan)
-    await service.serve(history.RESUME, partial(resuming.resume, service))
+    await service.serve(operations.READ_LEDGER, _Pages(service).answer)
+    await service.serve(operations.READ_USER_DATA, read_user_data)
+    await service.serve_query(operations.PLAN_RESUME, resuming.plan)
+    await service.serve(operations.RESUME, partial(resuming.resume, service))
     if service.checkpoints:
         service.keep_running(service.checkpoints.keep(service.cell))
     if refusals := service.refusals:
-        await service.serve(history.LIST_REFUSALS, lambda query, call: refusals.page(query.before))
+        await service.serve(
+            operations.LIST_REFUSALS, lambda query, call: refusals.page(query.before)
+        )
 
 
 class _Pages:

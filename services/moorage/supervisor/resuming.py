@@ -13,7 +13,8 @@ from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order
 from moorage.messages import events as e
 from moorage.messages.commands import Request
-from moorage.messages.history import RESUME, Finding, Resume, Resumption
+from moorage.messages.history import Finding, Resume, Resumption
+from moorage.messages.operations import RESUME
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.draft import try_decision, undone_afterwards

@@ -1,6 +1,6 @@
 """What the supervisor answers."""
 
-from moorage.messages import subjects
+from moorage.messages import operations
 from moorage.messages.answers import recorded
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
@@ -31,14 +31,14 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     await responder.answer(
         from_host("*", "cloud-init"), FetchCloudInit, agents.answer_cloud_init, "supervisor"
     )
-    await service.serve(subjects.READ_CONSOLE, agents.read_console)
-    await service.serve_command(subjects.CORDON_HOST, hosts.cordon, recorded)
-    await service.serve_command(subjects.UNCORDON_HOST, hosts.uncordon, recorded)
-    await service.serve_command(subjects.REMOVE_HOST, hosts.remove, recorded)
-    await service.serve(subjects.FENCE_HOST, fencer.answer)
+    await service.serve(operations.READ_CONSOLE, agents.read_console)
+    await service.serve_command(operations.CORDON_HOST, hosts.cordon, recorded)
+    await service.serve_command(operations.UNCORDON_HOST, hosts.uncordon, recorded)
+    await service.serve_command(operations.REMOVE_HOST, hosts.remove, recorded)
+    await service.serve(operations.FENCE_HOST, fencer.answer)
     await serve_history(service)
-    await service.serve_query(subjects.SHOW_HOST, _show)
-    await service.serve_query(subjects.LIST_HOSTS, _list)
+    await service.serve_query(operations.SHOW_HOST, _show)
+    await service.serve_query(operations.LIST_HOSTS, _list)
 
 
 def _show(cell: Cell, query: Show) -> HostView:

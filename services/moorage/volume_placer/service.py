@@ -7,7 +7,7 @@ import structlog
 
 from moorage.domain.ids import VolumeId
 from moorage.domain.images import Image
-from moorage.messages import subjects
+from moorage.messages import operations
 from moorage.messages.answers import recorded, volume_changed
 from moorage.messages.commands import CreateVolume
 from moorage.messages.events import Event, VolumeObserved
@@ -24,14 +24,14 @@ log = structlog.get_logger()
 
 async def start(service: Service) -> None:
     service.keep_running(_follow_up_failures(service))
-    await service.serve_command(subjects.ADD_IMAGE, images.add, recorded)
-    await service.serve_command(subjects.DELETE_IMAGE, images.delete, recorded)
-    await service.serve_command(subjects.CREATE_VOLUME, _create, volume_changed)
-    await service.serve_command(subjects.RESIZE_VOLUME, volumes.resize, volume_changed)
-    await service.serve_command(subjects.DELETE_VOLUME, volumes.delete, volume_changed)
-    await service.serve_query(subjects.LIST_IMAGES, _list_images)
-    await service.serve_query(subjects.LIST_VOLUMES, _list_volumes)
-    await service.serve_query(subjects.SHOW_VOLUME, _show_volume)
+    await service.serve_command(operations.ADD_IMAGE, images.add, recorded)
+    await service.serve_command(operations.DELETE_IMAGE, images.delete, recorded)
+    await service.serve_command(operations.CREATE_VOLUME, _create, volume_changed)
+    await service.serve_command(operations.RESIZE_VOLUME, volumes.resize, volume_changed)
+    await service.serve_command(operations.DELETE_VOLUME, volumes.delete, volume_changed)
+    await service.serve_query(operations.LIST_IMAGES, _list_images)
+    await service.serve_query(operations.LIST_VOLUMES, _list_volumes)
+    await service.serve_query(operations.SHOW_VOLUME, _show_volume)
 
 
 async def _follow_up_failures(service: Service) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask
 from moorage.domain.errors import Conflict, Unavailable
-from moorage.messages import history
+from moorage.messages import history, operations
 from moorage.messages.history import LedgerPage, Refusal
 from moorage.messages.records import Record, decode_record
 from moorage.messages.reports import CloudInit
@@ -54,7 +54,7 @@ class History:
         before = None
         while True:
             query = history.ListRefusals(before=before)
-            page = await ask(self._bus, history.LIST_REFUSALS, query, self._patience)
+            page = await ask(self._bus, operations.LIST_REFUSALS, query, self._patience)
             for refusal in page.items:
                 yield refusal
             if (before := page.next) is None:
@@ -63,11 +63,11 @@ class History:
     async def user_data(self, digest: str) -> CloudInit:
         """The user data and keys that a record names by their digest."""
         query = history.ReadUserData(digest=digest)
-        return await ask(self._bus, history.READ_USER_DATA, query, self._patience)
+        return await ask(self._bus, operations.READ_USER_DATA, query, self._patience)
 
     async def _page(self, after: int, *, wait: bool) -> LedgerPage:
         query = history.ReadLedger(after=after, wait=wait)
-        return await ask(self._bus, history.READ_LEDGER, query, self._patience)
+        return await ask(self._bus, operations.READ_LEDGER, query, self._patience)
 
     async def _next_page(self, after: int) -> LedgerPage:
         while True:

@@ -11,7 +11,7 @@ from moorage.bus.backoff import pauses
 from moorage.bus.connection import Absent, Bus
 from moorage.domain.errors import Busy, OutcomeUnknown, Unavailable
 from moorage.messages.commands import Command
-from moorage.messages.subjects import Ask, Endpoint, Reply
+from moorage.messages.operations import Ask, Operation, Reply
 
 _COMMAND_ATTEMPT_S = 10.0
 _QUERY_ATTEMPT_S = 5.0
@@ -34,7 +34,7 @@ class Patience:
 
 async def ask(
     bus: Bus,
-    endpoint: Endpoint[Ask, Reply],
+    operation: Operation[Ask, Reply],
     request: Ask,
     patience: Patience,
     told: Callable[[str], None] | None = None,
@@ -46,14 +46,14 @@ async def ask(
     request = replace(request, request_id=request.request_id or uuid.uuid4().hex)
     changes = isinstance(request, Command)
     attempt_s = min(_COMMAND_ATTEMPT_S if changes else _QUERY_ATTEMPT_S, patience.reply_s)
-    subject = bus.subjects.of(endpoint.verb)
+    subject = bus.subjects.of(operation.verb)
     clock = asyncio.get_running_loop().time
     started = last_hope = clock()
     may_have_landed = False
     backoff = pauses(0.05, 1)
     while True:
         try:
-            return await bus.request(subject, request, endpoint.reply, attempt_s)
+            return await bus.request(subject, request, operation.reply, attempt_s)
         except (Busy, Unavailable, OutcomeUnknown) as error:
             waited_s = clock() - started
             # A command waits for the ledger in its service, so its `unavailable` is no election.
@@ -64,7 +64,7 @@ async def ask(
             if may_have_landed:
                 if waited_s >= patience.reply_s:
                     raise OutcomeUnknown(
-                        f"{endpoint.verb} may or may not have been recorded ({error.message}); "
+                        f"{operation.verb} may or may not have been recorded ({error.message}); "
                         f"repeat it with request id {request.request_id} to find out safely",
                         request_id=request.request_id,
                     ) from error
@@ -79,7 +79,7 @@ async def ask(
                 else waited_s >= patience.reply_s
             ):
                 raise Unavailable(
-                    f"the {endpoint.role} of cell {bus.subjects.cell} is not serving: "
+                    f"the {operation.role} of cell {bus.subjects.cell} is not serving: "
                     f"{error.message}"
                 ) from error
         await asyncio.sleep(next(backoff))

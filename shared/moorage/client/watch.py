@@ -11,9 +11,9 @@ from moorage.client.waiting import Patience, ask, until_done
 from moorage.domain.errors import Busy, Failed, MoorageError, OutcomeUnknown
 from moorage.domain.images import Image
 from moorage.domain.names import natural_order
-from moorage.messages import queries, subjects
+from moorage.messages import operations, queries
+from moorage.messages.operations import Operation
 from moorage.messages.replies import HostView, InstanceView, Page, VolumeView
-from moorage.messages.subjects import Endpoint
 
 Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
@@ -22,11 +22,11 @@ _SETTLED = ("running", "stopped", "failed")
 
 
 async def list_all(
-    bus: Bus, endpoint: Endpoint[Listing, Page[Listed]], query: Listing, patience: Patience
+    bus: Bus, operation: Operation[Listing, Page[Listed]], query: Listing, patience: Patience
 ) -> list[Listed]:
     items: list[Listed] = []
     while True:
-        page = await ask(bus, endpoint, query, patience)
+        page = await ask(bus, operation, query, patience)
         items += page.items
         if page.next is None:
             return sorted(items, key=lambda item: natural_order(item.name))
@@ -68,7 +68,7 @@ class Watch:
         async def outstanding() -> str:
             nonlocal view, left
             query = queries.ShowVolume(volume=id)
-            view = await ask(self._bus, subjects.SHOW_VOLUME, query, self._patience)
+            view = await ask(self._bus, operations.SHOW_VOLUME, query, self._patience)
             state = view.disk.state if view.disk and view.state == "ready" else view.state
             left = "" if state in ("ready", "attached") else f"volume {view.name} is {state}"
             if view.holdup:
@@ -114,10 +114,10 @@ class Watch:
                 raise _cannot_leave(name, left)
 
     async def _host(self, name: str) -> HostView:
-        return await ask(self._bus, subjects.SHOW_HOST, queries.Show(name=name), self._patience)
+        return await ask(self._bus, operations.SHOW_HOST, queries.Show(name=name), self._patience)
 
     async def _instances(self, query: queries.ListInstances) -> list[InstanceView]:
-        return await list_all(self._bus, subjects.LIST_INSTANCES, query, self._patience)
+        return await list_all(self._bus, operations.LIST_INSTANCES, query, self._patience)
 
     async def _until_done(self, outstanding: Callable[[], Awaitable[str]]) -> None:
         async def told() -> str:

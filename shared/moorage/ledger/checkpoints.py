@@ -25,7 +25,6 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.sizes import MIB
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, Stream
-from moorage.messages.history import checkpoint_bucket
 from moorage.messages.records import decode_record
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
@@ -46,7 +45,7 @@ log = structlog.get_logger()
 class Checkpoints:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._bucket = checkpoint_bucket(bus.subjects)
+        self._bucket = bus.subjects.checkpoint_bucket
         self._name = fingerprint()
         self._is_bad = False
 

@@ -22,7 +22,6 @@ from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger import stores
 from moorage.ledger.refusals import Refusals
 from moorage.messages.events import CellCreated
-from moorage.messages.history import checkpoint_bucket
 from moorage.messages.records import FORMAT, Decision, Record, UnreadableLedger, encode_record
 
 CODE_VERSION = version("moorage")
@@ -165,7 +164,7 @@ class Stream:
         with self._asking():
             await stores.ensure_stream(self.bus, config, replicas)
             await stores.ensure_bucket(self.bus, self.bus.subjects.cloud_init_bucket, replicas)
-            await stores.ensure_bucket(self.bus, checkpoint_bucket(self.bus.subjects), replicas)
+            await stores.ensure_bucket(self.bus, self.bus.subjects.checkpoint_bucket, replicas)
             await Refusals(self.bus).ensure_exists(replicas)
 
     @contextlib.contextmanager

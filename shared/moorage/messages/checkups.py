@@ -1,11 +1,6 @@
 """What a service sees of its cell, for `moorage doctor`, which may not look at JetStream."""
 
-import typing
-
 from msgspec import Struct
-
-from moorage.messages.commands import Request
-from moorage.messages.subjects import Endpoint, Role
 
 
 class Copies(Struct, frozen=True, kw_only=True):
@@ -44,6 +39,3 @@ class Checkup(Struct, frozen=True, kw_only=True):
     """Why it cannot tell the rest."""
     storage: Storage | None = None
     fleet: Fleet | None = None
-
-
-CHECKS = {role: Endpoint(f"{role}.check", role, Request, Checkup) for role in typing.get_args(Role)}

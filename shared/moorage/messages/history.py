@@ -9,8 +9,6 @@ from moorage.domain.errors import Invalid
 from moorage.domain.ids import RequestId
 from moorage.messages.commands import Command, Request
 from moorage.messages.records import Asked
-from moorage.messages.reports import CloudInit
-from moorage.messages.subjects import Endpoint, Subjects
 
 
 class ReadLedger(Request, frozen=True, kw_only=True):
@@ -89,17 +87,6 @@ class Resumption(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     more_findings: int = 0
     """How many did not fit the message."""
-
-
-PLAN_RESUME = Endpoint("ledger.plan-resume", "supervisor", Request, Resumption)
-RESUME = Endpoint("ledger.resume", "supervisor", Resume, Resumption)
-READ_LEDGER = Endpoint("ledger.read", "supervisor", ReadLedger, LedgerPage)
-LIST_REFUSALS = Endpoint("ledger.refusals", "supervisor", ListRefusals, RefusalPage)
-READ_USER_DATA = Endpoint("ledger.user-data", "supervisor", ReadUserData, CloudInit)
-
-
-def checkpoint_bucket(subjects: Subjects) -> str:
-    return f"moorage-snapshots-{subjects.cell}"
 
 
 def _require_number(number: int, field: str) -> None:

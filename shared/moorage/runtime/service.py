@@ -29,8 +29,9 @@ from moorage.ledger.writer import Writer
 from moorage.messages.commands import Command
 from moorage.messages.events import Event
 from moorage.messages.history import Refusal
+from moorage.messages.operations import Ask, Operation, Reply
 from moorage.messages.records import Asked, Record
-from moorage.messages.subjects import Ask, Endpoint, Reply, Subjects
+from moorage.messages.subjects import Subjects
 from moorage.state.cell import Cell
 from moorage.state.draft import Decide
 
@@ -65,24 +66,24 @@ class Service:
         self._tasks = tasks
 
     async def serve(
-        self, endpoint: Endpoint[Ask, Reply], handle: Callable[[Ask, Call], Awaitable[Reply]]
+        self, operation: Operation[Ask, Reply], handle: Callable[[Ask, Call], Awaitable[Reply]]
     ) -> None:
         for user in (None, "*"):
-            subject = Subjects(self.bus.subjects.cell, user).of(endpoint.verb)
-            await self.responder.answer(subject, endpoint.request, handle, queue=endpoint.role)
+            subject = Subjects(self.bus.subjects.cell, user).of(operation.verb)
+            await self.responder.answer(subject, operation.request, handle, queue=operation.role)
 
     async def serve_query(
-        self, endpoint: Endpoint[Ask, Reply], answer: Callable[[Cell, Ask], Reply]
+        self, operation: Operation[Ask, Reply], answer: Callable[[Cell, Ask], Reply]
     ) -> None:
         async def handle(query: Ask, call: Call) -> Reply:
             await self.follower.catch_up()
             return answer(self.cell, query)
 
-        await self.serve(endpoint, handle)
+        await self.serve(operation, handle)
 
     async def serve_command(
         self,
-        endpoint: Endpoint[Change, Reply],
+        operation: Operation[Change, Reply],
         decide: Callable[[Cell, Change], Iterable[Event]],
         answer: Callable[[int, tuple[Event, ...]], Reply],
         basis: Explain | None = None,
@@ -91,11 +92,11 @@ class Service:
 
         async def handle(command: Change, call: Call) -> Reply:
             seq, events = await self.commit(
-                endpoint.verb, command, call, lambda cell: decide(cell, command), basis
+                operation.verb, command, call, lambda cell: decide(cell, command), basis
             )
             return answer(seq, events)
 
-        await self.serve(endpoint, handle)
+        await self.serve(operation, handle)
 
     async def commit(
         self,

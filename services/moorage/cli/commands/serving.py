@@ -17,7 +17,7 @@ from moorage.cli.render.output import print_json, say
 from moorage.cli.session import Session
 from moorage.cli.settings import Settings, locate
 from moorage.domain.errors import Forbidden
-from moorage.messages.subjects import Role
+from moorage.messages.operations import Role
 from moorage.runtime.listening import parse_address
 from moorage.runtime.logs import configure_logs
 from moorage.state.cell import DEFAULT_POLICY

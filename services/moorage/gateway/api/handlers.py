@@ -75,10 +75,10 @@ class Api:
     def _relay(self, route: Route) -> Callable[[Visit], Awaitable[object]]:
         async def relay(visit: Visit) -> object:
             caller = visit.user
-            if caller and caller.role != "operator" and not route.for_viewers:
-                raise Forbidden(f"{caller.role} {caller.name} may not use {route.endpoint.verb}")
+            if caller and caller.role != "operator" and not route.operation.for_viewers:
+                raise Forbidden(f"{caller.role} {caller.name} may not use {route.operation.verb}")
             bus = self._bus.acting_as(caller.name) if caller else self._bus
-            return await ask(bus, route.endpoint, await request_of(visit, route), PATIENCE)
+            return await ask(bus, route.operation, await request_of(visit, route), PATIENCE)
 
         return relay
 

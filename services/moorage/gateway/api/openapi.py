@@ -58,7 +58,7 @@ class Lookup(NamedTuple):
 
 def document(lookups: tuple[Lookup, ...], *, with_tokens: bool) -> Json:
     types: list[Any] = [ErrorReply]
-    types += (kind for r in ROUTES for kind in (r.endpoint.request, r.endpoint.reply))
+    types += (kind for r in ROUTES for kind in (r.operation.request, r.operation.reply))
     types += (kind for each in lookups for kind in (each.query, each.reply))
     references, schemas = msgspec.json.schema_components(types, ref_template=_SCHEMAS + "{name}")
     refs = dict(zip(types, references, strict=True))
@@ -69,8 +69,8 @@ def document(lookups: tuple[Lookup, ...], *, with_tokens: bool) -> Json:
     paths: defaultdict[str, Json] = defaultdict(dict)
     for route in ROUTES:
         paths[route.path][route.method.lower()] = {
-            **_operation(route.path, _id_of(route), route.summary, refs[route.endpoint.reply]),
-            **_inputs(route, schema(route.endpoint.request)),
+            **_operation(route.path, _id_of(route), route.summary, refs[route.operation.reply]),
+            **_inputs(route, schema(route.operation.request)),
         }
     for each in lookups:
         name = each.path.removeprefix("/v1/")
@@ -93,7 +93,7 @@ def document(lookups: tuple[Lookup, ...], *, with_tokens: bool) -> Json:
 
 
 def _id_of(route: Route) -> str:
-    return route.endpoint.verb + "-several" * (":" in route.path)
+    return route.operation.verb + "-several" * (":" in route.path)
 
 
 def _operation(path: str, id: str, summary: str, reply: Json) -> Json:
@@ -110,7 +110,7 @@ def _inputs(route: Route, request: Json) -> Json:
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": _NARROWER[name]}
         for name in route.in_path
-    ] + [_KEY] * route.changes
+    ] + [_KEY] * route.operation.is_command
     taken = {*route.in_path, *(("names", "labels") if route.singles_out else ())}
     if route.method != "POST":
         taken.add("request_id")
@@ -122,7 +122,7 @@ def _inputs(route: Route, request: Json) -> Json:
     }
     if route.method != "POST":
         return {"parameters": parameters + _in_query(rest)}
-    body = {"required": bool(rest["required"]), **_content(rest, route.example)}
+    body = {"required": bool(rest["required"]), **_content(rest, route.operation.example)}
     return {"parameters": parameters, "requestBody": body}
 
 

@@ -19,11 +19,11 @@ _BODY_S = 30
 
 
 async def request_of(visit: Visit, route: Route) -> object:
-    kind = route.endpoint.request
+    kind = route.operation.request
     given: dict[str, Any] = {name: visit.path_params[name] for name in route.in_path}
     if route.singles_out:
         given = {"names": [given["name"]], "labels": {}}
-    if route.changes and (key := visit.headers.get("idempotency-key")) is not None:
+    if route.operation.is_command and (key := visit.headers.get("idempotency-key")) is not None:
         # The header's specification puts it in quotes, and most programs do not.
         given["request_id"] = key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
         require_request_id(given["request_id"])

@@ -10,9 +10,9 @@ from moorage.bus.servers import is_loopback
 from moorage.cli.commands.doctor.findings import Finding, Level, counted
 from moorage.cli.commands.doctor.nodes import check_nodes
 from moorage.domain.errors import Forbidden, MoorageError, Unavailable
-from moorage.messages.checkups import CHECKS, Checkup, Copies, Fleet, Sample, Storage
+from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
-from moorage.messages.subjects import Role
+from moorage.messages.operations import CHECKS, Role
 
 ANSWER_S = 5.0
 

@@ -1,0 +1,347 @@
+"""Everything that can be asked of a cell.
+
+NATS's permissions, the gateway's routes and its OpenAPI document all derive from this table.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+from moorage.domain.images import Image
+from moorage.messages import commands, history, queries
+from moorage.messages.checkups import Checkup
+from moorage.messages.replies import (
+    Batch,
+    ConsoleText,
+    DrainPlan,
+    HostView,
+    InstancesChanged,
+    InstanceView,
+    Page,
+    Recorded,
+    Relocation,
+    VolumeChanged,
+    VolumeView,
+)
+from moorage.messages.reports import CloudInit
+
+Role = Literal["scheduler", "volume-placer", "slot-allocator", "supervisor"]
+Ask = TypeVar("Ask", bound=commands.Request)
+Reply = TypeVar("Reply")
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Generic[Ask, Reply]):
+    verb: str
+    """The end of its subject."""
+    role: Role
+    """The service that answers it."""
+    request: type[Ask]
+    reply: type[Reply]
+    routes: Mapping[str, str] = field(default_factory=dict)
+    """Each HTTP method and path that stands for it, with a summary."""
+    for_viewers: bool = False
+    """Otherwise only operators may call it."""
+    while_paused: bool = False
+    """A paused cell takes this command. It answers every query anyway."""
+    example: object = None
+    """A request, for the OpenAPI document."""
+
+    @property
+    def is_command(self) -> bool:
+        return issubclass(self.request, commands.Command)
+
+
+CREATE_INSTANCES = Operation(
+    "instance.create",
+    "scheduler",
+    commands.CreateInstances,
+    Batch,
+    {"POST /v1/instances": "Create an instance or a batch"},
+    example={
+        "name": "web",
+        "count": 2,
+        "vcpus": 2,
+        "memory_mib": 4096,
+        "gpus": [{"profile": "T4-4Q"}],
+    },
+)
+START_INSTANCES = Operation(
+    "instance.start",
+    "scheduler",
+    commands.StartInstances,
+    InstancesChanged,
+    {
+        "POST /v1/instances/{name}/start": "Start it",
+        "POST /v1/instances:start": "Start several, or none",
+    },
+)
+STOP_INSTANCES = Operation(
+    "instance.stop",
+    "scheduler",
+    commands.StopInstances,
+    InstancesChanged,
+    {
+        "POST /v1/instances/{name}/stop": "Stop it",
+        "POST /v1/instances:stop": "Stop several, or none",
+    },
+)
+REBOOT_INSTANCES = Operation(
+    "instance.reboot",
+    "scheduler",
+    commands.RebootInstances,
+    InstancesChanged,
+    {
+        "POST /v1/instances/{name}/reboot": "Reboot it",
+        "POST /v1/instances:reboot": "Reboot several, or none",
+    },
+)
+DELETE_INSTANCES = Operation(
+    "instance.delete",
+    "scheduler",
+    commands.DeleteInstances,
+    InstancesChanged,
+    {
+        "DELETE /v1/instances/{name}": "Delete an instance",
+        "POST /v1/instances:delete": "Delete several, or none",
+    },
+)
+RESIZE_INSTANCE = Operation(
+    "instance.resize",
+    "scheduler",
+    commands.ResizeInstance,
+    Relocation,
+    {"POST /v1/instances/{name}/resize": "Change its vCPUs, memory or GPUs"},
+)
+MOVE_INSTANCE = Operation(
+    "instance.move",
+    "scheduler",
+    commands.MoveInstance,
+    Relocation,
+    {"POST /v1/instances/{name}/move": "Move it to another host"},
+)
+CANCEL_MOVE = Operation(
+    "instance.cancel-move",
+    "scheduler",
+    commands.CancelMove,
+    InstancesChanged,
+    {"POST /v1/instances/{name}/cancel-move": "Give up its move"},
+)
+EVACUATE_INSTANCE = Operation(
+    "instance.evacuate",
+    "scheduler",
+    commands.EvacuateInstance,
+    InstancesChanged,
+    {"POST /v1/instances/{name}/evacuate": "Give up disks on a fenced host"},
+)
+SHOW_INSTANCE = Operation(
+    "instance.show",
+    "scheduler",
+    queries.Show,
+    InstanceView,
+    {"GET /v1/instances/{name}": "Show an instance"},
+    for_viewers=True,
+)
+LIST_INSTANCES = Operation(
+    "instance.list",
+    "scheduler",
+    queries.ListInstances,
+    Page[InstanceView],
+    {"GET /v1/instances": "List instances"},
+    for_viewers=True,
+)
+READ_CONSOLE = Operation(
+    "instance.logs",
+    "supervisor",
+    queries.ReadConsole,
+    ConsoleText,
+    {"GET /v1/instances/{name}/logs": "Read its serial console"},
+    for_viewers=True,
+)
+
+CREATE_VOLUME = Operation(
+    "volume.create",
+    "volume-placer",
+    commands.CreateVolume,
+    VolumeChanged,
+    {"POST /v1/volumes": "Create a volume"},
+    example={"name": "data", "size_mib": 10240},
+)
+RESIZE_VOLUME = Operation(
+    "volume.resize",
+    "volume-placer",
+    commands.ResizeVolume,
+    VolumeChanged,
+    {"POST /v1/volumes/{volume}/resize": "Grow it"},
+)
+DELETE_VOLUME = Operation(
+    "volume.delete",
+    "volume-placer",
+    commands.DeleteVolume,
+    VolumeChanged,
+    {"DELETE /v1/volumes/{volume}": "Delete a volume"},
+)
+ATTACH_VOLUME = Operation(
+    "volume.attach",
+    "slot-allocator",
+    commands.AttachVolume,
+    VolumeChanged,
+    {"POST /v1/volumes/{volume}/attach": "Attach it to an instance"},
+)
+DETACH_VOLUME = Operation(
+    "volume.detach",
+    "slot-allocator",
+    commands.DetachVolume,
+    VolumeChanged,
+    {"POST /v1/volumes/{volume}/detach": "Detach it"},
+)
+SHOW_VOLUME = Operation(
+    "volume.show",
+    "volume-placer",
+    queries.ShowVolume,
+    VolumeView,
+    {"GET /v1/volumes/{volume}": "Show a volume, by id, by name or as NAME@HOST"},
+    for_viewers=True,
+)
+LIST_VOLUMES = Operation(
+    "volume.list",
+    "volume-placer",
+    queries.ListQuery,
+    Page[VolumeView],
+    {"GET /v1/volumes": "List volumes"},
+    for_viewers=True,
+)
+
+ADD_IMAGE = Operation(
+    "image.add", "volume-placer", commands.AddImage, Recorded, {"POST /v1/images": "Add an image"}
+)
+DELETE_IMAGE = Operation(
+    "image.delete",
+    "volume-placer",
+    commands.DeleteImage,
+    Recorded,
+    {"DELETE /v1/images/{name}": "Delete an image"},
+)
+LIST_IMAGES = Operation(
+    "image.list",
+    "volume-placer",
+    queries.ListQuery,
+    Page[Image],
+    {"GET /v1/images": "List images"},
+    for_viewers=True,
+)
+
+CORDON_HOST = Operation(
+    "host.cordon",
+    "supervisor",
+    commands.CordonHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/cordon": "Place nothing new on it"},
+    while_paused=True,
+)
+UNCORDON_HOST = Operation(
+    "host.uncordon",
+    "supervisor",
+    commands.UncordonHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/uncordon": "Use it again"},
+    while_paused=True,
+)
+DRAIN_HOST = Operation(
+    "host.drain",
+    "scheduler",
+    commands.DrainHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/drain": "Move its instances away"},
+)
+PLAN_DRAIN = Operation(
+    "host.plan-drain",
+    "scheduler",
+    queries.Show,
+    DrainPlan,
+    {"GET /v1/hosts/{name}/drain": "Say what a drain would do"},
+    for_viewers=True,
+)
+FENCE_HOST = Operation(
+    "host.fence",
+    "supervisor",
+    commands.FenceHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/fence": "Power it off, or attest that it is off"},
+    while_paused=True,
+)
+REMOVE_HOST = Operation(
+    "host.remove",
+    "supervisor",
+    commands.RemoveHost,
+    Recorded,
+    {"DELETE /v1/hosts/{name}": "Remove a host"},
+    while_paused=True,
+)
+SHOW_HOST = Operation(
+    "host.show",
+    "supervisor",
+    queries.Show,
+    HostView,
+    {"GET /v1/hosts/{name}": "Show a host"},
+    for_viewers=True,
+)
+LIST_HOSTS = Operation(
+    "host.list",
+    "supervisor",
+    queries.ListQuery,
+    Page[HostView],
+    {"GET /v1/hosts": "List hosts"},
+    for_viewers=True,
+)
+
+READ_LEDGER = Operation(
+    "ledger.read",
+    "supervisor",
+    history.ReadLedger,
+    history.LedgerPage,
+    {"GET /v1/ledger": "Read records as they are stored"},
+    for_viewers=True,
+)
+LIST_REFUSALS = Operation(
+    "ledger.refusals",
+    "supervisor",
+    history.ListRefusals,
+    history.RefusalPage,
+    {"GET /v1/refusals": "List refused commands, newest first"},
+    for_viewers=True,
+)
+READ_USER_DATA = Operation(
+    "ledger.user-data",
+    "supervisor",
+    history.ReadUserData,
+    CloudInit,
+    {"GET /v1/ledger/user-data/{digest}": "Read user data"},
+)
+RESUME = Operation(
+    "ledger.resume",
+    "supervisor",
+    history.Resume,
+    history.Resumption,
+    {"POST /v1/ledger/resume": "Resume a restored cell"},
+    while_paused=True,
+)
+PLAN_RESUME = Operation(
+    "ledger.plan-resume",
+    "supervisor",
+    commands.Request,
+    history.Resumption,
+    {"GET /v1/ledger/resume": "Say what resuming would do"},
+    for_viewers=True,
+)
+
+OPERATIONS: dict[str, Operation[Any, Any]] = {
+    each.verb: each for each in list(globals().values()) if isinstance(each, Operation)
+}
+"""The public ones, by verb."""
+
+CHECKS = {
+    role: Operation(f"{role}.check", role, commands.Request, Checkup, for_viewers=True)
+    for role in get_args(Role)
+}
+"""What `moorage doctor` asks of each service."""
