@@ -23,8 +23,8 @@ from moorage.devcell.nats_server import running_nats
 from moorage.ledger.refill import append_all, refilling
 from moorage.messages import commands
 from moorage.messages.events import CellCreated, HostCordoned, HostReported
-from moorage.scheduler import power
-from moorage.scheduler.create import Creation
+from moorage.scheduler.decisions import power
+from moorage.scheduler.decisions.create import Creation
 from moorage.simulation.fleet import parse_fleet
 from tests.benchmarks.replay_ledger import Ledger
 from tests.harness import GIB, host, pool, vm

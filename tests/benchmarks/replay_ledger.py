@@ -20,12 +20,12 @@ from moorage.messages.events import CellCreated, HostReported
 from moorage.messages.records import Asked
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.replay.exports import FORMAT, ExportWriter, Header
-from moorage.scheduler import power
-from moorage.scheduler.create import Creation
+from moorage.scheduler.decisions import power
+from moorage.scheduler.decisions.create import Creation
 from moorage.simulation.fleet import parse_fleet
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
-from moorage.supervisor.observations import observe
+from moorage.supervisor.decisions.observations import observe
 from tests.harness import host, pool, vm
 
 HOSTS = 200

@@ -13,7 +13,7 @@ from moorage.agent.workers import Found
 from moorage.domain.volumes import is_shared
 from moorage.ledger.stream import Stream
 from moorage.messages import events
-from moorage.scheduler import drain, evacuation, handovers, power
+from moorage.scheduler.decisions import drain, evacuation, handovers, power
 from moorage.supervisor import agents, fencing
 from tests.simulator import faults, workload
 

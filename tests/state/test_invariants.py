@@ -9,7 +9,7 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Internal
 from moorage.domain.volumes import VolumeRules
 from moorage.messages import events as e
-from moorage.scheduler.create import Creation
+from moorage.scheduler.decisions.create import Creation
 from moorage.state import requests
 from moorage.state.draft import try_decision, undone_afterwards
 from tests.harness import host, offline, pool, vm

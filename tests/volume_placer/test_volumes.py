@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.agent.ports import PoolUnreachable
 from moorage.client import Conflict, Constraint, Failed, Invalid, NoCapacity, VolumeView
 from moorage.messages.events import HostReported
-from moorage.volume_placer.volumes import create
+from moorage.volume_placer.decisions.volumes import create
 from tests.harness import GIB, eventually, host, offline, pool, vm, volume
 
 

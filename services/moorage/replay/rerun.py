@@ -16,12 +16,12 @@ from moorage.messages.commands import CreateInstances
 from moorage.messages.records import Asked, Decision, Record
 from moorage.planning.scoring import require_policy
 from moorage.planning.trial import Placement
-from moorage.scheduler import drain, evacuation, failures, moves, power
-from moorage.scheduler.create import Creation
+from moorage.scheduler.decisions import drain, evacuation, failed_starts, moves, power
+from moorage.scheduler.decisions.create import Creation
 from moorage.state.cell import Cell
 from moorage.state.draft import Decide, rehearse, undone_afterwards
 from moorage.state.fold import Stamp, apply
-from moorage.volume_placer import volumes
+from moorage.volume_placer.decisions import volumes
 
 _SEED = "replay"
 
@@ -142,7 +142,7 @@ def _follow_up(cell: Cell, events: Sequence[e.Event]) -> Iterable[e.Event]:
             case e.MoveBegun(instance=id):
                 return drain.advance(cell, cell.instances[id].claims[0].host)
             case e.ClaimPlaced(instance=id):
-                return failures.try_elsewhere(cell, id)
+                return failed_starts.try_elsewhere(cell, id)
             case e.VolumeRetried(volume=volume):
                 return volumes.follow_up(cell, volume)
     raise MoorageError("this release cannot tell what the decision followed up")

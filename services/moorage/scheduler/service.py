@@ -17,10 +17,10 @@ from moorage.messages.paging import page_of
 from moorage.messages.queries import ListInstances, Show
 from moorage.messages.replies import Batch, InstanceView, Page
 from moorage.runtime.service import Service
-from moorage.scheduler import drain, evacuation, handovers, moves, power
-from moorage.scheduler.create import Creation, batch_of
-from moorage.scheduler.failures import try_elsewhere
-from moorage.scheduler.released import basis_of_claims
+from moorage.scheduler.decisions import drain, evacuation, handovers, moves, power
+from moorage.scheduler.decisions.create import Creation, batch_of
+from moorage.scheduler.decisions.failed_starts import try_elsewhere
+from moorage.scheduler.decisions.released import basis_of_claims
 from moorage.scheduler.user_data import UserData
 from moorage.state.cell import Cell
 from moorage.state.views import instance_view

@@ -11,7 +11,7 @@ from moorage.messages.events import Event, HostReported
 from moorage.messages.records import FORMAT, Decision, Record
 from moorage.messages.replies import Batch, HostView
 from moorage.planning.scoring import require_policy
-from moorage.scheduler.create import Creation, batch_of
+from moorage.scheduler.decisions.create import Creation, batch_of
 from moorage.state.cell import DEFAULT_POLICY, Cell
 from moorage.state.draft import try_decision, undone_afterwards
 from moorage.state.fold import fold

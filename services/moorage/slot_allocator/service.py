@@ -3,7 +3,7 @@
 from moorage.messages import operations
 from moorage.messages.answers import volume_changed
 from moorage.runtime.service import Service
-from moorage.slot_allocator import disks
+from moorage.slot_allocator.decisions import disks
 
 
 async def start(service: Service) -> None:

@@ -26,9 +26,9 @@ from moorage.messages.reports import (
     Report,
 )
 from moorage.runtime.service import Service
-from moorage.supervisor.desired import desired_state
+from moorage.supervisor.decisions.desired import desired_state
+from moorage.supervisor.decisions.observations import observe, require_own_name
 from moorage.supervisor.liveness import Liveness
-from moorage.supervisor.observations import observe, require_own_name
 
 _CONSOLE_TIMEOUT_S = 3
 _HINT_EVERY_S = 0.05

@@ -13,7 +13,7 @@ from moorage.messages import operations
 from moorage.messages.history import LedgerPage, ReadLedger, ReadUserData
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
-from moorage.supervisor import resuming
+from moorage.supervisor.decisions import resuming
 
 _LONGEST_WAIT_S = 2
 

@@ -9,8 +9,8 @@ from moorage.messages.reports import FetchCloudInit, Report
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.views import host_view
-from moorage.supervisor import hosts
 from moorage.supervisor.agents import Agents
+from moorage.supervisor.decisions import hosts
 from moorage.supervisor.fence_agents import FencingSettings
 from moorage.supervisor.fencing import Fencer
 from moorage.supervisor.history import serve_history

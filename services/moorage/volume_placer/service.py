@@ -17,7 +17,7 @@ from moorage.messages.replies import Page, VolumeView
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.views import volume_view
-from moorage.volume_placer import images, volumes
+from moorage.volume_placer.decisions import images, volumes
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
 from moorage.planning.explain.refusal import ran_out
 from moorage.planning.gpus.stranding import gpu_use, total
-from moorage.scheduler.create import shape_of
+from moorage.scheduler.decisions.create import shape_of
 from moorage.simulation.offline import OfflineCell
 
 _CAUSES = {

@@ -18,7 +18,7 @@ from moorage.messages.operations import RESUME
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell
 from moorage.state.draft import try_decision, undone_afterwards
-from moorage.supervisor.restore_merge import RestoreMerge
+from moorage.supervisor.decisions.restore_merge import RestoreMerge
 
 # With 16 disks and GPUs each, so many still fit a record.
 _STEPS_A_RECORD = 100

@@ -19,8 +19,8 @@ from moorage.planning.batch import plan_batch
 from moorage.planning.finalizing import finalize
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
-from moorage.scheduler.moves import local_volumes
-from moorage.scheduler.reseating import reseat
+from moorage.scheduler.decisions.moves import local_volumes
+from moorage.scheduler.decisions.placing_again import place_again
 from moorage.state.cell import Cell
 
 # This keeps a record small. It prompts the next round itself, as any change of room does.
@@ -159,7 +159,7 @@ def evacuate_instance(cell: Cell, command: EvacuateInstance) -> Iterator[e.Event
         e.DiskDetached(instance.id, volume.id) for volume in local if volume.id not in owned
     )
     remade = [volume for volume in local if volume.id in owned]
-    yield from reseat(cell, cell.instances[instance.id], remade=remade, loss_accepted=True)
+    yield from place_again(cell, cell.instances[instance.id], remade=remade, loss_accepted=True)
 
 
 def _is_stopped(instance: Instance) -> bool:

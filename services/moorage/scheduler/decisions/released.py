@@ -29,7 +29,7 @@ class _Batch:
             yield ClaimPlaced(instance.id, instance.last_epoch + 1, seat.host, seat.gpus)
 
 
-def place_again(cell: Cell, released: Sequence[Instance]) -> list[Event]:
+def place_released(cell: Cell, released: Sequence[Instance]) -> list[Event]:
     """Like instances are one batch. A batch that finds its places taken by others goes first next
     time; the refusal is believed only of one that does not fit even then."""
     batches = _like_with_like(cell, released)

@@ -10,7 +10,7 @@ from moorage.messages.events import (
     Event,
     StartAbandoned,
 )
-from moorage.scheduler.reseating import reseat
+from moorage.scheduler.decisions.placing_again import place_again
 from moorage.state.cell import Cell
 
 
@@ -27,7 +27,7 @@ def try_elsewhere(cell: Cell, id: InstanceId) -> Iterator[Event]:
     tied = [volume for volume in kept if not (is_shared(volume.pool) and volume.is_at_rest)]
     tried = frozenset(failure.host for failure in instance.failures if not failure.card)
     try:
-        yield from reseat(
+        yield from place_again(
             cell, instance, remade=blank, host=tied[0].host if tied else None, tried=tried
         )
     except (NoCapacity, Undecided, Conflict):

@@ -16,9 +16,9 @@ from moorage.messages import events as e
 from moorage.messages.commands import DrainHost
 from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
-from moorage.scheduler.evacuation import fits_nowhere, may_let_one_move
-from moorage.scheduler.handovers import FELL_SILENT
-from moorage.scheduler.moves import plan_move, require_settled, why_not_live
+from moorage.scheduler.decisions.evacuation import fits_nowhere, may_let_one_move
+from moorage.scheduler.decisions.handovers import FELL_SILENT
+from moorage.scheduler.decisions.moves import plan_move, require_settled, why_not_live
 from moorage.state.cell import Cell
 from moorage.state.draft import try_decision, undone_afterwards
 

@@ -12,7 +12,7 @@ from moorage.planning.trial import Need
 from moorage.state.cell import Cell
 
 
-def reseat(
+def place_again(
     cell: Cell,
     instance: Instance,
     *,

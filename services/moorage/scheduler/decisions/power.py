@@ -20,8 +20,8 @@ from moorage.messages.events import (
 from moorage.messages.replies import InstanceRef, InstancesChanged
 from moorage.planning.finalizing import finalize
 from moorage.planning.storage import require_room
-from moorage.scheduler.handovers import interrupted
-from moorage.scheduler.released import place_again
+from moorage.scheduler.decisions.handovers import interrupted
+from moorage.scheduler.decisions.released import place_released
 from moorage.state.cell import Cell
 
 _ORDERS = (PowerOrdered, InstanceDeletionOrdered, EvacuationOrdered, MoveCancelled)
@@ -29,7 +29,7 @@ _ORDERS = (PowerOrdered, InstanceDeletionOrdered, EvacuationOrdered, MoveCancell
 
 def start(cell: Cell, command: commands.StartInstances) -> Iterator[Event]:
     instances = _unmoving(cell, command)
-    yield from place_again(cell, [instance for instance in instances if instance.claim is None])
+    yield from place_released(cell, [instance for instance in instances if instance.claim is None])
     for instance in instances:
         yield from _retry_failed_disks(cell, instance)
         yield PowerOrdered(instance.id, instance.name, "start")

@@ -1,0 +1,1 @@
+"""The scheduler's rules. They do no I/O, and read no clock or random source."""
