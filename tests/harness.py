@@ -11,7 +11,9 @@ from moorage.agent.agent import Agent
 from moorage.bus.connection import connect
 from moorage.control.roles import start_role
 from moorage.devcell.nats_server import running_nats
-from moorage.ledger.stream import Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.refill import append_all
+from moorage.ledger.stream import Stream
 from moorage.messages.operations import Role
 from moorage.messages.records import decode_record
 from moorage.runtime.service import run_service
@@ -184,13 +186,21 @@ class Cell:
         return task
 
 
+async def store(bus, records):
+    if records:
+        await Stream(bus).ensure_exists()
+        await append_all(Stream(bus), records)
+
+
 @contextlib.asynccontextmanager
-async def running_cell(folder):
+async def running_cell(folder, stored=()):
+    """`stored` are records that the ledger holds before `init` runs."""
     async with contextlib.AsyncExitStack() as exits:
         nats = await exits.enter_async_context(running_nats(folder / "nats"))
         bus = await exits.enter_async_context(
             connect(nats.url, "default", name="test", patient=True)
         )
+        await store(bus, stored)
         await initialise(bus)
         cell = Cell(nats, bus, exits)
         try:

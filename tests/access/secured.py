@@ -14,7 +14,8 @@ from moorage.bus.connection import connect
 from moorage.bus.credentials import read_credentials
 from moorage.control.roles import serve_roles
 from moorage.devcell.nats_server import find_nats_server, version_of
-from moorage.ledger.stream import Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import Stream
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.harness import PATIENCE, ROLES, end, eventually, host

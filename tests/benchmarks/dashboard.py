@@ -21,10 +21,7 @@ from moorage.bus.connection import connect
 from moorage.devcell.children import Child, stop
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.refill import append_all, refilling
-from moorage.messages import commands
 from moorage.messages.events import CellCreated, HostCordoned, HostReported
-from moorage.scheduler.decisions import power
-from moorage.scheduler.decisions.create import Creation
 from moorage.simulation.fleet import parse_fleet
 from tests.benchmarks.replay_ledger import Ledger
 from tests.harness import GIB, host, pool, vm
@@ -59,7 +56,7 @@ def decide(hosts, records):
     """Batches of 20 come, and a fifth of their members go, until the fleet is well used."""
     stored, chance = Records(), random.Random(0)
     ledger = Ledger(stored)
-    ledger.record("init", lambda cell: [CellCreated("default", "benchmark")])
+    ledger.record("init", CellCreated("default", "benchmark"))
     racks = [
         host(
             f"r{rack}",
@@ -75,22 +72,21 @@ def decide(hosts, records):
     ]
     fleet = parse_fleet({"heartbeat_s": 1000, "hosts": racks}).hosts
     for each in fleet:
-        joined = [HostReported(each.name, each.name, each.inventory)]
-        ledger.record(f"host:{each.name}", lambda cell, joined=joined: joined)
+        joined = HostReported(each.name, each.name, each.inventory)
+        ledger.record(f"host:{each.name}", joined)
     cordoned = [HostCordoned(each.name) for each in chance.sample(fleet, hosts // 100)]
-    ledger.record("anonymous", lambda cell: cordoned)
+    ledger.record("anonymous", *cordoned)
     live = []
     while len(stored) < records:
         number = len(stored)
         command = vm(f"vm{number}", count=20, **chance.choice(SHAPES))
-        creation = Creation(command, seed=f"{number:032x}")
-        ledger.ask("instance.create", command, creation.decide, creation.basis)
+        ledger.ask("instance.create", command)
         for name in command.names:
             ledger.guest_is(name, "running")
         live += command.names
         for _ in range(4 if len(live) < 6 * hosts else 20):
             name = live.pop(chance.randrange(len(live)))
-            ledger.order("instance.delete", commands.DeleteInstances, power.delete, name)
+            ledger.order("instance.delete", name)
             ledger.guest_is(name, None)
     return stored
 

@@ -8,24 +8,24 @@ itself, which is the slowest way to store them.
 import tempfile
 from collections import deque
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import count
 from pathlib import Path
 
+from moorage.control.tables import COMMANDS
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.volumes import Stored, VolumeStatus
-from moorage.ledger.composer import Proposal, compose
-from moorage.messages import commands
+from moorage.ledger.composer import compose
 from moorage.messages.events import CellCreated, HostReported
-from moorage.messages.records import Asked
+from moorage.messages.operations import OPERATIONS
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.replay.exports import FORMAT, ExportWriter, Header
-from moorage.scheduler.decisions import power
-from moorage.scheduler.decisions.create import Creation
 from moorage.simulation.fleet import parse_fleet
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.proposal import Proposal
+from moorage.state.deciding.tables import propose_command
 from moorage.state.fold import fold
-from moorage.supervisor.decisions.observations import observe
+from moorage.supervisor.table import REPORTS
 from tests.harness import host, pool, vm
 
 HOSTS = 200
@@ -39,28 +39,29 @@ class Ledger:
     def __init__(self, writer):
         self.cell, self.events, self._writer = Cell(), 0, writer
 
-    def record(self, actor, decide, asked=None, basis=None):
-        cell = self.cell
-        proposal = Proposal(
-            request_id=f"{cell.seq:032x}", actor=actor, decide=decide, asked=asked, basis=basis
-        )
-        composition = compose(cell, [proposal], _START + timedelta(seconds=cell.seq / 10))
+    def context(self, actor):
+        id, now = f"{self.cell.seq:032x}", _START + timedelta(seconds=self.cell.seq / 10)
+        return Context(now=now, seed=id, request_id=id, actor=actor)
+
+    def commit(self, proposal):
+        composition = compose(self.cell, [proposal], proposal.context.now)
         assert composition.record, composition.outcomes
-        fold(cell, composition.record)
+        fold(self.cell, composition.record)
         self._writer.record(composition.data)
         self.events += len(composition.record.decisions[0].events)
 
-    def ask(self, verb, command, decide, basis=None):
-        asked = Asked.of(verb, command)
-        self.record("anonymous", decide, asked, basis)
+    def record(self, actor, *events):
+        self.commit(Proposal("benchmark", lambda cell, context: events, self.context(actor)))
 
-    def order(self, verb, kind, decide, name):
-        command = kind(names=(name,))
-        self.ask(verb, command, partial(decide, command=command))
+    def ask(self, verb, command):
+        self.commit(propose_command(COMMANDS, OPERATIONS[verb], command, self.context("anonymous")))
+
+    def order(self, verb, name):
+        self.ask(verb, OPERATIONS[verb].request(names=(name,)))
 
     def report(self, on, **found):
         report = Report(identity=on, ledger=self.cell.ledger, **found)
-        self.record(f"host:{on}", partial(observe, host=on, report=report))
+        self.commit(REPORTS.propose((on, report), self.context(f"host:{on}")))
 
     def guest_is(self, name, state):
         instance = self.cell.instance(name)
@@ -75,17 +76,16 @@ class Ledger:
 
     def create(self, name):
         command = vm(name, gpu="T4-4Q", disks_mib=(1024,))
-        creation = Creation(command, seed=f"{self.cell.seq:032x}")
-        self.ask("instance.create", command, creation.decide, creation.basis)
+        self.ask("instance.create", command)
         self.disk_is(name, VolumeStatus(Stored("qcow2", 1024)))
         self.guest_is(name, "running")
 
     def retire(self, name):
-        self.order("instance.stop", commands.StopInstances, power.stop, name)
+        self.order("instance.stop", name)
         self.guest_is(name, "stopped")
-        self.order("instance.start", commands.StartInstances, power.start, name)
+        self.order("instance.start", name)
         self.guest_is(name, "running")
-        self.order("instance.delete", commands.DeleteInstances, power.delete, name)
+        self.order("instance.delete", name)
         self.guest_is(name, None)
         self.disk_is(name, None)
 
@@ -95,11 +95,11 @@ def write_export(path, events, hosts=HOSTS, live=LIVE):
         writer = ExportWriter(file)
         writer.line(Header(FORMAT, "benchmark", _START))
         ledger, names = Ledger(writer), deque()
-        ledger.record("init", lambda cell: [CellCreated("default", "benchmark")])
+        ledger.record("init", CellCreated("default", "benchmark"))
         fleet = {"hosts": [host("gpu", count=hosts, gpus=["T4"] * 8, storage=[pool()])]}
         for each in parse_fleet(fleet).hosts:
-            joined = [HostReported(each.name, each.name, each.inventory)]
-            ledger.record(f"host:{each.name}", lambda cell, joined=joined: joined)
+            joined = HostReported(each.name, each.name, each.inventory)
+            ledger.record(f"host:{each.name}", joined)
         for number in count(1):
             if ledger.events >= events:
                 break

@@ -78,7 +78,7 @@ def flexible(scenario, policy):
             for board, cards in CARDS_A_HOST.items()
         )
     )
-    planner.cell.policy = policy
+    planner.policy = policy
     return planner
 
 

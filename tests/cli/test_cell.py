@@ -122,7 +122,8 @@ def test_a_cordoned_host_takes_nothing_new(moorage):
 
 
 def test_a_second_cell_is_made_served_and_stopped(moorage):
-    assert moorage.json("--cell east init") == {"cell": "east", "created": True, "replicas": 1}
+    made = {"cell": "east", "created": True, "replicas": 1, "format": 2, "raised_from": None}
+    assert moorage.json("--cell east init") == made
 
     with moorage.started("serve all --cell east") as services:
         assert services.stdout.readline() == "ready\n"

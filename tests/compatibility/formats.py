@@ -10,6 +10,7 @@ from moorage.messages import checkups, reports
 from moorage.messages.operations import OPERATIONS
 from moorage.messages.records import Record
 from moorage.replay.exports import Line
+from tests.replay.stories import export_of
 
 FIXTURES = Path(__file__).with_name("fixtures")
 SCHEMAS = FIXTURES / "schemas.json"
@@ -34,6 +35,10 @@ FORMATS = MESSAGES | {"record": Record, "export line": Line}
 
 def exports():
     return sorted(FIXTURES.glob("export-*.jsonl"))
+
+
+def records_of_format_1():
+    return list(export_of((FIXTURES / "export-1.jsonl").read_bytes()).stored())
 
 
 def samples():

@@ -109,7 +109,7 @@ def contents(cell):
 
     parts = {name: plain(part) for name, part in vars(cell).items()}
     rooms = {host.name: cell.rooms[host.name] for host in cell.hosts.values()}
-    return parts | {"rooms": rooms, "journal": None, "touched": None}
+    return parts | {"rooms": rooms, "journal": None, "touched": None, "has_opened": None}
 
 
 @each_export

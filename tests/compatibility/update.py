@@ -62,7 +62,7 @@ async def listen_to_the_story():
         patch.object(Bus, "request", request),
         patch.object(Bus, "publish", publish),
     ):
-        async with running_cell(Path(folder)) as cell:
+        async with running_cell(Path(folder), formats.records_of_format_1()[:1]) as cell:
             data = await tell(cell, Path(folder))
             hear("notes", msgspec.Raw(await cell.machines["gpu-1"].machine.notebook.read()))
     return data, {name: sample for name, (_, sample) in heard.items()}

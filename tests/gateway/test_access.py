@@ -6,6 +6,7 @@ import re
 import pytest
 
 from moorage.access import nats_config
+from moorage.access.roster import Identity
 from moorage.domain.errors import Conflict, Invalid
 from moorage.gateway.api.routes import ROUTES
 from moorage.gateway.listening import listen_on
@@ -55,11 +56,16 @@ async def test_a_token_decides_who_may_do_what_until_its_line_is_deleted(cell, f
         refusal(await http.get("/v1/hosts", headers=olga), 503, "unavailable")
 
 
-def test_a_viewer_may_do_here_what_nats_lets_one_do():
-    for route in ROUTES:
-        assert route.operation.for_viewers == (route.endpoint in nats_config._FOR_VIEWERS), (
-            route.path
-        )
+async def test_a_viewer_may_do_here_what_nats_lets_one_do(cell, file):
+    victor = bearer(add_token(file, VICTOR))
+    allowed = nats_config._permissions("default", Identity("viewer", "victor", "1"))["publish"]
+
+    async with serving(cell.bus, Tokens(file)) as http:
+        for route in ROUTES:
+            path = route.path.format(name="none", volume="none", digest="0" * 64)
+            answer = await http.request(route.method, path, headers=victor)
+            is_allowed = f"moorage.default.v1.as.victor.{route.operation.verb}" in allowed
+            assert (answer.status_code != 403) == is_allowed, route.path
 
 
 async def test_in_a_secured_cell_it_asks_in_its_callers_names(tmp_path, file):

@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.client import Invalid
-from moorage.ledger.stream import Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import Stream
 from moorage.messages.records import UnreadableLedger, encode_record
 from tests.harness import ROLES, eventually, vm
 from tests.ledger.faults import DropsRecords
@@ -24,7 +25,7 @@ async def deaths(cell):
 
 
 async def test_init_is_safe_to_repeat(cell):
-    assert not await initialise(cell.bus)
+    assert await initialise(cell.bus) == (False, None)
     assert await cell.head() == 1
 
 
@@ -82,7 +83,7 @@ async def test_services_stop_when_the_store_loses_records_they_have_read(cell, t
     [
         (lambda record: b"junk", "message 3 of the ledger is not a record"),
         (lambda record: encode_record(replace(record, previous="0")), "does not follow"),
-        (lambda record: encode_record(replace(record, format=2)), "format 2.*upgrade it"),
+        (lambda record: encode_record(replace(record, format=99)), "format 99.*upgrade it"),
         (lambda record: encode_record(record).replace(b"tiny", b"huge"), "edited or damaged"),
         (
             lambda record: encode_record(replace(record, decisions=[{"events": [BLESSED]}])),
@@ -106,7 +107,7 @@ async def test_record_explains_itself(cell):
 
     *_, before, record = map(json.loads, await cell.stored())
     (decision,) = record["decisions"]
-    assert (record["format"], record["seq"], record["previous"]) == (1, batch.seq, before["id"])
+    assert (record["format"], record["seq"], record["previous"]) == (2, batch.seq, before["id"])
     assert record.keys() >= {"id", "time", "code"}
     assert (decision["request_id"], decision["actor"]) == ("a1", "anonymous")
     assert decision["asked"]["command"]["gpus"] == [{"profile": "t4-4q", "count": 1}]

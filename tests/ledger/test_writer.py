@@ -7,10 +7,11 @@ import pytest
 
 from moorage.client import Busy, Conflict, NoCapacity, OutcomeUnknown
 from moorage.domain.errors import Internal
-from moorage.ledger.composer import Proposal, compose
+from moorage.ledger.composer import compose
 from moorage.messages import events
 from moorage.messages.records import UnreadableLedger
 from moorage.messages.replies import Batch
+from moorage.state.deciding.proposal import Proposal
 from tests.harness import end, eventually, host, offline, vm
 from tests.ledger.faults import Interrupted, Leaderless, LosesFirstAnswer, Silent, Slow
 
@@ -177,16 +178,16 @@ def test_decision_that_breaks_an_invariant_is_stopped_and_leaves_no_trace():
     before = planner.hosts()
     rules = events.VolumeRules()
 
-    def overfill(cell):
+    def overfill(cell, context):
         yield events.HostCordoned("gpu-1")
         yield events.VolumePlaced("id", "data", "gpu-1", "gpu-1/local", 1024, rules)
 
-    def look(cell):
+    def look(cell, context):
         assert planner.hosts() == before
         return []
 
     proposals = [
-        Proposal(request_id=n, actor="test", decide=d) for n, d in enumerate([overfill, look])
+        Proposal("test", each, planner.context(each.__name__)) for each in (overfill, look)
     ]
     composition = compose(planner.cell, proposals, NOW)
 
@@ -197,7 +198,7 @@ def test_decision_that_breaks_an_invariant_is_stopped_and_leaves_no_trace():
 
 
 def test_record_that_could_not_be_read_back_is_never_appended():
-    proposal = Proposal(request_id="a", actor="test", decide=lambda _: [events.ImageDeleted(5)])
+    proposal = Proposal("test", lambda *_: [events.ImageDeleted(5)], offline().context())
 
     with pytest.raises(UnreadableLedger):
         compose(offline().cell, [proposal], NOW)

@@ -6,7 +6,8 @@ import sys
 
 from moorage.bus.connection import connect
 from moorage.devcell.children import Child
-from moorage.ledger.stream import Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import Stream
 from moorage.runtime import systemd as notification
 from moorage.runtime.vitals import Vitals
 from tests.cli.program import Program

@@ -216,7 +216,7 @@ def test_batch_with_disks_in_a_shared_pool_packs_as_single_creates_do():
 
 def test_spread_measures_an_overcommitted_host_by_its_capacity():
     planner = offline(host("a", cpus=16, cpu_ratio=4), host("b", cpus=64))
-    planner.cell.policy = "spread"
+    planner.policy = "spread"
 
     batch = planner.create(vm("web", count=8, vcpus=4))
 

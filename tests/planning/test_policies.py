@@ -16,7 +16,7 @@ from tests.harness import GIB, cards_of, host, offline, pool, vm
 
 def under(policy, *hosts):
     planner = offline(*hosts)
-    planner.cell.policy = policy
+    planner.policy = policy
     return planner
 
 

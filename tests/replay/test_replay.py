@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from moorage.client import Invalid, NoCapacity, NotFound, ResizeInstance
+from moorage.cli.render.history import print_explanation
+from moorage.client import Client, Invalid, NoCapacity, NotFound, ResizeInstance
+from moorage.domain.reasons import Cause
 from moorage.ledger import refusals
+from moorage.messages import events
 from moorage.replay.direct import Direct
 from moorage.replay.entries import Selection, entries
 from moorage.replay.explain import explain
@@ -16,7 +19,7 @@ from moorage.replay.states import Replay, changes
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export
 from tests.cli.program import Program
-from tests.harness import GIB, pool, vm, volume
+from tests.harness import GIB, PATIENCE, pool, vm, volume
 from tests.replay.stories import (
     QUICK,
     add_hosts,
@@ -72,7 +75,12 @@ async def test_replay_gives_what_the_cell_answered_and_decides_the_same(cell, tm
             assert [state.hosts, state.instances, state.volumes] == views
     decisions = [each for record in await cell.records() for each in record.decisions]
     assert any(len(record.decisions) > 1 for record in await cell.records())
-    placements = sum(each.basis is not None for each in decisions) + len(["data"])
+    placing = {"instance.create", "instance.start", "instance.resize", "instance.move"}
+    placing |= {"volume.create", "drains", "failed-starts"}
+    placements = sum(
+        each.decider in placing or any(isinstance(e, events.ClaimPlaced) for e in each.events)
+        for each in decisions
+    )
     assert (await verify(client.history)).seq >= answered[-1][0]
 
     program = Program("nats://127.0.0.1:1", tmp_path)
@@ -283,3 +291,30 @@ async def test_refusals_are_bounded_hold_no_secret_and_never_fail_a_request(cell
     with pytest.raises(NoCapacity):
         await cell.client.create_instances(vm("web"))
     assert [each async for each in cell.client.history.refusals()] == []
+
+
+async def test_explain_names_what_caused_each_placement_that_nobody_asked_for(cell, capsys):
+    client, ada = cell.client, Client(cell.bus.acting_as("ada"), PATIENCE)
+    await add_hosts(cell, 4, fleet=QUICK)
+    cell.machines["gpu-1"].hypervisor.refuse_starts("no IOMMU")
+    await client.create_instances(vm("web", host="gpu-1", request_id="make"))
+    await client.cordon_host("gpu-1")
+    drained = (await client.instance("web")).host
+    await ada.drain_host(drained, request_id="empty")
+    fenced = (await client.instance("web")).host
+    await cell.power_off(fenced)
+    await ada.fence_host(fenced, already_off=True, request_id="off")
+    await runs_off(cell, "web", fenced)
+
+    placements = (await explain(client.history, "web")).placements
+
+    assert [each.cause for each in placements] == [
+        None,
+        Cause("failed-start", "gpu-1", "make"),
+        Cause("drain", drained, "empty", "user:ada"),
+        Cause("fencing", fenced, "off", "user:ada"),
+    ]
+    assert all(each.now == each.recorded for each in placements)
+    print_explanation(await explain(client.history, "web"))
+    said = capsys.readouterr().out
+    assert f"because of the drain of {drained}, ordered by user:ada in request empty" in said

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from moorage.client import Conflict, Internal, Invalid, NoCapacity, ResizeInstance, Unavailable
-from moorage.ledger.stream import Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import Stream
 from moorage.replay.direct import Direct
 from moorage.replay.entries import Selection, entries
 from moorage.replay.exporting import export

@@ -12,9 +12,11 @@ from moorage.agent.moves import Moves
 from moorage.agent.workers import Found
 from moorage.domain.volumes import is_shared
 from moorage.ledger.stream import Stream
-from moorage.messages import events
+from moorage.messages import events, operations
+from moorage.scheduler import table as scheduler
 from moorage.scheduler.decisions import drain, evacuation, handovers, power
-from moorage.supervisor import agents, fencing
+from moorage.supervisor import fencer
+from moorage.supervisor.table import REPORTS
 from tests.simulator import faults, workload
 
 BUGS = []
@@ -34,16 +36,20 @@ def caught_as(rule, faults=(), commands=()):
     return lambda plant: BUGS.append(Bug(plant, rule, faults, commands))
 
 
+def changing(row, **fields):
+    """A row of a table is frozen."""
+    return patch.dict(vars(row), fields)
+
+
 @caught_as("oversold", commands=[workload.release, workload.create_instances])
 def releasing_before_confirmation():
-    def stop(cell, command):
-        for event in real(cell, command):
+    def stop(cell, command, context):
+        for event in power.stop(cell, command, context):
             yield event
             if isinstance(event, events.ClaimEnded):
                 yield events.ClaimReleased(event.instance, event.epoch)
 
-    real = power.stop
-    return patch.object(power, "stop", stop)
+    return patch.dict(scheduler.COMMANDS, {operations.STOP_INSTANCES: stop})
 
 
 @caught_as("runs twice", [faults.host_partition], [workload.create_instances, workload.fence])
@@ -51,16 +57,18 @@ def evacuating_without_fencing():
     async def take_silence_for_death(fence, timeout_s):
         return ""
 
-    return patch.object(fencing, "power_off", take_silence_for_death)
+    return patch.object(fencer, "power_off", take_silence_for_death)
 
 
 @caught_as("stopped unasked", [faults.echoes], [workload.stop, workload.start])
 def believing_a_stale_report():
-    def observe(cell, host, report):
-        return real(cell, host, replace(report, claims=tuple(_as_if_fresh(cell, report.claims))))
+    def observe(cell, heard, context):
+        host, report = heard
+        claims = tuple(_as_if_fresh(cell, report.claims))
+        return real(cell, (host, replace(report, claims=claims)), context)
 
-    real = agents.observe
-    return patch.object(agents, "observe", observe)
+    real = REPORTS.decide
+    return changing(REPORTS, decide=observe)
 
 
 def _as_if_fresh(cell, reports):
@@ -141,21 +149,42 @@ def keeping_the_vgpus_of_a_released_claim():
 
 @caught_as("does not converge", [faults.host_death], [workload.create_volume])
 def never_evacuating():
-    return patch.object(evacuation, "evacuate_host", lambda cell, host: ())
+    return changing(evacuation.EVACUATIONS, decide=lambda *_: ())
 
 
 @caught_as("does not converge", [faults.guest_ends], [workload.create_volume])
 def never_draining():
-    return patch.object(drain, "advance", lambda cell, host: ())
+    return changing(drain.DRAINS, decide=lambda *_: ())
+
+
+@caught_as(
+    "sleeps with work left", [faults.guest_ends], [workload.create_instances, workload.drain]
+)
+def sleeping_through_a_change_on_the_drained_host():
+    return changing(drain.DRAINS, version=lambda cell, id: cell.last_opening)
+
+
+@caught_as("sleeps with work left", [faults.host_death], [workload.create_volume])
+def leaving_keys_out_of_an_index():
+    return changing(evacuation.EVACUATIONS, pending=lambda cell: ())
+
+
+@caught_as("replay differs", commands=[workload.create_instances])
+def placing_under_a_policy_that_is_not_recorded():
+    def create(cell, command, context):
+        return real(cell, command, replace(context, policy="spread"))
+
+    real = scheduler.COMMANDS[operations.CREATE_INSTANCES]
+    return patch.dict(scheduler.COMMANDS, {operations.CREATE_INSTANCES: create})
 
 
 @caught_as("makes no progress", [faults.guest_ends], [workload.create_volume])
 def abandoning_every_move():
-    def advance(cell, id):
+    def advance(cell, id, context):
         if (instance := cell.instances.get(id)) and instance.move:
             yield events.MoveAbandoned(id, "it is too much trouble")
 
-    return patch.object(handovers, "advance", advance)
+    return changing(handovers.HANDOVERS, decide=advance)
 
 
 @caught_as("leaked")

@@ -78,16 +78,16 @@ class Replica(Node):
         super().__init__(name, network)
         self._roles = roles
         self._fencing = fencing
-        self._service = None
+        self.service = None
         self._skew = timedelta(seconds=skew_s)
 
     async def main(self, bus):
         async def start(service):
             for role in self._roles:
                 await start_role(service, role, self._fencing)
-            self._service = service
+            self.service = service
 
-        self._service = None
+        self.service = None
         await run_service(Stream(bus), start, lambda: wall_clock() + self._skew, ledger_only=True)
 
     def upgrade(self):
@@ -98,6 +98,6 @@ class Replica(Node):
             self.crash()
             self.start()
 
-        if self.is_up and self._service:
-            self.process.spawn(finish(self._service.responder))
-            self._service = None
+        if self.is_up and self.service:
+            self.process.spawn(finish(self.service.responder))
+            self.service = None

@@ -16,6 +16,7 @@ from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from tests.simulator import workload
 from tests.simulator.checkers import Checkers
+from tests.simulator.deciders import Idleness, Ledger
 from tests.simulator.ending import Ending
 from tests.simulator.faults import Storm
 from tests.simulator.history import History
@@ -61,6 +62,7 @@ class _Run:
         self.counts = Counter()
         self.history = History()
         self.ledger = hashlib.sha256()
+        self._stored = Ledger()
         self.patches = contextlib.ExitStack()
         self._dice = random.Random(seed)
 
@@ -74,6 +76,7 @@ class _Run:
 
         bus = Bus(world.network.connect(Process("users")), SUBJECTS)
         client = await self._open_cell(bus)
+        idleness = asyncio.create_task(Idleness(world).watch())
         users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, commands)
         async with first_error():
             await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S))
@@ -84,6 +87,8 @@ class _Run:
         await ending.work()
         log.info("everything is deleted")
         await ending.empty()
+        idleness.cancel()
+        await self._stored.require_decided_alike(self.counts)
         require(not self.history.recorded_twice, "request done twice", self.history.recorded_twice)
 
     def _patch(self, name, stand_in):
@@ -91,7 +96,7 @@ class _Run:
 
     async def _open_cell(self, bus):
         world, client = self._world, Client(bus, Patience(absent_s=30))
-        world.initialise(listeners=[self.history.read, self.ledger.update])
+        world.initialise(listeners=[self.history.read, self.ledger.update, self._stored.append])
         for replica in world.replicas:
             replica.start()
         await client.add_image(workload.IMAGE)

@@ -9,9 +9,9 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Internal
 from moorage.domain.volumes import VolumeRules
 from moorage.messages import events as e
-from moorage.scheduler.decisions.create import Creation
+from moorage.scheduler.decisions.create import create
 from moorage.state import requests
-from moorage.state.draft import try_decision, undone_afterwards
+from moorage.state.draft import rehearse
 from tests.harness import host, offline, pool, vm
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -28,8 +28,8 @@ def planner():
 
 def stopped(planner, *events):
     before = planner.hosts(), list(planner.cell.instances.values())
-    with pytest.raises(Internal) as error, undone_afterwards(planner.cell):
-        try_decision(planner.cell, lambda cell: events, "a1", NOW)
+    with pytest.raises(Internal) as error:
+        rehearse(planner.cell, events, planner.context())
     assert (planner.hosts(), list(planner.cell.instances.values())) == before
     return error.value.message
 
@@ -58,7 +58,7 @@ def on(card, profile, gib, count=1):
     ],
 )
 def test_batch_that_breaks_a_rule_is_stopped(planner, asked, changes, words):
-    (created,) = Creation(vm("new", **asked), "seed").decide(planner.cell)
+    (created,) = create(planner.cell, vm("new", **asked), planner.context())
     spoilt = replace(created, members=(replace(created.members[0], **changes),))
 
     assert words in stopped(planner, spoilt)

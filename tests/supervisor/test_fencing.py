@@ -6,7 +6,7 @@ import pytest
 
 from moorage.client import Conflict, Failed, Invalid
 from moorage.messages import events
-from moorage.supervisor import fencing
+from moorage.supervisor.decisions import fencing
 from moorage.supervisor.fence_agents import FenceAgent, FencingSettings, load_fencing
 from tests.harness import eventually, vm
 
@@ -120,6 +120,7 @@ async def test_result_of_an_attempt_that_was_given_up_counts_for_nothing(
     await eventually(bmc.asked)
 
     monkeypatch.setattr(fencing, "_GRACE_S", -1000)
+    await cell.add_image()  # Any record has the deadline worked out again.
     await reaches(cell, "gpu-1", "ready")
     (bmc.folder / "slow").unlink()
 

@@ -268,7 +268,7 @@ def test_volume_with_parameters_goes_only_to_a_plugin():
 
     def place(**fields):
         request = volume("data", parameters={"encrypt": "yes"}, **fields)
-        return next(create(planner.cell, request, "seed")).pool
+        return next(create(planner.cell, request, planner.context())).pool
 
     assert place() == "node/lvm"
     with pytest.raises(NoCapacity, match="no plugin to take its parameters"):

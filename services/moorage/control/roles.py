@@ -5,29 +5,26 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from moorage.bus.connection import Bus
+from moorage.control.tables import TABLES
 from moorage.messages.operations import CHECKS, Role
 from moorage.runtime.checkup import check_up
 from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
 from moorage.runtime.service import Service, run_service
 from moorage.runtime.vitals import Vitals
 from moorage.scheduler import service as scheduler
-from moorage.slot_allocator import service as slot_allocator
-from moorage.state.cell import DEFAULT_POLICY
+from moorage.state.deciding.context import DEFAULT_POLICY
 from moorage.supervisor import service as supervisor
 from moorage.supervisor.fence_agents import FencingSettings
-from moorage.volume_placer import service as volume_placer
 
 
 async def start_role(service: Service, role: Role, fencing: FencingSettings | None = None) -> None:
     match role:
         case "scheduler":
             await scheduler.start(service)
-        case "volume-placer":
-            await volume_placer.start(service)
-        case "slot-allocator":
-            await slot_allocator.start(service)
         case "supervisor":
             await supervisor.start(service, fencing)
+        case _:  # It does no I/O beyond its tables.
+            await service.run_tables(role, TABLES[role])
 
 
 async def serve_roles(
@@ -45,7 +42,6 @@ async def serve_roles(
 
     async def start(service: Service) -> None:
         started.append(service)
-        service.cell.policy = policy
         if vitals.is_scraped:
             measure_service(vitals, service, stream)
             if "supervisor" in roles:
@@ -57,7 +53,9 @@ async def serve_roles(
         stream.service = service
         ready()
 
-    serving = asyncio.create_task(run_service(stream, start))
+    serving = asyncio.create_task(
+        run_service(stream, start, policy=policy, waiting=stream.wait_for)
+    )
     try:
         await asyncio.shield(serving)
     except asyncio.CancelledError:

@@ -19,7 +19,8 @@ from moorage.devcell.nats_server import NatsServer, find_nats_server, running_na
 from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_name
-from moorage.ledger.stream import NoLedger, Stream, initialise
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import NoLedger, Stream
 from moorage.messages.operations import Role
 from moorage.simulation.fleet import DEFAULT_FLEET, FleetHost, read_fleet
 from moorage.simulation.hardware.kept import replace_file

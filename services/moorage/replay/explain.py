@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from moorage.domain.errors import NotFound, quoted
 from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.reasons import Cause
 from moorage.messages.events import InstancesCreated, VolumePlaced
 from moorage.messages.history import Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
+from moorage.messages.wording import show_cause
 from moorage.planning.explain.survey import Survey, watching
 from moorage.replay.entries import Entry, Selection, narrate
 from moorage.replay.rerun import (
@@ -20,13 +22,14 @@ from moorage.replay.rerun import (
     again,
     as_each_saw,
     asked_again,
+    cause_of,
     draft,
     is_placement,
     recorded,
 )
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.draft import undone_afterwards
+from moorage.state.draft import drafting
 
 _MOST_PLACEMENTS = 5
 _MOST_REFUSALS = 3
@@ -38,6 +41,10 @@ class Placement(Struct, frozen=True, kw_only=True):
     request_id: str
     actor: str
     asked: Asked | None
+    cause: Cause | None
+    """What set the reconciler to work, if nobody asked."""
+    because: str
+    """For people: who asked, or the cause."""
     basis: Basis | None
     recorded: Outcome
     now: Outcome
@@ -49,7 +56,7 @@ class Placement(Struct, frozen=True, kw_only=True):
 class Denial(Struct, frozen=True):
     refusal: Refusal
     now: Outcome | None = None
-    """Null if it was no placement, or if the ledger no longer has the state that it saw."""
+    """Null for a command on hosts, or if the ledger no longer has the state that it saw."""
     surveys: dict[str, Survey] = {}
 
 
@@ -125,10 +132,11 @@ def _placements(cell: Cell, record: Record, subject: str, named: Sequence[str]) 
         if not is_whole and not _only(before, name).places:
             continue
         with _surveys() as surveys:
-            now = again(cell, decision)
+            now = again(cell, decision, record.time)
         if not is_whole:
             before, now = _only(before, name), _only(now, name)
             surveys = {name: surveys[name]} if name in surveys else surveys
+        cause = cause_of(cell, decision)
         found.append(
             Placement(
                 seq=record.seq,
@@ -136,6 +144,8 @@ def _placements(cell: Cell, record: Record, subject: str, named: Sequence[str]) 
                 request_id=decision.request_id,
                 actor=decision.actor,
                 asked=decision.asked,
+                cause=cause,
+                because=_because(decision, cause),
                 basis=decision.basis,
                 recorded=before,
                 now=now,
@@ -143,6 +153,12 @@ def _placements(cell: Cell, record: Record, subject: str, named: Sequence[str]) 
             )
         )
     return found
+
+
+def _because(decision: Decision, cause: Cause | None) -> str:
+    if cause:
+        return show_cause(cause)
+    return f"{decision.asked.verb if decision.asked else 'a decision'} by {decision.actor}"
 
 
 def _name_of(cell: Cell, decision: Decision, subject: str) -> str:
@@ -171,11 +187,11 @@ def _denial(cell: Cell, refusal: Refusal, following: Record | None) -> Denial:
 
     def attempt() -> Denial:
         with _surveys() as surveys:
-            now = asked_again(cell, refusal.asked, refusal.policy)
+            now = asked_again(cell, refusal)
         return Denial(refusal, now, surveys)
 
     first = None
-    with undone_afterwards(cell):
+    with drafting(cell):
         for decision in (None, *(following.decisions if following else ())):
             if following and decision:
                 draft(cell, following, decision)

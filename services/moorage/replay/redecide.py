@@ -49,7 +49,7 @@ async def redecide(
             since = None
         if since is None and any(map(is_placement, record.decisions)):
             for decision in filter(is_placement, as_each_saw(cell, record)):
-                before, now = recorded(cell, decision), again(cell, decision, policy)
+                before, now = recorded(cell, decision), again(cell, decision, record.time, policy)
                 placements += 1
                 if decision.basis and policy in (None, decision.basis.policy):
                     kept += decision.basis.kept

@@ -1,39 +1,31 @@
-"""Making a recorded decision again, with the code that the services run."""
+"""Making a recorded decision again, from the tables that the services run."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from moorage.control.tables import COMMANDS, RECONCILERS
 from moorage.domain.cards import Vgpu
 from moorage.domain.errors import MoorageError
+from moorage.domain.reasons import Cause
 from moorage.messages import events as e
-from moorage.messages import operations
 from moorage.messages.codec import decode
-from moorage.messages.commands import CreateInstances
-from moorage.messages.records import Asked, Decision, Record
+from moorage.messages.history import Refusal
+from moorage.messages.operations import OPERATIONS
+from moorage.messages.records import Asked, Basis, Decision, Record
 from moorage.planning.scoring import require_policy
-from moorage.planning.trial import Placement
-from moorage.scheduler.decisions import drain, evacuation, failed_starts, moves, power
-from moorage.scheduler.decisions.create import Creation
+from moorage.replay.format1 import reconciled_in
 from moorage.state.cell import Cell
-from moorage.state.draft import Decide, rehearse, undone_afterwards
+from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.tables import propose_command
+from moorage.state.draft import drafting, rehearse
 from moorage.state.fold import Stamp, apply
-from moorage.volume_placer.decisions import volumes
 
-_SEED = "replay"
-
-_COMMANDS: dict[operations.Operation[Any, Any], Callable[[Cell, Any], Iterable[e.Event]]] = {
-    operations.CREATE_INSTANCES: lambda cell, command: Creation(command, _SEED).decide(cell),
-    operations.START_INSTANCES: power.start,
-    operations.EVACUATE_INSTANCE: evacuation.evacuate_instance,
-    operations.MOVE_INSTANCE: moves.move,
-    operations.RESIZE_INSTANCE: moves.resize,
-    operations.CREATE_VOLUME: partial(volumes.create, seed=_SEED),
-}
-_ENDPOINTS = {operation.verb: operation for operation in _COMMANDS}
+_PLACING = (e.InstancesCreated, e.ClaimPlaced, e.MoveBegun, e.VolumePlaced, e.VolumeRetried)
+# A refusal made no ids, and format 1 kept a seed only for batches.
+_ANY_SEED = "replay"
 
 
 class Place(Struct, frozen=True, omit_defaults=True):
@@ -51,11 +43,7 @@ class Outcome(Struct, frozen=True):
 
 
 def is_placement(decision: Decision) -> bool:
-    """Volumes go by free space under every policy, so their placements need no basis."""
-    return decision.basis is not None or (
-        isinstance(decision.events[0], e.VolumePlaced)
-        or (isinstance(decision.events[0], e.VolumeRetried) and decision.asked is None)
-    )
+    return any(isinstance(event, _PLACING) for event in decision.events)
 
 
 def as_each_saw(cell: Cell, record: Record) -> Iterator[Decision]:
@@ -63,14 +51,14 @@ def as_each_saw(cell: Cell, record: Record) -> Iterator[Decision]:
 
     Exhaust this before folding the record.
     """
-    with undone_afterwards(cell):
+    with drafting(cell):
         for decision in record.decisions:
             yield decision
             draft(cell, record, decision)
 
 
 def draft(cell: Cell, record: Record, decision: Decision) -> None:
-    stamp = Stamp(record.seq, record.time, decision.request_id)
+    stamp = Stamp(record.seq, record.time, decision.request_id, decision.actor)
     for event in decision.events:
         apply(cell, event, stamp)
 
@@ -79,73 +67,69 @@ def recorded(cell: Cell, decision: Decision) -> Outcome:
     return Outcome(tuple(_places(cell, decision.events)))
 
 
-def again(cell: Cell, decision: Decision, policy: str | None = None) -> Outcome:
+def cause_of(cell: Cell, decision: Decision) -> Cause | None:
+    """Within `as_each_saw`."""
+    if decision.decider or decision.asked:
+        return decision.cause
+    name, keys = reconciled_in(decision)
+    return RECONCILERS[name].cause(cell, keys[0])
+
+
+def again(cell: Cell, decision: Decision, time: datetime, policy: str | None = None) -> Outcome:
     """Within `as_each_saw`. Under its own policy, a batch that met a conflict starts from the
     members that it had kept; under another, it is planned whole."""
-    basis = decision.basis
-    own_policy = basis.policy if basis else cell.policy
-    kept = basis.kept if basis and policy in (None, own_policy) else 0
-    return _outcome(cell, partial(_decide, decision=decision, kept=kept), policy or own_policy)
+    basis = decision.basis or Basis(cell.seq, DEFAULT_POLICY)
+    first, kept = decision.events[0], basis.kept if policy in (None, basis.policy) else 0
+    context = Context(
+        now=time,
+        seed=basis.seed or _ANY_SEED,
+        request_id=decision.request_id,
+        actor=decision.actor,
+        policy=policy or basis.policy,
+    )
+    if kept and isinstance(first, e.InstancesCreated):
+        context = replace(context, lost_attempt=(replace(first, members=first.members[:kept]),))
+    if asked := decision.asked:
+        return _outcome(cell, lambda: _obey(cell, asked, context), context)
+    return _outcome(cell, lambda: _reconcile(cell, decision, context), context)
 
 
-def asked_again(cell: Cell, asked: Asked, policy: str) -> Outcome | None:
-    """Within a draft. None for a command that places nothing."""
-    if asked.verb not in _ENDPOINTS:
+def asked_again(cell: Cell, refusal: Refusal) -> Outcome | None:
+    """None for a command on hosts or on the cell, since none of those places anything."""
+    if not refusal.asked.verb.startswith(("instance.", "volume.")):
         return None
-    return _outcome(cell, partial(_obey, asked=asked), policy)
+    context = Context(
+        now=refusal.time,
+        seed=_ANY_SEED,
+        request_id=refusal.request_id,
+        actor=refusal.actor,
+        policy=refusal.policy,
+    )
+    return _outcome(cell, lambda: _obey(cell, refusal.asked, context), context)
 
 
-def _outcome(cell: Cell, decide: Decide, policy: str) -> Outcome:
+def _outcome(cell: Cell, decide: Callable[[], Iterable[e.Event]], context: Context) -> Outcome:
     try:
-        with _under(cell, policy):
-            events = rehearse(cell, decide)
+        require_policy(context.policy)
+        events = rehearse(cell, decide(), context)
     except MoorageError as error:
         return Outcome((), error.message)
     return Outcome(tuple(_places(cell, events)))
 
 
-@contextlib.contextmanager
-def _under(cell: Cell, policy: str) -> Iterator[None]:
-    before, cell.policy = cell.policy, require_policy(policy)
-    try:
-        yield
-    finally:
-        cell.policy = before
-
-
-def _decide(cell: Cell, decision: Decision, kept: int) -> Iterable[e.Event]:
-    first = decision.events[0]
-    if decision.asked is None:
-        return _follow_up(cell, decision.events)
-    if kept and isinstance(first, e.InstancesCreated):
-        seats = [
-            Placement(m.host, m.gpus, m.pool, m.existing_volumes) for m in first.members[:kept]
-        ]
-        command = decode(bytes(decision.asked.command), CreateInstances)
-        return Creation(command, _SEED, earlier=seats).decide(cell)
-    return _obey(cell, decision.asked)
-
-
-def _obey(cell: Cell, asked: Asked) -> Iterable[e.Event]:
-    if (operation := _ENDPOINTS.get(asked.verb)) is None:
+def _obey(cell: Cell, asked: Asked, context: Context) -> Iterable[e.Event]:
+    if (operation := OPERATIONS.get(asked.verb)) is None:
         raise MoorageError(f"this release cannot decide {asked.verb} again")
-    return _COMMANDS[operation](cell, decode(bytes(asked.command), operation.request))
+    command = decode(bytes(asked.command), operation.request)
+    return propose_command(COMMANDS, operation, command, context).decide(cell, context)
 
 
-def _follow_up(cell: Cell, events: Sequence[e.Event]) -> Iterable[e.Event]:
-    """What nobody asked for has no command, so its events must tell what it followed up."""
-    for event in events:
-        match event:
-            case e.ClaimLeftBehind(instance=id, epoch=epoch):
-                if claim := cell.instances[id].claim_at(epoch):
-                    return evacuation.evacuate_host(cell, claim.host)
-            case e.MoveBegun(instance=id):
-                return drain.advance(cell, cell.instances[id].claims[0].host)
-            case e.ClaimPlaced(instance=id):
-                return failed_starts.try_elsewhere(cell, id)
-            case e.VolumeRetried(volume=volume):
-                return volumes.follow_up(cell, volume)
-    raise MoorageError("this release cannot tell what the decision followed up")
+def _reconcile(cell: Cell, decision: Decision, context: Context) -> Iterator[e.Event]:
+    name, keys = (decision.decider, [decision.key]) if decision.key else reconciled_in(decision)
+    if name not in RECONCILERS:
+        raise MoorageError(f"this release cannot decide {name} again")
+    for key in keys:
+        yield from RECONCILERS[name].decide(cell, key, context)
 
 
 def _places(cell: Cell, events: Iterable[e.Event]) -> Iterator[Place]:

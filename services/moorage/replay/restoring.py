@@ -2,7 +2,6 @@
 
 import contextlib
 import uuid
-from datetime import UTC, datetime
 from itertools import chain, islice
 
 import structlog
@@ -10,16 +9,15 @@ from msgspec import Struct
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid, Unavailable
-from moorage.domain.ids import RequestId
 from moorage.domain.names import natural_order
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.initialising import lone_record
 from moorage.ledger.refill import append_all, refilling, require_empty
 from moorage.ledger.refusals import Refusals
-from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
-from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
+from moorage.messages.records import decode_record
 from moorage.replay.exporting import require_reached
 from moorage.replay.exports import Export, UserData
 from moorage.replay.source import Point, is_beyond
@@ -51,7 +49,7 @@ async def restore(
     with contextlib.suppress(Invalid) if until is not None else contextlib.nullcontext():
         user_data = list(export.user_data())
         refusals = [each async for each in export.refusals() if each.saw <= seq]
-    last = _last_record(cell)
+    last = lone_record(CellRestored(uuid.uuid4().hex), "restore", seq + 1, last_id)
     take(cell, decode_record(last, seq + 1), remembering=True)
     async with refilling(bus, replicas) as stream:
         await append_all(stream, chain(islice(export.stored(), seq), [last]))
@@ -81,18 +79,3 @@ async def _fold(export: Export, until: Point | None) -> Cell:
             break
     require_reached(cell, until)
     return cell
-
-
-def _last_record(cell: Cell) -> bytes:
-    events = (CellRestored(ledger=uuid.uuid4().hex),)
-    decision = Decision(request_id=RequestId(uuid.uuid4().hex), actor="restore", events=events)
-    return encode_record(
-        Record(
-            format=FORMAT,
-            seq=cell.seq + 1,
-            previous=cell.head_id,
-            time=datetime.now(UTC),
-            code=CODE_VERSION,
-            decisions=(decision,),
-        )
-    )

@@ -8,7 +8,7 @@ from moorage.replay.entries import kind_of
 from moorage.replay.source import Source
 from moorage.replay.states import take, unfoldable
 from moorage.state.cell import Cell
-from moorage.state.draft import undone_afterwards
+from moorage.state.draft import drafting
 from moorage.state.fold import Stamp, apply
 from moorage.state.invariants import violations
 
@@ -33,9 +33,9 @@ async def verify(source: Source) -> Verified:
 
 
 def _judge(cell: Cell, record: Record) -> None:
-    with undone_afterwards(cell):
+    with drafting(cell):
         for decision in record.decisions:
-            stamp = Stamp(record.seq, record.time, decision.request_id)
+            stamp = Stamp(record.seq, record.time, decision.request_id, decision.actor)
             for event in decision.events:
                 apply(cell, event, stamp)
                 if broken := next(violations(cell, event), None):

@@ -11,6 +11,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.instances import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
+from moorage.messages.wording import show_reason
 
 _NAMED = 3
 _SAID_ALREADY = {"event", "instance", "volume", "old_volume", "host", "name", "epoch"}
@@ -90,7 +91,7 @@ def _fields(event: e.Event) -> Iterator[str]:
         elif name == "size_mib":
             yield show_mib(value)
         elif name in ("cause", "reason", "obstacle"):
-            yield value
+            yield show_reason(getattr(event, name))
         elif isinstance(value, bool):
             yield "not " * (not value) + name.replace("_", " ")
         elif name == "copies":

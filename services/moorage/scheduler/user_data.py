@@ -35,7 +35,7 @@ class UserData:
     @contextlib.asynccontextmanager
     async def stored(self, command: CreateInstances) -> AsyncIterator[str | None]:
         """Store the command's user data and keys, if it has any, and give their digest."""
-        if command.user_data is None and not command.ssh_keys:
+        if command.dry_run or (command.user_data is None and not command.ssh_keys):
             yield None
             return
         salt = secrets.token_hex(16)

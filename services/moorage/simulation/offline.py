@@ -1,24 +1,30 @@
-"""The scheduler's own decisions on a cell that exists only in memory, for `moorage plan`."""
+"""The services' own tables, run on a cell that exists only in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from typing import Any
 
-from moorage.domain.errors import Conflict
+from moorage.control.tables import COMMANDS, RECONCILERS
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName, RequestId
-from moorage.messages.commands import CreateInstances
+from moorage.messages.answers import reply_to
+from moorage.messages.commands import Command, CreateInstances
 from moorage.messages.events import Event, HostReported
+from moorage.messages.operations import CREATE_INSTANCES, Operation, Reply
 from moorage.messages.records import FORMAT, Decision, Record
 from moorage.messages.replies import Batch, HostView
 from moorage.planning.scoring import require_policy
-from moorage.scheduler.decisions.create import Creation, batch_of
-from moorage.state.cell import DEFAULT_POLICY, Cell
-from moorage.state.draft import try_decision, undone_afterwards
+from moorage.state.cell import Cell
+from moorage.state.deciding.agenda import Agenda
+from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.proposal import Proposal
+from moorage.state.deciding.tables import propose_command
+from moorage.state.draft import drafting, rehearse
 from moorage.state.fold import fold
+from moorage.state.requests import Committed
 from moorage.state.views import host_view
 
-_REQUEST = RequestId("plan")
-_TIME = datetime.fromtimestamp(0, UTC)
+START = datetime.fromtimestamp(0, UTC)
 
 
 class OfflineCell:
@@ -28,34 +34,69 @@ class OfflineCell:
         self, hosts: Iterable[tuple[HostName, Inventory]], policy: str = DEFAULT_POLICY
     ) -> None:
         self.cell = Cell()
-        self.cell.policy = require_policy(policy)
-        self._answered: dict[str, tuple[CreateInstances, Batch]] = {}
+        self.policy = require_policy(policy)
+        self.now = START
+        """Its owner moves the clock."""
+        self._agenda = Agenda(list(RECONCILERS.values()))
+        self._repeatable: dict[int, Decision] = {}
+        """By record, the decisions of commands that had a request id."""
         self.record(*(HostReported(name, name, inventory) for name, inventory in hosts))
 
+    def context(self, request_id: str | None = None) -> Context:
+        seed = f"plan/{self.cell.seq}"
+        # No user's id has a space in it.
+        own_id = RequestId(request_id or f"plan {self.cell.seq}")
+        return Context(now=self.now, seed=seed, request_id=own_id, actor="plan", policy=self.policy)
+
+    def obey(self, operation: Operation[Any, Reply], command: Command) -> Reply:
+        cell, context = self.cell, self.context(command.request_id)
+        proposal = propose_command(COMMANDS, operation, command, context)
+        if command.is_dry_run:
+            events = rehearse(cell, proposal.decide(cell, context), context)
+            return reply_to(operation, cell.seq, events)
+        outcome = self.commit(proposal)
+        if isinstance(outcome, Committed):
+            return reply_to(operation, outcome.seq, self._repeatable[outcome.seq].events)
+        if outcome and command.request_id:
+            self._repeatable[cell.seq] = outcome
+        return reply_to(operation, cell.seq, outcome.events if outcome else ())
+
     def create(self, command: CreateInstances) -> Batch:
-        if command.request_id in self._answered:
-            first, batch = self._answered[command.request_id]
-            if first != command:
-                raise Conflict(f"request id {command.request_id} was used for another request")
-            return batch
-        creation = Creation(command, seed=f"plan/{self.cell.seq}")
-        with undone_afterwards(self.cell):
-            events = try_decision(self.cell, creation.decide, _REQUEST, _TIME)
-        if command.dry_run:
-            return batch_of(self.cell.seq, events)
-        self.record(*events)
-        batch = batch_of(self.cell.seq, events)
-        if command.request_id is not None:
-            self._answered[command.request_id] = command, batch
-        return batch
+        return self.obey(CREATE_INSTANCES, command)
+
+    def reconcile(self) -> Iterator[Decision]:
+        """Run the reconcilers until none yields anything. Each decision is given once recorded."""
+        seen = None
+        while seen != self.cell.seq:
+            seen = self.cell.seq
+            for reconciler, key in self._agenda.ready(self.cell, self.now):
+                outcome = self.commit(reconciler.propose(key, self.context()))
+                if isinstance(outcome, Decision):
+                    yield outcome
+                else:
+                    self._agenda.block(self.cell, reconciler, key)
+
+    def commit(self, proposal: Proposal) -> Decision | Committed | None:
+        with drafting(self.cell):
+            outcome = proposal.attempt(self.cell, self.now)
+        if isinstance(outcome, Decision):
+            self._fold(outcome)
+        return outcome
+
+    def record(self, *events: Event) -> None:
+        """Take in facts that nobody decides here, such as the hosts of a fleet file."""
+        self._fold(Decision(request_id=self.context().request_id, actor="plan", events=events))
 
     def hosts(self) -> list[HostView]:
         return [host_view(self.cell, host) for host in self.cell.hosts.values()]
 
-    def record(self, *events: Event) -> None:
-        decision = Decision(request_id=_REQUEST, actor="plan", events=events)
-        seq = self.cell.seq + 1
-        fold(
-            self.cell,
-            Record(format=FORMAT, seq=seq, previous="", time=_TIME, code="", decisions=(decision,)),
+    def _fold(self, decision: Decision) -> None:
+        record = Record(
+            format=FORMAT,
+            seq=self.cell.seq + 1,
+            previous="",
+            time=self.now,
+            code="",
+            decisions=(decision,),
         )
+        fold(self.cell, record)

@@ -1,7 +1,6 @@
 """The supervisor's side of its talk with the agents. A host's name is always the subject's."""
 
 import asyncio
-from functools import partial
 
 import structlog
 from nats.aio.msg import Msg
@@ -27,8 +26,9 @@ from moorage.messages.reports import (
 )
 from moorage.runtime.service import Service
 from moorage.supervisor.decisions.desired import desired_state
-from moorage.supervisor.decisions.observations import observe, require_own_name
+from moorage.supervisor.decisions.observations import require_own_name
 from moorage.supervisor.liveness import Liveness
+from moorage.supervisor.table import REPORTS
 
 _CONSOLE_TIMEOUT_S = 3
 _HINT_EVERY_S = 0.05
@@ -69,9 +69,8 @@ class Agents:
             require_sound(report.inventory)
         causes = self._causes(report)
         # With or without events, this returns at the ledger's head.
-        events = await self._service.record(
-            f"host:{host}", partial(observe, host=host, report=report)
-        )
+        context = self._service.context(f"host:{host}")
+        events = await self._service.record(REPORTS.propose((host, report), context))
         require_own_name(self._cell, host, report.identity)
         for event in events:
             about = getattr(event, "instance", None) or getattr(event, "volume", None)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from functools import partial
 
 from msgspec import Raw
 
@@ -13,7 +12,6 @@ from moorage.messages import operations
 from moorage.messages.history import LedgerPage, ReadLedger, ReadUserData
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
-from moorage.supervisor.decisions import resuming
 
 _LONGEST_WAIT_S = 2
 
@@ -24,8 +22,6 @@ async def serve_history(service: Service) -> None:
 
     await service.serve(operations.READ_LEDGER, _Pages(service).answer)
     await service.serve(operations.READ_USER_DATA, read_user_data)
-    await service.serve_query(operations.PLAN_RESUME, resuming.plan)
-    await service.serve(operations.RESUME, partial(resuming.resume, service))
     if service.checkpoints:
         service.keep_running(service.checkpoints.keep(service.cell))
     if refusals := service.refusals:

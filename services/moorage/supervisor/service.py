@@ -1,18 +1,19 @@
-"""What the supervisor answers."""
+"""The supervisor's I/O beyond its tables: heartbeats, reports, fence agents and history."""
 
-from moorage.messages import operations
-from moorage.messages.answers import recorded
-from moorage.messages.paging import page_of
-from moorage.messages.queries import ListQuery, Show
-from moorage.messages.replies import HostView, Page
+from functools import partial
+
+from msgspec.structs import replace
+
+from moorage.bus.responder import Call
+from moorage.messages.history import Resume, Resumption
+from moorage.messages.operations import FENCE_HOST, READ_CONSOLE, RESUME
 from moorage.messages.reports import FetchCloudInit, Report
 from moorage.runtime.service import Service
-from moorage.state.cell import Cell
-from moorage.state.views import host_view
+from moorage.supervisor import table
 from moorage.supervisor.agents import Agents
-from moorage.supervisor.decisions import hosts
+from moorage.supervisor.decisions import resuming
 from moorage.supervisor.fence_agents import FencingSettings
-from moorage.supervisor.fencing import Fencer
+from moorage.supervisor.fencer import Fencer
 from moorage.supervisor.history import serve_history
 from moorage.supervisor.liveness import Liveness
 
@@ -31,25 +32,22 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     await responder.answer(
         from_host("*", "cloud-init"), FetchCloudInit, agents.answer_cloud_init, "supervisor"
     )
-    await service.serve(operations.READ_CONSOLE, agents.read_console)
-    await service.serve_command(operations.CORDON_HOST, hosts.cordon, recorded)
-    await service.serve_command(operations.UNCORDON_HOST, hosts.uncordon, recorded)
-    await service.serve_command(operations.REMOVE_HOST, hosts.remove, recorded)
-    await service.serve(operations.FENCE_HOST, fencer.answer)
+    await service.serve(READ_CONSOLE, agents.read_console)
     await serve_history(service)
-    await service.serve_query(operations.SHOW_HOST, _show)
-    await service.serve_query(operations.LIST_HOSTS, _list)
-
-
-def _show(cell: Cell, query: Show) -> HostView:
-    return host_view(cell, cell.host(query.name))
-
-
-def _list(cell: Cell, query: ListQuery) -> Page[HostView]:
-    return page_of(
-        cell.hosts.values(),
-        key=lambda host: host.name,
-        view=lambda host: host_view(cell, host),
-        after=query.after,
-        seq=cell.seq,
+    await service.run_tables(
+        "supervisor", table, {FENCE_HOST: fencer.answer, RESUME: partial(_resume, service)}
     )
+
+
+async def _resume(service: Service, command: Resume, call: Call) -> Resumption:
+    """Agents change nothing until the last record, so this may be cut short and run again."""
+    await service.follower.catch_up()
+    cell, context = service.cell, service.context_of(call)
+    planned = Resumption(seq=cell.seq, hosts=len(cell.hosts))
+    if cell.is_paused:
+        planned = resuming.preview(cell, command, context)
+        resuming.refuse(planned.obstacles)
+        for steps in resuming.merge_steps(cell):
+            await service.record(table.RESTORE_MERGE.propose(steps, service.context("supervisor")))
+    seq, _ = await service.obey(RESUME, command, context, call.deadline)
+    return replace(planned, seq=seq)

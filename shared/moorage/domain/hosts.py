@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
 from moorage.domain.ids import HostName, PoolId, RequestId
+from moorage.domain.reasons import Cause
 from moorage.domain.volumes import Pool
 
 HostState = Literal["ready", "suspect", "fencing", "fenced", "quarantined"]
@@ -82,6 +83,7 @@ class Fencing(Struct, frozen=True):
 
     attempt: RequestId
     began_at: datetime
+    timeout_s: float
     problem: str = ""
 
 
@@ -97,6 +99,9 @@ class Host(Struct, frozen=True):
     """The last attempt since it was ready."""
     draining: int = 0
     """While it is being drained, how many of its instances may be moving at once."""
+    drained_by: Cause | None = None
+    fenced_by: Cause | None = None
+    """Who ordered the last drain and the last fencing."""
 
     @property
     def pools(self) -> dict[PoolId, Pool]:

@@ -13,6 +13,7 @@ from moorage.domain.ids import CardId, HostName, InstanceId, RequestId, VolumeId
 from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
+from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import Volume
 
@@ -120,9 +121,6 @@ class Failure(Struct, frozen=True):
     card: CardId | None = None
     """An unhealthy card of the claim. It is to blame, and the host's others may be tried."""
 
-    def of_move(self) -> str:
-        return f"its move to {self.host} was given up: {self.cause}"
-
 
 class Claim(Struct, frozen=True, kw_only=True):
     """One incarnation of an instance, on one host. It holds its share until it is released."""
@@ -133,7 +131,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     gpus: tuple[Vgpu, ...]
     role: ClaimRole = ClaimRole.ACTIVE
     status: ClaimStatus = ClaimStatus()
-    obstacle: str = ""
+    obstacle: Obstacle | None = None
     """Why it has not left its fenced or draining host."""
     copies: tuple[Volume, ...] = ()
     """A standby's copies of the instance's local disks. They go with it."""
@@ -154,10 +152,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     last_epoch: int
     failures: tuple[Failure, ...] = ()
     """The starts that failed since the instance's last order."""
-    gave_up_because: str | None = None
+    gave_up_because: WhyNotStarted | None = None
     """Why no further host is tried for the present order."""
     move: Move | None = None
-    failed_moves: tuple[Failure, ...] = ()
+    failed_moves: tuple[FailedMove, ...] = ()
     """Moves that failed since the instance's last order."""
     pristine: bool = True
     """The guest is known never to have run, so its own disks hold nothing."""

@@ -107,6 +107,16 @@ class Volume(Struct, frozen=True, kw_only=True):
         return self.status.stored is None and bool(self.status.problem) and not self.deleting
 
     @property
+    def is_troubled(self) -> bool:
+        """Whether its host has failed to create or grow it, and nothing has been decided since."""
+        if not self.status.problem:
+            return False
+        if self.creation_failed:
+            # While one host cleans up in a shared pool, it could remove what another one makes.
+            return not self.abandoned and not (self.status.leftover and is_shared(self.pool))
+        return self.state == "resizing"
+
+    @property
     def state(self) -> VolumeState:
         if self.deleting:
             return "deleting"

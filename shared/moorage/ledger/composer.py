@@ -1,42 +1,26 @@
 """Turning the proposals that wait into one record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from moorage.domain.errors import Conflict
 from moorage.domain.ids import RequestId
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.codec import encode, require_sendable
-from moorage.messages.events import Event
 from moorage.messages.records import (
     FORMAT,
-    Asked,
-    Basis,
     Decision,
     Record,
     decode_record,
     encode_record,
 )
 from moorage.state.cell import Cell
-from moorage.state.draft import Decide, try_decision, undone_afterwards, undone_on_error
+from moorage.state.deciding.proposal import Proposal
+from moorage.state.draft import drafting, undone_on_error
 from moorage.state.requests import Committed
 
 _ENVELOPE_BYTES = 512
-
-Explain = Callable[[Cell, Sequence[Event]], Basis | None]
-"""Gives the basis of the placements among the events that were just decided on."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Proposal:
-    request_id: RequestId
-    actor: str
-    decide: Decide
-    """Called again after each conflict, on the state that the other writer left."""
-    asked: Asked | None = None
-    basis: Explain | None = None
 
 
 @dataclass
@@ -53,9 +37,9 @@ def compose(cell: Cell, proposals: Sequence[Proposal], time: datetime) -> Compos
     composition = Composition()
     decisions: dict[RequestId, Decision] = {}
     size = _ENVELOPE_BYTES
-    with undone_afterwards(cell):
+    with drafting(cell):
         for proposal in proposals:
-            if proposal.request_id in decisions:
+            if proposal.context.request_id in decisions:
                 break
             try:
                 outcome, added = _decide(cell, proposal, time)
@@ -64,7 +48,7 @@ def compose(cell: Cell, proposals: Sequence[Proposal], time: datetime) -> Compos
             if (size := size + added) > MAX_MESSAGE_BYTES:
                 break
             if isinstance(outcome, Decision):
-                decisions[proposal.request_id] = outcome
+                decisions[proposal.context.request_id] = outcome
             composition.outcomes.append(outcome)
     if decisions:
         record = Record(
@@ -86,21 +70,8 @@ def _decide(
     cell: Cell, proposal: Proposal, time: datetime
 ) -> tuple[Decision | Committed | Exception | None, int]:
     """The outcome, and the bytes that it adds to the record."""
-    if proposal.asked and (committed := cell.requests.get(proposal.request_id)):
-        if committed.digest != proposal.asked.digest:
-            raise Conflict(
-                f"request id {proposal.request_id} was used for another request; choose a new one"
-            )
-        return committed, 0
     with undone_on_error(cell):
-        events = try_decision(cell, proposal.decide, proposal.request_id, time)
-        decision = Decision(
-            request_id=proposal.request_id,
-            actor=proposal.actor,
-            asked=proposal.asked,
-            basis=proposal.basis(cell, events) if proposal.basis else None,
-            events=events,
-        )
-        size = len(encode(decision)) + len(",")
+        outcome = proposal.attempt(cell, time)
+        size = len(encode(outcome)) + len(",") if isinstance(outcome, Decision) else 0
         require_sendable(_ENVELOPE_BYTES + size, "the record of this request")
-    return (decision, size) if events else (None, 0)
+    return outcome, size

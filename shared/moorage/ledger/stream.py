@@ -1,10 +1,7 @@
 """The ledger's JetStream stream. This is all that Moorage asks of it."""
 
-import asyncio
 import contextlib
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Literal
 
@@ -17,12 +14,10 @@ from nats.js import api
 from moorage.bus.connection import Bus
 from moorage.bus.tasks import cancellable
 from moorage.domain.errors import Invalid, Unavailable
-from moorage.domain.ids import RequestId
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger import stores
 from moorage.ledger.refusals import Refusals
-from moorage.messages.events import CellCreated
-from moorage.messages.records import FORMAT, Decision, Record, UnreadableLedger, encode_record
+from moorage.messages.records import UnreadableLedger
 
 CODE_VERSION = version("moorage")
 
@@ -34,7 +29,6 @@ WHY_SILENT = "is it enabled (-js), are most of its nodes running, and is its dis
 Appended = Literal["stored", "conflict", "unsent", "unknown"]
 
 _TIMEOUT_S = 2.0
-_ELECTION_S = 20
 _HEADER_BYTES = 1024
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _CLUSTER_REPLICAS = 3
@@ -177,42 +171,6 @@ class Stream:
         except (nats.errors.Error, TimeoutError) as error:
             cause = getattr(error, "description", None) or f"no answer; {WHY_SILENT}"
             raise Unavailable(f"JetStream is not serving the ledger: {cause}") from error
-
-
-async def initialise(bus: Bus, replicas: int | None = None) -> bool:
-    """Make the cell unless it exists, and say whether this call made it."""
-    check_server(bus)
-    created = CellCreated(bus.subjects.cell, ledger=uuid.uuid4().hex)
-    decision = Decision(request_id=RequestId(uuid.uuid4().hex), actor="init", events=(created,))
-    first = encode_record(
-        Record(
-            format=FORMAT,
-            seq=1,
-            previous="",
-            time=datetime.now(UTC),
-            code=CODE_VERSION,
-            decisions=(decision,),
-        )
-    )
-    # A cluster that has just started, or whose replicas change, first elects its leaders.
-    clock = asyncio.get_running_loop().time
-    give_up = clock() + (_ELECTION_S if len(bus.nats.servers) > 1 else 0)
-    while True:
-        try:
-            return await _begin(Stream(bus), first, replicas)
-        except Unavailable:
-            if clock() >= give_up:
-                raise
-            await asyncio.sleep(0.5)
-
-
-async def _begin(stream: Stream, first: bytes, replicas: int | None) -> bool:
-    with contextlib.suppress(NoLedger):
-        await stream.head()  # Refuses a cell that is half restored.
-    await stream.ensure_exists(replicas)
-    if await stream.append(first, after=0) not in ("stored", "conflict"):
-        raise Unavailable("JetStream does not confirm the first record; run `moorage init` again")
-    return await stream.read(1) == first
 
 
 def check_server(bus: Bus) -> None:

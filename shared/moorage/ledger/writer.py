@@ -13,12 +13,13 @@ import structlog
 from moorage.bus.backoff import pauses
 from moorage.domain.errors import Busy, Internal, OutcomeUnknown, Unavailable
 from moorage.domain.ids import RequestId
-from moorage.ledger.composer import Composition, Proposal, compose
+from moorage.ledger.composer import Composition, compose
 from moorage.ledger.follower import Follower
 from moorage.ledger.stream import WHY_SILENT
 from moorage.ledger.turns import Turns
 from moorage.messages.events import Event
 from moorage.messages.records import Decision, UnreadableLedger, decode_record
+from moorage.state.deciding.proposal import Proposal
 from moorage.state.requests import Committed
 
 _MOST_DECISIONS = 256
@@ -59,7 +60,7 @@ class Writer:
     async def commit(self, proposal: Proposal, deadline: float) -> tuple[int, tuple[Event, ...]]:
         """Record a decision, and return its record's number and its events; a repeat gets the
         first one's. Raises the decision's refusal, `Busy` or `OutcomeUnknown`."""
-        loop = asyncio.get_running_loop()
+        loop, request_id = asyncio.get_running_loop(), proposal.context.request_id
         job = _Job(proposal, loop.create_future())
         if loop.time() < deadline:
             self._jobs.append(job)
@@ -69,11 +70,11 @@ class Writer:
                 seq, decision = await asyncio.shield(job.answer)
         except TimeoutError as error:
             why = f". JetStream does not answer: {WHY_SILENT}" if self._is_away else ""
-            if proposal.request_id in self._in_flight or job.answer.done():
+            if request_id in self._in_flight or job.answer.done():
                 raise OutcomeUnknown(
                     "the ledger has not confirmed the record; repeat the request with id "
-                    f"{proposal.request_id} to find out safely{why}",
-                    request_id=proposal.request_id,
+                    f"{request_id} to find out safely{why}",
+                    request_id=request_id,
                 ) from error
             raise Busy(
                 f"the ledger did not take the request in time; nothing was done{why}"
@@ -82,7 +83,7 @@ class Writer:
             job.answer.cancel()
         if decision is None and proposal.asked:
             decisions = decode_record(await self._stream.read(seq), seq).decisions
-            decision = next((d for d in decisions if d.request_id == proposal.request_id), None)
+            decision = next((d for d in decisions if d.request_id == request_id), None)
         return seq, decision.events if decision else ()
 
     async def run(self) -> None:
@@ -134,7 +135,7 @@ class Writer:
         else:
             self.conflicts += 1
             for job in jobs:
-                log.debug("conflict; trying again", request_id=job.proposal.request_id)
+                log.debug("conflict; trying again", request_id=job.proposal.context.request_id)
             await self._turns.lost(clock() - started)
         return stored
 

@@ -1,17 +1,81 @@
-"""Replies that several services make from what they recorded."""
+"""The reply to a command. It comes from the record alone, so that a repeat gets the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from moorage.messages.events import DiskEvent, Event, VolumeEvent, VolumePlaced
-from moorage.messages.replies import Recorded, VolumeChanged
+from moorage.domain.slots import pci_address
+from moorage.messages import events as e
+from moorage.messages.operations import Operation, Reply
+from moorage.messages.replies import (
+    Batch,
+    InstanceRef,
+    InstancesChanged,
+    PlacedDisk,
+    PlacedGpu,
+    PlacedInstance,
+    Recorded,
+    Relocation,
+    VolumeChanged,
+)
+
+_ORDERS = (e.PowerOrdered, e.InstanceDeletionOrdered, e.EvacuationOrdered, e.MoveCancelled)
 
 
-def recorded(seq: int, events: Sequence[Event]) -> Recorded:
-    return Recorded(seq)
+def reply_to(operation: Operation[Any, Reply], seq: int, events: Sequence[e.Event]) -> Reply:
+    reply: Reply = _REPLIES[operation.reply](seq, events)
+    return reply
 
 
-def volume_changed(seq: int, events: Sequence[Event]) -> VolumeChanged:
-    ids = (
-        each.volume for each in events if isinstance(each, VolumePlaced | VolumeEvent | DiskEvent)
+def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
+    return Batch(
+        seq,
+        tuple(
+            PlacedInstance(
+                id=member.id,
+                name=member.name,
+                host=member.host,
+                state="pending",
+                gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in member.gpus),
+                disks=tuple(_placed_disks(created, member)),
+            )
+            for created in events
+            if isinstance(created, e.InstancesCreated)
+            for member in created.members
+        ),
     )
-    return VolumeChanged(seq, next(ids))
+
+
+def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[PlacedDisk]:
+    bus = created.spec.platform.topology.disk_bus
+    for volume, new in zip(member.new_volumes, created.new_disks, strict=True):
+        name = f"{member.name}-{new.suffix}"
+        yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.image is not None)
+    for volume, old in zip(member.existing_volumes, created.existing_disks, strict=True):
+        yield PlacedDisk(volume, old.name, old.slot, pci_address(bus(old.slot)), boot=False)
+
+
+def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:
+    orders = (each for each in events if isinstance(each, _ORDERS))
+    return InstancesChanged(seq, tuple(InstanceRef(each.instance, each.name) for each in orders))
+
+
+def _relocation(seq: int, events: Sequence[e.Event]) -> Relocation:
+    first = next(each for each in events if isinstance(each, e.MoveBegun | e.InstanceResized))
+    host = first.host if isinstance(first, e.MoveBegun) else None
+    return Relocation(seq, (InstanceRef(first.instance, first.name),), host)
+
+
+def _volume_changed(seq: int, events: Sequence[e.Event]) -> VolumeChanged:
+    about = (
+        each for each in events if isinstance(each, e.VolumePlaced | e.VolumeEvent | e.DiskEvent)
+    )
+    return VolumeChanged(seq, next(about).volume)
+
+
+_REPLIES: dict[type, Callable[[int, Sequence[e.Event]], Any]] = {
+    Recorded: lambda seq, events: Recorded(seq),
+    Batch: batch_of,
+    InstancesChanged: _instances_changed,
+    Relocation: _relocation,
+    VolumeChanged: _volume_changed,
+}

@@ -36,6 +36,10 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
 
 
 class Command(Request, frozen=True, kw_only=True):
+    @property
+    def is_dry_run(self) -> bool:
+        return False
+
     def as_recorded(self) -> Self:
         """The command as the ledger holds it: without its id, and without secrets."""
         return replace(self, request_id=None)
@@ -69,6 +73,10 @@ class CreateInstances(Command, frozen=True, kw_only=True):
     secure_boot: bool | None = None
     tpm: bool | None = None
     dry_run: bool = False
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.dry_run
 
     @property
     def names(self) -> list[str]:

@@ -9,6 +9,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
+from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
 from moorage.domain.volumes import VolumeRules, VolumeStatus
 
@@ -20,6 +21,12 @@ class _Event(Struct, frozen=True, tag_field="event", omit_defaults=True):
 class CellCreated(_Event, frozen=True, tag="cell.created"):
     cell: str
     ledger: str
+
+
+class FormatRaised(_Event, frozen=True, tag="cell.format-raised"):
+    """From this record on, the ledger has this format. Older services stop here."""
+
+    format: int
 
 
 class CellRestored(_Event, frozen=True, tag="cell.restored"):
@@ -88,6 +95,8 @@ class FencingBegun(_Event, frozen=True, tag="host.fencing-begun"):
 
     host: HostName
     attempt: RequestId
+    timeout_s: float = 120
+    """How long the fence agent may take."""
 
 
 class FencingFailed(_Event, frozen=True, tag="host.fencing-failed"):
@@ -181,6 +190,8 @@ class InstancesCreated(_Event, frozen=True, tag="instances.created"):
     existing_disks: tuple[ExistingDisk, ...] = ()
     storage: str | None = None
     """The pool that was asked for, which holds for disks that are made again elsewhere too."""
+    kept: int = 0
+    """How many of the first members have their place from an attempt that met a conflict."""
 
 
 class PowerOrdered(_Event, frozen=True, tag="instance.power-ordered"):
@@ -204,7 +215,7 @@ class StartFailed(_Event, frozen=True, tag="instance.start-failed"):
 
 class StartAbandoned(_Event, frozen=True, tag="instance.start-abandoned"):
     instance: InstanceId
-    reason: str
+    reason: WhyNotStarted
 
 
 class InstanceDeletionOrdered(_Event, frozen=True, tag="instance.deletion-ordered"):
@@ -260,7 +271,7 @@ class StaleClaimRemoved(_Event, frozen=True, tag="claim.stale-removed"):
 class EvacuationBlocked(_Event, frozen=True, tag="claim.evacuation-blocked"):
     instance: InstanceId
     epoch: int
-    obstacle: str
+    obstacle: Obstacle
 
 
 class EvacuationOrdered(_Event, frozen=True, tag="instance.evacuation-ordered"):
@@ -320,7 +331,7 @@ class MoveAbandoned(_Event, frozen=True, tag="move.abandoned"):
     stopped is ordered to reboot."""
 
     instance: InstanceId
-    cause: str
+    cause: WhyNotMoved
 
 
 class VolumePlaced(_Event, frozen=True, tag="volume.placed"):
@@ -459,6 +470,7 @@ RestoreEvent = (
 )
 Event = (
     CellCreated
+    | FormatRaised
     | RestoreEvent
     | HostEvent
     | ImageAdded

@@ -14,10 +14,11 @@ from msgspec import Raw, Struct
 
 from moorage.domain.errors import Internal
 from moorage.domain.ids import RequestId
+from moorage.domain.reasons import Cause
 from moorage.messages.commands import Command
 from moorage.messages.events import Event
 
-FORMAT = 1
+FORMAT = 2
 
 _ID_DIGITS = 32
 _BEFORE_ID = b'{"id":"'
@@ -46,7 +47,7 @@ class Asked(Struct, frozen=True):
 
 
 class Basis(Struct, frozen=True, omit_defaults=True):
-    """All that is needed, beside the command, to make a placement again."""
+    """The rest of a decider's context: with it, a decision can be made again."""
 
     saw: int
     """Its last attempt saw the records up to this one, and the earlier decisions of its own."""
@@ -61,7 +62,12 @@ class Basis(Struct, frozen=True, omit_defaults=True):
 class Decision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request_id: RequestId
     actor: str
+    decider: str = ""
+    """A command's verb, or the name of a reconciler or an observer. Format 1 has none."""
     asked: Asked | None = None
+    key: str | None = None
+    """The id or name of what a reconciler decided on."""
+    cause: Cause | None = None
     basis: Basis | None = None
     events: tuple[Event, ...]
 

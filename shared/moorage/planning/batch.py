@@ -1,20 +1,19 @@
-"""The one planner. It finds seats for as many members as fit.
+"""The one planner. It finds placements for as many members as fit.
 
-Seating members one by one, each in the best place, nearly always seats them all. Where it does
+Placing members one by one, each in the best place, nearly always places them all. Where it does
 not, an early member may have taken what a later one needed, so before anything is refused the
 planner counts exactly what each host can take.
 """
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
 
 from moorage.domain.errors import Undecided
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
-from moorage.planning.explain.refusal import refuse_batch
 from moorage.planning.explain.survey import show_watcher
+from moorage.planning.fits import Fit, NoFit
 from moorage.planning.flow import FlowGraph
 from moorage.planning.gpus.packing import Choice, most_members
 from moorage.planning.trial import Need, Placement, Trial
@@ -22,56 +21,58 @@ from moorage.state.cell import Cell
 from moorage.state.groups import place_of
 
 
-class Plan(NamedTuple):
-    seats: list[Placement]
-    kept: int
-    """How many of the first seats come from the earlier attempt."""
-
-
-def plan_batch(
+def plan(
     cell: Cell,
     need: Need,
+    policy: str,
     *,
     name: str,
-    count: int,
-    min_count: int,
+    count: int = 1,
+    min_count: int = 1,
     earlier: Sequence[Placement] = (),
-) -> Plan:
-    """Placement up to `count` members, or raise `NoCapacity` if fewer than `min_count` fit."""
-    show_watcher(cell, need, name)
-    trial = Trial(cell, need)
-    kept = sum(trial.retake(seat) for seat in earlier)
-    _seat_one_by_one(trial, count)
-    if kept and len(trial.seats) < count:
-        trial, kept = Trial(cell, need), 0
-        _seat_one_by_one(trial, count)
-    # Where not even one member fits, no order of seating could have done better.
-    if 0 < len(trial.seats) < count:
-        exact = Trial(cell, need)
-        at_most = _seat_exactly(exact, count)
-        trial = max(trial, exact, key=lambda each: len(each.seats))
-        if len(trial.seats) < min_count <= at_most:
-            raise Undecided(
-                f"the planner found volumes for {len(trial.seats)} x {name}, and cannot rule out "
-                "that more fit; create them one at a time, naming each volume by its id"
-            )
-    if len(trial.seats) < min_count:
-        raise refuse_batch(trial, name, count, min_count)
-    return Plan(trial.seats, kept)
+) -> Fit | NoFit:
+    """Place up to `count` members, of which `min_count` must fit.
+
+    Members keep their `earlier` placements where they can.
+    """
+    trial = Trial(cell, need, policy)
+    try:
+        show_watcher(trial, name)
+        kept = sum(trial.retake(placement) for placement in earlier)
+        _place_one_by_one(trial, count)
+        if kept and len(trial.placements) < count:
+            trial, kept = Trial(cell, need, policy), 0
+            _place_one_by_one(trial, count)
+        # Where not even one member fits, no order of placing could have done better.
+        if 0 < len(trial.placements) < count:
+            exact = Trial(cell, need, policy)
+            at_most = _place_exactly(exact, count)
+            trial = max(trial, exact, key=lambda each: len(each.placements))
+            if len(trial.placements) < min_count <= at_most:
+                raise Undecided(
+                    f"the planner found volumes for {len(trial.placements)} x {name}, and cannot "
+                    "rule out that more fit; create them one at a time, naming each volume by "
+                    "its id"
+                )
+    except Undecided as bound:
+        return NoFit(trial, name, count, min_count, bound)
+    if len(trial.placements) < min_count:
+        return NoFit(trial, name, count, min_count)
+    return Fit(trial.placements, kept)
 
 
-def _seat_one_by_one(trial: Trial, count: int) -> None:
-    if len(trial.seats) < count:
+def _place_one_by_one(trial: Trial, count: int) -> None:
+    if len(trial.placements) < count:
         for bid in bids(trial):
             trial.take(trial.cell.hosts[bid.host], bid.choice)
-            if len(trial.seats) == count:
+            if len(trial.placements) == count:
                 return
 
 
-def _seat_exactly(trial: Trial, count: int) -> int:
-    """Placement the most members that hosts, groups and pools allow, and return that number.
+def _place_exactly(trial: Trial, count: int) -> int:
+    """Place the most members that hosts, groups and pools allow, and return that number.
 
-    Members flow from a group's places through hosts into pools. Fewer are seated than flow only
+    Members flow from a group's places through hosts into pools. Fewer are placed than flow only
     if hosts compete for existing volumes in a shared pool.
     """
     need = trial.need

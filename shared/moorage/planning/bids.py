@@ -37,7 +37,7 @@ def bids(trial: Trial) -> Iterator[Bid]:
         free = (trial.cell.free_mib(id) if is_shared(id) else mib for id, mib in pools)
         return Bid(offer.score, -max(free, default=0), offer.free_vcpus, name, offer.choice)
 
-    in_use = {seat.host for seat in trial.seats}
+    in_use = {placement.host for placement in trial.placements}
     line = sorted(bid(offer, name) for name in in_use if (offer := trial.offer(name)))
     untried = (
         bid(offer, name)
@@ -51,8 +51,8 @@ def bids(trial: Trial) -> Iterator[Bid]:
         while upcoming and (len(line) < shortest or upcoming < line[0]):
             heapq.heappush(line, upcoming)
             upcoming = next(untried, None)
-        best, seated = heapq.heappop(line), len(trial.seats)
+        best, placed = heapq.heappop(line), len(trial.placements)
         if not trial.is_crowded(hosts[best.host]):
             yield best
-        if len(trial.seats) > seated and (offer := trial.offer(best.host)):
+        if len(trial.placements) > placed and (offer := trial.offer(best.host)):
             heapq.heappush(line, bid(offer, best.host))

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
+from moorage.domain.reasons import Exclusion
 from moorage.domain.room import Room
 from moorage.planning.filters import Filter, first_failed
 from moorage.state.cell import Cell
@@ -75,23 +76,23 @@ class Ranking(Verdicts[Rank]):
                 bisect.insort(order, entry)
 
 
-class Admission(dict[HostName, str | None]):
+class Admission(dict[HostName, Exclusion | None]):
     """Why the filters remove each host, or None. A host is looked at when it is first asked for."""
 
     def __init__(self, hosts: Table[HostName, Host], filters: Sequence[Filter]) -> None:
         self._hosts = hosts
         self._filters = filters
 
-    def __missing__(self, name: HostName) -> str | None:
-        self[name] = reason = first_failed(self._filters, self._hosts[name])
-        return reason
+    def __missing__(self, name: HostName) -> Exclusion | None:
+        self[name] = why = first_failed(self._filters, self._hosts[name])
+        return why
 
     @cached_property
     def admitted(self) -> list[HostName]:
         return [host.name for host in self._hosts.values() if self[host.name] is None]
 
     @cached_property
-    def removed(self) -> dict[HostName, str]:
+    def removed(self) -> dict[HostName, Exclusion]:
         return {host.name: why for host in self._hosts.values() if (why := self[host.name])}
 
 

@@ -3,19 +3,39 @@
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from moorage.domain.errors import NoCapacity
 from moorage.domain.ids import HostName, PoolId, VolumeId
+from moorage.domain.reasons import Exclusion
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, VolumeRules, is_shared, name_scope
 from moorage.messages.events import Event, VolumeHandedOver
-from moorage.planning.explain.refusal import NEAREST, refusal
-from moorage.planning.explain.survey import Candidate, Survey, commonest_first, tell_watcher
-from moorage.planning.filters import Filter, first_failed, host_filters
+from moorage.planning.explain.refusal import NEAREST, Refused, tally
+from moorage.planning.explain.survey import Candidate, Survey, by_words, tell_watcher
+from moorage.planning.filters import excluding, first_failed, host_filters
 from moorage.state.cell import Cell
 
 _Place = tuple[int, int, HostName, PoolId]
 """The pool's free MiB, negated, and the host's number of volumes: the least is the best."""
+
+
+class PoolFit(NamedTuple):
+    host: HostName
+    pool: PoolId
+
+
+class NoPoolFit(NamedTuple):
+    """It is explained only when asked, which must be before the cell changes."""
+
+    cell: Cell
+    excluded: Mapping[HostName, Exclusion]
+    nearest: list[_Place]
+
+    def refusal(self, name: str, size_mib: int) -> NoCapacity:
+        misses = {pool: _free_in(self.cell, host, pool) for *_, host, pool in self.nearest}
+        headline = f"cannot place volume {name} ({show_mib(size_mib)})"
+        return Refused(headline, tally(self.excluded.values()), list(misses.values()))
 
 
 def choose_pool(
@@ -27,31 +47,35 @@ def choose_pool(
     has_parameters: bool,
     moving: VolumeId | None = None,
     tried: Collection[HostName] = (),
-) -> tuple[HostName, PoolId]:
-    """The place for a volume, or `NoCapacity`. One that is `moving` is not in its own way."""
+) -> PoolFit | NoPoolFit:
+    """A volume that is `moving` is not in its own way."""
     filters = [
         *host_filters(cell, rules.host, rules.node_pool, rules.constraints),
-        Filter("have failed to create it", lambda host: host.name not in tried),
+        excluding("failed-to-create", lambda host: host.name not in tried),
     ]
     own = cell.volumes[moving] if moving else None
     taken = Counter(cell.scopes_of(name)) - Counter([own.scope] if own else [])
-    out: dict[HostName, str] = {}
+    out: dict[HostName, Exclusion] = {}
     places: list[_Place] = []
     for host in cell.hosts.values():
-        if reason := first_failed(filters, host):
-            out[host.name] = reason
+        if why := first_failed(filters, host):
+            out[host.name] = why
             continue
         pools = [id for id, pool in host.pools.items() if rules.storage in (None, pool.name)]
         able = [pool for pool in pools if cell.pools[pool].takes_parameters or not has_parameters]
         vacant = [pool for pool in able if name_scope(host.name, pool) not in taken]
         if not pools:
-            out[host.name] = f"have no storage pool{f' {rules.storage}' if rules.storage else ''}"
+            out[host.name] = (
+                Exclusion("no-named-pool", (rules.storage,))
+                if rules.storage
+                else Exclusion("no-pool")
+            )
         elif not able:
-            out[host.name] = "have no plugin to take its parameters"
+            out[host.name] = Exclusion("no-plugin")
         elif not vacant:
-            out[host.name] = f"have a volume named {name} already"
+            out[host.name] = Exclusion("name-of-volume", (name,))
         else:
-            out[host.name] = "have too little free storage"  # Unless it has enough.
+            out[host.name] = Exclusion("storage")  # Unless it has enough.
             for pool in vacant:
                 free_mib = cell.free_mib(pool) + (
                     own.claimed_mib if own and own.pool == pool else 0
@@ -61,22 +85,17 @@ def choose_pool(
     tell_watcher(name, lambda: _survey(out, [each for each in places if -each[0] >= size_mib]))
     best = heapq.nsmallest(NEAREST, places)
     if best and -best[0][0] >= size_mib:
-        return best[0][2:]
-    nearest = {pool: _free_in(cell, host_name, pool) for *_, host_name, pool in reversed(best)}
-    headline = f"cannot place volume {name} ({show_mib(size_mib)})"
-    raise refusal(headline, Counter(out.values()), list(reversed(nearest.values())), cure="")
+        return PoolFit(*best[0][2:])
+    return NoPoolFit(cell, out, best)
 
 
-def _survey(out: Mapping[HostName, str], roomy: Collection[_Place]) -> Survey:
+def _survey(out: Mapping[HostName, Exclusion], roomy: Collection[_Place]) -> Survey:
     able = {host for _, _, host, _ in roomy}
-    removed: dict[str, list[HostName]] = {}
-    for host in sorted(out.keys() - able):
-        removed.setdefault(out[host], []).append(host)
     best = [
         Candidate(host, (), {"free_storage_mib": -shortage, "volumes": volumes}, pool)
         for shortage, volumes, host, pool in heapq.nsmallest(NEAREST, roomy)
     ]
-    return Survey(commonest_first(removed), len(able), best)
+    return Survey(by_words({host: out[host] for host in out.keys() - able}), len(able), best)
 
 
 def require_room(cell: Cell, volume: Volume, size_mib: int) -> None:

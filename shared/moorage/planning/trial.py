@@ -11,7 +11,7 @@ from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.instances import Spec
 from moorage.domain.room import Room
 from moorage.domain.volumes import Volume, is_shared
-from moorage.planning.filters import Filter, host_filters
+from moorage.planning.filters import Filter, excluding, host_filters
 from moorage.planning.gpus.packing import Choice, after
 from moorage.planning.ranking_cache import Admission, admission, ranking
 from moorage.planning.scoring import Offer, best_offer, rank
@@ -50,11 +50,12 @@ class Placement(NamedTuple):
 
 
 class Trial:
-    def __init__(self, cell: Cell, need: Need) -> None:
+    def __init__(self, cell: Cell, need: Need, policy: str) -> None:
         self.cell = cell
+        self.policy = policy
         self.need = need
         self.shape = need.spec.shape
-        self.seats: list[Placement] = []
+        self.placements: list[Placement] = []
         self.group = need.spec.rules.anti_affinity
         self.group_key = "host"
         self._places: set[str | None] = set()
@@ -72,13 +73,13 @@ class Trial:
         return self._rooms.get(host) or self.cell.rooms[host]
 
     def offer(self, host: HostName) -> Offer | None:
-        return best_offer(self.cell.policy, self.cell.demand.mix, self.shape, self.room(host))
+        return best_offer(self.policy, self.cell.demand.mix, self.shape, self.room(host))
 
     def ranked_hosts(self) -> Iterable[HostName]:
-        """Best first, at least those with room before any member is seated, whatever the rules."""
+        """Best first, at least those with room before any member is placed, whatever the rules."""
         cell = self.cell
         if self.need.host is None:
-            return ranking(cell, rank, cell.policy, cell.demand.mix, self.shape)
+            return ranking(cell, rank, self.policy, cell.demand.mix, self.shape)
         return [cell.host(self.need.host).name]
 
     def is_open(self, host: Host) -> bool:
@@ -113,7 +114,7 @@ class Trial:
         return volumes
 
     def take(self, host: Host, choice: Choice, pool: PoolId | None = None) -> bool:
-        """Placement one more member on an open host if it fits: in `pool`, or else the emptiest."""
+        """Place one more member on an open host if it fits: in `pool`, or else the emptiest."""
         room = self.room(host.name)
         cards = after(room.cards, self.shape.gpus, choice)
         if cards is None or not room.copies(self.shape):
@@ -131,17 +132,17 @@ class Trial:
         self._taken_volumes.update(volumes)
         if pool is not None:
             self._taken_mib[pool] += self.need.new_disks_mib
-        self.seats.append(Placement(host.name, self.vgpus(host, choice), pool, tuple(volumes)))
+        self.placements.append(Placement(host.name, self.vgpus(host, choice), pool, tuple(volumes)))
         return True
 
-    def retake(self, seat: Placement) -> bool:
-        """Placement a member where an earlier attempt did, if that is still possible."""
-        host = self.cell.hosts.get(seat.host)
+    def retake(self, placement: Placement) -> bool:
+        """Place a member where an earlier attempt did, if that is still possible."""
+        host = self.cell.hosts.get(placement.host)
         if host is None or not self.is_open(host):
             return False
         indexes = {card.id: index for index, (card, _) in enumerate(host.inventory.cards)}
-        choice = tuple(indexes[vgpu.card] for vgpu in seat.gpus if vgpu.card in indexes)
-        return len(choice) == len(seat.gpus) and self.take(host, choice, seat.pool)
+        choice = tuple(indexes[vgpu.card] for vgpu in placement.gpus if vgpu.card in indexes)
+        return len(choice) == len(placement.gpus) and self.take(host, choice, placement.pool)
 
     def vgpus(self, host: Host, choice: Choice) -> tuple[Vgpu, ...]:
         vgpus = []
@@ -163,37 +164,41 @@ def _admission(cell: Cell, need: Need, group_key: str) -> Admission:
     def filters() -> list[Filter]:
         return list(_filters(cell, need, group_key))
 
-    if need.host is not None or need.pools or need.tried or need.leaving or need.copies:
-        return Admission(cell.hosts, filters())  # No later request is likely to be the same.
+    # A need that is tied to one host seldom comes again, and room for copies depends on more than
+    # the hosts' rows.
+    if need.host is not None or need.copies or not all(map(is_shared, need.pools)):
+        return Admission(cell.hosts, filters())
     spec, rules = need.spec, need.spec.rules
     machine = need.machine, spec.platform, spec.networks, len(spec.shape.profiles)
-    return admission(cell, (rules.node_pool, rules.constraints, group_key, machine), filters)
+    past = need.pools, need.tried, need.leaving
+    return admission(cell, (rules.node_pool, rules.constraints, group_key, machine, past), filters)
 
 
 def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
-    """Whatever of the need these depend on, `_admission` must tell apart."""
+    """`_admission` caches these, so its key must hold every part of the need that they read."""
     spec, machine = need.spec, need.machine
     if need.pools:
-        yield Filter("cannot reach its disks", lambda host: need.pools <= host.pools.keys())
+        yield excluding("unreachable-disks", lambda host: need.pools <= host.pools.keys())
     if need.tried:
-        yield Filter("have failed to start it", lambda host: host.name not in need.tried)
+        yield excluding("failed-to-start", lambda host: host.name not in need.tried)
     yield from host_filters(cell, need.host, spec.rules.node_pool, spec.rules.constraints)
     if need.leaving:
-        yield Filter("are where it is now", lambda host: host.name != need.leaving)
+        yield excluding("source", lambda host: host.name != need.leaving)
     if need.copies:
         yield from _takes_copies(cell, need.copies)
     if machine is None:
-        yield Filter("have no q35 machine type", lambda host: bool(host.inventory.machines))
+        yield excluding("no-q35", lambda host: bool(host.inventory.machines))
     else:
-        yield Filter(f"have no machine type {machine}", lambda h: machine in h.inventory.machines)
+        yield excluding("machine", lambda host: machine in host.inventory.machines, machine)
     if (gpus := len(spec.shape.profiles)) > 1:
-        yield Filter(
-            f"do not allow {gpus} GPUs in one instance",
+        yield excluding(
+            "gpus-an-instance",
             lambda host: gpus <= (host.inventory.max_gpus_per_instance or gpus),
+            str(gpus),
         )
     yield from map(_supports, spec.platform.features)
     yield from map(_has_network, spec.networks)
-    yield Filter(f"have no {group_key}", lambda host: place_of(host, group_key) is not None)
+    yield excluding("no-place", lambda host: place_of(host, group_key) is not None, group_key)
 
 
 def _takes_copies(cell: Cell, volumes: tuple[Volume, ...]) -> Iterator[Filter]:
@@ -206,13 +211,13 @@ def _takes_copies(cell: Cell, volumes: tuple[Volume, ...]) -> Iterator[Filter]:
         return all(name in local and cell.free_mib(local[name]) >= sizes[name] for name in sizes)
 
     taken = {scope for volume in volumes for scope in cell.scopes_of(volume.name)}
-    yield Filter(f"have no room for its disks in a local pool {' and '.join(sizes)}", has_room)
-    yield Filter("have a volume named like one of its disks", lambda host: host.name not in taken)
+    yield excluding("room-for-copies", has_room, " and ".join(sizes))
+    yield excluding("name-of-copy", lambda host: host.name not in taken)
 
 
 def _supports(feature: str) -> Filter:
-    return Filter(f"do not support {feature}", lambda host: feature in host.inventory.features)
+    return excluding("feature", lambda host: feature in host.inventory.features, feature)
 
 
 def _has_network(network: str) -> Filter:
-    return Filter(f"have no network {network}", lambda host: network in host.inventory.networks)
+    return excluding("network", lambda host: network in host.inventory.networks, network)

@@ -35,6 +35,7 @@ class WatchedStream(Stream):
         self.service: Service | None = None
         self.last_head = 0
         self._fault = ""
+        self._waiting_for = "it is reading the ledger"
         self._awaited = 0, 0.0
         """The oldest head that the state may not have reached, and when it was seen."""
 
@@ -49,9 +50,13 @@ class WatchedStream(Stream):
             self._awaited = self.last_head, time.monotonic()
         return self.last_head
 
+    def wait_for(self, cause: str) -> None:
+        """Say why a service that has read the ledger is not serving yet."""
+        self._waiting_for = cause
+
     def obstacle(self) -> str:
         if self._fault or self.service is None:
-            return self._fault or "it is reading the ledger"
+            return self._fault or self._waiting_for
         if self.service.follower.in_doubt:
             return "NATS was away, and the ledger has not been checked since"
         seq, (awaited, since) = self.service.cell.seq, self._awaited

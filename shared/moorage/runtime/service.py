@@ -1,10 +1,12 @@
-"""What every control service stands on: a state that follows the ledger, and a way to add to it."""
+"""What every control service stands on: it follows the ledger, and runs its tables against it."""
 
 import asyncio
+import secrets
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from datetime import UTC, datetime
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 import structlog
 
@@ -21,25 +23,27 @@ from moorage.domain.errors import (
 )
 from moorage.domain.ids import RequestId
 from moorage.ledger.checkpoints import Checkpoints
-from moorage.ledger.composer import Explain, Proposal
 from moorage.ledger.follower import Follower
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import NoLedger, Stream, check_server
 from moorage.ledger.writer import Writer
-from moorage.messages.commands import Command
+from moorage.messages.answers import reply_to
+from moorage.messages.commands import Command, Request
 from moorage.messages.events import Event
 from moorage.messages.history import Refusal
-from moorage.messages.operations import Ask, Operation, Reply
-from moorage.messages.records import Asked, Record
+from moorage.messages.operations import Ask, Operation, Reply, Role
+from moorage.messages.records import FORMAT
 from moorage.messages.subjects import Subjects
+from moorage.runtime.reconciling import Reconciling
 from moorage.state.cell import Cell
-from moorage.state.draft import Decide
+from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.proposal import Proposal
+from moorage.state.deciding.tables import Decider, Tables, propose_command
+from moorage.state.draft import rehearse
 
-Change = TypeVar("Change", bound=Command)
-Key = TypeVar("Key", bound=str)
+Handler = Callable[[Ask, Call], Awaitable[Reply]]
 
 _RETRY_S = 1
-_WHILE_PAUSED = ("host.fence", "host.remove", "host.cordon", "host.uncordon", "ledger.resume")
 _REFUSALS = (NoCapacity, Undecided, Conflict, NotFound, Invalid)
 
 log = structlog.get_logger()
@@ -54,6 +58,7 @@ class Service:
         tasks: asyncio.TaskGroup,
         refusals: Refusals | None,
         checkpoints: Checkpoints | None,
+        policy: str,
     ) -> None:
         self.bus = follower.stream.bus
         self.cell = follower.cell
@@ -63,142 +68,100 @@ class Service:
         self.checkpoints = checkpoints
         self.now = writer.now
         self.writer = writer
+        self.reconciling: dict[Role, Reconciling] = {}
+        self._policy = policy
         self._tasks = tasks
+        self._commands: dict[Operation[Any, Any], Decider[Any]] = {}
 
-    async def serve(
-        self, operation: Operation[Ask, Reply], handle: Callable[[Ask, Call], Awaitable[Reply]]
+    async def run_tables(
+        self,
+        role: Role,
+        tables: Tables,
+        handlers: Mapping[Operation[Any, Any], Handler[Any, Any]] | None = None,
     ) -> None:
+        """Serve a role. A command that needs I/O has a handler of its own, which calls `obey`."""
+        self._commands |= tables.COMMANDS
+        for operation in tables.COMMANDS:
+            own = handlers.get(operation) if handlers else None
+            await self.serve(operation, own or partial(self._answer_command, operation))
+        for operation, answer in tables.QUERIES.items():
+            await self.serve(operation, partial(self._answer_query, answer))
+        if tables.RECONCILERS:
+            self.reconciling[role] = reconciling = Reconciling(
+                self.follower, tables.RECONCILERS, partial(self.context, role), self.record
+            )
+            self.keep_running(reconciling.run())
+
+    async def serve(self, operation: Operation[Ask, Reply], handle: Handler[Ask, Reply]) -> None:
         for user in (None, "*"):
             subject = Subjects(self.bus.subjects.cell, user).of(operation.verb)
             await self.responder.answer(subject, operation.request, handle, queue=operation.role)
 
-    async def serve_query(
-        self, operation: Operation[Ask, Reply], answer: Callable[[Cell, Ask], Reply]
-    ) -> None:
-        async def handle(query: Ask, call: Call) -> Reply:
-            await self.follower.catch_up()
-            return answer(self.cell, query)
+    def keep_running(self, work: Coroutine[object, object, None]) -> None:
+        """Run `work` for as long as the service does."""
+        self._tasks.create_task(work)
 
-        await self.serve(operation, handle)
-
-    async def serve_command(
-        self,
-        operation: Operation[Change, Reply],
-        decide: Callable[[Cell, Change], Iterable[Event]],
-        answer: Callable[[int, tuple[Event, ...]], Reply],
-        basis: Explain | None = None,
-    ) -> None:
-        """The reply comes from the record alone, so that a repeat gets the same one."""
-
-        async def handle(command: Change, call: Call) -> Reply:
-            seq, events = await self.commit(
-                operation.verb, command, call, lambda cell: decide(cell, command), basis
-            )
-            return answer(seq, events)
-
-        await self.serve(operation, handle)
-
-    async def commit(
-        self,
-        verb: str,
-        command: Command,
-        call: Call,
-        decide: Decide,
-        basis: Explain | None = None,
-    ) -> tuple[int, tuple[Event, ...]]:
-        """Record what a user asked for. The decision must yield an event even if nothing changes,
-        or a repeat of the request could undo what someone did in between."""
-        asked = Asked.of(verb, command)
-        saw = self.cell.seq, self.cell.head_id
-
-        def watched(cell: Cell) -> Iterable[Event]:
-            nonlocal saw
-            saw = cell.seq, cell.head_id
-            if cell.is_paused and verb not in _WHILE_PAUSED:
-                raise Conflict(
-                    "the cell was restored, and takes no changes until it knows what its hosts "
-                    "hold; run `moorage ledger resume`"
-                )
-            return decide(cell)
-
-        proposal = Proposal(
-            request_id=call.request_id, actor=call.actor, asked=asked, decide=watched, basis=basis
+    def context(self, actor: str, request_id: RequestId | None = None) -> Context:
+        return Context(
+            now=self.now(),
+            seed=secrets.token_hex(16),
+            request_id=request_id or RequestId(uuid.uuid4().hex),
+            actor=actor,
+            policy=self._policy,
         )
+
+    def context_of(self, call: Call) -> Context:
+        return self.context(call.actor, call.request_id)
+
+    async def obey(
+        self, operation: Operation[Any, Any], command: Command, context: Context, deadline: float
+    ) -> tuple[int, tuple[Event, ...]]:
+        """Decide a command and record it. Return the record's number, and the events."""
+        proposal = propose_command(self._commands, operation, command, context)
+        if command.is_dry_run:
+            await self.follower.catch_up()
+            return self.cell.seq, rehearse(self.cell, proposal.decide(self.cell, context), context)
         try:
-            seq, events = await self.writer.commit(proposal, call.deadline)
+            seq, events = await self.writer.commit(proposal, deadline)
         except _REFUSALS as error:
-            if self.refusals:
-                refusal = Refusal(
-                    time=self.now(),
-                    request_id=proposal.request_id,
-                    actor=proposal.actor,
-                    asked=asked,
-                    saw=saw[0],
-                    saw_id=saw[1],
-                    policy=self.cell.policy,
-                    code=error.code,
-                    message=error.message,
-                    detail=error.detail,
-                )
-                await self.refusals.note(refusal)
+            await self._note_refusal(proposal, error)
             raise
-        log.info("recorded", verb=verb, seq=seq)
+        log.info("recorded", verb=operation.verb, seq=seq)
         return seq, events
 
-    async def record(
-        self, actor: str, decide: Decide, basis: Explain | None = None
-    ) -> tuple[Event, ...]:
-        """Record what follows from the state or from a report, if anything does."""
-        proposal = Proposal(
-            request_id=RequestId(uuid.uuid4().hex), actor=actor, decide=decide, basis=basis
-        )
+    async def record(self, proposal: Proposal) -> tuple[Event, ...]:
+        """Record what a reconciler or an observer decides, if that is anything."""
         deadline = asyncio.get_running_loop().time() + DEFAULT_TIMEOUT_S
         _, events = await self.writer.commit(proposal, deadline)
         return events
 
-    async def follow_up(
-        self,
-        actor: str,
-        waiting: Iterable[Key],
-        prompted_by: Callable[[Event], Iterable[Key]],
-        decide: Callable[[Cell, Key], Iterable[Event]],
-        decided: Callable[[Key], None],
-        basis: Explain | None = None,
-    ) -> None:
-        """Decide on each thing that is waiting now, and on each that an event prompts later.
+    async def _answer_command(
+        self, operation: Operation[Any, Reply], command: Command, call: Call
+    ) -> Reply:
+        seq, events = await self.obey(operation, command, self.context_of(call), call.deadline)
+        return reply_to(operation, seq, events)
 
-        Every replica does so. The first to append decides, and the others find nothing left to do.
-        """
-        keys = dict.fromkeys(waiting)
-        prompted = asyncio.Event()
+    async def _answer_query(
+        self, answer: Callable[[Cell, Any, Context], object], query: Request, call: Call
+    ) -> object:
+        await self.follower.catch_up()
+        return answer(self.cell, query, self.context_of(call))
 
-        def notice(record: Record) -> None:
-            for decision in record.decisions:
-                for event in decision.events:
-                    keys.update(dict.fromkeys(prompted_by(event)))
-            if keys:
-                prompted.set()
-
-        async def settle(key: Key) -> None:
-            del keys[key]
-            try:
-                if await self.record(actor, lambda cell: decide(cell, key), basis):
-                    decided(key)
-            except MoorageError as error:
-                log.warning("cannot follow up yet", id=key, cause=error.message)
-                keys[key] = None
-                await asyncio.sleep(_RETRY_S)
-
-        self.follower.listen(notice)
-        while True:
-            while keys and not self.cell.is_paused:
-                await settle(next(iter(keys)))
-            prompted.clear()
-            await prompted.wait()
-
-    def keep_running(self, work: Coroutine[object, object, None]) -> None:
-        """Run `work` for as long as the service does."""
-        self._tasks.create_task(work)
+    async def _note_refusal(self, proposal: Proposal, error: MoorageError) -> None:
+        if self.refusals and proposal.asked:
+            refusal = Refusal(
+                time=self.now(),
+                request_id=proposal.context.request_id,
+                actor=proposal.context.actor,
+                asked=proposal.asked,
+                saw=proposal.saw[0],
+                saw_id=proposal.saw[1],
+                policy=proposal.context.policy,
+                code=error.code,
+                message=error.message,
+                detail=error.detail,
+            )
+            await self.refusals.note(refusal)
 
 
 async def run_service(
@@ -206,6 +169,8 @@ async def run_service(
     start: Callable[[Service], Awaitable[None]],
     now: Callable[[], datetime] = lambda: datetime.now(UTC),
     *,
+    policy: str = DEFAULT_POLICY,
+    waiting: Callable[[str], None] = lambda cause: None,
     ledger_only: bool = False,
 ) -> None:
     """Wait for the ledger, read it, let `start` say what is served, and serve it until cancelled.
@@ -223,10 +188,28 @@ async def run_service(
         await _patiently(follower.catch_up)
         if not follower.cell.seq:
             raise NoLedger("the ledger was replaced while this service started; start it again")
+        await _wait_for_format(follower, waiting)
         tasks.create_task(writer.run())
         async with responding(stream.bus) as responder:
-            await start(Service(follower, writer, responder, tasks, refusals, checkpoints))
+            await start(Service(follower, writer, responder, tasks, refusals, checkpoints, policy))
             await asyncio.Future()
+
+
+async def _wait_for_format(follower: Follower, waiting: Callable[[str], None]) -> None:
+    """A release writes only its own format. It follows meanwhile, so that it can serve at once."""
+    if follower.cell.format == FORMAT:
+        return
+    cause = (
+        f"the ledger has format {follower.cell.format}, and this release writes format {FORMAT}; "
+        "run `moorage init` of this release to raise it"
+    )
+    log.warning("waiting for the ledger", cause=cause)
+    waiting(cause)
+    grown = asyncio.Event()
+    follower.listen(lambda record: grown.set())
+    while follower.cell.format < FORMAT:
+        grown.clear()
+        await grown.wait()
 
 
 async def _require_records(stream: Stream) -> None:

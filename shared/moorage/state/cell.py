@@ -1,7 +1,7 @@
 """A cell's state. Anyone reads it; only `moorage.state.fold` changes it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from moorage.domain.cards import Vgpu
@@ -19,18 +19,15 @@ from moorage.state.requests import Requests
 from moorage.state.rooms import Rooms
 from moorage.state.table import Index, Journal, Table
 
-DEFAULT_POLICY = "usable"
-
 _MOST_NAMES_TO_SEARCH = 2000
 
 
 class Cell:
     def __init__(self) -> None:
-        self.policy = DEFAULT_POLICY
-        """How to choose among places. It is the reader's own, and each placement records it."""
         self.ledger = ""
         self.seq = 0
         self.head_id = ""
+        self.format = 0
         self.restore: Restore | None = None
         """The last one, if there has been any."""
         self.is_paused = False
@@ -40,6 +37,9 @@ class Cell:
         self.last_fencing: datetime | None = None
         self.generations: dict[HostName, int] = {}
         """The last record that concerned each host."""
+        self.last_opening = 0
+        """The last record after which something might fit that did not before: it changed a host,
+        or freed some of what an instance or a volume held."""
 
         self.journal = Journal()
         self.hosts: Table[HostName, Host] = Table(self.journal)
@@ -71,13 +71,15 @@ class Cell:
         self.volumes_named: Index[str, VolumeId] = volumes.index("name")
         self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
         self.volumes_based_on = volumes.index("image", lambda image: [image.name])
-        self.volumes_with_problem = volumes.where("status.problem")
+        self.volumes_troubled = volumes.where("is_troubled")
 
         self.rooms = Rooms(self._measure)
         self.claimed_mib: Counter[PoolId] = Counter()
         self._copies: dict[InstanceId, list[Volume]] = {}
         self.touched: set[HostName] = set()
         """The hosts that the changes since the start of this record concern."""
+        self.has_opened = False
+        """Whether those changes are an opening."""
         self.hosts.observe(self._host_changed)
         self.instances.observe(self._instance_changed)
         self.volumes.observe(self._volume_changed)
@@ -139,6 +141,10 @@ class Cell:
             instance = self.instances[id]
             yield from ((instance, claim) for claim in instance.claims if claim.host == host)
 
+    def version_for(self, hosts: Iterable[HostName]) -> int:
+        """The last record that concerned any of the hosts, or that was an opening."""
+        return max([self.last_opening, *(self.generations.get(host, 0) for host in hosts)])
+
     def free_mib(self, pool: PoolId) -> int:
         """What new volumes may take of a pool; negative once other things have filled it."""
         return self.pools[pool].usable_mib - self.claimed_mib[pool]
@@ -150,6 +156,7 @@ class Cell:
 
     def _host_changed(self, name: HostName, old: Host | None, new: Host | None) -> None:
         self.touched.add(name)
+        self.has_opened = True
         self.rooms.invalidate(name)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
@@ -158,6 +165,8 @@ class Cell:
             self.touched.add(host)
         if before == after:
             return
+        if any(holding not in after for holding in before):
+            self.has_opened = True
         for host, _, _, _ in before + after:
             self.touched.add(host)
             self.rooms.invalidate(host)
@@ -172,6 +181,8 @@ class Cell:
         self.touched.update(each.claims[0].host for each in (old, new) if each)
 
     def _volume_changed(self, id: VolumeId, old: Volume | None, new: Volume | None) -> None:
+        if old and (new is None or _footprint(new) != _footprint(old)):
+            self.has_opened = True
         for volume, sign in ((old, -1), (new, 1)):
             if volume:
                 self.touched.add(volume.host)
@@ -184,6 +195,10 @@ def _holdings(
     """What each of the instance's claims takes, and where."""
     claims = instance.claims if instance else ()
     return [(claim.host, claim.shape, claim.gpus, claim.copies) for claim in claims]
+
+
+def _footprint(volume: Volume) -> tuple[str, HostName, PoolId, int]:
+    return volume.name, volume.host, volume.pool, volume.claimed_mib
 
 
 def _hosts_of(claims: tuple[Claim, ...]) -> list[HostName]:

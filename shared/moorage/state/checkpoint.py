@@ -19,6 +19,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     ledger: str
     seq: int
     head_id: str
+    format: int
+    last_opening: int
     restore: Restore | None
     is_paused: bool
     requests: SavedRequests
@@ -40,6 +42,8 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         ledger=cell.ledger,
         seq=cell.seq,
         head_id=cell.head_id,
+        format=cell.format,
+        last_opening=cell.last_opening,
         restore=cell.restore,
         is_paused=cell.is_paused,
         requests=cell.requests.dump(),
@@ -60,6 +64,7 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     cell = Cell()
     cell.ledger, cell.seq, cell.head_id = checkpoint.ledger, checkpoint.seq, checkpoint.head_id
     cell.restore, cell.is_paused = checkpoint.restore, checkpoint.is_paused
+    cell.format, cell.last_opening = checkpoint.format, checkpoint.last_opening
     cell.requests.load(checkpoint.requests)
     cell.demand.load(checkpoint.demand)
     cell.last_fencing = checkpoint.last_fencing

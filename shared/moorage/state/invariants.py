@@ -3,11 +3,13 @@
 Observations are never judged: a card that vanishes under its claims is a fact to be recorded.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-from moorage.domain.cards import CardUse, profile_key
+from moorage.domain.cards import CardUse, Vgpu, card_use, profile_key, taking
 from moorage.domain.hosts import Host
+from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import TOMBSTONES, ClaimRole
 from moorage.domain.room import room_left
@@ -69,8 +71,10 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
             yield f"{instance.name} may still be running under an earlier claim"
         yield from _of_gpus(instance, claim)
         yield from _of_disks(cell, instance)
-    claimed_cards = {(claim.host, vgpu.card) for claim in claims for vgpu in claim.gpus}
-    for name in dict.fromkeys(claim.host for claim in claims):
+    added: defaultdict[HostName, list[Vgpu]] = defaultdict(list)
+    for claim in claims:
+        added[claim.host] += claim.gpus
+    for name, vgpus in added.items():
         host, room = cell.hosts[name], cell.rooms[name]
         if len(instances[0].claims) > 1:  # What a predecessor on this host holds passes to it.
             gone = [each for each in instances[0].claims if each.role in TOMBSTONES]
@@ -80,11 +84,13 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
             yield f"{name} takes no new claims"
         if room.vcpus < 0 or room.memory_points < 0:
             yield f"the CPUs or memory of {name} are oversold"
-        for (card, _), use in zip(host.inventory.cards, room.cards, strict=True):
-            if (name, card.id) in claimed_cards and use.healthy and not _oversold(use):
-                claimed_cards.remove((name, card.id))
-    for name, card_id in sorted(claimed_cards):
-        yield f"card {card_id} of {name} is oversold, unhealthy or missing"
+        uses = {
+            card.id: use for (card, _), use in zip(host.inventory.cards, room.cards, strict=True)
+        }
+        for id in sorted({vgpu.card for vgpu in vgpus}):
+            new = tuple((vgpu.profile, vgpu.size) for vgpu in vgpus if vgpu.card == id)
+            if id not in uses or not _had_room(uses[id], new):
+                yield f"card {id} of {name} is oversold, unhealthy or missing"
     if group := instances[0].spec.rules.anti_affinity:
         yield from _of_group(cell, group, [cell.hosts[claim.host] for claim in claims])
 
@@ -96,15 +102,15 @@ def _gives_way(earlier: Claim, later: Claim) -> bool:
     )
 
 
-def _oversold(card: CardUse) -> bool:
-    model = card.model
-    counts = Counter(profile for profile, _ in card.held)
-    return (
-        card.used > model.capacity
-        or (model.sharing == "equal-size" and len({size for _, size in card.held}) > 1)
-        or (model.max_vgpus is not None and len(card.held) > model.max_vgpus)
-        or any(p.max is not None and counts[p.name] > p.max for p in model.profiles)
-    )
+@lru_cache(maxsize=1 << 12)
+def _had_room(card: CardUse, new: tuple[tuple[str, int], ...]) -> bool:
+    """Whether the card took its new vGPUs by the planner's own rule. What it held before is not
+    judged: it may have come back with lower limits."""
+    earlier = tuple(sorted((Counter(card.held) - Counter(new)).elements()))
+    use: CardUse | None = card_use(card.model, card.numa_node, card.healthy, earlier)
+    for profile, _ in new:
+        use = use and taking(use, profile)
+    return use == card
 
 
 def _of_gpus(instance: Instance, claim: Claim) -> Iterator[str]:

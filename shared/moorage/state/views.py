@@ -11,6 +11,7 @@ from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.volumes import Volume, is_shared, serial_of
 from moorage.messages import replies
+from moorage.messages.wording import show_reason
 from moorage.state.cell import Cell
 
 _HOST_STATES = {
@@ -49,14 +50,16 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
-        instance.gave_up_because or "",
+        show_reason(instance.gave_up_because),
         holdup.cause if holdup else "",
         *(f"disk {v.name}: {v.status.holdup.cause}" for v in volumes if v.status.holdup),
         _of_moving(instance, target),
     ]
     detail = "; ".join(dict.fromkeys(filter(None, troubles)))
     if claim and (host_state := cell.hosts[claim.host].state) != "ready":
-        obstacle = f": {claim.obstacle}" if host_state == "fenced" and claim.obstacle else ""
+        obstacle = (
+            f": {show_reason(claim.obstacle)}" if host_state == "fenced" and claim.obstacle else ""
+        )
         detail = f"host {claim.host} is {_HOST_STATES[host_state]}{obstacle}"
     elif claim and (problem := cell.hosts[claim.host].inventory.problem):
         detail = f"host {claim.host}: {problem}"
@@ -69,7 +72,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         detail=detail,
         failures=instance.failures,
         holdup=holdup.kind if holdup else None,
-        obstacle=claim.obstacle if claim else "",
+        obstacle=show_reason(claim.obstacle) if claim else "",
         host=claim.host if claim else None,
         moving_to=target.host if target else None,
         vcpus=spec.shape.vcpus,
@@ -109,8 +112,8 @@ def _of_moving(instance: Instance, target: Claim | None) -> str:
     if instance.move and target:
         return f"{'live' if instance.move.live else 'cold'} to {target.host}: {instance.move.phase}"
     if instance.claim and instance.claim.obstacle:
-        return f"it cannot leave {instance.claim.host}: {instance.claim.obstacle}"
-    return instance.failed_moves[-1].of_move() if instance.failed_moves else ""
+        return f"it cannot leave {instance.claim.host}: {show_reason(instance.claim.obstacle)}"
+    return show_reason(instance.failed_moves[-1]) if instance.failed_moves else ""
 
 
 def _gpu_views(cell: Cell, instance: Instance, claim: Claim) -> tuple[replies.GpuView, ...]:

@@ -16,7 +16,7 @@ from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
 from moorage.simulation.fleet import read_fleet
 from moorage.simulation.offline import OfflineCell
-from moorage.state.cell import DEFAULT_POLICY
+from moorage.state.deciding.context import DEFAULT_POLICY
 
 _NAMED_HOSTS = 4
 

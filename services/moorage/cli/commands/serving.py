@@ -20,7 +20,7 @@ from moorage.domain.errors import Forbidden
 from moorage.messages.operations import Role
 from moorage.runtime.listening import parse_address
 from moorage.runtime.logs import configure_logs
-from moorage.state.cell import DEFAULT_POLICY
+from moorage.state.deciding.context import DEFAULT_POLICY
 
 if typing.TYPE_CHECKING:
     from moorage.runtime.vitals import Vitals
@@ -63,19 +63,31 @@ async def init(
     timeout: Timeout = None,
     call: Call,
 ) -> None:
-    from moorage.ledger.stream import Stream, initialise
+    from moorage.ledger.initialising import initialise
+    from moorage.ledger.stream import Stream
+    from moorage.messages.records import FORMAT
 
     configure_logs("warning")
     async with Session(call, timeout, None).bus() as bus:
         bus.require_service("init")
-        created = await initialise(bus, replicas)
+        created, raised_from = await initialise(bus, replicas)
         replicas = await Stream(bus).replicas()
     cell = bus.subjects.cell
     if call.json:
-        print_json({"cell": cell, "created": created, "replicas": replicas})
+        print_json(
+            {
+                "cell": cell,
+                "created": created,
+                "replicas": replicas,
+                "format": FORMAT,
+                "raised_from": raised_from,
+            }
+        )
     else:
         copies = "1 replica" if replicas == 1 else f"{replicas} replicas"
         say(f"cell {cell} {'is created' if created else 'exists already'}, with {copies}")
+        if raised_from:
+            say(f"its ledger is raised from format {raised_from} to format {FORMAT}")
 
 
 @serve.default

@@ -131,7 +131,10 @@ def print_explanation(explanation: Explanation) -> None:
 
 def _print_placement(placement: Placement) -> None:
     say(f"Record {placement.seq} placed {_places(placement.recorded.places)}")
-    _print_request(placement.request_id, placement.actor, placement.asked)
+    if placement.asked:
+        _print_request(placement.request_id, placement.actor, placement.asked)
+    else:
+        say(f"  because of {placement.because}")
     if placement.basis:
         say(f"  {_basis(placement.basis)}")
     _print_surveys(placement.surveys)
@@ -151,11 +154,8 @@ def _print_verdict(now: Outcome, *, is_same: bool) -> None:
     say(f"  this release decides {'the same' if is_same else f'otherwise: {_outcome(now)}'}")
 
 
-def _print_request(id: str, actor: str, asked: Asked | None) -> None:
-    if asked:
-        say(f"  request {id} by {actor}: {asked.verb} {bytes(asked.command).decode()}")
-    else:
-        say(f"  nobody asked: the {actor} followed up what came before")
+def _print_request(id: str, actor: str, asked: Asked) -> None:
+    say(f"  request {id} by {actor}: {asked.verb} {bytes(asked.command).decode()}")
 
 
 def _basis(basis: Basis) -> str:

@@ -7,101 +7,83 @@ from moorage.domain.ids import InstanceId, VolumeId, derive_mac, derive_uuid
 from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.sizes import show_mib
-from moorage.domain.slots import NEW_TOPOLOGY, pci_address
+from moorage.domain.slots import NEW_TOPOLOGY
 from moorage.domain.volumes import Volume
+from moorage.messages.answers import batch_of
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.commands import CreateInstances, require_bootable
 from moorage.messages.events import Event, ExistingDisk, InstancesCreated, Member, NewDisk
-from moorage.messages.records import Basis
-from moorage.messages.replies import Batch, PlacedDisk, PlacedGpu, PlacedInstance
-from moorage.planning.batch import plan_batch
+from moorage.planning.batch import plan
+from moorage.planning.fits import require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-class Creation:
-    """One request through all of its attempts. After a conflict, members keep their seats where
-    they can, since planning everything again is what starves big batches."""
-
-    def __init__(
-        self,
-        command: CreateInstances,
-        seed: str,
-        cloud_init: str | None = None,
-        earlier: Sequence[Placement] = (),
-    ) -> None:
-        self._command = command
-        self._seed = seed
-        self._cloud_init = cloud_init
-        self._seats = earlier
-        self._basis: Basis | None = None
-
-    def decide(self, cell: Cell) -> Iterator[Event]:
-        command, names = self._command, self._command.names
-        new_disks = _new_disks(command, _image(cell, command))
-        _require_free_names(cell, names, new_disks)
-        need = need_of(cell, command, self._cloud_init)
-        self._seats, kept = plan_batch(
-            cell,
-            need,
-            name=command.name,
-            count=len(names),
-            min_count=command.min_count or len(names),
-            earlier=self._seats,
-        )
-        self._basis = Basis(
-            saw=cell.seq,
-            seed=self._seed,
-            policy=cell.policy,
-            first_saw=self._basis.first_saw if self._basis else cell.seq,
-            conflicts=self._basis.conflicts + 1 if self._basis else 0,
-            kept=kept,
-        )
-        created = InstancesCreated(
-            need.spec,
-            members=tuple(
-                self._member(cell, name, seat, new_disks)
-                for name, seat in zip(names, self._seats, strict=False)
-            ),
-            new_disks=new_disks,
-            storage=command.storage,
-            existing_disks=tuple(
-                ExistingDisk(slot, free[0].name)
-                for slot, free in enumerate(need.volumes, len(new_disks))
-            ),
-        )
-        require_sendable(len(encode(batch_of(cell.seq + 1, [created]))), "the reply")
-        yield created
-
-    def basis(self, cell: Cell, events: Sequence[Event]) -> Basis | None:
-        return self._basis
-
-    def _member(
-        self, cell: Cell, name: str, seat: Placement, new_disks: Sequence[NewDisk]
-    ) -> Member:
-        seed = f"{self._seed}/{name}"
-        return Member(
-            id=InstanceId(derive_uuid(seed, "instance")),
-            name=name,
-            host=seat.host,
-            machine=cell.hosts[seat.host].inventory.machines[0],
-            gpus=seat.gpus,
-            macs=tuple(derive_mac(seed, f"nic/{n}") for n in range(len(self._command.networks))),
-            pool=seat.pool,
-            new_volumes=tuple(VolumeId(derive_uuid(seed, disk.suffix)) for disk in new_disks),
-            existing_volumes=seat.volumes,
-        )
-
-
-def need_of(cell: Cell, command: CreateInstances, cloud_init: str | None = None) -> Need:
-    image = _image(cell, command)
-    return Need(
-        spec=_spec(cell, command, image, cloud_init),
+def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[Event]:
+    """After a conflict, members keep their places where they can, since planning everything again
+    is what starves big batches."""
+    names, image = command.names, _image(cell, command)
+    new_disks = _new_disks(command, image)
+    _require_free_names(cell, names, new_disks)
+    need = Need(
+        spec=_spec(cell, command, image, context.user_data),
         host=command.host,
-        new_disks_mib=sum(disk.size_mib for disk in _new_disks(command, image)),
+        new_disks_mib=sum(disk.size_mib for disk in new_disks),
         storage=command.storage,
         volumes=tuple(_free_volumes(cell, reference) for reference in command.volumes),
+    )
+    answer = plan(
+        cell,
+        need,
+        context.policy,
+        name=command.name,
+        count=len(names),
+        min_count=command.min_count or len(names),
+        earlier=_placements_in(context.lost_attempt),
+    )
+    fit = require_fit(answer)
+    created = InstancesCreated(
+        need.spec,
+        members=tuple(
+            _member(cell, name, placement, need.spec, new_disks, f"{context.seed}/{name}")
+            for name, placement in zip(names, fit.placements, strict=False)
+        ),
+        new_disks=new_disks,
+        storage=command.storage,
+        existing_disks=tuple(
+            ExistingDisk(slot, free[0].name)
+            for slot, free in enumerate(need.volumes, len(new_disks))
+        ),
+        kept=fit.kept,
+    )
+    require_sendable(len(encode(batch_of(cell.seq + 1, [created]))), "the reply")
+    yield created
+
+
+def _placements_in(events: Sequence[Event]) -> list[Placement]:
+    return [
+        Placement(member.host, member.gpus, member.pool, member.existing_volumes)
+        for created in events
+        if isinstance(created, InstancesCreated)
+        for member in created.members
+    ]
+
+
+def _member(
+    cell: Cell, name: str, placement: Placement, spec: Spec, new_disks: Sequence[NewDisk], seed: str
+) -> Member:
+    return Member(
+        id=InstanceId(derive_uuid(seed, "instance")),
+        name=name,
+        host=placement.host,
+        machine=cell.hosts[placement.host].inventory.machines[0],
+        gpus=placement.gpus,
+        macs=tuple(derive_mac(seed, f"nic/{n}") for n in range(len(spec.networks))),
+        pool=placement.pool,
+        new_volumes=tuple(VolumeId(derive_uuid(seed, disk.suffix)) for disk in new_disks),
+        existing_volumes=placement.volumes,
     )
 
 
@@ -182,32 +164,3 @@ def _free_volumes(cell: Cell, reference: str) -> tuple[Volume, ...]:
     holder = cell.holder(volumes[0].id)
     why = f"attached to {holder.name}" if holder else volumes[0].state
     raise Conflict(f"no volume {reference} is free: {volumes[0].id} is {why}")
-
-
-def batch_of(seq: int, events: Sequence[Event]) -> Batch:
-    """The reply to the request that led to `events`."""
-    return Batch(
-        seq,
-        tuple(
-            PlacedInstance(
-                id=member.id,
-                name=member.name,
-                host=member.host,
-                state="pending",
-                gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in member.gpus),
-                disks=tuple(_placed_disks(created, member)),
-            )
-            for created in events
-            if isinstance(created, InstancesCreated)
-            for member in created.members
-        ),
-    )
-
-
-def _placed_disks(created: InstancesCreated, member: Member) -> Iterator[PlacedDisk]:
-    bus = created.spec.platform.topology.disk_bus
-    for volume, new in zip(member.new_volumes, created.new_disks, strict=True):
-        name = f"{member.name}-{new.suffix}"
-        yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.image is not None)
-    for volume, old in zip(member.existing_volumes, created.existing_disks, strict=True):
-        yield PlacedDisk(volume, old.name, old.slot, pci_address(bus(old.slot)), boot=False)

@@ -4,84 +4,97 @@ A live move that fails is never made cold, since the plan promised that it would
 """
 
 from collections.abc import Iterator
-from datetime import datetime
 
-from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
-from moorage.domain.ids import HostName, RequestId
+from moorage.domain.errors import Busy, Conflict
+from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS
 from moorage.domain.names import natural_order
+from moorage.domain.reasons import Cause, HostSilent, Obstacle
 from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import DrainHost
 from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
-from moorage.scheduler.decisions.evacuation import fits_nowhere, may_let_one_move
-from moorage.scheduler.decisions.handovers import FELL_SILENT
-from moorage.scheduler.decisions.moves import plan_move, require_settled, why_not_live
+from moorage.messages.wording import show_reason
+from moorage.planning.fits import NoFit
+from moorage.scheduler.decisions.leaving import block, instances_on, version_of
+from moorage.scheduler.decisions.moves import begin_move, plan_move, require_settled, why_not_live
 from moorage.state.cell import Cell
-from moorage.state.draft import try_decision, undone_afterwards
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
+from moorage.state.draft import drafting, try_events
 
-_PROMPTS = (e.DrainOrdered, e.ClaimObserved, e.VolumeObserved, e.VolumeRemoved, e.DiskDetached)
 
-
-def order(cell: Cell, command: DrainHost) -> Iterator[e.Event]:
+def order(cell: Cell, command: DrainHost, context: Context) -> Iterator[e.Event]:
     yield e.DrainOrdered(_ready(cell, command.name), command.parallel)
 
 
-def may_advance(event: e.Event) -> bool:
-    return isinstance(event, _PROMPTS) or may_let_one_move(event)
-
-
-def advance(cell: Cell, name: HostName) -> Iterator[e.Event]:
-    host = cell.hosts.get(name)
-    if host is None or not host.draining:
+def move_off(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
+    instance = cell.instances.get(id)
+    if instance is None or (claim := instance.claim) is None:
         return
-    if not cell.instances_on[name]:
+    host = cell.hosts[claim.host]
+    if host.state != "ready" or _moves_under_way(cell, host.name) >= host.draining:
+        return
+    try:
+        require_settled(cell, instance)
+    except Busy:
+        return
+    step = _move_or_obstacle(cell, instance, claim, context)
+    if isinstance(step, e.MoveBegun):
+        yield step
+    else:
+        yield from block(instance, claim, step)
+
+
+def finish(cell: Cell, name: HostName, context: Context) -> Iterator[e.Event]:
+    if name in cell.hosts_draining and not cell.instances_on[name]:
         yield e.HostDrained(name)
-    for instance, claim in _staying(cell, name) if host.state == "ready" else ():
-        if _under_way(cell, name) >= host.draining:
-            return
-        try:
-            require_settled(cell, instance)
-        except Busy:
-            continue
-        step = _step(cell, instance, claim)
-        if isinstance(step, e.MoveBegun):
-            yield step
-        elif step != claim.obstacle:
-            yield e.EvacuationBlocked(instance.id, claim.epoch, step)
 
 
-def plan(cell: Cell, query: Show) -> DrainPlan:
+def preview(cell: Cell, query: Show, context: Context) -> DrainPlan:
     name = _ready(cell, query.name)
-    planned: list[PlannedMove] = []
-
-    def rehearsal(cell: Cell) -> Iterator[e.Event]:
-        yield e.DrainOrdered(name, parallel=1)
-        for instance, claim in _staying(cell, name):
-            try:
-                step = _step(cell, instance, require_settled(cell, instance))
-            except Busy as error:
-                step = f"it must settle first: {error.message}"
-            if isinstance(step, e.MoveBegun):
-                restarts = claim.status.state == "running" and not step.live
-                planned.append(
-                    PlannedMove(name=instance.name, to=step.host, live=step.live, restarts=restarts)
-                )
-                yield step
-            else:
-                planned.append(PlannedMove(name=instance.name, obstacle=step))
-
-    with undone_afterwards(cell):
-        try_decision(cell, rehearsal, RequestId("rehearsal"), datetime.min)
+    with drafting(cell):
+        try_events(cell, [e.DrainOrdered(name, parallel=1)], context)
+        active = [each.id for each, claim in cell.claims_on(name) if claim is each.claim]
+        in_turn = sorted(active, key=lambda id: _rank(cell, id))
+        planned = tuple(_try_moving(cell, cell.instances[id], context) for id in in_turn)
     staying = (
         volume.name
         for volume in (cell.volumes[id] for id in cell.volumes_on[name])
         if not (is_shared(volume.pool) or volume.deleting)
         and not ((holder := cell.holder(volume.id)) and holder.claims)
     )
-    return DrainPlan(name, tuple(planned), tuple(sorted(staying)))
+    return DrainPlan(name, planned, tuple(sorted(staying)))
+
+
+def _try_moving(cell: Cell, instance: Instance, context: Context) -> PlannedMove:
+    """Within a draft, begin the instance's move, so that later ones find its room taken."""
+    try:
+        claim = require_settled(cell, instance)
+    except Busy as error:
+        return PlannedMove(name=instance.name, obstacle=f"it must settle first: {error.message}")
+    step = _move_or_obstacle(cell, instance, claim, context)
+    if not isinstance(step, e.MoveBegun):
+        return PlannedMove(name=instance.name, obstacle=show_reason(step))
+    try_events(cell, [step], context)
+    restarts = claim.status.state == "running" and not step.live
+    return PlannedMove(name=instance.name, to=step.host, live=step.live, restarts=restarts)
+
+
+def _move_or_obstacle(
+    cell: Cell, instance: Instance, claim: Claim, context: Context
+) -> e.MoveBegun | Obstacle:
+    failed = instance.failed_moves
+    if len(failed) >= MAX_MOVE_ATTEMPTS:
+        return failed[-1]
+    tried = frozenset(each.target for each in failed if not isinstance(each.because, HostSilent))
+    answer = plan_move(cell, instance, claim, context, tried=tried)
+    if isinstance(answer, NoFit):
+        return failed[-1] if failed else answer.reason()
+    live = not why_not_live(cell, instance)
+    return begin_move(cell, instance, answer.placements[0], claim.shape, live=live)
 
 
 def _ready(cell: Cell, name: str) -> HostName:
@@ -93,29 +106,36 @@ def _ready(cell: Cell, name: str) -> HostName:
     return host.name
 
 
-def _under_way(cell: Cell, host: HostName) -> int:
-    """A move that is held up takes no other's turn."""
+def _moves_under_way(cell: Cell, host: HostName) -> int:
+    """A move that is held up does not count, or it would keep the others waiting."""
     moving = (cell.instances[id] for id in cell.instances_moving if id in cell.instances_on[host])
     return sum(not any(claim.status.holdup for claim in each.claims) for each in moving)
 
 
-def _staying(cell: Cell, host: HostName) -> list[tuple[Instance, Claim]]:
-    """Those with the most GPUs are the hardest to place, so they choose first."""
-    return sorted(
-        (pair for pair in cell.claims_on(host) if pair[1] is pair[0].claim),
-        key=lambda pair: (-sum(gpu.size for gpu in pair[1].gpus), natural_order(pair[0].name)),
-    )
+def _rank(cell: Cell, id: InstanceId) -> tuple[int, list[str]]:
+    """Instances with the most GPU are the hardest to place, so they choose first."""
+    instance = cell.instances[id]
+    gpus = instance.claim.gpus if instance.claim else ()
+    return -sum(gpu.size for gpu in gpus), natural_order(instance.name)
 
 
-def _step(cell: Cell, instance: Instance, claim: Claim) -> e.MoveBegun | str:
-    """Its move, or what stands in the way."""
-    failed = instance.failed_moves
-    if len(failed) >= MAX_MOVE_ATTEMPTS:
-        return failed[-1].of_move()
-    tried = frozenset(each.host for each in failed if not each.cause.endswith(FELL_SILENT))
-    try:
-        return plan_move(cell, instance, claim, live=not why_not_live(cell, instance), tried=tried)
-    except NoCapacity as refusal:
-        return failed[-1].of_move() if failed else fits_nowhere(refusal)
-    except (Undecided, Conflict) as error:
-        return error.message
+def _drain_of_instance(cell: Cell, id: InstanceId) -> Cause | None:
+    instance = cell.instances.get(id)
+    return _drain_of_host(cell, instance.claim.host) if instance and instance.claim else None
+
+
+def _drain_of_host(cell: Cell, name: HostName) -> Cause | None:
+    return cell.hosts[name].drained_by if name in cell.hosts else None
+
+
+DRAINS = Reconciler(
+    "drains",
+    pending=lambda cell: instances_on(cell, cell.hosts_draining),
+    decide=move_off,
+    cause=_drain_of_instance,
+    version=version_of,
+    rank=_rank,
+)
+FINISHED_DRAINS = Reconciler(
+    "finished-drains", lambda cell: cell.hosts_draining, finish, _drain_of_host
+)

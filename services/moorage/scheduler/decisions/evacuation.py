@@ -4,137 +4,109 @@ A claim is left behind only in the record that gives its instance a new one. So 
 cannot move stays its host's own, and is started there again if the host comes back.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator
 
-from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
-from moorage.domain.ids import HostName
+from moorage.domain.errors import Busy, Conflict
+from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
+from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES
+from moorage.domain.reasons import Cause, HostOff, LocalDisk
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import EvacuateInstance
-from moorage.planning.batch import plan_batch
+from moorage.planning.batch import plan
 from moorage.planning.finalizing import finalize
+from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
+from moorage.scheduler.decisions.leaving import block, instances_on, version_of
 from moorage.scheduler.decisions.moves import local_volumes
-from moorage.scheduler.decisions.placing_again import place_again
-from moorage.state.cell import Cell
-
-# This keeps a record small. It prompts the next round itself, as any change of room does.
-_MOST_AT_ONCE = 100
-
-_PROMPTS = (
-    e.HostFenced,
-    e.HostReported,
-    e.HostRecovered,
-    e.HostUncordoned,
-    e.ClaimEnded,
-    e.ClaimReleased,
-    e.ClaimLeftBehind,
-    e.EvacuationBlocked,
-    e.InstanceDeletionOrdered,
-    e.VolumeHandedOver,
-    e.MoveSwitched,
-    e.MoveFinished,
-    e.MoveAbandoned,
+from moorage.scheduler.decisions.placing_again import (
+    namesake_in_the_way,
+    new_claim,
+    place_again,
+    plan_again,
 )
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
 
 
-def may_let_one_move(event: e.Event) -> bool:
-    return isinstance(event, _PROMPTS)
-
-
-def evacuate_host(cell: Cell, name: HostName) -> Iterator[e.Event]:
-    host = cell.hosts.get(name)
-    if host is None or host.state != "fenced":
-        return
-    for events in islice(_steps(cell, name), _MOST_AT_ONCE):
-        yield from events
-
-
-def _steps(cell: Cell, host: HostName) -> Iterator[Iterator[e.Event]]:
-    """One step for each thing that can be done, each worked out after the one before."""
-    batches: list[tuple[Need, list[Instance]]] = []
-    for instance, claim in sorted(cell.claims_on(host), key=lambda pair: pair[0].name):
+def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
+    for claim in _claims_on_fenced_hosts(cell, id):
         if claim.role in TOMBSTONES:
-            yield _let_go(cell, instance, claim)
-        elif claim.role is ClaimRole.STANDBY:
-            continue  # Its move ends first, and ends it.
-        elif local := local_volumes(cell, instance):
-            obstacle = (
-                f"its disk {local[0].name} is on that host; wait for the host, or run "
-                f"`moorage instance evacuate {instance.name} --accept-data-loss`"
-            )
-            yield from _blocked([instance], obstacle)
-        elif instance.move is None:
-            pools = frozenset(
-                cell.volumes[d.volume].pool for d in instance.disks if _comes_along(cell, d)
-            )
-            need = Need(spec=instance.spec, machine=instance.machine, pools=pools, leaving=host)
-            if (alike := next((each for other, each in batches if other == need), None)) is None:
-                batches.append((need, [instance]))
-            else:
-                alike.append(instance)
-    # Those that should be running choose first.
-    for need, members in sorted(batches, key=lambda batch: all(map(_is_stopped, batch[1]))):
-        yield from _move(cell, need, sorted(members, key=_is_stopped))
-    for id in sorted(cell.volumes_on[host]):
-        if handover := list(ensure_keeper(cell, cell.volumes[id])):
-            yield iter(handover)
-        elif (holder := cell.holder(id)) and holder.deleting and not holder.claims:
-            yield finalize(cell, holder.id)
+            yield from _leave_behind(cell, cell.instances[id], claim)
+    instance = cell.instances.get(id)
+    if instance is None or (active := instance.claim) is None or not _is_fenced(cell, active.host):
+        return
+    # The guest is off, so it has let go of any disk that was to be detached.
+    leaving = [disk for disk in instance.disks if disk.detaching and not disk.former_boot]
+    yield from (e.DiskDetached(id, disk.volume) for disk in leaving)
+    instance = cell.instances[id]
+    if local := local_volumes(cell, instance):
+        yield from block(instance, active, LocalDisk(local[0].name, instance.name))
+    elif instance.move is None:  # Otherwise the move's end settles which claim is left.
+        match _plan(cell, instance, active.host, context):
+            case Fit([placement, *_]):
+                yield from _leave_behind(cell, instance, active)
+                yield new_claim(instance, placement)
+            case NoFit() as no_fit:
+                yield from block(instance, active, no_fit.reason())
 
 
-def _move(cell: Cell, need: Need, members: Sequence[Instance]) -> Iterator[Iterator[e.Event]]:
-    try:
-        seats = plan_batch(cell, need, name=members[0].name, count=len(members), min_count=1).seats
-    except NoCapacity as refusal:
-        yield from _blocked(members, fits_nowhere(refusal))
-    except (Undecided, Conflict) as error:
-        yield from _blocked(members, error.message)
-    else:
-        for instance, seat in zip(members, seats, strict=False):
-            placed = e.ClaimPlaced(instance.id, instance.last_epoch + 1, seat.host, seat.gpus)
-            if claim := instance.claim:
-                yield chain(_let_go(cell, instance, claim), [placed])
+def _plan(cell: Cell, instance: Instance, host: HostName, context: Context) -> Fit | NoFit:
+    """An instance with several GPUs could take cards in a way that leaves less room for others of
+    its shape. So it takes the first place of a plan for all of them."""
+    need = _need(cell, instance, host)
+    alone = plan(cell, need, context.policy, name=instance.name)
+    if isinstance(alone, NoFit) or len(instance.spec.shape.profiles) < 2:
+        return alone
+    alike = sum(
+        claim is other.claim and not local_volumes(cell, other) and _need(cell, other, host) == need
+        for other, claim in cell.claims_on(host)
+    )
+    together = plan(cell, need, context.policy, name=instance.name, count=alike)
+    return together if isinstance(together, Fit) else alone
 
 
-def fits_nowhere(refusal: NoCapacity) -> str:
-    # The nearest misses are left out: they change too often to be recorded each time.
-    return f"it fits nowhere ({refusal.message.splitlines()[1].strip()})"
+def _need(cell: Cell, instance: Instance, host: HostName) -> Need:
+    pools = frozenset(cell.volumes[d.volume].pool for d in instance.disks if _comes_along(cell, d))
+    return Need(spec=instance.spec, machine=instance.machine, pools=pools, leaving=host)
 
 
-def _let_go(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
+def _leave_behind(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
     yield e.ClaimLeftBehind(instance.id, claim.epoch)
     left = cell.instances[instance.id]
     # With no disk to boot from, a released instance keeps no UEFI variables on any host.
-    if instance.deleting or (
-        claim.role in TOMBSTONES and not any(disk.boot for disk in instance.disks)
-    ):
+    is_bare = claim.role in TOMBSTONES and not any(disk.boot for disk in instance.disks)
+    if instance.deleting or is_bare:
         yield from finalize(cell, instance.id)
-    elif all(
-        each.role not in MAY_BE_RUNNING for each in left.claims
-    ):  # No guest is there to let go of a disk.
+    elif not any(each.role in MAY_BE_RUNNING for each in left.claims):
+        # No guest is there to let go of a disk.
         dropped = (disk for disk in left.disks if not _comes_along(cell, disk))
         yield from (e.DiskDetached(instance.id, disk.volume) for disk in dropped)
 
 
 def _comes_along(cell: Cell, disk: Disk) -> bool:
-    """One that is detaching does only if the next host must take the guest's files from it."""
+    """A detaching disk comes along only if the next host must take the guest's files from it."""
     return not disk.detaching or (disk.former_boot and is_shared(cell.volumes[disk.volume].pool))
 
 
-def _blocked(instances: Sequence[Instance], obstacle: str) -> Iterator[Iterator[e.Event]]:
-    for instance in instances:
-        if (claim := instance.claim) and claim.obstacle != obstacle:
-            yield iter([e.EvacuationBlocked(instance.id, claim.epoch, obstacle)])
+def rescue_volume(cell: Cell, id: VolumeId, context: Context) -> Iterator[e.Event]:
+    """Hand a fenced host's shared volume to a live one. A deletion waits for no fenced host."""
+    volume = cell.volumes.get(id)
+    if volume is None or not _is_fenced(cell, volume.host):
+        return
+    yield from ensure_keeper(cell, volume)
+    if (holder := cell.holder(id)) and holder.deleting:
+        yield from finalize(cell, holder.id)
 
 
-def evacuate_instance(cell: Cell, command: EvacuateInstance) -> Iterator[e.Event]:
-    """Its own local disks start afresh elsewhere. Other local volumes stay behind, detached."""
+def evacuate_with_loss(
+    cell: Cell, command: EvacuateInstance, context: Context
+) -> Iterator[e.Event]:
+    """The instance's own local disks start afresh elsewhere. Other local volumes are detached."""
     instance = cell.instance(command.name)
     claim = instance.claim
     if claim is None:
@@ -148,19 +120,58 @@ def evacuate_instance(cell: Cell, command: EvacuateInstance) -> Iterator[e.Event
         raise Busy(f"the move of {instance.name} has yet to be given up")
     yield e.EvacuationOrdered(instance.id, instance.name)
     if instance.move:  # The host that it came from still has its disks, as they were then.
-        yield e.MoveAbandoned(instance.id, f"{claim.host} was fenced")
+        yield e.MoveAbandoned(instance.id, HostOff(claim.host))
         return
     for each in instance.claims:
         if each.host == claim.host:
-            yield from _let_go(cell, instance, each)
+            yield from _leave_behind(cell, instance, each)
     owned = {disk.volume for disk in instance.disks if disk.owned}
     local = local_volumes(cell, instance)
-    yield from (
-        e.DiskDetached(instance.id, volume.id) for volume in local if volume.id not in owned
-    )
-    remade = [volume for volume in local if volume.id in owned]
-    yield from place_again(cell, cell.instances[instance.id], remade=remade, loss_accepted=True)
+    yield from (e.DiskDetached(instance.id, each.id) for each in local if each.id not in owned)
+    instance, remade = cell.instances[instance.id], [each for each in local if each.id in owned]
+    (placement,) = require_fit(plan_again(cell, instance, context, remade=remade)).placements
+    if namesake := namesake_in_the_way(cell, remade, placement):
+        raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
+    yield from place_again(instance, placement, remade, loss_accepted=True)
 
 
-def _is_stopped(instance: Instance) -> bool:
-    return instance.order.action == "stop"
+def _is_fenced(cell: Cell, host: HostName) -> bool:
+    return cell.hosts[host].state == "fenced"
+
+
+def _claims_on_fenced_hosts(cell: Cell, id: InstanceId) -> list[Claim]:
+    claims = cell.instances[id].claims if id in cell.instances else ()
+    return [claim for claim in claims if _is_fenced(cell, claim.host)]
+
+
+def _fencing_of_instance(cell: Cell, id: InstanceId) -> Cause | None:
+    claims = sorted(_claims_on_fenced_hosts(cell, id), key=lambda each: each.role in TOMBSTONES)
+    return cell.hosts[claims[0].host].fenced_by if claims else None
+
+
+def _host_of(cell: Cell, id: VolumeId) -> list[HostName]:
+    return [cell.volumes[id].host] if id in cell.volumes else []
+
+
+def _rank(cell: Cell, id: InstanceId) -> tuple[bool, str]:
+    """Instances that should be running choose first."""
+    return cell.instances[id].order.action == "stop", cell.instances[id].name
+
+
+EVACUATIONS = Reconciler(
+    "evacuations",
+    pending=lambda cell: instances_on(cell, cell.hosts_in_state["fenced"]),
+    decide=evacuate,
+    cause=_fencing_of_instance,
+    version=version_of,
+    rank=_rank,
+)
+STRANDED_VOLUMES = Reconciler(
+    "stranded-volumes",
+    pending=lambda cell: [
+        id for host in cell.hosts_in_state["fenced"] for id in cell.volumes_on[host]
+    ],
+    decide=rescue_volume,
+    cause=lambda cell, id: next((cell.hosts[host].fenced_by for host in _host_of(cell, id)), None),
+    version=lambda cell, id: cell.version_for(_host_of(cell, id)),
+)

@@ -2,34 +2,45 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict, NoCapacity, Undecided
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import MAX_START_ATTEMPTS
+from moorage.domain.reasons import Cause, NoOtherHost, TiedDisk, TooManyAttempts
 from moorage.domain.volumes import is_shared
-from moorage.messages.events import (
-    Event,
-    StartAbandoned,
-)
-from moorage.scheduler.decisions.placing_again import place_again
+from moorage.messages.events import Event, StartAbandoned
+from moorage.planning.fits import Fit
+from moorage.scheduler.decisions.placing_again import namesake_in_the_way, place_again, plan_again
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
 
 
-def try_elsewhere(cell: Cell, id: InstanceId) -> Iterator[Event]:
+def try_elsewhere(cell: Cell, id: InstanceId, context: Context) -> Iterator[Event]:
     instance = cell.instances.get(id)
     if instance is None or not instance.awaits_a_host:
         return
     if len(instance.failures) >= MAX_START_ATTEMPTS:
-        yield StartAbandoned(id, f"{MAX_START_ATTEMPTS} places were tried")
+        yield StartAbandoned(id, TooManyAttempts(MAX_START_ATTEMPTS))
         return
     volumes = {disk: cell.volumes[disk.volume] for disk in instance.disks}
     blank = [volume for disk, volume in volumes.items() if disk.owned and instance.pristine]
     kept = [volume for volume in volumes.values() if volume not in blank]
-    tied = [volume for volume in kept if not (is_shared(volume.pool) and volume.is_at_rest)]
+    tied = next((v for v in kept if not (is_shared(v.pool) and v.is_at_rest)), None)
     tried = frozenset(failure.host for failure in instance.failures if not failure.card)
-    try:
-        yield from place_again(
-            cell, instance, remade=blank, host=tied[0].host if tied else None, tried=tried
-        )
-    except (NoCapacity, Undecided, Conflict):
-        why = f"its disk {tied[0].name} cannot leave {tied[0].host}" if tied else None
-        yield StartAbandoned(id, why or "no other host can take it")
+    host = tied.host if tied else None
+    match plan_again(cell, instance, context, remade=blank, host=host, tried=tried):
+        case Fit([placement]) if not namesake_in_the_way(cell, blank, placement):
+            yield from place_again(instance, placement, blank)
+        case _:
+            yield StartAbandoned(id, TiedDisk(tied.name, tied.host) if tied else NoOtherHost())
+
+
+def _cause(cell: Cell, id: InstanceId) -> Cause | None:
+    if (instance := cell.instances.get(id)) is None:
+        return None
+    host = instance.failures[-1].host if instance.failures else None
+    return Cause("failed-start", host, instance.request_id)
+
+
+FAILED_STARTS = Reconciler(
+    "failed-starts", lambda cell: cell.instances_awaiting_a_host, try_elsewhere, _cause
+)

@@ -5,49 +5,47 @@ source has said that the guest no longer runs there, or is fenced. And once the 
 started it, the source gets it back only if the target says that it did not, or is fenced.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import TOMBSTONES
 from moorage.domain.moves import Handover, Move
+from moorage.domain.reasons import (
+    Cancelled,
+    Cause,
+    Deleted,
+    GuestDown,
+    HostFailed,
+    HostSilent,
+    WhyNotMoved,
+)
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-
-FELL_SILENT = "fell silent"
-
-
-def prompted_by(cell: Cell, event: e.Event) -> Iterable[InstanceId]:
-    if isinstance(event, e.HostEvent):
-        return sorted(cell.instances_moving)
-    if isinstance(event, e.InstanceEvent | e.MoveEvent):
-        instance = cell.instances.get(event.instance)
-        return [instance.id] if instance and instance.move else []
-    return ()
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
 
 
-def advance(cell: Cell, id: InstanceId) -> Iterator[e.Event]:
+def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     instance = cell.instances.get(id)
     if instance is None or (move := instance.move) is None:
         return
     source, target = instance.claim_at(move.source), instance.claim_at(move.target)
     step: e.Event | None
     if source is None or target is None or source.role in TOMBSTONES or target.role in TOMBSTONES:
-        step = interrupted(
-            instance, move, f"the instance is {'deleted' if instance.deleting else 'down'}"
-        )
+        step = interrupted(instance, move, Deleted() if instance.deleting else GuestDown())
     elif move.is_switched:
-        yield from _on_arrival(cell, instance, source, target)
+        yield from _after_the_switch(cell, instance, source, target)
         return
     elif move.is_in_flight:
-        step = _in_flight(cell, instance, source)
+        step = _while_migrating(cell, instance, source)
     else:
-        step = _on_the_ground(cell, instance, move, source, target)
+        step = _before_the_switch(cell, instance, move, source, target)
     if step:
         yield step
 
 
-def interrupted(instance: Instance, move: Move, cause: str) -> e.Event | None:
+def interrupted(instance: Instance, move: Move, cause: WhyNotMoved) -> e.Event | None:
     """End a move whose guest is wanted on neither host, unless it may yet land on the target."""
     if move.is_switched:
         return e.MoveFinished(instance.id)
@@ -56,7 +54,7 @@ def interrupted(instance: Instance, move: Move, cause: str) -> e.Event | None:
     return e.MoveAbandoned(instance.id, cause)
 
 
-def _on_the_ground(
+def _before_the_switch(
     cell: Cell, instance: Instance, move: Move, source: Claim, target: Claim
 ) -> e.Event | None:
     """The target has nothing running, so giving up is always safe."""
@@ -67,39 +65,43 @@ def _on_the_ground(
     if said is None:
         return None
     if said.problem:
-        return e.MoveAbandoned(instance.id, f"{actor.host}: {said.problem}")
+        return e.MoveAbandoned(instance.id, HostFailed(actor.host, said.problem))
     if move.phase == "receiving":
         return e.MoveSwitched(instance.id)
     return e.MoveAdvanced(instance.id, "sending" if move.phase == "preparing" else "receiving")
 
 
-def _trouble(cell: Cell, instance: Instance, move: Move, source: Claim, target: Claim) -> str:
+def _trouble(
+    cell: Cell, instance: Instance, move: Move, source: Claim, target: Claim
+) -> WhyNotMoved | None:
     if move.cancelled:
-        return "it was cancelled"
+        return Cancelled()
     if move.live and instance.order.action == "stop":
-        return "the guest is stopped"
+        return GuestDown()
     if target.status.holdup:
-        return f"{target.host}: {target.status.holdup.cause}"
+        return HostFailed(target.host, target.status.holdup.cause)
     # Once all has arrived, the source is needed no more.
     has_arrived = move.phase == "receiving" and _said(target, move)
     for claim in (target,) if has_arrived else (target, source):
         if cell.hosts[claim.host].state != "ready":
-            return f"{claim.host} {FELL_SILENT}"
-    return ""
+            return HostSilent(claim.host)
+    return None
 
 
-def _in_flight(cell: Cell, instance: Instance, source: Claim) -> e.Event | None:
+def _while_migrating(cell: Cell, instance: Instance, source: Claim) -> e.Event | None:
     said = source.status.handover
     if said and said.problem:
-        return e.MoveAbandoned(instance.id, f"{source.host}: {said.problem}")
+        return e.MoveAbandoned(instance.id, HostFailed(source.host, said.problem))
     # If the guest went down on its way, the target starts it again.
     if said or cell.hosts[source.host].state == "fenced":
         return e.MoveSwitched(instance.id)
     return None
 
 
-def _on_arrival(cell: Cell, instance: Instance, source: Claim, target: Claim) -> Iterator[e.Event]:
-    """Of two copies of a local disk, the one that is dropped is never on the only live host."""
+def _after_the_switch(
+    cell: Cell, instance: Instance, source: Claim, target: Claim
+) -> Iterator[e.Event]:
+    """A local disk has two copies now. The copy on the only live host is never the one dropped."""
     status = target.status
     of_source, of_target = (cell.hosts[claim.host].state for claim in (source, target))
     if status.order != instance.order.number or status.holdup:
@@ -108,7 +110,7 @@ def _on_arrival(cell: Cell, instance: Instance, source: Claim, target: Claim) ->
     elif status.state != "failed":
         yield e.MoveFinished(instance.id)
     elif of_source == "ready":
-        yield e.MoveAbandoned(instance.id, f"{target.host}: {status.detail}")
+        yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
     elif of_source == "fenced":
         yield e.MoveFinished(instance.id)
         yield e.StartFailed(instance.id, target.epoch)
@@ -117,3 +119,12 @@ def _on_arrival(cell: Cell, instance: Instance, source: Claim, target: Claim) ->
 def _said(claim: Claim, move: Move) -> Handover | None:
     handover = claim.status.handover
     return handover if handover and handover.phase == move.phase else None
+
+
+def _cause(cell: Cell, id: InstanceId) -> Cause | None:
+    instance = cell.instances.get(id)
+    target = instance and instance.move and instance.claim_at(instance.move.target)
+    return Cause("move", target.host, instance.request_id) if instance and target else None
+
+
+HANDOVERS = Reconciler("handovers", lambda cell: cell.instances_moving, advance, _cause)

@@ -1,37 +1,40 @@
 """Beginning a move, and resizing, which is one if the instance outgrows its host."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from msgspec.structs import replace
 
 from moorage.domain.constraints import Constraint
-from moorage.domain.errors import Busy, Conflict, NoCapacity
+from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance, Shape, Spec
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
-from moorage.messages.replies import InstanceRef, Relocation
-from moorage.planning.batch import plan_batch
+from moorage.planning.batch import plan
+from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
-from moorage.planning.trial import Need
+from moorage.planning.trial import Need, Placement
+from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.state.cell import Cell
-from moorage.state.draft import rehearse
+from moorage.state.deciding.context import Context
+from moorage.state.draft import drafting, try_events
 
 
-def move(cell: Cell, command: MoveInstance) -> Iterator[e.Event]:
+def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     claim = require_settled(cell, instance)
     if command.to == claim.host:
         raise Conflict(f"{instance.name} is on {claim.host} already")
     if command.live and (why := why_not_live(cell, instance)):
         raise Conflict(f"{instance.name} cannot move live: {why}; leave out --live to move it cold")
-    yield plan_move(cell, instance, claim, to=command.to, live=command.live)
+    answer = plan_move(cell, instance, claim, context, to=command.to)
+    (placement,) = require_fit(answer).placements
+    yield begin_move(cell, instance, placement, claim.shape, live=command.live)
 
 
-def cancel(cell: Cell, command: CancelMove) -> Iterator[e.Event]:
+def cancel(cell: Cell, command: CancelMove, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     if instance.move is None:
         raise Conflict(f"{instance.name} is not moving")
@@ -42,7 +45,7 @@ def cancel(cell: Cell, command: CancelMove) -> Iterator[e.Event]:
     yield e.MoveCancelled(instance.id, instance.name)
 
 
-def resize(cell: Cell, command: ResizeInstance) -> Iterator[e.Event]:
+def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     old = instance.spec.shape
     shape = Shape(
@@ -59,37 +62,31 @@ def resize(cell: Cell, command: ResizeInstance) -> Iterator[e.Event]:
     if shape == old:
         yield resized
         return
-    try:
-        placed = _in_place(cell, instance, claim, resized)
-    except NoCapacity as here:
-        try:
-            yield plan_move(cell, instance, claim, shape=shape)
-        except NoCapacity as elsewhere:
-            lines = here.message.splitlines()
-            why = lines[2].strip().removeprefix("nearest: ") if lines[2:] else lines[1].strip()
-            message = f"{elsewhere.message}\n  where it is now: {why}"
-            raise NoCapacity(message, **elsewhere.detail) from elsewhere
+    # The new claim may have what the old one holds, since their host removes that first.
+    with drafting(cell):
+        try_events(cell, [resized, e.ClaimReleased(instance.id, claim.epoch)], context)
+        need = Need(
+            spec=cell.instances[instance.id].spec, host=claim.host, machine=instance.machine
+        )
+        here = plan(cell, need, context.policy, name=instance.name)
+        why_not_here = here.nearest_miss() if isinstance(here, NoFit) else ""
+    if isinstance(here, Fit):
+        yield resized
+        yield e.ClaimEnded(instance.id, claim.epoch)
+        yield new_claim(instance, here.placements[0])
+        is_stopped = instance.order.action == "stop"
+        yield e.PowerOrdered(instance.id, instance.name, "stop" if is_stopped else "reboot")
         return
-    yield from (resized, e.ClaimEnded(instance.id, claim.epoch), placed)
-    is_stopped = instance.order.action == "stop"
-    yield e.PowerOrdered(instance.id, instance.name, "stop" if is_stopped else "reboot")
-
-
-def _in_place(cell: Cell, instance: Instance, claim: Claim, resized: e.InstanceResized) -> e.Event:
-    """The new claim may have what the old one holds, since their host removes that first."""
-
-    def place(cell: Cell) -> Iterator[e.Event]:
-        spec = replace(instance.spec, shape=resized.shape)
-        need = Need(spec=spec, host=claim.host, machine=instance.machine)
-        (seat,) = plan_batch(cell, need, name=instance.name, count=1, min_count=1).seats
-        yield e.ClaimPlaced(instance.id, instance.last_epoch + 1, seat.host, seat.gpus)
-
-    released = e.ClaimReleased(instance.id, claim.epoch)
-    return rehearse(cell, lambda cell: chain([resized, released], place(cell)))[-1]
+    elsewhere = plan_move(cell, instance, claim, context, shape=shape)
+    if isinstance(elsewhere, NoFit):
+        refusal = elsewhere.refusal()
+        kind = Undecided if here.bound or elsewhere.bound else NoCapacity
+        raise kind(f"{refusal.message}\n  where it is now: {why_not_here}", **refusal.detail)
+    yield begin_move(cell, instance, elsewhere.placements[0], shape, live=False)
 
 
 def require_settled(cell: Cell, instance: Instance) -> Claim:
-    """Its one claim, if its host has done all that it was told."""
+    """The instance's one claim, if its host has done all that it can of what it was told."""
     claim = instance.claim
     if instance.deleting:
         raise Conflict(f"{instance.name} is being deleted")
@@ -106,12 +103,13 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
             f"{claim.host}, which has {instance.name}, is {state}; instances leave a dead host "
             "by themselves, once it is fenced"
         )
-    if claim is None or instance.phase not in (Phase.RUNNING, Phase.STOPPED):
+    is_at_rest = instance.phase in (Phase.RUNNING, Phase.STOPPED)
+    if claim is None or not (is_at_rest or _waits_for_its_card(instance, claim)):
         raise Busy(f"{instance.name} is {instance.phase}")
     if claim.status.holdup:
         raise Busy(f"{instance.name} is held up: {claim.status.holdup.cause}")
     for other in instance.claims:
-        # What a host that is silent or stuck has yet to remove need not keep the instance here.
+        # A discarded claim on a silent or stuck host may stay for long, so it is not waited for.
         is_prompt = cell.hosts[other.host].state == "ready" and not other.status.holdup
         if other is not claim and (is_prompt or other.role in MAY_BE_RUNNING):
             raise Busy(f"{other.host} has yet to clean up after the last move of {instance.name}")
@@ -121,6 +119,12 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
         if disk.detaching or is_attaching or volume.state != "ready":
             raise Busy(f"{claim.host} is still working on disk {volume.name} of {instance.name}")
     return claim
+
+
+def _waits_for_its_card(instance: Instance, claim: Claim) -> bool:
+    """A host that cannot start a guest that has run keeps trying, and reports why it waits."""
+    is_refused = claim.status.state == "pending" and claim.status.detail and claim.gpus
+    return bool(is_refused) and allows(instance.phase, Trigger.MOVE)
 
 
 def why_not_live(cell: Cell, instance: Instance) -> str:
@@ -142,12 +146,12 @@ def plan_move(
     cell: Cell,
     instance: Instance,
     claim: Claim,
+    context: Context,
     *,
     to: str | None = None,
-    live: bool = False,
     shape: Shape | None = None,
     tried: frozenset[HostName] = frozenset(),
-) -> e.MoveBegun:
+) -> Fit | NoFit:
     local = local_volumes(cell, instance)
     spec = _with_rules_of(local, replace(instance.spec, shape=shape or claim.shape))
     need = Need(
@@ -159,15 +163,21 @@ def plan_move(
         leaving=claim.host,
         copies=tuple(local),
     )
-    (seat,) = plan_batch(cell, need, name=instance.name, count=1, min_count=1).seats
-    pools = {pool.name: id for id, pool in cell.hosts[seat.host].pools.items()}
+    return plan(cell, need, context.policy, name=instance.name)
+
+
+def begin_move(
+    cell: Cell, instance: Instance, placement: Placement, shape: Shape, *, live: bool
+) -> e.MoveBegun:
+    pools = {pool.name: id for id, pool in cell.hosts[placement.host].pools.items()}
+    local = local_volumes(cell, instance)
     return e.MoveBegun(
         instance.id,
         instance.name,
         instance.last_epoch + 1,
-        seat.host,
-        spec.shape,
-        seat.gpus,
+        placement.host,
+        shape,
+        placement.gpus,
         live,
         copies={volume.id: pools[cell.pools[volume.pool].name] for volume in local},
     )
@@ -181,9 +191,3 @@ def _with_rules_of(volumes: Sequence[Volume], spec: Spec) -> Spec:
         if rules.node_pool is not None:
             constraints.append(Constraint("node.pool", "=", rules.node_pool))
     return replace(spec, rules=replace(spec.rules, constraints=tuple(constraints)))
-
-
-def relocation(seq: int, events: Sequence[e.Event]) -> Relocation:
-    first = next(each for each in events if isinstance(each, e.MoveBegun | e.InstanceResized))
-    host = first.host if isinstance(first, e.MoveBegun) else None
-    return Relocation(seq, (InstanceRef(first.instance, first.name),), host)

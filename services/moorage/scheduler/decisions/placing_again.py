@@ -2,26 +2,30 @@
 
 from collections.abc import Collection, Iterator
 
-from moorage.domain.errors import Conflict
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
 from moorage.domain.instances import Instance
 from moorage.domain.volumes import Volume, name_scope
 from moorage.messages.events import ClaimPlaced, DiskReplaced, Event, VolumeDeletionOrdered
-from moorage.planning.batch import plan_batch
-from moorage.planning.trial import Need
+from moorage.planning.batch import plan
+from moorage.planning.fits import Fit, NoFit
+from moorage.planning.trial import Need, Placement
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-def place_again(
+def new_claim(instance: Instance, placement: Placement) -> ClaimPlaced:
+    return ClaimPlaced(instance.id, instance.last_epoch + 1, placement.host, placement.gpus)
+
+
+def plan_again(
     cell: Cell,
     instance: Instance,
+    context: Context,
     *,
     remade: Collection[Volume],
     host: HostName | None = None,
     tried: frozenset[HostName] = frozenset(),
-    loss_accepted: bool = False,
-) -> Iterator[Event]:
-    """Any refusal is raised before the first event."""
+) -> Fit | NoFit:
     volumes = [cell.volumes[disk.volume] for disk in instance.disks]
     need = Need(
         spec=instance.spec,
@@ -32,15 +36,31 @@ def place_again(
         storage=next((volume.rules.storage for volume in remade), None),
         tried=tried,
     )
-    (seat,) = plan_batch(cell, need, name=instance.name, count=1, min_count=1).seats
-    epoch = instance.last_epoch + 1
-    if seat.pool is not None:
-        scope = name_scope(seat.host, seat.pool)
-        namesakes = (cell.volumes[id] for old in remade for id in cell.volumes_named[old.name])
-        if rivals := [v for v in namesakes if v.scope == scope and not (v.deleting or v in remade)]:
-            raise Conflict(f"{seat.host} has a volume named {rivals[0].name} already")
+    return plan(cell, need, context.policy, name=instance.name)
+
+
+def namesake_in_the_way(
+    cell: Cell, remade: Collection[Volume], placement: Placement
+) -> Volume | None:
+    """Another volume that has the name of a disk where that is to be made anew."""
+    scope = placement.pool and name_scope(placement.host, placement.pool)
+    namesakes = (cell.volumes[id] for old in remade for id in cell.volumes_named[old.name])
+    return next(
+        (v for v in namesakes if v.scope == scope and not (v.deleting or v in remade)), None
+    )
+
+
+def place_again(
+    instance: Instance,
+    placement: Placement,
+    remade: Collection[Volume],
+    *,
+    loss_accepted: bool = False,
+) -> Iterator[Event]:
+    claim = new_claim(instance, placement)
+    if (pool := placement.pool) is not None:
         for old in remade:
             yield VolumeDeletionOrdered(old.id)
-            new = VolumeId(derive_uuid(old.id, f"replacement/{epoch}"))
-            yield DiskReplaced(instance.id, new, old.id, seat.host, seat.pool, loss_accepted)
-    yield ClaimPlaced(instance.id, epoch, seat.host, seat.gpus)
+            new = VolumeId(derive_uuid(old.id, f"replacement/{claim.epoch}"))
+            yield DiskReplaced(instance.id, new, old.id, claim.host, pool, loss_accepted)
+    yield claim

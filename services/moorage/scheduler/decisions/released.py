@@ -1,17 +1,19 @@
 """Placing released instances again, all of a request's or none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from moorage.domain.errors import Busy, NoCapacity, Undecided
+from moorage.domain.errors import Busy, Undecided
 from moorage.domain.instances import Instance
 from moorage.domain.volumes import Volume, is_shared
-from moorage.messages.events import ClaimPlaced, Event, MoveBegun
-from moorage.messages.records import Basis
-from moorage.planning.batch import plan_batch
+from moorage.messages.events import Event
+from moorage.planning.batch import plan
+from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.trial import Need
+from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.state.cell import Cell
-from moorage.state.draft import rehearse
+from moorage.state.deciding.context import Context
+from moorage.state.draft import drafting, try_events
 
 _MOST_ORDERS_TRIED = 8
 
@@ -21,37 +23,33 @@ class _Batch:
     need: Need
     members: list[Instance]
 
-    def place(self, cell: Cell) -> Iterator[Event]:
-        count = len(self.members)
-        name = self.members[0].name + " or the like" * (count > 1)
-        plan = plan_batch(cell, self.need, name=name, count=count, min_count=count)
-        for instance, seat in zip(self.members, plan.seats, strict=True):
-            yield ClaimPlaced(instance.id, instance.last_epoch + 1, seat.host, seat.gpus)
 
-
-def place_released(cell: Cell, released: Sequence[Instance]) -> list[Event]:
+def place_released(cell: Cell, released: Sequence[Instance], context: Context) -> list[Event]:
     """Like instances are one batch. A batch that finds its places taken by others goes first next
     time; the refusal is believed only of one that does not fit even then."""
     batches = _like_with_like(cell, released)
-    placed: list[_Batch] = []
-
-    def in_order(cell: Cell) -> Iterator[Event]:
-        placed.clear()
-        for batch in batches:
-            yield from batch.place(cell)
-            placed.append(batch)
-
     for _ in range(_MOST_ORDERS_TRIED):
-        try:
-            return rehearse(cell, in_order)
-        except NoCapacity:
-            if not placed:
-                raise
-            batches.insert(0, batches.pop(len(placed)))
+        events: list[Event] = []
+        with drafting(cell):
+            for index, batch in enumerate(batches):
+                answer = _plan(cell, batch, context)
+                if isinstance(answer, NoFit) and index:
+                    batches.insert(0, batches.pop(index))
+                    break
+                claims = map(new_claim, batch.members, require_fit(answer).placements)
+                events += try_events(cell, claims, context)
+            else:
+                return events
     raise Undecided(
         f"the planner found no way to place {batches[0].members[0].name} together with the "
         "others; start those that matter most first"
     )
+
+
+def _plan(cell: Cell, batch: _Batch, context: Context) -> Fit | NoFit:
+    count = len(batch.members)
+    name = batch.members[0].name + " or the like" * (count > 1)
+    return plan(cell, batch.need, context.policy, name=name, count=count, min_count=count)
 
 
 def _like_with_like(cell: Cell, released: Sequence[Instance]) -> list[_Batch]:
@@ -75,9 +73,3 @@ def _like_with_like(cell: Cell, released: Sequence[Instance]) -> list[_Batch]:
 def _is_being_worked_on(cell: Cell, volume: Volume) -> bool:
     idle = volume.is_at_rest or cell.hosts[volume.host].state == "fenced"
     return is_shared(volume.pool) and not idle
-
-
-def basis_of_claims(cell: Cell, events: Sequence[Event]) -> Basis | None:
-    """These are planned afresh at each attempt, and make no ids."""
-    places = any(isinstance(event, ClaimPlaced | MoveBegun) for event in events)
-    return Basis(saw=cell.seq, policy=cell.policy) if places else None

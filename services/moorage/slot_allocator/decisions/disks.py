@@ -12,9 +12,10 @@ from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrde
 from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-def attach(cell: Cell, command: AttachVolume) -> Iterator[Event]:
+def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Event]:
     instance = cell.instance(command.instance)
     if instance.deleting:
         raise Conflict(f"{instance.name} is being deleted")
@@ -34,7 +35,7 @@ def attach(cell: Cell, command: AttachVolume) -> Iterator[Event]:
         yield BootDiskChosen(instance.id, volume.id)
 
 
-def detach(cell: Cell, command: DetachVolume) -> Iterator[Event]:
+def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Event]:
     attached = [v for v in cell.volumes_called(command.volume) if cell.instances_holding[v.id]]
     volume = attached[0] if len(attached) == 1 else cell.volume(command.volume)
     instance = cell.holder(volume.id)

@@ -16,17 +16,18 @@ from moorage.messages.events import (
 )
 from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-def cordon(cell: Cell, command: CordonHost) -> Iterator[Event]:
+def cordon(cell: Cell, command: CordonHost, context: Context) -> Iterator[Event]:
     yield HostCordoned(cell.host(command.name).name)
 
 
-def uncordon(cell: Cell, command: UncordonHost) -> Iterator[Event]:
+def uncordon(cell: Cell, command: UncordonHost, context: Context) -> Iterator[Event]:
     yield HostUncordoned(cell.host(command.name).name)
 
 
-def remove(cell: Cell, command: RemoveHost) -> Iterator[Event]:
+def remove(cell: Cell, command: RemoveHost, context: Context) -> Iterator[Event]:
     """It forgets nothing that a user has not moved or deleted first."""
     host = cell.host(command.name)
     if host.state not in ("suspect", "fenced"):

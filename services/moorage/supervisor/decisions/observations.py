@@ -16,11 +16,13 @@ from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-def observe(cell: Cell, host: HostName, report: Report) -> Iterator[e.Event]:
+def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Iterator[e.Event]:
+    host, report = heard
     if report.ledger != cell.ledger or report.generation > cell.generations.get(host, 0):
-        return  # It knows another history than this one, and will see so in the reply.
+        return  # The host knows another history than this one, and will see so in the reply.
     require_own_name(cell, host, report.identity)
     known = cell.hosts.get(host)
     if report.inventory and (
@@ -60,7 +62,7 @@ def require_own_name(cell: Cell, name: HostName, identity: str) -> None:
 
 def _observe_memory(cell: Cell, name: HostName, memory: HostMemory | None) -> Iterator[e.Event]:
     host = cell.hosts.get(name)
-    # A report may arrive after its host was fenced. One that is alive leaves these states.
+    # A report may arrive after its host was fenced. A live host leaves these states.
     is_on = host and host.state not in ("fencing", "fenced")
     if is_on and memory and memory != cell.host_memories.get(name):
         yield e.HostMemoryReported(name, memory)

@@ -1,23 +1,18 @@
 """Letting the agents of a restored cell work again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
 from functools import partial
 
-from msgspec.structs import replace
-
-from moorage.bus.responder import Call
 from moorage.domain.errors import Conflict
-from moorage.domain.ids import InstanceId, RequestId
+from moorage.domain.ids import InstanceId
 from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order
 from moorage.messages import events as e
 from moorage.messages.commands import Request
 from moorage.messages.history import Finding, Resume, Resumption
-from moorage.messages.operations import RESUME
-from moorage.runtime.service import Service
 from moorage.state.cell import Cell
-from moorage.state.draft import try_decision, undone_afterwards
+from moorage.state.deciding.context import Context
+from moorage.state.draft import drafting, try_events
 from moorage.supervisor.decisions.restore_merge import RestoreMerge
 
 # With 16 disks and GPUs each, so many still fit a record.
@@ -27,14 +22,13 @@ _MOST_FINDINGS = 1000
 Step = Callable[[Cell], Iterable[e.Event]]
 
 
-def plan(cell: Cell, query: Request) -> Resumption:
+def preview(cell: Cell, query: Request, context: Context) -> Resumption:
     merge = _merge(cell)
     before = {each.id: each for each in cell.instances.values()}
     known_volumes = {each.id for each in cell.volumes.values()}
     findings = [*_unknown(cell, merge)]
-    with undone_afterwards(cell):
-        decide = partial(_take, _steps(cell, merge))
-        for event in try_decision(cell, decide, RequestId("rehearsal"), datetime.min):
+    with drafting(cell):
+        for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
             if isinstance(event, e.VolumeFound) and event.volume not in known_volumes:
                 findings.append(Finding("volume", event.held.name, event.host, "adopted"))
             elif isinstance(event, e.InstanceFound) and event.kept is None:
@@ -54,24 +48,16 @@ def plan(cell: Cell, query: Request) -> Resumption:
     )
 
 
-async def resume(service: Service, command: Resume, call: Call) -> Resumption:
-    """Agents change nothing until the last record, so this may be cut short and run again."""
-    await service.follower.catch_up()
-    cell = service.cell
-    planned = Resumption(seq=cell.seq, hosts=len(cell.hosts))
-    if cell.is_paused:
-        planned = plan(cell, command)
-        _refuse(planned.obstacles)
-        steps = _steps(cell, _merge(cell))
-        for at in range(0, len(steps), _STEPS_A_RECORD):
-            await service.record("supervisor", partial(_take, steps[at : at + _STEPS_A_RECORD]))
+def resume(cell: Cell, command: Resume, context: Context) -> Iterator[e.Event]:
+    """Once the steps of `merge_steps` are recorded."""
+    refuse(list(_obstacles(cell, _merge(cell))))
+    yield e.CellResumed()
 
-    def decide(cell: Cell) -> Iterator[e.Event]:
-        _refuse(list(_obstacles(cell, _merge(cell))))
-        yield e.CellResumed()
 
-    seq, _ = await service.commit(RESUME.verb, command, call, decide)
-    return replace(planned, seq=seq)
+def merge_steps(cell: Cell) -> list[Sequence[Step]]:
+    """What brings the ledger up to its hosts' memories, in parts that each fit a record."""
+    steps = _steps(cell, _merge(cell))
+    return [steps[at : at + _STEPS_A_RECORD] for at in range(0, len(steps), _STEPS_A_RECORD)]
 
 
 def _merge(cell: Cell) -> RestoreMerge:
@@ -89,7 +75,7 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
     ]
 
 
-def _take(steps: Sequence[Step], cell: Cell) -> Iterator[e.Event]:
+def take_steps(cell: Cell, steps: Sequence[Step], context: Context) -> Iterator[e.Event]:
     for step in steps if cell.is_paused else ():
         yield from step(cell)
 
@@ -122,7 +108,7 @@ def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
             yield Finding("volume", volume.name, volume.host, "missing")
 
 
-def _refuse(obstacles: Sequence[str]) -> None:
+def refuse(obstacles: Sequence[str]) -> None:
     if obstacles:
         more = f" (and {len(obstacles) - 1} more; see --dry-run)" if len(obstacles) > 1 else ""
         raise Conflict(f"the cell cannot be resumed yet: {obstacles[0]}{more}")

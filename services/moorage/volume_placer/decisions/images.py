@@ -6,9 +6,10 @@ from moorage.domain.errors import Conflict
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
 
 
-def add(cell: Cell, command: AddImage) -> Iterator[Event]:
+def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
     if cell.images.get(command.name) not in (None, command.image):
         raise Conflict(
             f"another image is named {command.name}; choose another name, or delete that one"
@@ -16,7 +17,7 @@ def add(cell: Cell, command: AddImage) -> Iterator[Event]:
     yield ImageAdded(command.image)
 
 
-def delete(cell: Cell, command: DeleteImage) -> Iterator[Event]:
+def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event]:
     image = cell.image(command.name)
     if users := sorted(cell.volumes[id].name for id in cell.volumes_based_on[image.name]):
         others = f" and {len(users) - 1} more" if len(users) > 1 else ""

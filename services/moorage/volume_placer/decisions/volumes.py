@@ -2,27 +2,33 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity, NotFound
+from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
+from moorage.domain.reasons import Cause
 from moorage.domain.sizes import show_mib
-from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules, is_shared
+from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules
 from moorage.messages import events as e
 from moorage.messages.commands import CreateVolume, DeleteVolume, ResizeVolume
-from moorage.planning.storage import choose_pool, ensure_keeper, require_room
+from moorage.planning.storage import NoPoolFit, PoolFit, choose_pool, ensure_keeper, require_room
 from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
 
 
-def create(cell: Cell, command: CreateVolume, seed: str) -> Iterator[e.Event]:
+def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:
     named_host = None if command.host is None else HostName(command.host)
     rules = VolumeRules(command.storage, command.node_pool, named_host, command.constraints)
-    host, pool = choose_pool(
+    answer = choose_pool(
         cell, command.name, command.size_mib, rules, has_parameters=bool(command.parameters)
     )
-    id = VolumeId(derive_uuid(seed, "volume"))
+    if isinstance(answer, NoPoolFit):
+        raise answer.refusal(command.name, command.size_mib)
+    host, pool = answer
+    id = VolumeId(derive_uuid(context.seed, "volume"))
     yield e.VolumePlaced(id, command.name, host, pool, command.size_mib, rules, command.parameters)
 
 
-def resize(cell: Cell, command: ResizeVolume) -> Iterator[e.Event]:
+def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Event]:
     volume = cell.volume(command.volume)
     if command.size_mib < volume.size_mib:
         raise Invalid(
@@ -41,7 +47,7 @@ def resize(cell: Cell, command: ResizeVolume) -> Iterator[e.Event]:
     yield e.VolumeResized(volume.id, command.size_mib)
 
 
-def delete(cell: Cell, command: DeleteVolume) -> Iterator[e.Event]:
+def delete(cell: Cell, command: DeleteVolume, context: Context) -> Iterator[e.Event]:
     volume = cell.volume(command.volume)
     if holder := cell.holder(volume.id):
         raise Conflict(f"volume {volume.name} is attached to {holder.name}; detach it first")
@@ -51,17 +57,9 @@ def delete(cell: Cell, command: DeleteVolume) -> Iterator[e.Event]:
     yield e.VolumeDeletionOrdered(volume.id)
 
 
-def is_troubled(volume: Volume) -> bool:
-    """Whether its host has failed to create or grow it, and nothing has been decided since."""
-    if volume.creation_failed:
-        # While one host cleans up in a shared pool, it could remove what another one makes.
-        return not volume.abandoned and not (volume.status.leftover and is_shared(volume.pool))
-    return volume.state == "resizing" and bool(volume.status.problem)
-
-
-def follow_up(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
+def recover(cell: Cell, id: VolumeId, context: Context) -> Iterator[e.Event]:
     volume = cell.volumes.get(id)
-    if volume is None or not is_troubled(volume):
+    if volume is None or not volume.is_troubled:
         return
     if volume.creation_failed:
         yield _elsewhere(cell, volume) or e.VolumeAbandoned(id)
@@ -71,18 +69,23 @@ def follow_up(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
 
 def _elsewhere(cell: Cell, volume: Volume) -> e.Event | None:
     tried = [volume.host, *(attempt.host for attempt in volume.attempts)]
-    if cell.holder(volume.id) or len(tried) >= MAX_PLACEMENTS:
+    if cell.holder(volume.id) or volume.rules.host or len(tried) >= MAX_PLACEMENTS:
         return None
-    try:
-        host, pool = choose_pool(
-            cell,
-            volume.name,
-            volume.size_mib,
-            volume.rules,
-            has_parameters=bool(volume.parameters),
-            moving=volume.id,
-            tried=tried,
-        )
-    except (NoCapacity, NotFound):
-        return None
-    return e.VolumeRetried(volume.id, host, pool)
+    answer = choose_pool(
+        cell,
+        volume.name,
+        volume.size_mib,
+        volume.rules,
+        has_parameters=bool(volume.parameters),
+        moving=volume.id,
+        tried=tried,
+    )
+    return e.VolumeRetried(volume.id, *answer) if isinstance(answer, PoolFit) else None
+
+
+def _cause(cell: Cell, id: VolumeId) -> Cause | None:
+    volume = cell.volumes.get(id)
+    return Cause("failed-volume", volume.host, volume.request_id) if volume else None
+
+
+FAILED_VOLUMES = Reconciler("failed-volumes", lambda cell: cell.volumes_troubled, recover, _cause)

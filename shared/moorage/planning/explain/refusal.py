@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -12,90 +13,103 @@ from moorage.domain.errors import NoCapacity
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import GpuPolicy, Shape
+from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
+from moorage.messages.wording import hosts_by_words, show_tally
 from moorage.planning.gpus.packing import Cards, Gpus, ways
 from moorage.planning.ranking_cache import verdicts
 from moorage.planning.trial import Trial
 
 NEAREST = 3
 
-_NO_GPU = "have no room left on their cards"
-_NO_CPU = "have too few free CPUs"
-_NO_MEMORY = "have too little free memory"
-_NO_STORAGE = "have too little free storage"
-_RESOURCES = {_NO_GPU: "GPU", _NO_CPU: "CPUs", _NO_MEMORY: "memory", _NO_STORAGE: "storage"}
+_RESOURCES: dict[Rule, str] = {
+    "cards": "GPU",
+    "cpus": "CPUs",
+    "memory": "memory",
+    "storage": "storage",
+}
+_SHORT_OF = {rule: Exclusion(rule) for rule in _RESOURCES}
 _NO_MISS = 101
 """The percentage missing on a host that lacks the thing altogether."""
-_SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
 class Shortfall(NamedTuple):
     """What a host lacks. The nearest miss sorts first."""
 
     missing_percent: int
-    fewer_seats: int
+    fewer_members: int
     """Minus the members that it took before it ran short."""
-    reason: str
+    why: Exclusion
 
 
-def refusal(
-    headline: str, removed: Mapping[str, int], nearest: Sequence[str], cure: str, **detail: object
-) -> NoCapacity:
-    hosts = sum(removed.values())
-    ranked = dict(sorted(removed.items(), key=lambda pair: (-pair[1], pair[0])))
-    tally = ", ".join(_counted(count, reason) for reason, count in ranked.items())
-    lines = [
-        headline,
-        f"{hosts} host{'s' * (hosts > 1)}: {tally}" if hosts else "the cell has no hosts yet",
-        *(f"nearest: {miss}" for miss in nearest),
-        *filter(None, [cure]),
-    ]
-    return NoCapacity("\n  ".join(lines), removed=ranked, nearest=list(nearest), **detail)
+class Refused(NoCapacity):
+    """The planner's refusal, in words, and as the value that they come from."""
+
+    def __init__(
+        self,
+        headline: str,
+        reason: NoRoom,
+        nearest: Sequence[str],
+        cure: str = "",
+        **detail: object,
+    ) -> None:
+        lines = [headline, show_tally(reason), *(f"nearest: {miss}" for miss in nearest), cure]
+        message = "\n  ".join(filter(None, lines))
+        super().__init__(message, removed=hosts_by_words(reason), nearest=list(nearest), **detail)
+        self.reason = reason
 
 
-def _counted(count: int, reason: str) -> str:
-    if count > 1:
-        return f"{count} {reason}"
-    verb, rest = reason.split(" ", 1)
-    return f"1 {_SINGULAR.get(verb, verb)} {rest.replace('their cards', 'its cards')}"
+def tally(exclusions: Iterable[Exclusion]) -> NoRoom:
+    return NoRoom(tuple(Excluded(*pair) for pair in sorted(Counter(exclusions).items())))
 
 
-def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> NoCapacity:
-    """Explain why each host takes no member beyond those that the trial has seated."""
-    fits, shape = len(trial.seats), trial.shape
-    seated = Counter(seat.host for seat in trial.seats)
-    misses = shortfalls(trial)
-    removed = Counter(trial.admission.removed.values())
-    removed.update(map(attrgetter("reason"), misses.values()))
-    nearest = [
-        f"{host} {f'would take {seated[host]}, and then ' if host in seated else ''}"
-        f"{_numbers(trial, trial.cell.hosts[host], miss.reason)}"
-        for miss, host in heapq.nsmallest(NEAREST, zip(misses.values(), misses, strict=True))
-        if miss.missing_percent != _NO_MISS
-    ]
+def no_room(trial: Trial, misses: Mapping[HostName, Shortfall]) -> NoRoom:
+    return tally(chain(trial.admission.removed.values(), map(attrgetter("why"), misses.values())))
+
+
+def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> Refused:
+    """Explain why each host takes no member beyond those that the trial has placed."""
+    fits, misses = len(trial.placements), shortfalls(trial)
     asked = f"{min_count} x {name}" if count > 1 else name
     verdict = f"only {fits} fit{'s' * (fits == 1)}" if fits else "no host can take it"
-    return refusal(
-        f"cannot place {asked} ({_describe(shape)}{' each' * (count > 1)}): {verdict}",
-        removed,
-        nearest,
+    return Refused(
+        f"cannot place {asked} ({_describe(trial.shape)}{' each' * (count > 1)}): {verdict}",
+        no_room(trial, misses),
+        _nearest(trial, misses),
         f"try --min-count {fits}" if fits and trial.need.machine is None else "",
         fits=fits,
     )
 
 
+def nearest_miss(trial: Trial) -> str:
+    """The refusal in one line."""
+    misses = shortfalls(trial)
+    return next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses))
+
+
 def ran_out(refused: NoCapacity) -> str | None:
     """The resource that most hosts were short of, if any host got that far."""
-    removed = refused.detail.get("removed")
-    reasons = removed if isinstance(removed, dict) else {}
-    return next((_RESOURCES[reason] for reason in reasons if reason in _RESOURCES), None)
+    excluded = refused.reason.excluded if isinstance(refused, Refused) else ()
+    short = (each for each in excluded if each.why.rule in _RESOURCES)
+    commonest = max(short, key=attrgetter("hosts"), default=None)
+    return _RESOURCES[commonest.why.rule] if commonest else None
+
+
+def _nearest(trial: Trial, misses: Mapping[HostName, Shortfall]) -> list[str]:
+    placed = Counter(placement.host for placement in trial.placements)
+    return [
+        f"{host} {f'would take {placed[host]}, and then ' if host in placed else ''}"
+        f"{_numbers(trial, trial.cell.hosts[host], miss.why.rule)}"
+        for miss, host in heapq.nsmallest(NEAREST, zip(misses.values(), misses, strict=True))
+        if miss.missing_percent != _NO_MISS
+    ]
 
 
 def shortfalls(trial: Trial) -> dict[HostName, Shortfall]:
     """Of the hosts that the filters admit, those that take no further member."""
     admitted = trial.admission.admitted
-    seated = Counter(seat.host for seat in trial.seats)
+    placed = Counter(placement.host for placement in trial.placements)
     # Most hosts are settled by their room alone, as the cell has it.
     misses = dict(verdicts(trial.cell, _shortage, trial.shape))
     for name in trial.admission.removed:
@@ -104,19 +118,23 @@ def shortfalls(trial: Trial) -> dict[HostName, Shortfall]:
         return misses
     for name in admitted if trial.group else misses.keys() ^ admitted:
         if miss := _shortfall(trial, trial.cell.hosts[name]):
-            misses[name] = miss._replace(fewer_seats=-seated[name])
+            misses[name] = miss._replace(fewer_members=-placed[name])
     return misses
 
 
 def _shortfall(trial: Trial, host: Host) -> Shortfall | None:
     miss = _shortage(trial.shape, trial.room(host.name))
-    if trial.is_crowded(host) and not (miss and miss.missing_percent == _NO_MISS):
-        return _lacks(_crowding(trial))
+    if trial.group and trial.is_crowded(host) and not (miss and miss.missing_percent == _NO_MISS):
+        return _crowding(trial.group, trial.group_key)
     return miss or _disk_shortage(trial, host)
 
 
-def _lacks(reason: str, covered_percent: int = 100 - _NO_MISS) -> Shortfall:
-    return Shortfall(100 - covered_percent, 0, reason)
+def _lacks(rule: Rule, *subjects: str) -> Shortfall:
+    return Shortfall(_NO_MISS, 0, Exclusion(rule, subjects))
+
+
+def _short_of(rule: Rule, covered_percent: int) -> Shortfall:
+    return Shortfall(100 - covered_percent, 0, _SHORT_OF[rule])
 
 
 def _describe(shape: Shape) -> str:
@@ -126,18 +144,17 @@ def _describe(shape: Shape) -> str:
     return f"{size}, {gpus}{policy[shape.gpu_policy]}" if gpus else size
 
 
-def _crowding(trial: Trial) -> str:
-    where = "" if trial.group_key == "host" else f" in the same {trial.group_key}"
-    return f"have a member of group {trial.group}{where}"
+def _crowding(group: str, key: str) -> Shortfall:
+    return _lacks("group-on-host", group) if key == "host" else _lacks("group-in-place", group, key)
 
 
 def _shortage(shape: Shape, room: Room) -> Shortfall | None:
     if miss := _card_shortage(room.cards, shape.gpus, shape.gpu_policy):
         return miss
     if not room.copies_by_cpu(shape):
-        return _lacks(_NO_CPU, 100 * _free_vcpus(room) // shape.vcpus)
+        return _short_of("cpus", 100 * _free_vcpus(room) // shape.vcpus)
     if not room.copies_by_memory(shape):
-        return _lacks(_NO_MEMORY, 100 * _free_mib(room, shape) // shape.memory_mib)
+        return _short_of("memory", 100 * _free_mib(room, shape) // shape.memory_mib)
     return None
 
 
@@ -149,10 +166,10 @@ def _card_shortage(cards: Cards, gpus: Gpus, policy: GpuPolicy) -> Shortfall | N
     for gpu in gpus:
         if not any(card.healthy and card.model.profile(gpu.profile) for card in cards):
             offered = any(card.model.profile(gpu.profile) for card in cards)
-            return _lacks(f"have no {'healthy ' * offered}card that offers {gpu.profile}")
+            return _lacks("no-healthy-card" if offered else "no-card", gpu.profile)
     covered = min(100 * free // gpu.count for free, gpu in zip(places, gpus, strict=True))
     # A card that is locked to another size is nearer than one that is full.
-    return _lacks(_NO_GPU, min(covered, 98) + any(card.free > 0 for card in cards))
+    return _short_of("cards", min(covered, 98) + any(card.free > 0 for card in cards))
 
 
 def _disk_shortage(trial: Trial, host: Host) -> Shortfall | None:
@@ -160,23 +177,23 @@ def _disk_shortage(trial: Trial, host: Host) -> Shortfall | None:
     if need.new_disks_mib:
         free = trial.pools(host)
         if not free:
-            return _lacks(f"have no storage pool{f' {need.storage}' if need.storage else ''}")
+            return _lacks("no-named-pool", need.storage) if need.storage else _lacks("no-pool")
         if max(free.values()) < need.new_disks_mib:
-            return _lacks(_NO_STORAGE, 100 * max(*free.values(), 0) // need.new_disks_mib)
+            return _short_of("storage", 100 * max(*free.values(), 0) // need.new_disks_mib)
     if trial.free_volumes(host) is not None:
         return None
     scarcest, _ = min(zip(need.volumes, trial.volumes(host), strict=True), key=lambda p: len(p[1]))
-    return _lacks(f"cannot reach a free volume {scarcest[0].name}")
+    return _lacks("no-free-volume", scarcest[0].name)
 
 
-def _numbers(trial: Trial, host: Host, reason: str) -> str:
+def _numbers(trial: Trial, host: Host, rule: Rule) -> str:
     shape, room = trial.shape, trial.room(host.name)
-    if reason == _NO_CPU:
+    if rule == "cpus":
         return f"has {_free_vcpus(room)} vCPUs for one instance, of the {shape.vcpus} needed"
-    if reason == _NO_MEMORY:
+    if rule == "memory":
         free, needed = _free_mib(room, shape), shape.memory_mib
         return f"has {free:,} MiB of memory for one instance, of the {needed:,} MiB needed"
-    if reason == _NO_STORAGE:
+    if rule == "storage":
         free, needed = max(*trial.pools(host).values(), 0), trial.need.new_disks_mib
         return f"has {show_mib(free)} of storage free, of the {show_mib(needed)} needed"
     return _card_numbers(trial, host)

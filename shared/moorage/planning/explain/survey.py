@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from moorage.domain.cards import Vgpu
 from moorage.domain.ids import HostName, PoolId
+from moorage.domain.reasons import Exclusion
+from moorage.messages.wording import show_exclusion
 from moorage.planning.bids import bids
 from moorage.planning.explain.refusal import shortfalls
 from moorage.planning.scoring import POLICIES
-from moorage.planning.trial import Need, Trial
-from moorage.state.cell import Cell
+from moorage.planning.trial import Trial
 
 
 class Candidate(Struct, frozen=True, omit_defaults=True):
@@ -49,8 +50,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def show_watcher(cell: Cell, need: Need, name: str) -> None:
-    tell_watcher(name, lambda: survey(cell, need))
+def show_watcher(trial: Trial, name: str) -> None:
+    tell_watcher(name, lambda: survey(trial))
 
 
 def tell_watcher(name: str, take: Callable[[], Survey]) -> None:
@@ -58,26 +59,22 @@ def tell_watcher(name: str, take: Callable[[], Survey]) -> None:
         watcher(name, take())
 
 
-def commonest_first(removed: Mapping[str, list[HostName]]) -> dict[str, list[HostName]]:
-    return dict(sorted(removed.items(), key=lambda pair: (-len(pair[1]), pair[0])))
+def by_words(excluded: Mapping[HostName, Exclusion]) -> dict[str, list[HostName]]:
+    hosts: dict[str, list[HostName]] = {}
+    for name, why in sorted(excluded.items()):
+        hosts.setdefault(show_exclusion(why), []).append(name)
+    return dict(sorted(hosts.items(), key=lambda pair: (-len(pair[1]), pair[0])))
 
 
-def survey(cell: Cell, need: Need, best: int = 3) -> Survey:
-    trial = Trial(cell, need)
-    misses = shortfalls(trial)
-    removed: dict[str, list[HostName]] = {}
-    for name in sorted(host.name for host in cell.hosts.values()):
-        if reason := misses[name].reason if name in misses else trial.admission[name]:
-            removed.setdefault(reason, []).append(name)
+def survey(trial: Trial, best: int = 3) -> Survey:
+    """Of a trial that has placed nothing yet."""
+    cell, need, misses = trial.cell, trial.need, shortfalls(trial)
+    excluded = trial.admission.removed | {name: miss.why for name, miss in misses.items()}
     candidates = []
     for bid in islice((bid for bid in bids(trial) if bid.host not in misses), best):
-        score = dict(zip(POLICIES[cell.policy].parts, bid.score, strict=True))
+        score = dict(zip(POLICIES[trial.policy].parts, bid.score, strict=True))
         if need.new_disks_mib:
             score["free_storage_mib"] = -bid.storage_shortage
         score["free_vcpus"] = bid.free_vcpus
         candidates.append(Candidate(bid.host, trial.vgpus(cell.hosts[bid.host], bid.choice), score))
-    return Survey(
-        commonest_first(removed),
-        len(trial.admission.admitted) - len(misses),
-        candidates,
-    )
+    return Survey(by_words(excluded), len(trial.admission.admitted) - len(misses), candidates)

@@ -17,7 +17,7 @@ from moorage.state.requests import Committed
 __all__ = ["Stamp", "apply", "fold"]
 
 _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
-    e.CellCreated: lambda cell, event, stamp: None,
+    **dict.fromkeys((e.CellCreated, e.FormatRaised), lambda cell, event, stamp: None),
     **dict.fromkeys(get_args(e.RestoreEvent), restores.apply),
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),
     e.InstancesCreated: instances.create,
@@ -56,8 +56,9 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
         )
     seq = record.seq
     cell.touched.clear()
+    cell.has_opened = False
     for decision in record.decisions:
-        stamp = Stamp(seq, record.time, decision.request_id)
+        stamp = Stamp(seq, record.time, decision.request_id, decision.actor)
         for event in decision.events:
             kind = type(event)
             _APPLIERS[kind](cell, event, stamp)
@@ -68,7 +69,9 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
             cell.requests.remember(decision.request_id, committed)
     for host in cell.touched:
         cell.generations[host] = seq
-    cell.seq, cell.head_id = seq, record.id
+    if cell.has_opened:
+        cell.last_opening = seq
+    cell.seq, cell.head_id, cell.format = seq, record.id, record.format
 
 
 def apply(cell: Cell, event: e.Event, stamp: Stamp) -> None:

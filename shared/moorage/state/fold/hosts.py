@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from moorage.domain.hosts import Fencing, Host
 from moorage.domain.ids import HostName
+from moorage.domain.reasons import Cause
 from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.state.cell import Cell
@@ -27,8 +28,10 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
         case e.HostRecovered(name):
             host = replace(cell.hosts[name], state="ready", fencing=None)
             _forget_obstacles(cell, name, failed_moves_too=False)
-        case e.FencingBegun(name, attempt):
-            host = replace(cell.hosts[name], state="fencing", fencing=Fencing(attempt, stamp.time))
+        case e.FencingBegun(name, attempt, timeout_s):
+            begun = Fencing(attempt, stamp.time, timeout_s)
+            by = Cause("fencing", name, stamp.request_id, stamp.actor)
+            host = replace(cell.hosts[name], state="fencing", fencing=begun, fenced_by=by)
         case e.FencingFailed(name, cause):
             host = cell.hosts[name]
             fencing = host.fencing and replace(host.fencing, problem=cause)
@@ -37,7 +40,12 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             # That it was fenced before the export says nothing of now.
             if cell.is_paused and (attested or cell.hosts[name].state != "fenced"):
                 cell.host_memories.put(name, HostMemory())
-            host = replace(cell.hosts[name], state="fenced")
+            host = cell.hosts[name]
+            if attested and host.state != "fenced":
+                host = replace(
+                    host, fenced_by=Cause("fencing", name, stamp.request_id, stamp.actor)
+                )
+            host = replace(host, state="fenced")
         case e.HostQuarantined(name):
             host = replace(cell.hosts[name], state="quarantined")
         case e.HostRemoved(name):
@@ -52,7 +60,8 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             host = replace(cell.hosts[name], cordoned=False, draining=0)
             _forget_obstacles(cell, name)
         case e.DrainOrdered(name, parallel):
-            host = replace(cell.hosts[name], cordoned=True, draining=parallel)
+            by = Cause("drain", name, stamp.request_id, stamp.actor)
+            host = replace(cell.hosts[name], cordoned=True, draining=parallel, drained_by=by)
             _forget_obstacles(cell, name)
         case e.HostDrained(name):
             host = replace(cell.hosts[name], draining=0)
@@ -65,6 +74,6 @@ def _forget_obstacles(cell: Cell, host: HostName, *, failed_moves_too: bool = Tr
     for id in list(cell.instances_on[host]):
         instance = cell.instances[id]
         if instance.failed_moves or any(claim.obstacle for claim in instance.claims):
-            claims = tuple(replace(claim, obstacle="") for claim in instance.claims)
+            claims = tuple(replace(claim, obstacle=None) for claim in instance.claims)
             failed = () if failed_moves_too else instance.failed_moves
             cell.instances.put(id, replace(instance, claims=claims, failed_moves=failed))

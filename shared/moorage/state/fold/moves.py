@@ -4,9 +4,11 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.instances import Claim, ClaimStatus, Failure, Instance
+from moorage.domain.ids import HostName
+from moorage.domain.instances import Claim, ClaimStatus, Instance
 from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Trigger
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS, Move
+from moorage.domain.reasons import FailedMove, HostSilent, WhyNotMoved
 from moorage.domain.volumes import (
     VolumeStatus,
 )
@@ -49,7 +51,7 @@ def apply(cell: Cell, event: e.MoveEvent, stamp: Stamp) -> None:
 
 def _begin(cell: Cell, instance: Instance, claims: Claims, event: e.MoveBegun) -> Instance:
     (source,) = (claim for claim in instance.claims if claim.role not in TOMBSTONES)
-    claims[source.epoch] = replace(source, obstacle="")
+    claims[source.epoch] = replace(source, obstacle=None)
     claims[event.epoch] = Claim(
         epoch=event.epoch,
         host=event.host,
@@ -69,7 +71,7 @@ def _begin(cell: Cell, instance: Instance, claims: Claims, event: e.MoveBegun) -
 
 
 def _abandon(
-    cell: Cell, instance: Instance, claims: Claims, move: Move, cause: str, stamp: Stamp
+    cell: Cell, instance: Instance, claims: Claims, move: Move, cause: WhyNotMoved, stamp: Stamp
 ) -> Instance:
     if move.is_switched:
         instance = _swap(cell, instance, claims, move.target, move.source, stamp)
@@ -79,8 +81,17 @@ def _abandon(
     is_untouched = move.phase == "preparing" or move.is_in_flight
     if not is_untouched and instance.order.action != "stop":
         instance = ordered(instance, "reboot")
-    failed_moves = (*instance.failed_moves, Failure(target.host, cause))[-MAX_MOVE_ATTEMPTS:]
+    failed_moves = (*instance.failed_moves, FailedMove(target.host, _as_value(cause)))[
+        -MAX_MOVE_ATTEMPTS:
+    ]
     return replace(instance, move=None, failed_moves=failed_moves)
+
+
+def _as_value(cause: WhyNotMoved) -> WhyNotMoved:
+    """Migrate the one sentence of format 1 on which a later decision depends."""
+    if isinstance(cause, str) and cause.endswith(" fell silent"):
+        return HostSilent(HostName(cause.removesuffix(" fell silent")))
+    return cause
 
 
 def _swap(
@@ -97,7 +108,7 @@ def _swap(
         old,
         role=ClaimRole.STANDBY,
         copies=originals,
-        obstacle="",
+        obstacle=None,
         status=replace(old.status, handover=None),
     )
     claims[standby] = replace(

@@ -11,3 +11,4 @@ class Stamp(Struct, frozen=True):
     seq: int
     time: datetime
     request_id: RequestId
+    actor: str

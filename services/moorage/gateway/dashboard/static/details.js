@@ -118,10 +118,8 @@ function disksOf(disks) {
     : quiet("None.");
 }
 
-function placement({ seq, time: when, actor, asked, basis, recorded, surveys }) {
-  const cause = asked
-    ? `${asked.verb} by ${actor}`
-    : `Nobody asked: the ${actor} followed up what came before`;
+function placement({ seq, time: when, asked, because, basis, recorded, surveys }) {
+  const cause = asked ? because : `Because of ${because}`;
   return h(
     "div.placement",
     {},

@@ -1,0 +1,30 @@
+"""What drains and evacuations have in common: instances that wait to leave their host."""
+
+from collections.abc import Iterable, Iterator
+
+from moorage.domain.ids import HostName, InstanceId
+from moorage.domain.instances import Claim, Instance
+from moorage.domain.reasons import NoRoom, Obstacle
+from moorage.messages.events import EvacuationBlocked, Event
+from moorage.state.cell import Cell
+
+
+def instances_on(cell: Cell, hosts: Iterable[HostName]) -> set[InstanceId]:
+    return {id for host in hosts for id in cell.instances_on[host]}
+
+
+def version_of(cell: Cell, id: InstanceId) -> int:
+    """A blocked instance waits for a change on its own hosts, or for room on others."""
+    instance = cell.instances.get(id)
+    return cell.version_for(claim.host for claim in (instance.claims if instance else ()))
+
+
+def block(instance: Instance, claim: Claim, obstacle: Obstacle) -> Iterator[Event]:
+    """Record the obstacle, unless the one that is recorded still holds."""
+    known = claim.obstacle
+    if isinstance(known, NoRoom) and isinstance(obstacle, NoRoom):
+        is_news = known.is_outdated_by(obstacle)
+    else:
+        is_news = known != obstacle
+    if is_news:
+        yield EvacuationBlocked(instance.id, claim.epoch, obstacle)

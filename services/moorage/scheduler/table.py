@@ -1,0 +1,44 @@
+"""All that the scheduler decides and answers."""
+
+from typing import Any
+
+from moorage.messages import operations
+from moorage.scheduler.decisions import (
+    create,
+    drain,
+    evacuation,
+    failed_starts,
+    handovers,
+    moves,
+    power,
+    queries,
+)
+from moorage.state.deciding.tables import Commands, Queries, Reconciler
+
+COMMANDS: Commands = {
+    operations.CREATE_INSTANCES: create.create,
+    operations.START_INSTANCES: power.start,
+    operations.STOP_INSTANCES: power.stop,
+    operations.REBOOT_INSTANCES: power.reboot,
+    operations.DELETE_INSTANCES: power.delete,
+    operations.RESIZE_INSTANCE: moves.resize,
+    operations.MOVE_INSTANCE: moves.move,
+    operations.CANCEL_MOVE: moves.cancel,
+    operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,
+    operations.DRAIN_HOST: drain.order,
+}
+
+QUERIES: Queries = {
+    operations.SHOW_INSTANCE: queries.show_instance,
+    operations.LIST_INSTANCES: queries.list_instances,
+    operations.PLAN_DRAIN: drain.preview,
+}
+
+RECONCILERS: list[Reconciler[Any]] = [
+    handovers.HANDOVERS,
+    evacuation.EVACUATIONS,
+    evacuation.STRANDED_VOLUMES,
+    failed_starts.FAILED_STARTS,
+    drain.DRAINS,
+    drain.FINISHED_DRAINS,
+]

@@ -1,0 +1,30 @@
+"""Who is alive. Every supervisor hears every heartbeat, so replicas come to the same answer."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from moorage.domain.hosts import Host
+from moorage.domain.liveness import Heartbeats
+from moorage.messages.events import Event, HostQuarantined, HostRecovered, HostSuspected
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+
+# So many fit a record. The rest follow at the next tick.
+_MOST_AT_ONCE = 2000
+
+
+def judge(cell: Cell, heartbeats: Heartbeats, context: Context) -> list[Event]:
+    changes = (each for host in cell.hosts.values() for each in _change(cell, host, heartbeats))
+    return list(islice(changes, _MOST_AT_ONCE))
+
+
+def _change(cell: Cell, host: Host, heartbeats: Heartbeats) -> Iterator[Event]:
+    if heartbeats.is_silent(host):
+        if host.state in ("ready", "quarantined"):
+            yield HostSuspected(host.name)
+    elif host.state != "ready" and heartbeats.has_spoken(host):
+        is_clean = not cell.stale_on[host.name]
+        if host.state == "fenced" or (host.state == "suspect" and not is_clean):
+            yield HostQuarantined(host.name)
+        elif host.state in ("suspect", "quarantined") and is_clean:
+            yield HostRecovered(host.name)

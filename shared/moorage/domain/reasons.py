@@ -1,0 +1,163 @@
+"""Why something was decided, or could not be done. `moorage.messages.wording` has the words.
+
+Format 1 stored reasons as sentences. Those are kept as `str`, and are only ever shown.
+"""
+
+import operator
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from moorage.domain.ids import HostName, RequestId
+
+Rule = Literal[
+    "unreachable-disks",
+    "failed-to-start",
+    "not-named",
+    "node-pool",
+    "constraint",
+    "not-ready",
+    "problem",
+    "cordoned",
+    "failed-to-create",
+    "source",
+    "room-for-copies",
+    "name-of-copy",
+    "no-q35",
+    "machine",
+    "gpus-an-instance",
+    "feature",
+    "network",
+    "no-place",
+    "no-card",
+    "no-healthy-card",
+    "group-on-host",
+    "group-in-place",
+    "cards",
+    "cpus",
+    "memory",
+    "no-pool",
+    "no-named-pool",
+    "no-plugin",
+    "name-of-volume",
+    "storage",
+    "no-free-volume",
+]
+"""What can rule a host out, in the order in which the planner checks."""
+
+_STAGES = {rule: stage for stage, rule in enumerate(get_args(Rule))}
+
+
+class Exclusion(Struct, frozen=True, order=True, cache_hash=True, omit_defaults=True):
+    """Why the planner rules a host out."""
+
+    rule: Rule
+    subjects: tuple[str, ...] = ()
+    """What the rule was applied to, such as a profile or a constraint."""
+
+
+class Excluded(Struct, frozen=True):
+    why: Exclusion
+    hosts: int
+
+
+class _Reason(Struct, frozen=True, tag_field="reason"):
+    pass
+
+
+class NoRoom(_Reason, frozen=True, tag="no-room"):
+    excluded: tuple[Excluded, ...]
+    """Every host of the cell, under the first rule that it fails."""
+
+    def is_outdated_by(self, later: "NoRoom") -> bool:
+        """Whether hosts came or went, or one now passes a rule that it failed.
+
+        A host that only fills up further still fails the rule under which it is counted.
+        """
+        before, after = self._stages, later._stages
+        return len(before) != len(after) or any(map(operator.lt, before, after))
+
+    @property
+    def _stages(self) -> list[int]:
+        return sorted(_STAGES[each.why.rule] for each in self.excluded for _ in range(each.hosts))
+
+
+class SearchBound(_Reason, frozen=True, tag="search-bound"):
+    """The planner gave up before it knew whether the instance fits."""
+
+
+class LocalDisk(_Reason, frozen=True, tag="local-disk"):
+    """The instance has a disk on a fenced host."""
+
+    volume: str
+    instance: str
+
+
+class TiedDisk(_Reason, frozen=True, tag="tied-disk"):
+    """The instance has a disk with data on the host that failed to start it."""
+
+    volume: str
+    host: HostName
+
+
+class TooManyAttempts(_Reason, frozen=True, tag="too-many-attempts"):
+    attempts: int
+
+
+class NoOtherHost(_Reason, frozen=True, tag="no-other-host"):
+    pass
+
+
+class Cancelled(_Reason, frozen=True, tag="cancelled"):
+    pass
+
+
+class Deleted(_Reason, frozen=True, tag="deleted"):
+    pass
+
+
+class GuestDown(_Reason, frozen=True, tag="guest-down"):
+    pass
+
+
+class HostSilent(_Reason, frozen=True, tag="host-silent"):
+    host: HostName
+
+
+class HostOff(_Reason, frozen=True, tag="host-off"):
+    """The host was fenced."""
+
+    host: HostName
+
+
+class HostFailed(_Reason, frozen=True, tag="host-failed"):
+    host: HostName
+    detail: str
+    """In the host's own words."""
+
+
+WhyNotStarted = TooManyAttempts | TiedDisk | NoOtherHost | str
+WhyNotMoved = Cancelled | Deleted | GuestDown | HostSilent | HostOff | HostFailed | str
+
+
+class FailedMove(_Reason, frozen=True, tag="failed-move"):
+    target: HostName
+    because: WhyNotMoved
+
+
+Obstacle = NoRoom | SearchBound | LocalDisk | FailedMove | str
+"""Why an instance has not left its fenced or draining host."""
+
+Reason = WhyNotStarted | WhyNotMoved | Obstacle
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """What set a reconciler to work."""
+
+    kind: Literal["drain", "fencing", "move", "failed-start", "failed-volume"]
+    host: HostName | None
+    """The host that is drained, is fenced, is moved to, or has failed."""
+    request_id: RequestId
+    """Of the decision that began the work."""
+    actor: str | None = None
+    """Who ordered the drain or the fencing."""

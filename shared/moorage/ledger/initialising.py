@@ -1,0 +1,80 @@
+"""Making a cell's ledger, and raising an older one to this release's format."""
+
+import asyncio
+import contextlib
+import uuid
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from moorage.bus.connection import Bus
+from moorage.domain.errors import Unavailable
+from moorage.domain.ids import RequestId
+from moorage.ledger.stream import CODE_VERSION, NoLedger, Stream, check_server
+from moorage.messages.events import CellCreated, Event, FormatRaised
+from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
+
+_ELECTION_S = 20
+# Older services that still run may get their records in first. They stop at the raise.
+_RACES = 200
+
+
+class Initialised(NamedTuple):
+    created: bool
+    raised_from: int | None
+    """The format that the ledger had, if this call raised it."""
+
+
+async def initialise(bus: Bus, replicas: int | None = None) -> Initialised:
+    check_server(bus)
+    first = lone_record(CellCreated(bus.subjects.cell, uuid.uuid4().hex), "init", 1, previous="")
+    # A cluster that has just started, or whose replicas change, first elects its leaders.
+    clock = asyncio.get_running_loop().time
+    give_up = clock() + (_ELECTION_S if len(bus.nats.servers) > 1 else 0)
+    while True:
+        try:
+            stream = Stream(bus)
+            return Initialised(await _begin(stream, first, replicas), await _raise_format(stream))
+        except Unavailable:
+            if clock() >= give_up:
+                raise
+            await asyncio.sleep(0.5)
+
+
+def lone_record(event: Event, actor: str, seq: int, previous: str) -> bytes:
+    """A record that no service writes, because none can run before it is stored."""
+    request_id = RequestId(uuid.uuid4().hex)
+    decision = Decision(request_id=request_id, actor=actor, decider=actor, events=(event,))
+    return encode_record(
+        Record(
+            format=FORMAT,
+            seq=seq,
+            previous=previous,
+            time=datetime.now(UTC),
+            code=CODE_VERSION,
+            decisions=(decision,),
+        )
+    )
+
+
+async def _begin(stream: Stream, first: bytes, replicas: int | None) -> bool:
+    with contextlib.suppress(NoLedger):
+        await stream.head()  # Refuses a cell that is half restored.
+    await stream.ensure_exists(replicas)
+    if await stream.append(first, after=0) not in ("stored", "conflict"):
+        raise Unavailable("JetStream does not confirm the first record; run `moorage init` again")
+    return await stream.read(1) == first
+
+
+async def _raise_format(stream: Stream) -> int | None:
+    for _ in range(_RACES):
+        head = await stream.head()
+        last = decode_record(await stream.read(head), head)
+        if last.format == FORMAT:
+            return None
+        raising = lone_record(FormatRaised(FORMAT), "init", head + 1, last.id)
+        match await stream.append(raising, after=head):
+            case "stored":
+                return last.format
+            case "unsent" | "unknown":
+                raise Unavailable("JetStream does not confirm the raise; run `moorage init` again")
+    raise Unavailable("older services keep writing; stop them, and run `moorage init` again")

@@ -1,0 +1,116 @@
+"""Reasons and causes, in words for people. No decision reads these."""
+
+from typing import assert_never
+
+from moorage.domain import reasons as r
+
+_EXCLUSIONS: dict[r.Rule, str] = {
+    "unreachable-disks": "cannot reach its disks",
+    "failed-to-start": "have failed to start it",
+    "not-named": "are not {}",
+    "node-pool": "are not in node pool {}",
+    "constraint": "do not meet {}",
+    "not-ready": "are not ready",
+    "problem": "have a problem (see `host show`)",
+    "cordoned": "are cordoned",
+    "failed-to-create": "have failed to create it",
+    "source": "are where it is now",
+    "room-for-copies": "have no room for its disks in a local pool {}",
+    "name-of-copy": "have a volume named like one of its disks",
+    "no-q35": "have no q35 machine type",
+    "machine": "have no machine type {}",
+    "gpus-an-instance": "do not allow {} GPUs in one instance",
+    "feature": "do not support {}",
+    "network": "have no network {}",
+    "no-place": "have no {}",
+    "no-card": "have no card that offers {}",
+    "no-healthy-card": "have no healthy card that offers {}",
+    "group-on-host": "have a member of group {}",
+    "group-in-place": "have a member of group {} in the same {}",
+    "cards": "have no room left on their cards",
+    "cpus": "have too few free CPUs",
+    "memory": "have too little free memory",
+    "no-pool": "have no storage pool",
+    "no-named-pool": "have no storage pool {}",
+    "no-plugin": "have no plugin to take its parameters",
+    "name-of-volume": "have a volume named {} already",
+    "storage": "have too little free storage",
+    "no-free-volume": "cannot reach a free volume {}",
+}
+_SINGULAR = {"are": "is", "have": "has", "do": "does"}
+_CAUSES = {
+    "drain": "the drain of {}",
+    "fencing": "the fencing of {}",
+    "move": "the move to {}",
+    "failed-start": "a failed start on {}",
+    "failed-volume": "a failure of the volume on {}",
+}
+
+
+def show_exclusion(why: r.Exclusion) -> str:
+    """The words follow a number of hosts, as in "3 are cordoned"."""
+    return _EXCLUSIONS[why.rule].format(*why.subjects)
+
+
+def hosts_by_words(no_room: r.NoRoom) -> dict[str, int]:
+    """The commonest comes first."""
+    counts = ((show_exclusion(each.why), each.hosts) for each in no_room.excluded)
+    return dict(sorted(counts, key=lambda pair: (-pair[1], pair[0])))
+
+
+def show_tally(no_room: r.NoRoom) -> str:
+    counts = hosts_by_words(no_room)
+    if not (hosts := sum(counts.values())):
+        return "the cell has no hosts yet"
+    tally = ", ".join(_counted(count, words) for words, count in counts.items())
+    return f"{hosts} host{'s' * (hosts > 1)}: {tally}"
+
+
+def _counted(count: int, words: str) -> str:
+    if count > 1:
+        return f"{count} {words}"
+    verb, rest = words.split(" ", 1)
+    return f"1 {_SINGULAR.get(verb, verb)} {rest.replace('their cards', 'its cards')}"
+
+
+def show_reason(reason: r.Reason | None) -> str:
+    match reason:
+        case None | str():
+            return reason or ""
+        case r.NoRoom():
+            return f"it fits nowhere ({show_tally(reason)})"
+        case r.SearchBound():
+            return "the planner gave up its search for a place"
+        case r.LocalDisk(volume, instance):
+            return (
+                f"its disk {volume} is on that host; wait for the host, or run "
+                f"`moorage instance evacuate {instance} --accept-data-loss`"
+            )
+        case r.TiedDisk(volume, host):
+            return f"its disk {volume} cannot leave {host}"
+        case r.TooManyAttempts(attempts):
+            return f"{attempts} places were tried"
+        case r.NoOtherHost():
+            return "no other host can take it"
+        case r.Cancelled():
+            return "it was cancelled"
+        case r.Deleted():
+            return "it was deleted"
+        case r.GuestDown():
+            return "the guest is stopped"
+        case r.HostSilent(host):
+            return f"{host} fell silent"
+        case r.HostOff(host):
+            return f"{host} was fenced"
+        case r.HostFailed(host, detail):
+            return f"{host}: {detail}"
+        case r.FailedMove(target, because):
+            return f"its move to {target} was given up: {show_reason(because)}"
+        case _:
+            assert_never(reason)
+
+
+def show_cause(cause: r.Cause) -> str:
+    ordered = f"ordered by {cause.actor} in" if cause.actor else "after"
+    what = _CAUSES[cause.kind].format(cause.host or "its host")
+    return f"{what}, {ordered} request {cause.request_id}"

@@ -1,0 +1,89 @@
+"""The rows of a service's tables: commands, reconcilers and observers."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Protocol, TypeVar
+
+from moorage.domain.errors import Conflict
+from moorage.domain.reasons import Cause
+from moorage.messages.commands import Command
+from moorage.messages.events import Event
+from moorage.messages.operations import Operation
+from moorage.messages.records import Asked
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.proposal import Proposal
+
+Input = TypeVar("Input")
+Key = TypeVar("Key", bound=str)
+
+Decider = Callable[[Cell, Input, Context], Iterable[Event]]
+
+Commands = Mapping[Operation[Any, Any], Decider[Any]]
+"""A command's decider yields an event even if nothing changes. Otherwise its request id would not
+be remembered, and a repeat could undo what someone did in between."""
+
+Queries = Mapping[Operation[Any, Any], Callable[[Cell, Any, Context], object]]
+
+
+def propose_command(
+    commands: Commands, operation: Operation[Any, Any], command: Command, context: Context
+) -> Proposal:
+    def decide(cell: Cell, context: Context) -> Iterable[Event]:
+        if cell.is_paused and not (operation.while_paused or command.is_dry_run):
+            raise Conflict(
+                "the cell was restored, and takes no changes until it knows what its hosts "
+                "hold; run `moorage ledger resume`"
+            )
+        return commands[operation](cell, command, context)
+
+    return Proposal(operation.verb, decide, context, asked=Asked.of(operation.verb, command))
+
+
+@dataclass(frozen=True, eq=False)
+class Reconciler(Generic[Key]):
+    """Work that follows from the state, whatever event brought that state about."""
+
+    name: str
+    """The ledger keeps this, so it never changes."""
+    pending: Callable[[Cell], Collection[Key]]
+    """The keys that may need a decision. This runs after every record, so it reads an index."""
+    decide: Decider[Key]
+    """It takes any key, and yields nothing for one that has nothing to be done."""
+    cause: Callable[[Cell, Key], Cause | None]
+    version: Callable[[Cell, Key], int] | None = None
+    """A key that yielded nothing is not decided again until this changes."""
+    due: Callable[[Cell, Key], datetime] | None = None
+    """A key is not decided before this time."""
+    rank: Callable[[Cell, Key], Any] = lambda cell, key: key
+    """Keys are decided in this order."""
+    while_paused: bool = False
+
+    def is_active(self, cell: Cell) -> bool:
+        return self.while_paused or not cell.is_paused
+
+    def propose(self, key: Key, context: Context) -> Proposal:
+        def decide(cell: Cell, context: Context) -> Iterable[Event]:
+            return self.decide(cell, key, context) if self.is_active(cell) else ()
+
+        return Proposal(self.name, decide, context, key=key, cause=lambda c: self.cause(c, key))
+
+
+@dataclass(frozen=True, eq=False)
+class Observer(Generic[Input]):
+    """Turns something from outside the ledger, such as a host's report, into events."""
+
+    name: str
+    decide: Decider[Input]
+
+    def propose(self, input: Input, context: Context) -> Proposal:
+        return Proposal(self.name, lambda cell, given: self.decide(cell, input, given), context)
+
+
+class Tables(Protocol):
+    """A service's `table` module."""
+
+    COMMANDS: Commands
+    QUERIES: Queries
+    RECONCILERS: list[Reconciler[Any]]

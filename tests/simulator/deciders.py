@@ -1,0 +1,68 @@
+"""Checks on the services' tables. Unlike the other checkers, these run the product's deciders."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from moorage.control.tables import RECONCILERS, TABLES
+from moorage.messages.records import decode_record
+from moorage.replay.redecide import redecide
+from moorage.replay.rerun import is_placement
+from tests.simulator.violations import Violation, require
+
+
+class Idleness:
+    """A service that is idle has left no reconciler with anything to do."""
+
+    def __init__(self, world):
+        self._world = world
+        self._checked = set()
+
+    async def watch(self):
+        while True:
+            await asyncio.sleep(0.7)
+            try:
+                self.check()
+            except Violation as violation:
+                self._world.network.loop.fail(violation)
+
+    def check(self):
+        for replica in self._world.replicas:
+            service = replica.is_up and replica.service
+            for role, reconciling in service.reconciling.items() if service else ():
+                # Once for each state. A deadline that passes later is for the ending to find.
+                moment = replica.name, role, service.cell.seq
+                if reconciling.idle_since and moment not in self._checked:
+                    self._checked.add(moment)
+                    self._world.counts["idle services that were checked"] += 1
+                    _require_nothing_left(service, role, reconciling.idle_since)
+
+
+def _require_nothing_left(service, role, since):
+    """Every key is tried, pending or not, so that a wrong index shows too."""
+    cell, context = service.cell, replace(service.context(role), now=since)
+    keys = [key for rows in (cell.instances, cell.volumes, cell.hosts) for key, _ in rows.items()]
+    for reconciler in TABLES[role].RECONCILERS:
+        for key in keys:
+            if event := next(iter(reconciler.decide(cell, key, context)), None):
+                story = f"after record {cell.seq}, {reconciler.name} would still decide {event}"
+                raise Violation("sleeps with work left", story)
+
+
+class Ledger(list):
+    """The stored records, as a source of history."""
+
+    async def records(self, after=0):
+        for seq, data in enumerate(self[after:], after + 1):
+            yield decode_record(data, seq)
+
+    async def require_decided_alike(self, counts):
+        differences = (await redecide(self)).differences
+        require(not differences, "replay differs", differences[:1])
+        async for record in self.records():
+            for decision in filter(is_placement, record.decisions):
+                counts[f"placements decided again: {decision.decider}"] += 1
+                is_explained = decision.asked or (
+                    decision.decider in RECONCILERS and decision.cause
+                )
+                require(is_explained, "replay differs", f"record {record.seq} names no cause")
