@@ -239,7 +239,7 @@ async def test_target_that_dies_while_copying_costs_only_a_restart(cell):
 
 async def test_detach_ends_when_the_last_claim_is_that_of_a_dead_target(cell):
     old, _ = await add_hosts(cell, "old", "new")
-    await cell.client.create_instances(shared())
+    await cell.client.create_instances(local())
     await cell.client.create_volume(volume("data", storage="nfs"))
     await cell.client.attach_volume("data", "web")
     await hold_in(cell, "receiving")
