@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from operator import attrgetter
 
-from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
 from moorage.domain.hosts import Host, HostState
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import Claim, Instance, Shape
+from moorage.domain.instances import Claim, Instance
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk
@@ -20,6 +20,10 @@ from moorage.state.rooms import Rooms
 from moorage.state.table import Index, Journal, Table
 
 _MOST_NAMES_TO_SEARCH = 2000
+_HOLDING = attrgetter("host", "shape", "gpus", "copies")
+"""Where a claim is, and what it takes there."""
+_FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
+"""The same of a volume."""
 
 
 class Cell:
@@ -59,7 +63,7 @@ class Cell:
         )
         instances, volumes = self.instances, self.volumes
         self.instances_named: Index[str, InstanceId] = instances.index("name")
-        self.instances_on = instances.index("claims", _hosts_of)
+        self.instances_on: Index[HostName, InstanceId] = Index()
         self.instances_in_group: Index[str, InstanceId] = instances.index(
             "spec.rules.anti_affinity"
         )
@@ -67,7 +71,7 @@ class Cell:
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
-        self.stale_on = self.stale.index("claims", _hosts_of)
+        self.stale_on = self.stale.index("claims", lambda claims: [claims[0].host])
         self.volumes_named: Index[str, VolumeId] = volumes.index("name")
         self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
         self.volumes_based_on = volumes.index("image", lambda image: [image.name])
@@ -160,11 +164,13 @@ class Cell:
         self.rooms.invalidate(name)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
-        before, after = _holdings(old), _holdings(new)
+        before = list(map(_HOLDING, old.claims)) if old else []
+        after = list(map(_HOLDING, new.claims)) if new else []
         for host, _, _, _ in after:
             self.touched.add(host)
         if before == after:
             return
+        self.instances_on.move(id, [each[0] for each in before], [each[0] for each in after])
         if any(holding not in after for holding in before):
             self.has_opened = True
         for host, _, _, _ in before + after:
@@ -181,28 +187,12 @@ class Cell:
         self.touched.update(each.claims[0].host for each in (old, new) if each)
 
     def _volume_changed(self, id: VolumeId, old: Volume | None, new: Volume | None) -> None:
-        if old and (new is None or _footprint(new) != _footprint(old)):
+        if old and (new is None or _FOOTPRINT(new) != _FOOTPRINT(old)):
             self.has_opened = True
         for volume, sign in ((old, -1), (new, 1)):
             if volume:
                 self.touched.add(volume.host)
                 self.claimed_mib[volume.pool] += sign * volume.claimed_mib
-
-
-def _holdings(
-    instance: Instance | None,
-) -> list[tuple[HostName, Shape, tuple[Vgpu, ...], tuple[Volume, ...]]]:
-    """What each of the instance's claims takes, and where."""
-    claims = instance.claims if instance else ()
-    return [(claim.host, claim.shape, claim.gpus, claim.copies) for claim in claims]
-
-
-def _footprint(volume: Volume) -> tuple[str, HostName, PoolId, int]:
-    return volume.name, volume.host, volume.pool, volume.claimed_mib
-
-
-def _hosts_of(claims: tuple[Claim, ...]) -> list[HostName]:
-    return [claim.host for claim in claims]
 
 
 def _volumes_of(disks: tuple[Disk, ...]) -> list[VolumeId]:

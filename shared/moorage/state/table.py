@@ -46,7 +46,11 @@ class Table(Generic[Key, Row]):
         """While this stays the same, so do the rows."""
         self._journal = journal
         self._rows: dict[Key, Row] = {}
-        self._indexes: list[tuple[Index[Any, Key], Callable[[Row], Any], Terms[Any]]] = []
+        self._indexed: list[str] = []
+        self._movers: list[Callable[[Key, Any, Any], None]] = []
+        """For each indexed attribute, what moves a key when it goes from one value to another."""
+        self._parts_of: Callable[[Row], tuple[Any, ...]] = lambda row: ()
+        self._no_parts: tuple[None, ...] = ()
         self._observers: list[Callable[[Key, Row | None, Row | None], None]] = []
 
     def __getitem__(self, key: Key) -> Row:
@@ -77,14 +81,21 @@ class Table(Generic[Key, Row]):
         `terms_of` sees nothing else of a row, so a change that leaves that part alone is skipped.
         """
         index: Index[Term, Key] = Index()
-        self._indexes.append((index, attrgetter(part), terms_of))
+
+        def move(key: Key, before: Any, after: Any) -> None:
+            index.move(
+                key,
+                [] if before is None else terms_of(before),
+                [] if after is None else terms_of(after),
+            )
+
+        self._follow(part, move)
         return index
 
     def where(self, part: str) -> Collection[Key]:
         """The keys of the rows in which an attribute is true, kept up to date."""
         keys: set[Key] = set()
-        holds = attrgetter(part)
-        self.observe(lambda key, _, row: (keys.add if row and holds(row) else keys.discard)(key))
+        self._follow(part, lambda key, before, after: keys.add(key) if after else keys.discard(key))
         return keys
 
     def put(self, key: Key, row: Row | None) -> None:
@@ -97,6 +108,13 @@ class Table(Generic[Key, Row]):
 
             self._journal.undo.append(undo)
 
+    def _follow(self, part: str, move: Callable[[Key, Any, Any], None]) -> None:
+        self._indexed.append(part)
+        self._movers.append(move)
+        # One getter for all saves the fold 2 µs a record. The extra name ensures a tuple.
+        self._parts_of = attrgetter(*self._indexed, "__class__")
+        self._no_parts = (None,) * len(self._indexed)
+
     def _replace(self, key: Key, row: Row | None) -> Row | None:
         self.changes += 1
         old = self._rows.get(key)
@@ -104,15 +122,12 @@ class Table(Generic[Key, Row]):
             self._rows.pop(key, None)
         else:
             self._rows[key] = row
-        for index, part_of, terms_of in self._indexes:
-            before = None if old is None else part_of(old)
-            after = None if row is None else part_of(row)
-            if before is not after:
-                index.move(
-                    key,
-                    [] if before is None else terms_of(before),
-                    [] if after is None else terms_of(after),
-                )
+        before = self._no_parts if old is None else self._parts_of(old)
+        after = self._no_parts if row is None else self._parts_of(row)
+        if before != after:
+            for move, was, now in zip(self._movers, before, after, strict=False):
+                if was is not now:
+                    move(key, was, now)
         for changed in self._observers:
             changed(key, old, row)
         return old

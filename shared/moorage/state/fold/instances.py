@@ -17,7 +17,7 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.stamp import Stamp
 
-_ASKED_FOR = (
+_ASKED_FOR = {
     e.PowerOrdered,
     e.InstanceDeletionOrdered,
     e.InstanceResized,
@@ -27,7 +27,7 @@ _ASKED_FOR = (
     e.DiskAttached,
     e.BootDiskChosen,
     e.DiskDetachOrdered,
-)
+}
 """The events of an instance that begin a piece of work, rather than follow one up."""
 
 _ORDERS = {"start": Trigger.START, "stop": Trigger.STOP, "reboot": Trigger.REBOOT}
@@ -186,9 +186,11 @@ def store(
         claims=tuple([replace(claim, generation=stamp.seq) for claim in claims]),
         request_id=stamp.request_id if type(event) in _ASKED_FOR else instance.request_id,
     )
+    phase = after(instance.phase, *triggers) if triggers else instance.phase
     if instance.gave_up_because is None:
-        triggers = (*triggers, _progress(instance))
-    instance = replace(instance, phase=after(instance.phase, *triggers))
+        phase = after(phase, _progress(instance))
+    if phase is not instance.phase:
+        instance = replace(instance, phase=phase)
     cell.instances.put(instance.id, instance)
     _gather_volumes(cell, instance, stamp)
 
@@ -234,11 +236,10 @@ def _make_anew(cell: Cell, event: e.DiskReplaced, stamp: Stamp) -> None:
 
 def _gather_volumes(cell: Cell, instance: Instance, stamp: Stamp) -> None:
     """The host that runs an instance looks after its shared volumes."""
-    if instance.disks and (claim := instance.claim):
-        for disk in instance.disks:
-            volume = cell.volumes[disk.volume]
-            if volume.host != claim.host and is_shared(volume.pool):
-                cell.volumes.put(volume.id, replace(volume, host=claim.host, generation=stamp.seq))
+    for disk in instance.disks:
+        volume = cell.volumes[disk.volume]
+        if is_shared(volume.pool) and (claim := instance.claim) and volume.host != claim.host:
+            cell.volumes.put(volume.id, replace(volume, host=claim.host, generation=stamp.seq))
 
 
 def _by_slot(*disks: Disk) -> tuple[Disk, ...]:
