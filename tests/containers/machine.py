@@ -95,10 +95,19 @@ class Machine:
         """With no systemd, podman runs a health check only when it is asked to."""
         return self.attempt(f"podman healthcheck run {container['Id']}").returncode == 0
 
-    def wait_for_health(self):
+    def wait_for_health(self, stopped=()):
         for container in self.containers().values():
-            if container["Config"].get("Healthcheck"):
+            if container["Config"].get("Healthcheck") and container["Id"] not in stopped:
                 until(lambda container=container: self.is_healthy(container))
+
+    def wait_for_host(self, name):
+        """Until the cell would place something there, which comes after its agent is healthy."""
+
+        def is_usable():
+            host = self.moorage(f"host show {name}")
+            return host["state"] == "ready" and not host["problem"]
+
+        until(is_usable)
 
     def logs(self):
         done = {

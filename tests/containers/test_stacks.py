@@ -65,6 +65,7 @@ def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
             until(lambda: not machine.is_healthy(before["scheduler"]))
         machine.run(f"podman start {container['Id']}")
     machine.wait_for_health()
+    machine.wait_for_host("host-1")
 
     # This takes the ledger, each of the services, and an agent that has found its guest again.
     machine.moorage("volume create data --size 8MiB")
@@ -129,6 +130,8 @@ def test_three_nodes_admit_and_revoke_and_need_no_one_container(machine):
 
     firsts = [each["Id"] for name, each in containers.items() if name.endswith("-1")]
     machine.run(f"podman stop {' '.join(firsts)}")
+    # The others may have been connected to nats-1, and it may have been the leader.
+    machine.wait_for_health(stopped=firsts)
     (image := machine.folder / "empty.img").write_bytes(bytes(2**20))
     machine.moorage(f"image add empty {image}")
     images = machine.get("http://127.0.0.1:8081/v1/images")["items"]

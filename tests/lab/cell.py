@@ -8,6 +8,7 @@ import sys
 import time
 
 import msgspec
+import pytest
 
 from moorage.devcell.children import Child
 from moorage.devcell.nats_server import NatsServer
@@ -36,13 +37,18 @@ class LabCell(Program):
     def add_host(self, name, host=None, **config):
         """With no lab host, the agent uses the libvirtd of the machine that the test runs on."""
         agent = LabAgent(self, name, host, config)
-        agent.start()
+        agent.launch()
         return agent
 
     def until(self, command, condition):
         """The command's JSON, once it meets the condition. pytest bounds the wait."""
-        while not condition(answer := self.json(command)):
-            time.sleep(_LOOK_EVERY_S)
+        answer = None
+        try:
+            while not condition(answer := self.json(command)):
+                time.sleep(_LOOK_EVERY_S)
+        except pytest.fail.Exception as timeout:
+            timeout.add_note(f"`{command}` last gave {answer!r}")
+            raise
         return answer
 
     def booted(self, instance, times=1):
@@ -83,6 +89,17 @@ class LabAgent:
         self._file = cell.write(f"{name}.yaml", json.dumps(defaults | config))
 
     def start(self):
+        """Start it again. A host that was away for long is `suspect` until after its first beat."""
+        self.launch()
+        self.wait_until_usable()
+
+    def wait_until_usable(self):
+        """Until the cell would place something on the host."""
+        self._cell.until(
+            f"host show {self.name}", lambda host: host["state"] == "ready" and not host["problem"]
+        )
+
+    def launch(self):
         # nsenter forks, and the agent must end with it.
         tether = ["setpriv", "--pdeathsig", "KILL"]
         inside = [*self._host.inside(network=False), *tether] if self._host else []

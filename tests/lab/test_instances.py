@@ -48,7 +48,12 @@ def test_a_guest_outlasts_its_agent_and_libvirtd_and_leaves_nothing(lab_cell, la
     lab_host.stop_daemon()
     assert "1 packets received" in lab_host.ping("192.0.2.7")
     assert cell.json("instance logs web")["text"].startswith(console)
+    # The order makes the agent ask libvirtd now. Unless the problem has been reported by the time
+    # that libvirtd is back, the report could still come after the wait for the host.
+    cell.run("instance start web --no-wait")
+    cell.until("host show host-1", lambda host: "libvirtd" in host["problem"])
     lab_host.start_daemon()
+    agent.wait_until_usable()
 
     # Only an agent that has found its guest again can give it a disk.
     cell.run("volume create data --size 8MiB")
@@ -145,5 +150,6 @@ def test_what_ran_is_started_again_after_a_crash_or_a_power_cut(lab_cell, lab_ho
     agent.start()
 
     wait_until(lambda: start_number(running) > 0)
+    cell.until("instance show web-1", lambda web: web["state"] == "running")
     assert [web["state"] for web in cell.json("instance list")] == ["running", "stopped"]
     assert start_number(stopped) == -1
