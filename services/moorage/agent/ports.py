@@ -252,7 +252,7 @@ class Transfers(Protocol):
         boot: VolumeId | None,
         pulse: Pulse,
     ) -> dict[VolumeId, Stored]:
-        """Copy the manifest here from scratch, durably, and verify it.
+        """Copy the files that the manifest lists here from scratch, durably, and verify them.
 
         Each copy has its volume's id and a pool of this host; `Storage.delete` removes it, whole
         or not. The guest's folder is put where `Storage.ensure_guest_files` finds it.

@@ -75,7 +75,7 @@ def storage(site):
     return site.storage()
 
 
-async def test_survey_gives_the_ids_that_volumes_are_placed_by(site, storage):
+async def test_probe_gives_the_ids_that_volumes_are_placed_by(site, storage):
     pools, _ = await storage.probe()
 
     assert [pool.id_on("gpu-1") for pool in pools] == ["gpu-1/local", site.shared_pool]

@@ -79,7 +79,7 @@ async def test_a_guest_with_no_disk_brings_its_folder_in_place_of_a_stale_one(tm
 
 
 @pytest.mark.parametrize("name", ["../out", "a/../../out", "{root}/out", "", ".", "a//b", "a\n"])
-async def test_a_cargo_names_nothing_outside_the_guests_folder(tmp_path, target, name):
+async def test_a_manifest_names_nothing_outside_the_guests_folder(tmp_path, target, name):
     manifest = TransferManifest(
         guest_files={name.format(root=tmp_path): digest_of(tmp_path / "file", b"x")}
     )

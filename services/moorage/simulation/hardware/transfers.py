@@ -26,7 +26,7 @@ class SimTransfers:
         self._storage = storage
         self._network = network
         self._packed: dict[InstanceId, tuple[list[SimVolume], str | None]] = {}
-        self._berths: dict[InstanceId, DomainSpec] = {}
+        self._expected: dict[InstanceId, DomainSpec] = {}
         self._aborted: set[InstanceId] = set()
         self._leaving: dict[InstanceId, asyncio.Task[str]] = {}
 
@@ -69,7 +69,7 @@ class SimTransfers:
 
     async def target_paths(self, spec: DomainSpec) -> TargetPaths:
         await asyncio.sleep(0)
-        self._berths[spec.id] = spec
+        self._expected[spec.id] = spec
         return TargetPaths()
 
     async def migrate(self, id: InstanceId, address: str, paths: TargetPaths, pulse: Pulse) -> None:
@@ -96,16 +96,16 @@ class SimTransfers:
         return id in self._leaving and not self._leaving[id].done()
 
     def reboot(self) -> None:
-        self._berths.clear()
+        self._expected.clear()
         self._leaving.clear()
 
     async def _migrate(self, id: InstanceId, address: str, pulse: Pulse) -> str:
         try:
             with self._hypervisor.migrating(id) as hand_over:
                 target = await self._transfer(address, pulse, pace=self)
-                if id not in target._berths:
+                if id not in target._expected:
                     raise HostError("the other host does not expect it")
-                hand_over(target._hypervisor, target._berths.pop(id))
+                hand_over(target._hypervisor, target._expected.pop(id))
         except HostError as error:
             return str(error)
         return ""
