@@ -9,10 +9,19 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
-from moorage.cli.commands.instance_request import InstanceFlags, build_request
-from moorage.cli.commands.moves import move, resize
+from moorage.cli.commands.instance_request import InstanceFlags, build_request, parse_gpu
 from moorage.cli.commands.placement import ANYWHERE, Placement
-from moorage.cli.flags import WAIT, Change, Pairs, Switch, Timeout, parse_pairs
+from moorage.cli.flags import (
+    WAIT,
+    Change,
+    Pairs,
+    Repeated,
+    Size,
+    Switch,
+    Timeout,
+    Whole,
+    parse_pairs,
+)
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.loop import until_stopped
 from moorage.cli.render.console import ConsolePrinter
@@ -23,14 +32,14 @@ from moorage.cli.render.instances import (
     print_instances,
     print_reached,
 )
-from moorage.cli.render.output import print_json
+from moorage.cli.render.output import note, print_json
 from moorage.cli.session import asking, changing
-from moorage.client import Client, InstancesChanged, InstanceView, NotFound
-from moorage.messages.commands import InstanceCommand
+from moorage.client import Client, InstancesChanged, InstanceView, Invalid, NotFound
+from moorage.domain.instances import GpuPolicy
+from moorage.domain.sizes import parse_mib
+from moorage.messages.commands import InstanceCommand, MoveInstance, ResizeInstance
 
 app = App(name="instance")
-app.command(move)
-app.command(resize)
 
 Name = Annotated[str, Parameter(name="NAME", help="One or more; or choose them by --label.")]
 Labels = Annotated[Pairs, Parameter(help="All instances that carry this label. Repeatable.")]
@@ -139,6 +148,81 @@ async def delete(*names: Name, label: Labels = (), change: Change = WAIT, call: 
 
 
 @app.command
+async def move(
+    name: str,
+    /,
+    *,
+    to: Annotated[str | None, Parameter(metavar="HOST")] = None,
+    live: Switch = False,
+    cancel: Switch = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Move an instance to another host, with its local disks. It restarts there.
+
+    Parameters
+    ----------
+    to
+        By default, the best host that can take it.
+    live
+        Without a restart. Only on shared storage, and without a GPU.
+    cancel
+        Give up the move that is under way.
+    """
+    if cancel and (to or live):
+        raise Invalid("--cancel takes neither --to nor --live")
+    MoveInstance(name=name, to=to)  # So that a wrong name is `invalid` with no cell in reach.
+    async with changing(call, change) as (client, request_id):
+        wait = not change.no_wait
+        changed = await (
+            client.cancel_move(name, wait=wait, request_id=request_id)
+            if cancel
+            else client.move_instance(name, to=to, live=live, wait=wait, request_id=request_id)
+        )
+        await _report(client, changed, call)
+
+
+@app.command
+async def resize(
+    name: str,
+    /,
+    *,
+    vcpus: Whole | None = None,
+    memory: Size | None = None,
+    gpu: Annotated[Repeated, Parameter(metavar="PROFILE[:N]")] = (),
+    no_gpu: Switch = False,
+    gpu_policy: Annotated[GpuPolicy | None, Parameter(metavar="POLICY")] = None,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Change an instance's size. It restarts: where it is if it fits, or else on another host.
+
+    Parameters
+    ----------
+    memory
+        As in 4GiB.
+    gpu
+        All that it is to have, as in T4-4Q:2. Repeatable.
+    no_gpu
+        Take its GPUs away.
+    gpu_policy
+        Whether its vGPUs share a card.
+    """
+    if gpu and no_gpu:
+        raise Invalid("--gpu and --no-gpu contradict each other; keep one")
+    request = ResizeInstance(
+        name=name,
+        vcpus=vcpus,
+        memory_mib=None if memory is None else parse_mib(memory, "--memory"),
+        gpus=tuple(map(parse_gpu, gpu)) if gpu or no_gpu else None,
+        gpu_policy=gpu_policy,
+    )
+    async with changing(call, change) as (client, request_id):
+        request = replace(request, request_id=request_id)
+        await _report(client, await client.resize_instance(request, wait=not change.no_wait), call)
+
+
+@app.command
 async def evacuate(
     name: str, /, *, accept_data_loss: Switch = False, change: Change = WAIT, call: Call
 ) -> None:
@@ -203,6 +287,17 @@ async def _change(
         for each in changed.instances
     ]
     print_reached(changed.seq, reached, as_json=call.json)
+
+
+async def _report(client: Client, changed: InstancesChanged, call: Invocation) -> None:
+    (asked,) = changed.instances
+    reached = Reached(asked.id, asked.name, "deleted")
+    with contextlib.suppress(NotFound):
+        view = await client.instance(asked.name)
+        reached = Reached(view.id, view.name, view.state, view.host)
+        if view.detail and view.state != "moving":
+            note(f"{view.name}: {view.detail}")
+    print_reached(changed.seq, [reached], as_json=call.json)
 
 
 async def _look_up(client: Client, choice: InstanceCommand) -> list[InstanceView]:
