@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import typing
+from functools import partial
 
 from moorage import client
 from moorage.agent.agent import Agent
@@ -57,14 +58,25 @@ def cards_of(instance):
     return {gpu.card for gpu in instance.gpus}
 
 
-async def eventually(check, within_s=30):
-    """Wait until `check`, which may be a coroutine function, returns something true."""
-    async with asyncio.timeout(within_s):
-        while True:
-            result = check()
-            if result := await result if inspect.isawaitable(result) else result:
-                return result
-            await asyncio.sleep(0.01)
+async def eventually(look, within_s=30, *, holds=bool):
+    """Return what `look`, which may be a coroutine function, gives once `holds` is true of it.
+
+    A timeout shows the last thing that `look` gave, so put the comparison in `holds`.
+    """
+    last = "the first look never returned"
+    try:
+        async with asyncio.timeout(within_s):
+            while True:
+                seen = look()
+                if inspect.isawaitable(seen):
+                    seen = await seen
+                if holds(seen):
+                    return seen
+                last = seen
+                await asyncio.sleep(0.01)
+    except TimeoutError as timeout:
+        timeout.add_note(f"last seen: {last!r}")
+        raise
 
 
 async def end(task):
@@ -84,6 +96,7 @@ class Cell:
         self._exits = exits
         self._shared = SharedPools()
         self._tasks = []
+        self._buses = {}
 
     async def connect(self):
         return await self._exits.enter_async_context(
@@ -100,10 +113,14 @@ class Cell:
             ready.set()
 
         self.services[role] = await self._start(run_service(stream(bus), start), ready)
+        self._buses[role] = bus
         return self.services[role]
 
     async def stop_service(self, role):
         await end(self.services[role])
+        # Until NATS has heard that the replica is gone, a request could go to it and time out.
+        if self._buses[role].connected:
+            await self._buses[role].flush()
 
     async def add_host(self, name, *, fleet=None, **fields):
         """Add a host, or with `count` several, and return the last one's machine."""
@@ -132,18 +149,13 @@ class Cell:
         return await self.client.add_image(client.AddImage(name=name, **described | fields))
 
     async def reaches(self, name, state):
-        async def check():
-            instance = await self.client.instance(name)
-            return instance.state == state and instance
+        return await self.instance_reaches(name, lambda instance: instance.state == state)
 
-        return await eventually(check)
+    async def instance_reaches(self, name, condition):
+        return await eventually(partial(self.client.instance, name), holds=condition)
 
     async def host_reaches(self, name, condition):
-        async def check():
-            view = await self.client.host(name)
-            return condition(view) and view
-
-        return await eventually(check)
+        return await eventually(partial(self.client.host, name), holds=condition)
 
     async def send(self, verb, body):
         """Ask as any NATS client could, and return the reply's JSON."""
@@ -180,7 +192,12 @@ class Cell:
         task = asyncio.create_task(work)
         self._tasks.append(task)
         if ready:
-            await eventually(lambda: ready.is_set() or task.done())
+            waiting = asyncio.create_task(ready.wait())
+            done, _ = await asyncio.wait(
+                [task, waiting], timeout=30, return_when=asyncio.FIRST_COMPLETED
+            )
+            waiting.cancel()
+            assert done, f"{work.__qualname__} was not ready within 30 s"
         if task.done():
             await self.expect_death(task)
         return task

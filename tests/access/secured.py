@@ -55,10 +55,9 @@ class Secured:
         else:
             assert await reload_nodes(access) == ["nats-1"]
 
-        async def check():
-            return await try_nodes(access, identity) == {"nats-1": verdict}
-
-        await eventually(check)
+        await eventually(
+            lambda: try_nodes(access, identity), holds=lambda nodes: nodes == {"nats-1": verdict}
+        )
 
     async def add_host(self, name):
         await self.add("agent", name)

@@ -159,10 +159,7 @@ async def test_vgpu_that_another_domain_uses_is_not_removed(cell, machine):
 
     await cell.client.delete_instances("web", wait=False)
 
-    async def says_why():
-        return "in use by the domain squatter" in (await cell.client.instance("web")).detail
-
-    await eventually(says_why)
+    await cell.instance_reaches("web", lambda web: "in use by the domain squatter" in web.detail)
     assert machine.sysfs.has_mdev(vgpus[0])
 
 

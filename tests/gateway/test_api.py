@@ -46,10 +46,7 @@ async def test_a_batch_lives_and_goes(cell, http):
     assert [each["name"] for each in gone["instances"]] == ["web-1"]
     reply(await http.post("/v1/instances:delete", json={"labels": {"team": "a=b"}}))
 
-    async def is_empty():
-        return not await cell.client.instances()
-
-    await eventually(is_empty)
+    await eventually(cell.client.instances, holds=lambda left: not left)
 
 
 async def test_a_key_makes_a_repeat_safe(cell, http):

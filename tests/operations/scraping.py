@@ -23,12 +23,10 @@ async def get(port, path):
 
 async def readyz_says(port, words):
     """Wait until it does, and return the status."""
-
-    async def check():
-        status, body = await get(port, "/readyz")
-        return body.startswith(words) and status
-
-    return await eventually(check)
+    status, _ = await eventually(
+        lambda: get(port, "/readyz"), holds=lambda reply: reply[1].startswith(words)
+    )
+    return status
 
 
 async def scrape(port):

@@ -155,11 +155,7 @@ async def test_what_happened_since_the_export_is_found_and_no_guest_is_touched(c
     starts = cell.machines["gpu-1"].hypervisor.starts
     assert (starts("started"), starts("stopped")) == (3, 4)
     cell.machines["gpu-2"].hypervisor.guest_powers_off("newer")
-
-    async def is_free():
-        return (await client.volume("lent")).state == "ready"
-
-    await eventually(is_free)
+    await eventually(lambda: client.volume("lent"), holds=lambda lent: lent.state == "ready")
     assert (await redecide(client.history)).differences == ()
 
 

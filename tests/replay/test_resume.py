@@ -45,10 +45,9 @@ async def test_disk_that_was_kept_does_not_go_with_its_old_instance(cell, releas
 
 
 async def has_heard(cell, machine):
-    async def check():
-        return (await cell.desired(machine, has_desired=True)).get("unchanged")
-
-    await eventually(check)
+    await eventually(
+        lambda: cell.desired(machine, has_desired=True), holds=lambda reply: reply.get("unchanged")
+    )
 
 
 async def test_guest_that_was_stopped_for_a_move_runs_again(cell):

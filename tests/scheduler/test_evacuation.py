@@ -169,10 +169,7 @@ async def test_delete_on_a_fenced_host_finishes_and_leaks_nothing_when_it_return
 
     await cell.client.fence_host("old", already_off=True)
 
-    async def is_gone():
-        return not await cell.client.instances()
-
-    await eventually(is_gone)
+    await eventually(cell.client.instances, holds=lambda left: not left)
     await cell.client.create_instances(request)
     await cell.start_agent("old")
     await eventually(lambda: not old.storage.inspect() and not old.hypervisor.inspect())
@@ -236,10 +233,7 @@ async def test_released_instance_whose_deletion_waits_for_a_host_goes_once_that_
 
     await cell.client.fence_host("old", already_off=True)
 
-    async def is_gone():
-        return not await cell.client.instances()
-
-    await eventually(is_gone)
+    await eventually(cell.client.instances, holds=lambda left: not left)
 
 
 async def test_uefi_variables_are_taken_from_a_boot_disk_that_was_still_detaching(cell):

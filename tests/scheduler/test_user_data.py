@@ -44,10 +44,7 @@ async def test_user_data_goes_with_its_last_instance(cell):
     await cell.client.start_instances("web-2")
     await cell.client.delete_instances("web-2")
 
-    async def none_is_left():
-        return not await stored(cell)
-
-    await eventually(none_is_left)
+    await eventually(lambda: stored(cell), holds=lambda left: not left)
 
 
 async def test_refusals_and_repeats_leave_no_user_data_behind(cell):

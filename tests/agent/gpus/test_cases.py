@@ -42,12 +42,11 @@ async def health_reaches(cell, *healthy):
 
 
 async def waits(cell, name, cause):
-    async def says_so():
-        instance = await cell.client.instance(name)
+    def says_so(instance):
         assert instance.state != "failed", instance.detail
         return instance.state == "pending" and cause in instance.detail
 
-    await eventually(says_so)
+    await cell.instance_reaches(name, says_so)
 
 
 async def test_an_a10_with_32_functions_holds_two_12q_vgpus(cell):
