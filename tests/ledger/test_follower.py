@@ -34,7 +34,11 @@ async def test_ledger_cannot_be_purged(cell):
         await cell.bus.nats.jetstream().purge_stream(cell.bus.subjects.stream)
 
 
-async def test_query_sees_every_earlier_write_though_the_subscription_fell_silent(cell):
+async def test_query_sees_every_earlier_write_though_the_subscription_fell_silent(
+    cell, monkeypatch
+):
+    # Quick probes would hide a query that fails to catch up by itself.
+    monkeypatch.setattr("moorage.ledger.follower._STALL_S", 0.1)
     await cell.stop_service("scheduler")
     streams = []
     await cell.start_service(
@@ -47,7 +51,7 @@ async def test_query_sees_every_earlier_write_though_the_subscription_fell_silen
     assert (await cell.client.create_instances(vm("web", host="gpu-2"), wait=False)).instances
 
 
-async def test_cell_goes_on_after_nats_is_killed_and_no_guest_is_touched(cell):
+async def test_cell_goes_on_after_nats_is_killed_and_no_guest_is_touched(quick_probes, cell):
     machine = await cell.add_host("gpu-1", gpus=["T4"], fleet={"heartbeat_s": 0.2})
     await cell.client.create_instances(vm("before", gpu="T4-4Q"))
 
@@ -60,7 +64,9 @@ async def test_cell_goes_on_after_nats_is_killed_and_no_guest_is_touched(cell):
 
 
 @pytest.mark.parametrize("wiped", [False, True])
-async def test_services_stop_when_the_store_loses_records_they_have_read(cell, tmp_path, wiped):
+async def test_services_stop_when_the_store_loses_records_they_have_read(
+    quick_probes, cell, tmp_path, wiped
+):
     store = tmp_path / "nats" / "jetstream"
     shutil.copytree(store, tmp_path / "older")
     await cell.add_image()
@@ -75,6 +81,7 @@ async def test_services_stop_when_the_store_loses_records_they_have_read(cell, t
     await cell.nats.start()
 
     assert all("lost or replaced records" in message for message in await deaths(cell))
+    await eventually(lambda: cell.bus.reconnects)
     assert wiped or await cell.head() == 1
 
 

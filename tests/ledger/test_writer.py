@@ -9,8 +9,10 @@ from moorage.client import Busy, Conflict, NoCapacity, OutcomeUnknown
 from moorage.domain.errors import Internal
 from moorage.ledger.composer import compose
 from moorage.messages import events
+from moorage.messages.codec import decode_reply, encode
 from moorage.messages.records import UnreadableLedger
 from moorage.messages.replies import Batch
+from moorage.messages.subjects import TIMEOUT_HEADER
 from moorage.state.deciding.proposal import Proposal
 from tests.harness import end, eventually, host, offline, vm
 from tests.ledger.faults import Interrupted, Leaderless, LosesFirstAnswer, Silent, Slow
@@ -21,6 +23,13 @@ NOW = datetime(2030, 1, 1, tzinfo=UTC)
 async def replace_scheduler(cell, stream):
     await cell.stop_service("scheduler")
     await cell.start_service("scheduler", stream)
+
+
+async def create_by_deadline(cell, request, deadline_ms):
+    """Only the scheduler is in a hurry, so its answer is heard however late it comes."""
+    subject, headers = cell.bus.subjects.of("instance.create"), {TIMEOUT_HEADER: str(deadline_ms)}
+    reply = await cell.bus.nats.request(subject, encode(request), timeout=30, headers=headers)
+    return decode_reply(reply.data, Batch)
 
 
 async def basis_of(cell, batch):
@@ -126,14 +135,13 @@ async def test_request_in_flight_is_unknown_and_one_behind_it_is_busy(cell):
     await cell.add_host("gpu-1", inert=True)
     healed = asyncio.Event()
     await replace_scheduler(cell, partial(Silent, healed=healed))
-    subject = cell.bus.subjects.of("instance.create")
 
     with pytest.raises(OutcomeUnknown, match="repeat the request with id first"):
-        await cell.bus.request(subject, vm("first", request_id="first"), Batch, 2)
+        await create_by_deadline(cell, vm("first", request_id="first"), 1500)
     with pytest.raises(Busy):
-        await cell.bus.request(subject, vm("second"), Batch, 2)
+        await create_by_deadline(cell, vm("second"), 200)
     with pytest.raises(OutcomeUnknown):
-        await cell.bus.request(subject, vm("first", request_id="first"), Batch, 2)
+        await create_by_deadline(cell, vm("first", request_id="first"), 200)
     healed.set()
 
     await cell.client.create_instances(vm("first", request_id="first"), wait=False)
@@ -144,12 +152,11 @@ async def test_command_waits_out_an_election_until_its_deadline(cell):
     await cell.add_host("gpu-1", inert=True)
     elected, missed = asyncio.Event(), []
     await replace_scheduler(cell, partial(Leaderless, elected=elected, missed=missed))
-    create = partial(cell.bus.request, cell.bus.subjects.of("instance.create"))
 
     with pytest.raises(Busy, match="nothing was done"):
-        await create(vm("hasty"), Batch, 1)
-    patient = asyncio.create_task(create(vm("patient"), Batch, 30))
-    await eventually(lambda: b"patient" in missed[-1])
+        await create_by_deadline(cell, vm("hasty"), 500)
+    patient = asyncio.create_task(create_by_deadline(cell, vm("patient"), 30_000))
+    await eventually(lambda: any(b"patient" in record for record in missed))
     elected.set()
     await patient
 

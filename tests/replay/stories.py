@@ -10,7 +10,7 @@ from moorage.replay.verify import verify
 from tests.harness import ROLES, eventually, pool, vm
 from tests.ledger.faults import Interrupted
 
-QUICK = {"heartbeat_s": 0.15}
+QUICK = {"heartbeat_s": 0.1}
 STORAGE = [pool(), pool("nfs", 9000, shared=True)]
 
 
@@ -31,11 +31,9 @@ async def lose(cell, name):
 
 
 async def runs_off(cell, name, host):
-    async def check():
-        instance = await cell.client.instance(name)
-        return instance.host != host and instance.state == "running" and instance
-
-    return await eventually(check)
+    return await cell.instance_reaches(
+        name, lambda now: now.host != host and now.state == "running"
+    )
 
 
 async def lists(cell):
@@ -80,11 +78,9 @@ async def recover(cell, data):
 
 
 async def plan_with(cell, obstacles=0):
-    async def check():
-        plan = await cell.client.plan_resume()
-        return len(plan.obstacles) == obstacles and plan
-
-    return await eventually(check)
+    return await eventually(
+        cell.client.plan_resume, holds=lambda plan: len(plan.obstacles) == obstacles
+    )
 
 
 async def resume(cell):

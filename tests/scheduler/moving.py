@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from moorage.messages import events
-from tests.harness import eventually, pool
+from tests.harness import pool
 
-QUICK = {"heartbeat_s": 0.15}
+QUICK = {"heartbeat_s": 0.1}
 IMPATIENT = QUICK | {"result_timeout_s": 1}
 STORAGE = [pool(), pool("nfs", 9000, shared=True)]
 FOREVER_S = 10_000
@@ -20,18 +20,11 @@ async def add_hosts(cell, *names, **fields):
 
 
 async def runs_on(cell, name, host, state="running"):
-    async def check():
-        instance = await cell.client.instance(name)
-        return (instance.host, instance.state) == (host, state) and instance
-
-    return await eventually(check)
+    return await cell.instance_reaches(name, lambda now: (now.host, now.state) == (host, state))
 
 
 async def says(cell, name, words):
-    async def check():
-        return words in (await cell.client.instance(name)).detail
-
-    await eventually(check)
+    await cell.instance_reaches(name, lambda now: words in now.detail)
 
 
 async def lose(cell, name):

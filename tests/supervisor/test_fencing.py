@@ -56,8 +56,9 @@ async def reaches(cell, name, state):
     return await cell.host_reaches(name, lambda host: host.state == state)
 
 
-async def a_while(cell, beats=20):
-    """Long enough for fencing to begin if it were going to: twenty beats of the last host."""
+async def a_while(cell, beats=10):
+    """Long enough for fencing to begin if it were going to: ten beats of the last host, which are
+    twenty ticks, and more than the six beats that make a host silent."""
     heard = []
 
     async def count(message):
@@ -163,12 +164,12 @@ async def test_supervisor_that_has_just_started_fences_nothing_on_anothers_word(
     assert bmc.asked() == []
 
 
-async def test_outage_of_nats_makes_no_host_suspect(cell, bmc):
-    await cell.add_host("gpu", count=3, fleet={"heartbeat_s": 0.3})
+async def test_outage_of_nats_makes_no_host_suspect(quick_probes, cell, bmc):
+    await cell.add_host("gpu", count=3, fleet={"heartbeat_s": 0.2})
     head = await cell.head()
 
     await cell.nats.stop()
-    await asyncio.sleep(3)  # The fault itself: an outage of more than six beats.
+    await asyncio.sleep(1.8)  # The fault itself: an outage of more than six beats.
     await cell.nats.start()
 
     await eventually(lambda: cell.bus.reconnects)
