@@ -145,7 +145,7 @@ async def test_used_shared_disk_comes_along(cell):
     assert (after.host, after.disks) == ("gpu-2", before.disks)
 
 
-async def test_failed_start_is_followed_up_by_a_scheduler_that_starts_later(cell):
+async def test_failed_start_is_retried_by_a_scheduler_that_starts_later(cell):
     broken, _ = await add_hosts(cell, 2)
     broken.hypervisor.refuse_starts("no IOMMU")
     await cell.stop_agent("gpu-1")

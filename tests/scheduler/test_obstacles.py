@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from moorage.client import NoCapacity
+from moorage.client import Constraint, NoCapacity
 from moorage.domain.cards import CardSet
 from moorage.messages import events as e
 from moorage.state.views import instance_view
@@ -74,3 +74,34 @@ def test_like_instances_are_evacuated_as_completely_as_a_batch_is_placed():
     planner.record(e.HostFenced("old", attested=True))
 
     assert placed(planner) == {f"web-{n}": "new" for n in (1, 2, 3)}
+
+
+def test_obstacle_names_the_constraint_that_is_unmet_now():
+    planner = offline(host("old", meta={"a": "1", "b": "1"}), host("new"))
+    planner.create(
+        vm("web", constraints=(Constraint("meta.a", "=", "1"), Constraint("meta.b", "=", "1")))
+    )
+    planner.record(e.HostFenced("old", attested=True))
+    assert placed(planner) == {}
+    assert "does not meet meta.a" in obstacle(planner, "web")
+
+    inventory = replace(planner.cell.hosts["new"].inventory, meta={"a": "1"})
+    planner.record(e.HostReported("new", "new", inventory))
+
+    assert placed(planner) == {}
+    assert "does not meet meta.b" in obstacle(planner, "web")
+
+
+def test_deleting_the_released_member_that_spread_a_group_by_rack_lets_another_leave():
+    planner = offline(host("a", count=3, meta={"rack": "a"}), host("b", meta={"rack": "b"}))
+    planner.create(vm("stays", anti_affinity="db", host="a-1"))
+    planner.create(vm("leaves", anti_affinity="db", host="a-2"))
+    planner.create(vm("wide", anti_affinity="db", spread_by="meta.rack", host="b"))
+    wide = planner.cell.instance("wide").id
+    planner.record(e.PowerOrdered(wide, "wide", "stop"), e.ClaimReleased(wide, 1))
+    planner.record(e.HostCordoned("b"), e.HostFenced("a-2", attested=True))
+    assert placed(planner) == {}
+
+    planner.record(e.InstanceRemoved(wide))
+
+    assert placed(planner) == {"leaves": "a-3"}

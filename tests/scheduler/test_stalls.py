@@ -4,7 +4,8 @@ from unittest.mock import patch
 
 import pytest
 
-from moorage.client import Failed
+from moorage.client import Conflict, Failed
+from moorage.ledger.stream import Stream
 from moorage.messages.events import ClaimObserved
 from moorage.scheduler.decisions import drain, evacuation
 from tests.harness import eventually, vm, volume
@@ -13,13 +14,15 @@ from tests.scheduler.moving import add_hosts, lose, recorded, runs_on, says
 CARD = "0000:3b:00.0"
 
 
-async def strand(cell, *pools):
+async def strand(cell, *pools, stopped=False):
     """`web` waits on a fenced host, with a volume in each pool, named after the pool."""
     await add_hosts(cell, "old", "new")
     await cell.client.create_instances(vm("web", image="tiny", storage="nfs", host="old"))
     for pool in pools:
         await cell.client.create_volume(volume(pool, storage=pool, host="old"))
         await cell.client.attach_volume(pool, "web")
+    if stopped:
+        await cell.client.stop_instances("web")
     await lose(cell, "old")
     await says(cell, "web", "its disk local is on that host")
 
@@ -113,3 +116,33 @@ async def test_blocked_drain_is_planned_again_only_when_room_appears(cell):
 
         await cell.client.delete_instances("hog")
         await cell.host_reaches("old", lambda host: not (host.instances or host.draining))
+
+
+async def test_shared_boot_disk_is_not_left_detaching_from_a_stranded_instance(cell):
+    await strand(cell, "local", stopped=True)
+
+    with pytest.raises(Conflict, match="detach it once the instance is evacuated"):
+        await cell.client.detach_volume("web-boot")
+
+
+async def test_room_that_appears_during_a_pass_goes_to_the_instance_that_should_run(cell):
+    await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(vm("idle", vcpus=4, host="old"))
+    await cell.client.stop_instances("idle")
+    await cell.client.create_instances(vm("prod", vcpus=60, host="old"))
+    await cell.client.create_instances(vm("third", host="new"))
+    await cell.client.cordon_host("new")
+    await cell.stop_service("scheduler")
+    await lose(cell, "old")
+    rivals = [cell.client.uncordon_host("new")]
+
+    class LosesItsFirstRace(Stream):
+        async def append(self, data, after):
+            if rivals:
+                await rivals.pop()
+            return await super().append(data, after)
+
+    await cell.start_service("scheduler", LosesItsFirstRace)
+
+    await runs_on(cell, "prod", "new")
+    await says(cell, "idle", "too few free CPUs")

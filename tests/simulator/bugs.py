@@ -161,7 +161,7 @@ def never_draining():
     "sleeps with work left", [faults.guest_ends], [workload.create_instances, workload.drain]
 )
 def sleeping_through_a_change_on_the_drained_host():
-    return changing(drain.DRAINS, version=lambda cell, id: cell.last_opening)
+    return changing(drain.DRAINS, version=lambda cell: cell.last_opening)
 
 
 @caught_as("sleeps with work left", [faults.host_death], [workload.create_volume])

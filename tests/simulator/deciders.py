@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from moorage.control.tables import RECONCILERS, TABLES
+from moorage.control.tables import RECONCILERS
 from moorage.messages.records import decode_record
 from moorage.replay.redecide import redecide
 from moorage.replay.rerun import is_placement
@@ -29,21 +29,20 @@ class Idleness:
     def check(self):
         for replica in self._world.replicas:
             service = replica.is_up and replica.service
-            for role, reconciling in service.reconciling.items() if service else ():
+            for reconciling in service.reconciling if service else ():
                 # Once for each state. A deadline that passes later is for the ending to find.
-                moment = replica.name, role, service.cell.seq
+                moment = replica.name, reconciling.reconciler.name, service.cell.seq
                 if reconciling.idle_since and moment not in self._checked:
                     self._checked.add(moment)
-                    self._world.counts["idle services that were checked"] += 1
-                    _require_nothing_left(service, role, reconciling.idle_since)
+                    self._world.counts["idle reconcilers that were checked"] += 1
+                    _require_nothing_left(service, reconciling.reconciler, reconciling.idle_since)
 
 
-def _require_nothing_left(service, role, since):
+def _require_nothing_left(service, reconciler, since):
     """Every key is tried, pending or not, so that a wrong index shows too."""
-    cell, context = service.cell, replace(service.context(role), now=since)
-    keys = [key for rows in (cell.instances, cell.volumes, cell.hosts) for key, _ in rows.items()]
-    for reconciler in TABLES[role].RECONCILERS:
-        for key in keys:
+    cell, context = service.cell, replace(service.context("checker"), now=since)
+    for rows in (cell.instances, cell.volumes, cell.hosts):
+        for key, _ in rows.items():
             if event := next(iter(reconciler.decide(cell, key, context)), None):
                 story = f"after record {cell.seq}, {reconciler.name} would still decide {event}"
                 raise Violation("sleeps with work left", story)

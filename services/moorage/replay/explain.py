@@ -183,7 +183,7 @@ def _only(outcome: Outcome, name: str) -> Outcome:
 
 
 def _denial(cell: Cell, refusal: Refusal, following: Record | None) -> Denial:
-    """It may have queued behind decisions of the following record. Its words tell which."""
+    """The refusal may have seen some decisions of the following record. Its message tells."""
 
     def attempt() -> Denial:
         with _surveys() as surveys:

@@ -15,7 +15,6 @@ from moorage.messages.records import FORMAT, Decision, Record
 from moorage.messages.replies import Batch, HostView
 from moorage.planning.scoring import require_policy
 from moorage.state.cell import Cell
-from moorage.state.deciding.agenda import Agenda
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import propose_command
@@ -37,7 +36,8 @@ class OfflineCell:
         self.policy = require_policy(policy)
         self.now = START
         """Its owner moves the clock."""
-        self._agenda = Agenda(list(RECONCILERS.values()))
+        self._versions: dict[str, int] = {}
+        """By reconciler, the version at which its last pass began."""
         self._repeatable: dict[int, Decision] = {}
         """By record, the decisions of commands that had a request id."""
         self.record(*(HostReported(name, name, inventory) for name, inventory in hosts))
@@ -69,12 +69,14 @@ class OfflineCell:
         seen = None
         while seen != self.cell.seq:
             seen = self.cell.seq
-            for reconciler, key in self._agenda.ready(self.cell, self.now):
-                outcome = self.commit(reconciler.propose(key, self.context()))
-                if isinstance(outcome, Decision):
-                    yield outcome
-                else:
-                    self._agenda.block(self.cell, reconciler, key)
+            for reconciler in RECONCILERS.values():
+                version = reconciler.version(self.cell)
+                if reconciler.due or self._versions.get(reconciler.name) != version:
+                    self._versions[reconciler.name] = version
+                    for key in reconciler.in_turn(self.cell):
+                        outcome = self.commit(reconciler.propose(key, self.context()))
+                        if isinstance(outcome, Decision):
+                            yield outcome
 
     def commit(self, proposal: Proposal) -> Decision | Committed | None:
         with drafting(self.cell):

@@ -160,7 +160,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     pristine: bool = True
     """The guest is known never to have run, so its own disks hold nothing."""
     request_id: RequestId
-    """The last request that changed it, for the logs of the services that follow it up."""
+    """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime
 
     @property

@@ -21,8 +21,6 @@ Rule = Literal[
     "cordoned",
     "failed-to-create",
     "source",
-    "room-for-copies",
-    "name-of-copy",
     "no-q35",
     "machine",
     "gpus-an-instance",
@@ -36,6 +34,8 @@ Rule = Literal[
     "cards",
     "cpus",
     "memory",
+    "room-for-copies",
+    "name-of-copy",
     "no-pool",
     "no-named-pool",
     "no-plugin",
@@ -46,6 +46,8 @@ Rule = Literal[
 """What can rule a host out, in the order in which the planner checks."""
 
 _STAGES = {rule: stage for stage, rule in enumerate(get_args(Rule))}
+_FIRST_OF_ROOM = _STAGES["no-card"]
+"""The rules before this one read only a host's own row, and not what the host holds."""
 
 
 class Exclusion(Struct, frozen=True, order=True, cache_hash=True, omit_defaults=True):
@@ -70,16 +72,21 @@ class NoRoom(_Reason, frozen=True, tag="no-room"):
     """Every host of the cell, under the first rule that it fails."""
 
     def is_outdated_by(self, later: "NoRoom") -> bool:
-        """Whether hosts came or went, or one now passes a rule that it failed.
+        """A host that only fills up further comes to fail an earlier rule of room, but still
+        fails the rule under which it is counted. Any other difference makes this untrue."""
+        (filtered, before), (filtered_later, after) = self._split(), later._split()
+        is_alike = filtered == filtered_later and len(before) == len(after)
+        return not is_alike or any(map(operator.lt, before, after))
 
-        A host that only fills up further still fails the rule under which it is counted.
-        """
-        before, after = self._stages, later._stages
-        return len(before) != len(after) or any(map(operator.lt, before, after))
-
-    @property
-    def _stages(self) -> list[int]:
-        return sorted(_STAGES[each.why.rule] for each in self.excluded for _ in range(each.hosts))
+    def _split(self) -> tuple[list[Excluded], list[int]]:
+        """The hosts that their own rows rule out, and the stage at which each other host fails."""
+        filtered, stages = [], []
+        for each in self.excluded:
+            if (stage := _STAGES[each.why.rule]) < _FIRST_OF_ROOM:
+                filtered.append(each)
+            else:
+                stages += [stage] * each.hosts
+        return filtered, sorted(stages)
 
 
 class SearchBound(_Reason, frozen=True, tag="search-bound"):

@@ -11,7 +11,7 @@ from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.instances import Spec
 from moorage.domain.room import Room
 from moorage.domain.volumes import Volume, is_shared
-from moorage.planning.filters import Filter, excluding, host_filters
+from moorage.planning.filters import Filter, excluding, first_failed, host_filters
 from moorage.planning.gpus.packing import Choice, after
 from moorage.planning.ranking_cache import Admission, admission, ranking
 from moorage.planning.scoring import Offer, best_offer, rank
@@ -64,6 +64,8 @@ class Trial:
             own = [place_of(cell.hosts[need.leaving], key)] if need.leaving else []
             self._places = set(places_taken(cell, self.group, key) - Counter(own))
         self.admission = _admission(cell, need, self.group_key)
+        self.takes_copies = list(_takes_copies(cell, need.copies)) if need.copies else []
+        """Filters that depend on more than a host's row, and so are no part of `admission`."""
         self._rooms: dict[HostName, Room] = {}
         self._taken_mib: Counter[PoolId] = Counter()
         self._free_volumes = [_by_pool(volumes) for volumes in need.volumes]
@@ -117,7 +119,7 @@ class Trial:
         """Place one more member on an open host if it fits: in `pool`, or else the emptiest."""
         room = self.room(host.name)
         cards = after(room.cards, self.shape.gpus, choice)
-        if cards is None or not room.copies(self.shape):
+        if cards is None or not room.copies(self.shape) or first_failed(self.takes_copies, host):
             return False
         if self.need.new_disks_mib:
             free = self.pools(host)
@@ -164,9 +166,8 @@ def _admission(cell: Cell, need: Need, group_key: str) -> Admission:
     def filters() -> list[Filter]:
         return list(_filters(cell, need, group_key))
 
-    # A need that is tied to one host seldom comes again, and room for copies depends on more than
-    # the hosts' rows.
-    if need.host is not None or need.copies or not all(map(is_shared, need.pools)):
+    # A need that is tied to one host seldom comes again.
+    if need.host is not None or not all(map(is_shared, need.pools)):
         return Admission(cell.hosts, filters())
     spec, rules = need.spec, need.spec.rules
     machine = need.machine, spec.platform, spec.networks, len(spec.shape.profiles)
@@ -184,8 +185,6 @@ def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
     yield from host_filters(cell, need.host, spec.rules.node_pool, spec.rules.constraints)
     if need.leaving:
         yield excluding("source", lambda host: host.name != need.leaving)
-    if need.copies:
-        yield from _takes_copies(cell, need.copies)
     if machine is None:
         yield excluding("no-q35", lambda host: bool(host.inventory.machines))
     else:

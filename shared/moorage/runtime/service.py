@@ -68,7 +68,7 @@ class Service:
         self.checkpoints = checkpoints
         self.now = writer.now
         self.writer = writer
-        self.reconciling: dict[Role, Reconciling] = {}
+        self.reconciling: list[Reconciling[Any]] = []
         self._policy = policy
         self._tasks = tasks
         self._commands: dict[Operation[Any, Any], Decider[Any]] = {}
@@ -86,11 +86,10 @@ class Service:
             await self.serve(operation, own or partial(self._answer_command, operation))
         for operation, answer in tables.QUERIES.items():
             await self.serve(operation, partial(self._answer_query, answer))
-        if tables.RECONCILERS:
-            self.reconciling[role] = reconciling = Reconciling(
-                self.follower, tables.RECONCILERS, partial(self.context, role), self.record
-            )
-            self.keep_running(reconciling.run())
+        for reconciler in tables.RECONCILERS:
+            context = partial(self.context, role)
+            self.reconciling.append(Reconciling(self.follower, reconciler, context, self.record))
+            self.keep_running(self.reconciling[-1].run())
 
     async def serve(self, operation: Operation[Ask, Reply], handle: Handler[Ask, Reply]) -> None:
         for user in (None, "*"):

@@ -164,6 +164,8 @@ class Cell:
         self.rooms.invalidate(name)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        if old and not new and old.spec.rules.anti_affinity:  # Its group may spread less widely.
+            self.has_opened = True
         before = list(map(_HOLDING, old.claims)) if old else []
         after = list(map(_HOLDING, new.claims)) if new else []
         for host, _, _, _ in after:

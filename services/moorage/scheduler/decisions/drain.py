@@ -18,7 +18,7 @@ from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
-from moorage.scheduler.decisions.leaving import block, instances_on, version_of
+from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import begin_move, plan_move, require_settled, why_not_live
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -45,7 +45,7 @@ def move_off(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     if isinstance(step, e.MoveBegun):
         yield step
     else:
-        yield from block(instance, claim, step)
+        yield from record_obstacle(instance, claim, step)
 
 
 def finish(cell: Cell, name: HostName, context: Context) -> Iterator[e.Event]:
@@ -133,7 +133,7 @@ DRAINS = Reconciler(
     pending=lambda cell: instances_on(cell, cell.hosts_draining),
     decide=move_off,
     cause=_drain_of_instance,
-    version=version_of,
+    version=lambda cell: cell.version_for(cell.hosts_draining),
     rank=_rank,
 )
 FINISHED_DRAINS = Reconciler(

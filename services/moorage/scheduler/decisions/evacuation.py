@@ -20,7 +20,7 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
-from moorage.scheduler.decisions.leaving import block, instances_on, version_of
+from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import local_volumes
 from moorage.scheduler.decisions.placing_again import (
     namesake_in_the_way,
@@ -45,14 +45,14 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     yield from (e.DiskDetached(id, disk.volume) for disk in leaving)
     instance = cell.instances[id]
     if local := local_volumes(cell, instance):
-        yield from block(instance, active, LocalDisk(local[0].name, instance.name))
+        yield from record_obstacle(instance, active, LocalDisk(local[0].name, instance.name))
     elif instance.move is None:  # Otherwise the move's end settles which claim is left.
         match _plan(cell, instance, active.host, context):
             case Fit([placement, *_]):
                 yield from _leave_behind(cell, instance, active)
                 yield new_claim(instance, placement)
             case NoFit() as no_fit:
-                yield from block(instance, active, no_fit.reason())
+                yield from record_obstacle(instance, active, no_fit.reason())
 
 
 def _plan(cell: Cell, instance: Instance, host: HostName, context: Context) -> Fit | NoFit:
@@ -149,8 +149,12 @@ def _fencing_of_instance(cell: Cell, id: InstanceId) -> Cause | None:
     return cell.hosts[claims[0].host].fenced_by if claims else None
 
 
-def _host_of(cell: Cell, id: VolumeId) -> list[HostName]:
-    return [cell.volumes[id].host] if id in cell.volumes else []
+def _fencing_of_volume(cell: Cell, id: VolumeId) -> Cause | None:
+    return cell.hosts[cell.volumes[id].host].fenced_by if id in cell.volumes else None
+
+
+def _version(cell: Cell) -> int:
+    return cell.version_for(cell.hosts_in_state["fenced"])
 
 
 def _rank(cell: Cell, id: InstanceId) -> tuple[bool, str]:
@@ -163,7 +167,7 @@ EVACUATIONS = Reconciler(
     pending=lambda cell: instances_on(cell, cell.hosts_in_state["fenced"]),
     decide=evacuate,
     cause=_fencing_of_instance,
-    version=version_of,
+    version=_version,
     rank=_rank,
 )
 STRANDED_VOLUMES = Reconciler(
@@ -172,6 +176,6 @@ STRANDED_VOLUMES = Reconciler(
         id for host in cell.hosts_in_state["fenced"] for id in cell.volumes_on[host]
     ],
     decide=rescue_volume,
-    cause=lambda cell, id: next((cell.hosts[host].fenced_by for host in _host_of(cell, id)), None),
-    version=lambda cell, id: cell.version_for(_host_of(cell, id)),
+    cause=_fencing_of_volume,
+    version=_version,
 )

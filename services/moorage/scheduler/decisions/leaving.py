@@ -13,13 +13,7 @@ def instances_on(cell: Cell, hosts: Iterable[HostName]) -> set[InstanceId]:
     return {id for host in hosts for id in cell.instances_on[host]}
 
 
-def version_of(cell: Cell, id: InstanceId) -> int:
-    """A blocked instance waits for a change on its own hosts, or for room on others."""
-    instance = cell.instances.get(id)
-    return cell.version_for(claim.host for claim in (instance.claims if instance else ()))
-
-
-def block(instance: Instance, claim: Claim, obstacle: Obstacle) -> Iterator[Event]:
+def record_obstacle(instance: Instance, claim: Claim, obstacle: Obstacle) -> Iterator[Event]:
     """Record the obstacle, unless the one that is recorded still holds."""
     known = claim.obstacle
     if isinstance(known, NoRoom) and isinstance(obstacle, NoRoom):

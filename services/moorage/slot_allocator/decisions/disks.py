@@ -54,6 +54,12 @@ def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Even
             f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
             f"{volume.name}, and no host is there to move them; start it, stop it, and detach then"
         )
+    is_stranded = instance.claim and cell.hosts[instance.claim.host].state == "fenced"
+    if disk and (disk.boot or disk.former_boot) and is_stranded and is_shared(volume.pool):
+        raise Conflict(
+            f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
+            f"{volume.name}, and its host is fenced; detach it once the instance is evacuated"
+        )
     yield DiskDetachOrdered(instance.id, volume.id)
     yield from finalize(cell, instance.id)
 

@@ -9,7 +9,7 @@ from moorage.messages.events import Event, HostQuarantined, HostRecovered, HostS
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 
-# So many fit a record. The rest follow at the next tick.
+# The most events that fit in one record. The rest follow at the next tick.
 _MOST_AT_ONCE = 2000
 
 

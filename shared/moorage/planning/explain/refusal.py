@@ -17,6 +17,7 @@ from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
 from moorage.messages.wording import hosts_by_words, show_tally
+from moorage.planning.filters import first_failed
 from moorage.planning.gpus.packing import Cards, Gpus, ways
 from moorage.planning.ranking_cache import verdicts
 from moorage.planning.trial import Trial
@@ -174,6 +175,8 @@ def _card_shortage(cards: Cards, gpus: Gpus, policy: GpuPolicy) -> Shortfall | N
 
 def _disk_shortage(trial: Trial, host: Host) -> Shortfall | None:
     need = trial.need
+    if why := first_failed(trial.takes_copies, host):
+        return _lacks(why.rule, *why.subjects)
     if need.new_disks_mib:
         free = trial.pools(host)
         if not free:

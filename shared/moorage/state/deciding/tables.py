@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from moorage.domain.errors import Conflict
@@ -48,20 +49,28 @@ class Reconciler(Generic[Key]):
     name: str
     """The ledger keeps this, so it never changes."""
     pending: Callable[[Cell], Collection[Key]]
-    """The keys that may need a decision. This runs after every record, so it reads an index."""
+    """The keys that may need a decision, from an index."""
     decide: Decider[Key]
     """It takes any key, and yields nothing for one that has nothing to be done."""
     cause: Callable[[Cell, Key], Cause | None]
-    version: Callable[[Cell, Key], int] | None = None
-    """A key that yielded nothing is not decided again until this changes."""
+    version: Callable[[Cell], int] = lambda cell: cell.seq
+    """Keys that yielded nothing are not decided again until this changes."""
     due: Callable[[Cell, Key], datetime] | None = None
-    """A key is not decided before this time."""
+    """A key is decided again at this time, whether or not anything has changed."""
     rank: Callable[[Cell, Key], Any] = lambda cell, key: key
     """Keys are decided in this order."""
     while_paused: bool = False
 
     def is_active(self, cell: Cell) -> bool:
         return self.while_paused or not cell.is_paused
+
+    def in_turn(self, cell: Cell) -> list[Key]:
+        pending = self.pending(cell) if self.is_active(cell) else ()
+        return sorted(pending, key=partial(self.rank, cell))
+
+    def next_due(self, cell: Cell, now: datetime) -> datetime | None:
+        times = (self.due(cell, key) for key in self.pending(cell)) if self.due else ()
+        return min((time for time in times if time > now), default=None)
 
     def propose(self, key: Key, context: Context) -> Proposal:
         def decide(cell: Cell, context: Context) -> Iterable[Event]:

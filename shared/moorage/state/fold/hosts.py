@@ -37,7 +37,7 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             fencing = host.fencing and replace(host.fencing, problem=cause)
             host = replace(host, state="suspect", fencing=fencing)
         case e.HostFenced(name, attested):
-            # That it was fenced before the export says nothing of now.
+            # A fencing from before the export does not prove that the host is off now.
             if cell.is_paused and (attested or cell.hosts[name].state != "fenced"):
                 cell.host_memories.put(name, HostMemory())
             host = cell.hosts[name]

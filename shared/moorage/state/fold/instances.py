@@ -28,7 +28,7 @@ _ASKED_FOR = {
     e.BootDiskChosen,
     e.DiskDetachOrdered,
 }
-"""The events of an instance that begin a piece of work, rather than follow one up."""
+"""Events that begin a piece of work on an instance, as opposed to those that continue it."""
 
 _ORDERS = {"start": Trigger.START, "stop": Trigger.STOP, "reboot": Trigger.REBOOT}
 _REPORTS = {
