@@ -82,3 +82,20 @@ def test_summary_names_gpu_that_only_the_refused_cannot_use(moorage):
     moorage.write("workload.jsonl", f"{small}\n{line('web')}")
 
     assert "87.5% is free, but of no use to the refused" in moorage.text(f"{PLAN} --policy spread")
+
+
+def test_a_whole_number_may_have_a_point_and_a_time_is_for_simulate(moorage):
+    lines = [line("web", count=2.0), line("db", count=1.5), line("later", at_s=5)]
+    moorage.write("workload.jsonl", "\n".join(lines))
+
+    web, db, later = moorage.text(PLAN).splitlines()[:3]
+
+    assert web == "line 1: placed web-1 to web-2 on gpu"
+    assert "count must be a whole number" in db
+    assert "moorage simulate" in later
+
+
+def test_people_are_told_what_ruled_the_hosts_out(moorage):
+    moorage.write("workload.jsonl", line("web", disks_mib=[1024]))
+
+    assert "pool" in moorage.text(PLAN).splitlines()[0]
