@@ -24,6 +24,7 @@ BRANCHES = {
         ("dev", "sim:dev", "Run a cell of simulated hosts on this machine."),
         ("sim", "sim:app", "Look inside a simulated host, or break it."),
         ("plan", "plan:plan", "Place a workload on a fleet, offline."),
+        ("simulate", "simulate:simulate", "Run a workload on a fleet over time, offline."),
     ),
     "Run a cell": (
         ("access", "access:app", "Write a cell's certificates; add or revoke hosts and users."),

@@ -1,1 +1,1 @@
-"""Cells that are not real: fleet files, offline plans, and simulated machines."""
+"""Cells that are not real: fleet files, `plan` and `simulate`, and simulated machines."""

@@ -1,4 +1,4 @@
-"""The hosts that a fleet file describes, for `moorage dev` and `moorage plan`."""
+"""The hosts that a fleet file describes, for `moorage dev`, `plan` and `simulate`."""
 
 from collections.abc import Mapping
 from pathlib import Path

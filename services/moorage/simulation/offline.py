@@ -1,6 +1,6 @@
 """The services' own tables, run on a cell that exists only in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -40,7 +40,12 @@ class OfflineCell:
         """By reconciler, the version at which its last pass began."""
         self._repeatable: dict[int, Decision] = {}
         """By record, the decisions of commands that had a request id."""
+        self._observers: list[Callable[[Decision], None]] = []
         self.record(*(HostReported(name, name, inventory) for name, inventory in hosts))
+
+    def observe(self, recorded: Callable[[Decision], None]) -> None:
+        """Call `recorded` with each later decision, once the cell has taken it in."""
+        self._observers.append(recorded)
 
     def context(self, request_id: str | None = None) -> Context:
         seed = f"plan/{self.cell.seq}"
@@ -78,6 +83,11 @@ class OfflineCell:
                         if isinstance(outcome, Decision):
                             yield outcome
 
+    def next_due(self) -> datetime | None:
+        """The next time at which a reconciler has something to decide, if nothing else happens."""
+        times = (each.next_due(self.cell, self.now) for each in RECONCILERS.values() if each.due)
+        return min(filter(None, times), default=None)
+
     def commit(self, proposal: Proposal) -> Decision | Committed | None:
         with drafting(self.cell):
             outcome = proposal.attempt(self.cell, self.now)
@@ -102,3 +112,5 @@ class OfflineCell:
             decisions=(decision,),
         )
         fold(self.cell, record)
+        for recorded in self._observers:
+            recorded(decision)

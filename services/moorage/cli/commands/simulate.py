@@ -1,0 +1,41 @@
+"""moorage simulate"""
+
+from moorage.cli.commands.plan import FileOrPipe, Policy
+from moorage.cli.invocation import Call
+from moorage.cli.render.output import print_json_lines, say
+from moorage.cli.render.simulate import print_summary, show_line
+from moorage.simulation.inputs import read_inputs
+from moorage.simulation.simulate import Simulation
+from moorage.state.deciding.context import DEFAULT_POLICY
+
+
+def simulate(
+    *,
+    fleet: FileOrPipe,
+    workload: FileOrPipe,
+    policy: Policy = DEFAULT_POLICY,
+    call: Call,
+) -> None:
+    """Run a workload on a fleet with the scheduler's own rules, on a virtual clock.
+
+    Parameters
+    ----------
+    fleet
+        The hosts, as YAML or JSON.
+    workload
+        One request to create instances a line, as JSON, in order of time.
+        It arrives at at_s, and each member is deleted once it has run for runs_s seconds:
+        {"at_s": 0, "runs_s": 60, "name": "web", "vcpus": 2, "memory_mib": 4096}
+    policy
+        How to choose among the places that fit: usable, pack or spread.
+    """
+    offline, jobs = read_inputs(fleet, workload, policy)
+    simulation = Simulation(offline)
+    lines = simulation.run(jobs)
+    if call.json:
+        print_json_lines(lines)
+        return
+    for line in lines:
+        say(show_line(line))
+    say()
+    print_summary(simulation)

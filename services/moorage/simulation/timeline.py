@@ -1,0 +1,79 @@
+"""Who ran where and when, read from the recorded events, whichever decider they came from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from moorage.domain.ids import InstanceId
+from moorage.domain.instances import Claim
+from moorage.messages import events as e
+from moorage.messages.replies import PlacedGpu
+from moorage.simulation.lines import Ended, Line, Moved, Started, as_number
+from moorage.simulation.offline import OfflineCell
+
+
+@dataclass(slots=True)
+class Run:
+    """A time for which an instance ran on one claim."""
+
+    epoch: int
+    vcpus: int
+    cards: float
+    """A vGPU counts as the part of its card that it takes."""
+    from_s: Decimal
+    until_s: Decimal
+    """While it lasts, the same as `from_s`."""
+
+
+@dataclass(slots=True)
+class Member:
+    waited_s: float
+    """From its request to its first start."""
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def ran_s(self) -> Decimal:
+        return sum((run.until_s - run.from_s for run in self.runs), Decimal(0))
+
+
+class Timeline:
+    def __init__(self, offline: OfflineCell) -> None:
+        self._offline = offline
+        self.members: dict[InstanceId, Member] = {}
+        """All that have ever started."""
+        self.running: dict[InstanceId, Run] = {}
+
+    def follow(self, events: Iterable[e.Event], now_s: Decimal) -> Iterator[Line]:
+        """Call this with each record, before the next one is made."""
+        for event in events:
+            match event:
+                case e.ClaimObserved() if event.status.state == "running":
+                    yield from self._runs(event.instance, event.epoch, now_s)
+                case e.ClaimObserved() | e.ClaimReleased():
+                    if (run := self.running.get(event.instance)) and run.epoch == event.epoch:
+                        self._stops(event.instance, now_s)
+                case e.InstanceDeletionOrdered():
+                    self._stops(event.instance, now_s)
+                    yield Ended(as_number(now_s), event.name)
+
+    def _runs(self, id: InstanceId, epoch: int, now_s: Decimal) -> Iterator[Line]:
+        instance, before = self._offline.cell.instances[id], self.running.get(id)
+        claim = instance.claim_at(epoch)
+        if claim is None or (before and before.epoch == epoch):
+            return
+        self._stops(id, now_s)
+        if id not in self.members:
+            self.members[id] = Member((self._offline.now - instance.created_at).total_seconds())
+        self.running[id] = Run(epoch, claim.shape.vcpus, self._cards_of(claim), now_s, now_s)
+        self.members[id].runs.append(self.running[id])
+        gpus = tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in claim.gpus)
+        yield (Moved if before else Started)(as_number(now_s), instance.name, claim.host, gpus)
+
+    def _stops(self, id: InstanceId, now_s: Decimal) -> None:
+        if run := self.running.pop(id, None):
+            run.until_s = now_s
+
+    def _cards_of(self, claim: Claim) -> float:
+        cards = self._offline.cell.hosts[claim.host].inventory.cards
+        capacities = {card.id: model.capacity for card, model in cards}
+        return sum(gpu.size / capacities[gpu.card] for gpu in claim.gpus)
