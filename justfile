@@ -43,6 +43,11 @@ soak *args:
 test-chaos *args:
     pytest tests/chaos "$@"
 
+# Upgrade a running cell of release 1 to this checkout, and go back (needs the git history)
+test-upgrade *args:
+    tests/upgrade/install
+    pytest tests/upgrade "$@"
+
 # Build the images with podman, and boot a guest through the compose stack (as root)
 test-containers *args: lab
     tests/containers/install
