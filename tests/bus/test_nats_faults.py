@@ -14,6 +14,7 @@ import sys
 
 import pytest
 from nats.aio.client import Client
+from nats.aio.transport import TcpTransport
 from nats.errors import NoServersError
 
 from moorage.access.certificates import Authority, new_authority
@@ -205,3 +206,21 @@ async def test_an_object_without_its_chunks_is_awaited_for_ever(server, tmp_path
     await jetstream.account_info()
     assert not task.done(), fixed("the timeout in ledger/cloud_init.py")
     await end(task)
+
+
+async def test_connect_and_its_ping_are_two_writes(server, monkeypatch):
+    """On a busy machine the server refuses and hangs up between them, and its reason is lost."""
+    await server.start()
+    writes = []
+
+    def write(transport, payload, real=TcpTransport.write):
+        writes.append(bytes(payload))
+        real(transport, payload)
+
+    monkeypatch.setattr(TcpTransport, "write", write)
+    await server.connect()
+    await server.connect(PatchedNats)
+
+    plain, patched = (each for each in writes if each.startswith(b"CONNECT"))
+    assert not plain.endswith(b"PING\r\n"), fixed("PatchedNats._connect_command")
+    assert patched.endswith(b"PING\r\n")

@@ -29,3 +29,19 @@ class PatchedNats(Nats):
         except UnicodeDecodeError:
             return None
         return message
+
+    def _connect_command(self) -> bytes:
+        """Send it together with the PING that follows. NATS hangs up on a CONNECT that it refuses,
+        and a second write could then fail before the reason has been read."""
+        command, transport = super()._connect_command(), self._transport
+        if transport is None:
+            return command
+        write = transport.write
+
+        def write_both(payload: bytes) -> None:
+            if payload:
+                del transport.write
+                write(command + payload)
+
+        transport.write = write_both  # type: ignore[method-assign]
+        return b""
