@@ -1,5 +1,6 @@
 """From the words of `instance create` to its request."""
 
+import io
 import shlex
 from pathlib import Path
 
@@ -125,3 +126,9 @@ def test_bad_input_names_its_cause(words, content, message):
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1.5s", 1.5), ("5m", 300)])
 def test_a_timeout_is_in_seconds_unless_it_has_a_unit(text, seconds):
     assert arguments(f"web --timeout {text}")["change"].timeout == seconds
+
+
+def test_a_dash_is_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"#cloud-config\n")))
+
+    assert request(f"{SMALL} --user-data -").user_data == "#cloud-config\n"

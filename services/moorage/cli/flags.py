@@ -49,7 +49,7 @@ def _seconds(_: type, tokens: Sequence[Token]) -> float:
 
 Whole = Annotated[int, Parameter(converter=_whole, metavar="N")]
 Size = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="SIZE")]
-File = Annotated[Path, Parameter(metavar="FILE")]
+File = Annotated[Path, Parameter(metavar="FILE", allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(show_default=False)]
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Pairs = Annotated[Repeated, Parameter(metavar="KEY=VALUE")]

@@ -12,14 +12,13 @@ from moorage.simulation.inputs import read_inputs
 from moorage.simulation.plan import Summary, place
 from moorage.state.deciding.context import DEFAULT_POLICY
 
-FileOrPipe = Annotated[File, Parameter(allow_leading_hyphen=True)]
 Policy = Annotated[str, Parameter(metavar="POLICY")]
 
 
 def plan(
     *,
-    fleet: FileOrPipe,
-    workload: FileOrPipe,
+    fleet: File,
+    workload: File,
     policy: Policy = DEFAULT_POLICY,
     call: Call,
 ) -> None:

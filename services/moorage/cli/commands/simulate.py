@@ -1,6 +1,7 @@
 """moorage simulate"""
 
-from moorage.cli.commands.plan import FileOrPipe, Policy
+from moorage.cli.commands.plan import Policy
+from moorage.cli.flags import File
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json_lines, say
 from moorage.cli.render.simulate import print_summary, show_line
@@ -11,8 +12,8 @@ from moorage.state.deciding.context import DEFAULT_POLICY
 
 def simulate(
     *,
-    fleet: FileOrPipe,
-    workload: FileOrPipe,
+    fleet: File,
+    workload: File,
     policy: Policy = DEFAULT_POLICY,
     call: Call,
 ) -> None:
