@@ -30,6 +30,11 @@ class Terms(Struct, frozen=True, cache_hash=True):
         price = self.points_per_pinned_mib if pinned else self.points_per_mib
         return (memory_mib + self.overhead_mib) * price
 
+    def allow(self, shape: Shape) -> bool:
+        """Whether one instance may be so large on the host, however empty that is."""
+        memory_mib = shape.memory_mib + self.overhead_mib
+        return shape.vcpus <= self.max_vcpus and memory_mib <= self.max_memory_mib
+
 
 class Room(Struct, frozen=True, cache_hash=True):
     """Amounts are negative where a host has shrunk under its claims."""

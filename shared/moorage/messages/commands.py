@@ -86,6 +86,8 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         return [f"{self.name}-{number}" for number in range(first, first + self.count)]
 
     def as_recorded(self) -> Self:
+        if (self.request_id, self.user_data, self.ssh_keys) == (None, None, ()):
+            return self  # A copy would check itself again.
         return replace(self, request_id=None, user_data=None, ssh_keys=())
 
     def check(self) -> None:

@@ -80,12 +80,19 @@ def best_offer(policy: str, mix: Mix, shape: Shape, room: Room) -> Offer | None:
 
 def _best_way(policy: str, mix: Mix, shape: Shape, room: Room) -> tuple[Score, Choice] | None:
     possible = ways(room.cards, shape.gpus, shape.gpu_policy)
-    if not possible or not room.copies(shape):
+    if not possible:
         return None
-    score = POLICIES[policy].score
-    return min(
-        [(score(mix, room, room.after(shape, cards), choice), choice) for choice, cards in possible]
-    )
+    # This is `room.copies` and `room.after`, worked out once for all the ways: 3% of a plan.
+    terms, vcpus = room.terms, room.vcpus - shape.vcpus
+    points = room.memory_points - terms.points(shape.memory_mib, pinned=bool(shape.gpus))
+    if vcpus < 0 or points < 0 or not terms.allow(shape):
+        return None
+    score, best = POLICIES[policy].score, None
+    for choice, cards in possible:
+        way = score(mix, room, Room(terms, vcpus, points, cards), choice), choice
+        if best is None or way < best:
+            best = way
+    return best
 
 
 _worth_before = lru_cache(maxsize=1 << 14)(worth)

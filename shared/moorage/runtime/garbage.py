@@ -11,6 +11,12 @@ def collect_less_often() -> None:
     gc.set_threshold(_ALLOCATIONS)
 
 
+def collect_hardly_ever() -> None:
+    """For a run that ends with its input, and that nobody waits on meanwhile. On a production
+    trace the collections find no garbage, and take 4% of the time."""
+    gc.set_threshold(50 * _ALLOCATIONS)
+
+
 def skip_last_collection() -> None:
     """For a process that is about to end. Freeing a big cell object by object takes a second."""
     gc.freeze()

@@ -8,6 +8,7 @@ from moorage.cli.flags import File
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json_lines, say
 from moorage.cli.render.plan import print_summary, show_answer
+from moorage.runtime.garbage import collect_hardly_ever
 from moorage.simulation.inputs import read_inputs
 from moorage.simulation.plan import Summary, place
 from moorage.state.deciding.context import DEFAULT_POLICY
@@ -33,6 +34,7 @@ def plan(
     policy
         How to choose among the places that fit: usable, pack or spread.
     """
+    collect_hardly_ever()
     offline, requests = read_inputs(fleet, workload, policy)
     answers = place(offline, requests)
     if call.json:
