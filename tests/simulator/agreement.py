@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from moorage.messages.replies import PlacedGpu
 from tests.simulator import machines
 from tests.simulator.faults import INJECTED
 from tests.simulator.room import fits
@@ -65,11 +68,29 @@ class Agreement:
         lists = self._lists
         draining = {host.name for host in lists.hosts if host.draining}
         tied = {v.instance for v in lists.volumes if not v.shared and v.host in self._world.dead}
+        taken = self._with_parked_sources()
         for view in lists.instances:
             if view.name not in tied and (view.name in self._stranded or view.host in draining):
                 for host in lists.hosts:
-                    if fits(view, host, lists):
+                    if fits(view, host, taken):
                         yield f"{view.name} stays on {view.host}, and fits on {host.name}"
+
+    def _with_parked_sources(self):
+        """The lists show a parked instance on its dead target, but it takes room on its source."""
+        hosts, instances, volumes = map(list, self._lists)
+        for view in self._parked:
+            wish = self._history.wishes[view.id]
+            gpus = [
+                PlacedGpu(card.id, vgpu.profile)
+                for host in hosts
+                for card in host.cards
+                for vgpu in card.vgpus
+                if (host.name, vgpu.instance) == (wish.host, view.name)
+            ]
+            instances.append(replace(view, host=wish.host, vcpus=wish.vcpus, gpus=gpus))
+            own = [each for each in self._lists.volumes if each.instance == view.name]
+            volumes += [replace(each, host=wish.host) for each in own]
+        return Lists(hosts, instances, volumes)
 
     def _wrong_about_guests(self):
         for host in self._world.survivors:
