@@ -1,17 +1,21 @@
 import asyncio
 import json
 import shutil
+import signal
 
 import pytest
 
 from moorage import client
+from moorage.access import nats_config
 from moorage.bus.connection import Bus, connect
 from moorage.client import Forbidden, NotFound, Unavailable
+from moorage.devcell.nats_server import find_nats_server, version_of
 from moorage.ledger.stream import Stream
 from moorage.messages import operations
 from moorage.messages.commands import Command
 from moorage.messages.operations import OPERATIONS
 from moorage.messages.reports import CloudInit, Desired, FetchCloudInit, Report
+from tests.cli.program import Program
 from tests.harness import PATIENCE, eventually, vm
 
 # So long that a refusal which came as a timeout would end the test instead.
@@ -42,11 +46,11 @@ async def test_each_role_does_its_work_and_the_record_says_who_asked(secured):
 
     async with client.connect(credentials=secured.file("operator", "alice")) as alice:
         (web,) = (await alice.create_instances(vm("web", user_data="secret"))).instances
+        assert b"login" in b"".join([data async for data in alice.console("web")])
     await client.Client(gateway.acting_as("bob"), PATIENCE).reboot_instances("web")
 
     victor = await secured.client("viewer", "victor")
     assert [each.state for each in await victor.instances()] == ["running"]
-    assert b"login" in b"".join([data async for data in victor.console("web")])
     assert machine.storage.seed(web.id).user_data == "secret"
     decisions = [each async for record in victor.history.records() for each in record.decisions]
     assert [(each.asked.verb, each.actor) for each in decisions if each.asked] == [
@@ -55,18 +59,46 @@ async def test_each_role_does_its_work_and_the_record_says_who_asked(secured):
     ]
 
 
-async def test_viewer_may_send_no_command_and_read_no_user_data(secured):
+async def test_viewer_may_send_no_command_and_read_no_user_data_or_console(secured):
     await secured.add("viewer", "victor")
     bus = await secured.bus("viewer", "victor")
 
     with pytest.raises(Forbidden, match="viewer victor may not"):
         await client.Client(bus, PATIENCE).create_instances(vm("web"))
+    secret = (operations.READ_USER_DATA, operations.READ_CONSOLE)
     for operation in OPERATIONS.values():
         subject = bus.subjects.of(operation.verb)
-        if issubclass(operation.request, Command) or operation is operations.READ_USER_DATA:
+        if issubclass(operation.request, Command) or operation in secret:
             await is_denied(bus, subject)
         else:
             assert (await bus.nats.request(subject, b"{}", timeout=30)).data
+
+
+async def test_reload_takes_consoles_from_a_connected_viewer_of_an_older_release(
+    secured, monkeypatch
+):
+    with monkeypatch.context() as older:
+        rights = [*nats_config._FOR_VIEWERS, operations.READ_CONSOLE]
+        older.setattr(nats_config, "_FOR_VIEWERS", rights)
+        await secured.add("viewer", "victor")
+    victor = await secured.client("viewer", "victor")
+
+    async def answer():
+        with pytest.raises((NotFound, Forbidden)) as raised:
+            await anext(victor.console("web"))
+        return raised.value.code
+
+    assert await answer() == "not_found"
+    program, reload = Program("", secured.folder), f"access reload --dir {secured.folder}"
+
+    if version_of(find_nats_server()) < (2, 10):
+        assert "SIGHUP" in (await asyncio.to_thread(program.error, reload, 1))["message"]
+        secured.server.send_signal(signal.SIGHUP)
+    else:
+        assert await asyncio.to_thread(program.json, reload) == {"reloaded": ["nats-1"]}
+
+    await eventually(answer, holds=lambda code: code == "forbidden")
+    assert await victor.instances() == []
 
 
 async def test_user_cannot_ask_in_another_name_or_in_none(secured):

@@ -56,6 +56,17 @@ async def test_a_token_decides_who_may_do_what_until_its_line_is_deleted(cell, f
         refusal(await http.get("/v1/hosts", headers=olga), 503, "unavailable")
 
 
+async def test_only_an_operator_reads_a_console(cell, file):
+    await cell.add_host("gpu-1", gpus=["T4", "T4"])
+    olga, victor = bearer(add_token(file, OLGA)), bearer(add_token(file, VICTOR))
+    async with serving(cell.bus, Tokens(file)) as http:
+        reply(await http.post("/v1/instances", json=WEB, headers=olga))
+        await cell.reaches("web-1", "running")
+
+        assert reply(await http.get("/v1/instances/web-1/logs", headers=olga))["data"]
+        refusal(await http.get("/v1/instances/web-1/logs", headers=victor), 403, "forbidden")
+
+
 async def test_a_viewer_may_do_here_what_nats_lets_one_do(cell, file):
     victor = bearer(add_token(file, VICTOR))
     allowed = nats_config._permissions("default", Identity("viewer", "victor", "1"))["publish"]

@@ -150,13 +150,13 @@ LIST_INSTANCES = Operation(
     {"GET /v1/instances": "List instances"},
     for_viewers=True,
 )
+# Not for viewers: cloud-init prints the passwords that it makes.
 READ_CONSOLE = Operation(
     "instance.logs",
     "supervisor",
     queries.ReadConsole,
     ConsoleText,
     {"GET /v1/instances/{name}/logs": "Read its serial console"},
-    for_viewers=True,
 )
 
 CREATE_VOLUME = Operation(
