@@ -12,6 +12,7 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.reasons import Cause
 from moorage.messages import events as e
 from moorage.messages.codec import decode
+from moorage.messages.commands import replaying
 from moorage.messages.history import Refusal
 from moorage.messages.operations import OPERATIONS
 from moorage.messages.records import Asked, Basis, Decision, Record
@@ -111,7 +112,8 @@ def asked_again(cell: Cell, refusal: Refusal) -> Outcome | None:
 def _outcome(cell: Cell, decide: Callable[[], Iterable[e.Event]], context: Context) -> Outcome:
     try:
         require_policy(context.policy)
-        events = rehearse(cell, decide(), context)
+        with replaying():
+            events = rehearse(cell, decide(), context)
     except MoorageError as error:
         return Outcome((), error.message)
     return Outcome(tuple(_places(cell, events)))

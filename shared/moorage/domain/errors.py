@@ -93,6 +93,13 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
+def plain(text: str) -> str:
+    """The text on one line, with whatever a terminal would obey spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def quoted(text: str) -> str:
     """A user's text as it may stand in a message: escaped, and short."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")

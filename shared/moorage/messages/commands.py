@@ -3,7 +3,10 @@
 What depends on the cell's state, such as whether a profile exists, is checked by the decision.
 """
 
+import contextlib
 import re
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Self
 
 from msgspec import Struct, convert
@@ -20,6 +23,19 @@ from moorage.domain.names import require_name, require_pairs, require_request_id
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _SSH_KEY = re.compile(r"(?:.+ )?(?:ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+(?: .*)?")
+
+# msgspec checks a command whenever it decodes or copies one, and can pass no argument to the check.
+_REPLAYING = ContextVar("replaying", default=False)
+
+
+@contextlib.contextmanager
+def replaying() -> Iterator[None]:
+    """Admit what 0.1.0 admitted, so that its recorded commands can be decided again."""
+    token = _REPLAYING.set(True)
+    try:
+        yield
+    finally:
+        _REPLAYING.reset(token)
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -364,3 +380,6 @@ def _check_placement(
     require_at_most(len(constraints), limits.MAX_CONSTRAINTS, "constraints")
     for constraint in constraints:
         require_at_most(len(str(constraint)), limits.MAX_TEXT_CHARS, "characters in a constraint")
+        if not _REPLAYING.get():
+            for part in (constraint.attribute, constraint.operator, constraint.value):
+                require_text(part, "a constraint")

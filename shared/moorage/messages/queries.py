@@ -10,6 +10,9 @@ class ListQuery(Request, frozen=True, kw_only=True):
     after: str | None = None
     """The `next` of the page before."""
 
+    def check(self) -> None:
+        require_text(self.after or "", "after")
+
 
 class ListInstances(ListQuery, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
@@ -17,8 +20,11 @@ class ListInstances(ListQuery, frozen=True, kw_only=True):
     ids: tuple[str, ...] | None = None
 
     def check(self) -> None:
+        super().check()
         require_pairs(self.labels, "labels")
         require_at_most(len(self.ids or ()), MAX_INSTANCES, "instances in a request")
+        for id in self.ids or ():
+            require_text(id, "an id")
         if self.host is not None:
             require_name(self.host, "host")
 

@@ -8,8 +8,9 @@ import structlog
 
 def configure_logs(level: str = "info") -> None:
     """Readable lines on a terminal, and one JSON object a line anywhere else."""
+    # Values hold users' and hosts' text, whose escape sequences `repr` spells out.
     renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer()]
+        [structlog.dev.ConsoleRenderer(repr_native_str=True)]
         if sys.stderr.isatty()
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )

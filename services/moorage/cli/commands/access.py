@@ -48,7 +48,7 @@ def init(
     create_folder(folder, cell_named(call), parse_nodes(list(nats)), store)
     list_identities(folder=folder, call=call)
     if not call.json:
-        note(f"\nKeep {folder} private, and back it up. NATS's configuration is in its nats/.")
+        note("", f"Keep {folder} private, and back it up. NATS's configuration is in its nats/.")
 
 
 @app.command(name="list")

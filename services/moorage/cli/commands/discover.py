@@ -92,5 +92,5 @@ def _show(found: "Discovery") -> None:
     for model in (each.model for each in found.card_sets):
         fits = {each.name: vacancies(CardUse(model), each.name) for each in model.profiles}
         if items := show_fits(fits):
-            say("\n".join(("", *folded(f"an empty {model.name} takes ", items))))
+            say("", *folded(f"an empty {model.name} takes ", items))
     print_section(("SKIPPED", "REASON"), sorted(found.skipped.items()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.cli.render.cards import show_placed, tally
 from moorage.cli.render.output import note, print_section, print_table, say, table
+from moorage.domain.errors import plain
 from moorage.domain.names import is_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.codec import encode
@@ -143,11 +144,16 @@ def _print_placement(placement: Placement) -> None:
 
 def _print_denial(denial: Denial) -> None:
     refusal = denial.refusal
-    say(f"Refused at {show_time(refusal.time)}, after record {refusal.saw}: {refusal.message}")
+    headline, *further = refusal.message.split("\n  ")
+    say(f"Refused at {show_time(refusal.time)}, after record {refusal.saw}: {headline}")
+    # 0.1.0 stored users' line breaks among the message's own, so the bar marks all as quoted.
+    for line in further:
+        say(f"  | {line}")
     _print_request(refusal.request_id, refusal.actor, refusal.asked)
     _print_surveys(denial.surveys)
     if denial.now:
-        _print_verdict(denial.now, is_same=denial.now.refusal == refusal.message)
+        is_same = plain(denial.now.refusal or "") == plain(refusal.message)
+        _print_verdict(denial.now, is_same=is_same)
 
 
 def _print_verdict(now: Outcome, *, is_same: bool) -> None:

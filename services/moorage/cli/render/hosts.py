@@ -7,7 +7,6 @@ from moorage.cli.render.cards import show_fits, show_used, tally
 from moorage.cli.render.output import (
     folded,
     note,
-    plain,
     print_fields,
     print_section,
     print_table,
@@ -15,6 +14,7 @@ from moorage.cli.render.output import (
     show_pairs,
     table,
 )
+from moorage.domain.errors import plain
 from moorage.domain.sizes import show_mib
 from moorage.messages.replies import DrainPlan, HostView
 
@@ -39,7 +39,7 @@ def print_hosts(hosts: list[HostView]) -> None:
     for host, line in zip(hosts, lines, strict=True):
         print(line, *_card_summary(host), sep="\n")
     if any(_is_open(host) and any(host.fits.values()) for host in hosts):
-        note("\nProfiles share the cards: each count holds if no other profile is added.")
+        note("", "Profiles share the cards: each count holds if no other profile is added.")
 
 
 def print_host(host: HostView) -> None:
@@ -61,7 +61,7 @@ def print_host(host: HostView) -> None:
     )
     for card in host.cards:
         node = "" if card.numa_node is None else f", NUMA node {card.numa_node}"
-        say(f"\n{card.model} {card.id}: {card.sharing}, {show_used(card)} used{node}")
+        say("", f"{card.model} {card.id}: {card.sharing}, {show_used(card)} used{node}")
         if not card.healthy:
             say(f"    unhealthy: {card.problem}")
         owners = Counter((vgpu.profile, vgpu.instance) for vgpu in card.vgpus)

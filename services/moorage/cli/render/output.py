@@ -1,12 +1,13 @@
 """All that the program prints goes through here, so that users' text always stays text."""
 
 import functools
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import MoorageError, plain
 from moorage.messages.codec import encode, encode_error
 
 _STYLES = {
@@ -15,13 +16,8 @@ _STYLES = {
 }
 _STATE_HEADING = "STATE"
 _LINES_A_WRITE = 256
-
-
-def plain(text: str) -> str:
-    """The text with whatever a terminal would obey spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+# DEL, the C1 controls and Unicode's two line breaks, in UTF-8. JSON lets them stand unescaped.
+_RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 
 def print_json(value: object) -> None:
@@ -33,8 +29,12 @@ def print_json_lines(values: Iterable[object]) -> None:
     lines = map(_json_line, values)
     while data := b"".join(islice(lines, _LINES_A_WRITE)):
         # JSON is UTF-8, whatever the locale says.
-        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.write(_RAW_CONTROLS.sub(_json_escape, data))
         sys.stdout.buffer.flush()
+
+
+def _json_escape(control: re.Match[bytes]) -> bytes:
+    return b"\\u%04x" % ord(control[0].decode())
 
 
 def _json_line(value: object) -> bytes:
@@ -45,21 +45,28 @@ def _json_line(value: object) -> bytes:
     return encode(value) + b"\n"
 
 
-def say(text: str = "") -> None:
-    print(*map(plain, text.split("\n")), sep="\n", flush=True)
+def say(*lines: str) -> None:
+    """Each argument is one line, whatever it holds."""
+    print(*map(plain, lines), sep="\n", flush=True)
 
 
-def note(text: str) -> None:
+def note(*lines: str) -> None:
     """Tell the person something that is no part of the result."""
     sys.stdout.flush()  # Where both streams go to one file, the order is kept.
-    print(*map(plain, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+    print(*map(plain, lines), sep="\n", file=sys.stderr, flush=True)
 
 
 def print_error(error: MoorageError, *, as_json: bool) -> None:
     if as_json:
         print_json(error)
     else:
-        note(f"error: {error.message}")
+        note(*error_lines(error))
+
+
+def error_lines(error: MoorageError) -> list[str]:
+    """A message goes on in indented lines. Any other line break is from text that it quotes."""
+    first, *further = error.message.split("\n  ")
+    return [f"error: {first}", *(f"  {line}" for line in further)]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from moorage.cli.render.cards import show_placed
-from moorage.cli.render.output import plain, print_fields, print_section
+from moorage.cli.render.output import print_fields, print_section
 from moorage.cli.render.plan import show_refusal
+from moorage.domain.errors import plain
 from moorage.simulation.lines import Ended, Line, Moved, Refused, Started
 from moorage.simulation.simulate import Simulation
 from moorage.simulation.usage import ProjectUsage, Usage

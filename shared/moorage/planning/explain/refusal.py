@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from moorage.domain.cards import CardUse, vacancies
-from moorage.domain.errors import NoCapacity
+from moorage.domain.errors import NoCapacity, plain
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import GpuPolicy, Shape
@@ -56,7 +56,7 @@ class Refused(NoCapacity):
         **detail: object,
     ) -> None:
         lines = [headline, show_tally(reason), *(f"nearest: {miss}" for miss in nearest), cure]
-        message = "\n  ".join(filter(None, lines))
+        message = "\n  ".join(plain(line) for line in lines if line)
         super().__init__(message, removed=hosts_by_words(reason), nearest=list(nearest), **detail)
         self.reason = reason
 
@@ -86,7 +86,7 @@ def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> Refused
 def nearest_miss(trial: Trial) -> str:
     """The refusal in one line."""
     misses = shortfalls(trial)
-    return next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses))
+    return plain(next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses)))
 
 
 def ran_out(refused: NoCapacity) -> str | None:

@@ -29,7 +29,7 @@ async def demo(*, call: Call) -> None:
                 checks = await _perform()
         except TimeoutError as error:
             raise Failed(f"the demo did not finish within {_GIVE_UP_S} s") from error
-        say(f"\nAll {len(checks)} checks passed. For a cell that stays, run `moorage dev`.")
+        say("", f"All {len(checks)} checks passed. For a cell that stays, run `moorage dev`.")
     if call.json:
         print_json({"stories": list(STORIES), "checks": checks})
 
@@ -45,6 +45,6 @@ async def _perform() -> list[str]:
             stage = Stage(bus, cell.url, folder)
             for number, (title, story) in enumerate(STORIES.items(), 1):
                 heading = f"{number}. {title}"
-                say(f"\n\n{heading}\n{'=' * len(heading)}")
+                say("", "", heading, "=" * len(heading))
                 await story(stage)
     return stage.checks

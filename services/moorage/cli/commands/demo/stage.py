@@ -10,7 +10,7 @@ from pathlib import Path
 from moorage.bus.connection import Bus
 from moorage.cli.app import bind
 from moorage.cli.invocation import Invocation
-from moorage.cli.render.output import say
+from moorage.cli.render.output import error_lines, say
 from moorage.client import Client, Failed, MoorageError, Patience
 from moorage.simulation.controls import Inspection, inspect_host
 
@@ -31,10 +31,10 @@ class Stage:
 
     def tell(self, text: str) -> None:
         width = min(shutil.get_terminal_size().columns, _WIDEST_PROSE)
-        say("\n" + textwrap.fill(text, width))
+        say("", *textwrap.wrap(text, width))
 
     async def run(self, command: str) -> None:
-        say(f"\n$ moorage {command}")
+        say("", f"$ moorage {command}")
         if work := bind(shlex.split(command), self._call)():
             await work
 
@@ -42,7 +42,7 @@ class Stage:
         try:
             await self.run(command)
         except MoorageError as error:
-            say(f"error: {error.message}")
+            say(*error_lines(error))
             return error
         raise Failed(f"the demo expected a refusal of `moorage {command}`")
 

@@ -70,4 +70,4 @@ def _show(findings: list[Finding]) -> None:
     print_table(("LEVEL", "CHECK", "FINDING"), rows)
     levels = Counter(each.level for each in findings)
     errors, warnings = counted(levels["error"], "error"), counted(levels["warning"], "warning")
-    say(f"\n{errors}, {warnings}, {levels['unknown']} unknown")
+    say("", f"{errors}, {warnings}, {levels['unknown']} unknown")
