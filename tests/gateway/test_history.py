@@ -1,5 +1,6 @@
 """Events, and the cell at any point of its ledger."""
 
+import asyncio
 import contextlib
 import json
 import random
@@ -53,6 +54,33 @@ async def test_streams_are_limited_and_one_that_is_closed_makes_room(http, monke
     async with http.stream("GET", "/v1/events"):
         refusal(await http.get("/v1/events"), 503, "busy")
     await eventually(is_served)
+
+
+async def test_a_burst_past_the_limit_is_refused_before_any_state_is_copied(http, monkeypatch):
+    monkeypatch.setattr(handlers, "MAX_STREAMS", 2)
+    copies, may_copy, cell_at = [], asyncio.Event(), past.Past.cell_at
+
+    async def held_up(self, point):
+        copies.append(point)
+        await may_copy.wait()
+        return await cell_at(self, point)
+
+    monkeypatch.setattr(past.Past, "cell_at", held_up)
+    burst = [asyncio.create_task(http.get("/v1/events?since=0s&follow=false")) for _ in range(20)]
+    try:
+        await eventually(lambda: sum(each.done() for each in burst), holds=lambda done: done == 18)
+    finally:
+        may_copy.set()
+
+    statuses = sorted(each.status_code for each in await asyncio.gather(*burst))
+    assert (statuses, len(copies)) == ([200] * 2 + [503] * 18, 2)
+
+
+async def test_a_stream_that_cannot_begin_keeps_no_place(http, monkeypatch):
+    monkeypatch.setattr(handlers, "MAX_STREAMS", 1)
+
+    for _ in range(3):
+        refusal(await http.get("/v1/events?since=999"), 404, "not_found")
 
 
 async def test_any_point_is_what_a_replay_from_the_start_gives(cell, http, monkeypatch):

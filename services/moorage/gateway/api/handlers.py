@@ -104,7 +104,6 @@ class Api:
             if not re.fullmatch(r"[0-9]{1,18}", last):
                 raise Invalid("Last-Event-ID must be the id of a message, which is a number")
             since = int(last)
-        cell = await self.past.cell_at(since)
         if len(self._streams) >= MAX_STREAMS:
             raise Busy(f"this gateway has {MAX_STREAMS} streams of events open, which is its limit")
 
@@ -117,7 +116,13 @@ class Api:
             finally:
                 self._streams.discard(stream)
 
+        # It takes its place before the state is copied, or a burst would all pass the limit.
         self._streams.add(stream := counted())
+        try:
+            cell = await self.past.cell_at(since)
+        except BaseException:
+            self._streams.discard(stream)
+            raise
         return Stream(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 
