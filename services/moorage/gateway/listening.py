@@ -21,7 +21,8 @@ def require_installed() -> None:
         raise Failed("HTTP needs the extra `gateway`; install Moorage as 'moorage[gateway]'")
 
 
-def listen_on(address: str, *, with_tokens: bool) -> socket.socket:
+def listen_on(address: str, *, with_tokens: bool, encrypted: bool = False) -> socket.socket:
+    """The traffic is `encrypted` if the gateway serves TLS, or a proxy before it does."""
     match = _ADDRESS.fullmatch(address.strip())
     if match is None or int(match[3]) > 65535:
         raise Invalid(f"{quoted(address)} is not HOST:PORT, like {DEFAULT_LISTEN} or [::]:8080")
@@ -30,10 +31,16 @@ def listen_on(address: str, *, with_tokens: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise Invalid(f"cannot listen on {address}: {error}") from error
     family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
-    if not (with_tokens or ipaddress.ip_address(place[0]).is_loopback):
+    is_loopback = ipaddress.ip_address(place[0]).is_loopback
+    if not (with_tokens or is_loopback):
         raise Invalid(
             f"whoever reaches {address} could do anything in this cell; give --tokens "
             "(see `moorage serve gateway add-token`), or listen on loopback"
+        )
+    if not (encrypted or is_loopback):
+        raise Invalid(
+            f"tokens would travel to {address} in clear; give --tls-cert and --tls-key, "
+            "or --plain-http if a proxy with TLS stands before the gateway"
         )
     try:
         return socket.create_server(place, family=family, backlog=1024)
@@ -42,6 +49,6 @@ def listen_on(address: str, *, with_tokens: bool) -> socket.socket:
         raise Conflict(f"cannot listen on {address}: {cause}; choose another") from error
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, *, with_tls: bool = False) -> str:
     host, port, *_ = listener.getsockname()
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"{'https' if with_tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -18,10 +18,12 @@ from moorage.gateway.api.openapi import document
 from moorage.gateway.dashboard.handlers import Dashboard, pages
 from moorage.gateway.errors import response_to
 from moorage.gateway.guard import Visit, guarded
+from moorage.gateway.tls import TlsFiles
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
 
 _FINISH_S = 25
+_LOOK_S = 0.1
 
 
 class _Server(uvicorn.Server):
@@ -30,9 +32,31 @@ class _Server(uvicorn.Server):
         """They cancel the command, as in every other service."""
         yield
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Closing TLS waits 30 s for the client's own close, which an idle client never sends."""
+        finishing = asyncio.create_task(super().shutdown(sockets))
+        while self.config.is_ssl and not finishing.done():
+            for connection in self.server_state.connections:
+                if connection.transport.is_closing():
+                    _stop_reading(connection.transport)
+            await asyncio.wait([finishing], timeout=_LOOK_S)
+        await finishing
+
+
+def _stop_reading(transport: asyncio.BaseTransport) -> None:
+    """Unlike an abort, this lets the end of a reply go out."""
+    if lent := transport.get_extra_info("socket"):
+        # uvloop lends a socket that cannot be shut down, but its duplicate can.
+        with contextlib.suppress(OSError), lent.dup() as duplicate:
+            duplicate.shutdown(socket.SHUT_RD)
+
 
 async def serve_gateway(
-    bus: Bus, listener: socket.socket, tokens: Tokens | None, ready: Callable[[], None]
+    bus: Bus,
+    listener: socket.socket,
+    tokens: Tokens | None,
+    ready: Callable[[], None],
+    tls: TlsFiles | None = None,
 ) -> None:
     """Serve until cancelled, and then answer the requests that are in progress."""
     if tokens and bus.credentials and bus.credentials.role not in ("gateway", "service"):
@@ -73,6 +97,8 @@ async def serve_gateway(
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
         timeout_graceful_shutdown=_FINISH_S,
     )
     server = _Server(config)

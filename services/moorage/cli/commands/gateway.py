@@ -13,6 +13,7 @@ from moorage.cli.settings import locate
 from moorage.domain.errors import Invalid
 from moorage.gateway import tokens as token_file
 from moorage.gateway.listening import DEFAULT_LISTEN, listen_on, require_installed, url_of
+from moorage.gateway.tls import checked_tls_files
 from moorage.runtime.logs import configure_logs
 
 gateway = App(name="gateway")
@@ -27,6 +28,9 @@ async def serve(
         str, Parameter(metavar="HOST:PORT", env_var="MOORAGE_LISTEN")
     ] = DEFAULT_LISTEN,
     tokens: Annotated[File | None, _TOKENS] = None,
+    tls_cert: Annotated[str | None, Parameter(metavar="FILE", env_var="MOORAGE_TLS_CERT")] = None,
+    tls_key: Annotated[str | None, Parameter(metavar="FILE", env_var="MOORAGE_TLS_KEY")] = None,
+    plain_http: Annotated[Switch, Parameter(env_var="MOORAGE_PLAIN_HTTP")] = False,
     insecure: Annotated[Switch, Parameter(env_var="MOORAGE_INSECURE")] = False,
     log_level: LogLevel = "info",
     call: Call,
@@ -36,9 +40,15 @@ async def serve(
     Parameters
     ----------
     listen
-        Any address but loopback needs --tokens. Port 0 takes a free one.
+        Any address but loopback needs --tokens, and TLS or --plain-http. Port 0 takes a free one.
     tokens
         Admit only the holders of these. The file is read again whenever it changes.
+    tls_cert
+        Serve HTTPS with this certificate, in PEM, followed by its chain.
+    tls_key
+        The certificate's key, in PEM, with no passphrase.
+    plain_http
+        Allow plain HTTP off loopback, for use behind a proxy that has TLS.
     insecure
         Use a NATS off loopback that asks for no credentials, or a secured cell without --tokens.
     """
@@ -51,14 +61,22 @@ async def serve(
             f"every user of this machine could act as {credentials}; give --tokens "
             "(see `moorage serve gateway add-token`), or accept that with --insecure"
         )
-    with until_stopped(), listen_on(listen, with_tokens=admitted is not None) as listener:
+    tls = checked_tls_files(tls_cert, tls_key)
+    if tls and plain_http:
+        raise Invalid("--plain-http contradicts --tls-cert and --tls-key; keep one or the other")
+    encrypted = tls is not None or plain_http
+    with (
+        until_stopped(),
+        listen_on(listen, with_tokens=admitted is not None, encrypted=encrypted) as listener,
+    ):
         from moorage.gateway.server import serve_gateway
 
         def ready() -> None:
+            url = url_of(listener, with_tls=tls is not None)
             if call.json:
-                print_json({"ready": True, "url": url_of(listener)})
+                print_json({"ready": True, "url": url})
             else:
-                say(f"ready {url_of(listener)}")
+                say(f"ready {url}")
 
         async with connection.connect(
             server,
@@ -68,7 +86,7 @@ async def serve(
             patient=True,
             must_be_safe=not insecure,
         ) as bus:
-            await serve_gateway(bus, listener, admitted, ready)
+            await serve_gateway(bus, listener, admitted, ready, tls)
 
 
 @gateway.command
