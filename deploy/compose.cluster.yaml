@@ -97,8 +97,12 @@ services:
     <<: *supervisor
     environment: {<<: *environment, MOORAGE_METRICS: "127.0.0.1:9824"}
 
-  gateway-1: {<<: *gateway, environment: {MOORAGE_LISTEN: "127.0.0.1:8080"}}
-  gateway-2: {<<: *gateway, environment: {MOORAGE_LISTEN: "127.0.0.1:8081"}}
+  gateway-1:
+    <<: *gateway
+    environment: {MOORAGE_LISTEN: "127.0.0.1:8080", MOORAGE_METRICS: "127.0.0.1:9815"}
+  gateway-2:
+    <<: *gateway
+    environment: {MOORAGE_LISTEN: "127.0.0.1:8081", MOORAGE_METRICS: "127.0.0.1:9825"}
 
 secrets:
   services.pem:

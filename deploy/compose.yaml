@@ -85,6 +85,7 @@ services:
       - ${MOORAGE_DIR:-/srv/moorage}/gateway:/etc/gateway:ro
     environment:
       MOORAGE_LISTEN: ${MOORAGE_LISTEN:-127.0.0.1:8080}
+      MOORAGE_METRICS: "127.0.0.1:9815"
       # Off loopback it needs the first two, as paths under /etc/gateway, or the third.
       MOORAGE_TLS_CERT: ${MOORAGE_TLS_CERT:-}
       MOORAGE_TLS_KEY: ${MOORAGE_TLS_KEY:-}

@@ -9,6 +9,7 @@ import httpx
 
 from moorage.gateway.listening import listen_on, url_of
 from moorage.gateway.server import serve_gateway
+from moorage.runtime.vitals import Vitals
 from tests.harness import end
 
 WEB = {
@@ -21,13 +22,15 @@ WEB = {
 
 
 @contextlib.asynccontextmanager
-async def serving(bus, tokens=None, port=0):
+async def serving(bus, tokens=None, port=0, vitals=None):
     """Yields an HTTP client. Its `stop()` does what a signal would."""
     with listen_on(f"127.0.0.1:{port}", with_tokens=bool(tokens)) as listener:
         # The program's uvloop sets this itself. Without it each reply waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ready = asyncio.Event()
-        task = asyncio.create_task(serve_gateway(bus, listener, tokens, ready.set))
+        task = asyncio.create_task(
+            serve_gateway(bus, listener, tokens, ready.set, vitals or Vitals())
+        )
         task.add_done_callback(lambda _: ready.set())
         try:
             await ready.wait()

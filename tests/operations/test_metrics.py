@@ -9,6 +9,10 @@ from moorage import client
 from moorage.client import NotFound, OutcomeUnknown
 from moorage.ledger.follower import Follower
 from moorage.runtime import metrics
+from moorage.runtime.health import serving_endpoints
+from moorage.runtime.listening import Address
+from moorage.runtime.vitals import Vitals
+from tests.gateway.serving import serving
 from tests.harness import PATIENCE, vm
 from tests.operations.scraping import readyz_says, scrape
 
@@ -66,7 +70,13 @@ async def test_service_that_gets_no_records_lags_and_is_not_ready(cell, port, mo
 async def test_alerts_and_docs_name_only_what_is_exported(cell, port):
     await cell.add_host("gpu-1", inert=True)
     await cell.client.create_instances(vm("web"), wait=False)
-    seen = [key.split() for key in await scrape(port)]
+    vitals = Vitals()
+    async with (
+        serving_endpoints(Address("127.0.0.1", 0), vitals) as of_gateway,
+        serving(cell.bus, vitals=vitals) as http,
+    ):
+        await http.get("/healthz")
+        seen = [key.split() for key in await scrape(port) | await scrape(of_gateway.port)]
     names = {name for name, *_ in seen if name.startswith("moorage_")}
     (group,) = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"]
     expressions = " ".join(rule["expr"] for rule in group["rules"])

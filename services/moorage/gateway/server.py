@@ -18,9 +18,11 @@ from moorage.gateway.api.openapi import document
 from moorage.gateway.dashboard.handlers import Dashboard, pages
 from moorage.gateway.errors import response_to
 from moorage.gateway.guard import Visit, guarded
+from moorage.gateway.metrics import measured
 from moorage.gateway.tls import TlsFiles
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
+from moorage.runtime.vitals import Vitals
 
 _FINISH_S = 25
 _LOOK_S = 0.1
@@ -56,6 +58,7 @@ async def serve_gateway(
     listener: socket.socket,
     tokens: Tokens | None,
     ready: Callable[[], None],
+    vitals: Vitals,
     tls: TlsFiles | None = None,
 ) -> None:
     """Serve until cancelled, and then answer the requests that are in progress."""
@@ -87,8 +90,9 @@ async def serve_gateway(
         openapi_config=None,
         logging_config=None,
     )
+    served = guarded(app, tokens, public)
     config = uvicorn.Config(
-        guarded(app, tokens, public),
+        measured(served, vitals, api.open_streams) if vitals.is_scraped else served,
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -105,9 +109,11 @@ async def serve_gateway(
     serving = asyncio.create_task(server.serve([listener]))
     reading = asyncio.create_task(api.past.keep_near())
     try:
+        vitals.own_obstacle = lambda: ""
         ready()  # The socket listens already, so whoever comes first only waits a moment.
         await asyncio.shield(serving)
     finally:
+        vitals.stopping.set()
         api.is_stopping = server.should_exit = True
         await serving
         reading.cancel()

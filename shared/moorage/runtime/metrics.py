@@ -17,12 +17,11 @@ from moorage.ledger.stream import Stream
 from moorage.planning.explain.census import GpuCensus, held_up, instance_states
 from moorage.planning.gpus.stranding import total
 from moorage.runtime.service import Service
-from moorage.runtime.vitals import Vitals
+from moorage.runtime.vitals import DURATION_BUCKETS_S, Vitals
 from moorage.state.cell import Cell
 
 MOST_BEHIND_S = 2.0
 
-_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _USUAL_STATES = ("pending", "running", "stopped", "moving", "deleting", "failed", "unknown")
 _TURN_S = 0.002
 
@@ -74,7 +73,7 @@ def measure_service(vitals: Vitals, service: Service, stream: WatchedStream) -> 
         "moorage_request_seconds",
         "How long a request took to answer.",
         ("verb",),
-        buckets=_BUCKETS_S,
+        buckets=DURATION_BUCKETS_S,
         registry=vitals.registry,
     )
     answers_of, durations_of = functools.cache(answers.labels), functools.cache(durations.labels)

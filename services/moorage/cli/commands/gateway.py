@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.bus import connection
+from moorage.cli.daemon import Metrics, running
 from moorage.cli.flags import File, LogLevel, Switch
 from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
@@ -31,6 +31,7 @@ async def serve(
     tls_cert: Annotated[str | None, Parameter(metavar="FILE", env_var="MOORAGE_TLS_CERT")] = None,
     tls_key: Annotated[str | None, Parameter(metavar="FILE", env_var="MOORAGE_TLS_KEY")] = None,
     plain_http: Annotated[Switch, Parameter(env_var="MOORAGE_PLAIN_HTTP")] = False,
+    metrics: Metrics = None,
     insecure: Annotated[Switch, Parameter(env_var="MOORAGE_INSECURE")] = False,
     log_level: LogLevel = "info",
     call: Call,
@@ -54,7 +55,7 @@ async def serve(
     """
     require_installed()
     configure_logs(log_level)
-    server, cell, credentials = locate(call)
+    _, _, credentials = locate(call)
     admitted = token_file.Tokens(tokens) if tokens else None
     if credentials and not (admitted or insecure):
         raise Invalid(
@@ -78,15 +79,8 @@ async def serve(
             else:
                 say(f"ready {url}")
 
-        async with connection.connect(
-            server,
-            cell,
-            credentials,
-            name="moorage gateway",
-            patient=True,
-            must_be_safe=not insecure,
-        ) as bus:
-            await serve_gateway(bus, listener, admitted, ready, tls)
+        async with running(call, "gateway", insecure, metrics) as (bus, vitals):
+            await serve_gateway(bus, listener, admitted, ready, vitals, tls)
 
 
 @gateway.command

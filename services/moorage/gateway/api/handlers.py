@@ -23,6 +23,7 @@ from moorage.gateway.api.openapi import Lookup
 from moorage.gateway.api.reading import query_of, request_of
 from moorage.gateway.api.routes import ROUTES, Method, Route
 from moorage.gateway.guard import Visit, caller_of
+from moorage.gateway.metrics import name_route
 from moorage.gateway.past import Past, Stretch
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
@@ -64,6 +65,9 @@ class Api:
         self._streams = weakref.WeakSet[AsyncGenerator[bytes]]()
         self.past = Past(History(self._bus, PATIENCE))
         self.is_stopping = False
+
+    def open_streams(self) -> int:
+        return len(self._streams)
 
     def handlers(self) -> Iterator[HTTPRouteHandler]:
         for route in ROUTES:
@@ -141,6 +145,7 @@ def handler(
     """`answer` gives a response, JSON, or a value to encode."""
 
     async def handle(request: Visit) -> Response[Any]:
+        name_route(request.scope, f"{method} {path}")
         reply = await answer(request)
         if isinstance(reply, Response):
             return reply
