@@ -40,12 +40,17 @@ async def test_repeat_gets_the_first_answer_even_from_a_new_replica(cell):
     await cell.add_host("gpu-1", gpus=["T4"], inert=True)
     request = vm("web", gpu="T4-16Q", labels={"a": "1", "b": "2"}, request_id="a1")
     first = await cell.client.create_instances(request, wait=False)
-    await cell.client.delete_instances("web")
     await cell.stop_service("scheduler")
     await cell.start_service("scheduler")
 
     reordered = vm("web", gpu="T4-16Q", labels={"b": "2", "a": "1"}, request_id="a1")
     assert await cell.client.create_instances(reordered, wait=False) == first
+
+    await cell.client.delete_instances("web")
+    await cell.stop_service("scheduler")
+    await cell.start_service("scheduler")
+    with pytest.raises(Conflict, match=f"carried out in record {first.seq},"):
+        await cell.client.create_instances(reordered, wait=False)
     assert await cell.client.instances() == []
 
 

@@ -109,6 +109,8 @@ class Users:
             log.info(f"answered {error.code}", request_id=request_id, cause=error.message)
             require(error.code != "internal", "internal error", error.message)
             self.world.counts[f"answers: {error.code}"] += 1
+            if "deleted" in error.detail:  # This error says that the request is recorded.
+                self._checkers.acknowledged(request_id, error.detail["seq"])
             return not isinstance(error, OutcomeUnknown)
         self.world.counts["answers: done"] += 1
         self._checkers.acknowledged(request_id, getattr(reply, "seq", None))

@@ -11,6 +11,7 @@ from moorage.messages.replies import Batch
 from moorage.runtime.service import Service
 from moorage.scheduler import table
 from moorage.scheduler.user_data import UserData
+from moorage.state.creations import require_undeleted
 
 
 async def start(service: Service) -> None:
@@ -24,6 +25,9 @@ async def start(service: Service) -> None:
         for created in events:
             if isinstance(created, InstancesCreated) and created.spec.cloud_init != digest:
                 await user_data.require_same(command, created.spec.cloud_init)
+        # Not within `stored`, where an error discards user data that other members may need.
+        if not command.dry_run:
+            require_undeleted(service.cell, seq, events)
         return batch_of(seq, events)
 
     await service.run_tables("scheduler", table, {CREATE_INSTANCES: create})

@@ -12,7 +12,7 @@ from moorage.bus import connection
 from moorage.client.history import History
 from moorage.client.waiting import Patience, ask
 from moorage.client.watch import Listed, Listing, Watch, list_all
-from moorage.domain.errors import Failed, NotFound
+from moorage.domain.errors import Failed, NotFound, deleted_since
 from moorage.domain.images import Image
 from moorage.messages import history, operations, queries
 from moorage.messages.commands import (
@@ -84,11 +84,13 @@ class Client:
         if request.dry_run or not wait:
             return batch
         reached = await self._watch.instances([member.id for member in batch.instances])
+        if deleted := [member.name for member in batch.instances if member.id not in reached]:
+            raise deleted_since(batch.seq, deleted, len(batch.instances))
         # A member whose first host failed to start it is somewhere else by now.
         members = (
             convert(to_builtins(view), PlacedInstance)
-            if (view := reached.get(member.id)) and view.host
-            else replace(member, state=view.state if view else "deleted")
+            if (view := reached[member.id]).host
+            else replace(member, state=view.state)
             for member in batch.instances
         )
         return Batch(batch.seq, tuple(members))

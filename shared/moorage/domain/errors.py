@@ -1,7 +1,7 @@
 """Every way in which a request can go wrong. The codes are permanent."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 
@@ -84,6 +84,18 @@ class Failed(MoorageError):
 
 class Internal(MoorageError):
     code = "internal"
+
+
+def deleted_since(seq: int, deleted: Sequence[str], created: int) -> Conflict:
+    """For a request that is in record `seq`, and of whose creations the named ones are deleted."""
+    which = f"{deleted[0]} and {len(deleted) - 1} more have" if deleted[1:] else f"{deleted[0]} has"
+    left = f" (not the other {created - len(deleted)})" if created > len(deleted) else ""
+    return Conflict(
+        f"this request was carried out in record {seq}, and {which} been deleted since{left}; "
+        "nothing is created twice under one id, so use a new request id for what is missing",
+        seq=seq,
+        deleted=list(deleted),
+    )
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:

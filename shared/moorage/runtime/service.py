@@ -36,6 +36,7 @@ from moorage.messages.records import FORMAT
 from moorage.messages.subjects import Subjects
 from moorage.runtime.reconciling import Reconciling
 from moorage.state.cell import Cell
+from moorage.state.creations import require_undeleted
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import Decider, Tables, propose_command
@@ -138,6 +139,7 @@ class Service:
         self, operation: Operation[Any, Reply], command: Command, call: Call
     ) -> Reply:
         seq, events = await self.obey(operation, command, self.context_of(call), call.deadline)
+        require_undeleted(self.cell, seq, events)
         return reply_to(operation, seq, events)
 
     async def _answer_query(
