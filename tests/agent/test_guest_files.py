@@ -9,7 +9,7 @@ import pytest
 
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings
-from moorage.client import Conflict
+from moorage.client import Conflict, ResizeInstance
 from tests.harness import eventually, vm, volume
 
 
@@ -41,6 +41,30 @@ async def test_state_survives_a_boot_disk_that_leaves_and_returns_before_a_relea
     await cell.client.attach_volume("web-boot", "web", boot=True)
 
     await cell.client.stop_instances("web", release=True)
+    await cell.client.start_instances("web")
+
+    assert key_of(machine).read_text() == "sealed"
+
+
+async def test_release_that_would_lose_the_state_is_refused_until_a_disk_boots(cell, machine):
+    await cell.client.create_instances(vm("bare", tpm=False))
+    await cell.client.create_volume(volume("new", 1))
+    await cell.client.detach_volume("web-boot")
+
+    with pytest.raises(Conflict, match=r"TPM state.*volume attach VOLUME web --boot"):
+        await cell.client.stop_instances("bare", "web", release=True)
+    assert (await cell.client.instance("bare")).state == "running"
+
+    await cell.client.attach_volume("new", "web", boot=True)
+    await cell.client.stop_instances("bare", "web", release=True)
+    await cell.client.start_instances("web")
+    assert key_of(machine).read_text() == "sealed"
+
+
+async def test_state_without_a_boot_disk_survives_a_resize(cell, machine):
+    await cell.client.detach_volume("web-boot")
+
+    await cell.client.resize_instance(ResizeInstance(name="web", vcpus=4))
     await cell.client.start_instances("web")
 
     assert key_of(machine).read_text() == "sealed"

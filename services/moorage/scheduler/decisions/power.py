@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.domain.errors import Conflict, Invalid, NotFound
-from moorage.domain.instances import Instance
+from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import Trigger
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
@@ -40,6 +40,7 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
             instance.require_allowed(Trigger.STOP)
         yield PowerOrdered(instance.id, instance.name, "stop", command.force)
         if command.release and instance.claim:
+            _require_tpm_state_kept(instance, instance.claim)
             yield ClaimEnded(instance.id, instance.claim.epoch)
 
 
@@ -87,6 +88,16 @@ def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
             f"{MAX_INSTANCES:,} in a request; add a label, or name them"
         )
     return sorted(labelled, key=lambda instance: natural_order(instance.name))
+
+
+def _require_tpm_state_kept(instance: Instance, claim: Claim) -> None:
+    """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
+    if instance.spec.platform.tpm and not any(disk.boot for disk in instance.disks):
+        raise Conflict(
+            f"cannot release {instance.name}: it has no boot disk, so its TPM state is only on "
+            f"{claim.host} and would be lost. Stop it without --release; to release it then, first "
+            f"give it a boot disk with `moorage volume attach VOLUME {instance.name} --boot`"
+        )
 
 
 def _retry_failed_disks(cell: Cell, instance: Instance) -> Iterator[Event]:
