@@ -35,6 +35,18 @@ async def test_init_takes_three_replicas_on_a_cluster_and_changes_them_when_told
     assert await clustered.stored() == first
 
 
+async def test_cluster_that_lacks_a_node_gets_one_replica_only_when_asked(tmp_path):
+    cluster = Cluster(tmp_path, 3)
+    cluster.nodes.pop()
+    async with running(tmp_path, cluster) as cell:
+        message = await refusal(cell, "")
+
+        assert "3 replicas need a NATS cluster" in message
+        assert "--replicas" in message
+        assert await cell.bus.nats.jetstream().streams_info() == []
+        assert await init(cell, "--replicas 1") == (True, 1)
+
+
 async def test_one_server_keeps_one_replica_which_cannot_be_purged_and_never_expires(tmp_path):
     async with running(tmp_path, Cluster(tmp_path, 1)) as cell:
         assert "3 replicas need a NATS cluster" in await refusal(cell, "--replicas 3")

@@ -17,8 +17,8 @@ _TOO_FEW_NODES = 10005
 _NO_ROOM = (10002, 10023, 10077)
 
 
-class TooFewNodes(Invalid):
-    pass
+class NotACluster(Invalid):
+    """The server is on its own by design, unlike a cluster that lacks some of its nodes."""
 
 
 async def ensure_stream(bus: Bus, config: api.StreamConfig, replicas: int) -> None:
@@ -61,7 +61,7 @@ async def _amend(bus: Bus, stream: str, replicas: int) -> bool:
     if info and info.config.num_replicas != replicas:
         # A server on its own would accept the change, and keep one copy.
         if replicas > 1 and not (info.cluster and info.cluster.name):
-            raise _too_few(replicas, "this server is on its own")
+            raise _not_a_cluster(replicas)
         with _placing(replicas):
             await bus.nats.jetstream().update_stream(info.config, num_replicas=replicas)
     return info is not None
@@ -78,13 +78,19 @@ def _placing(replicas: int) -> Iterator[None]:
                 f"NATS has no room for the cell's streams ({error.description}); "
                 "free its disk or raise JetStream's storage limit"
             ) from error
-        if replicas == 1 or error.err_code not in (_NOT_A_CLUSTER, _TOO_FEW_NODES):
+        if error.err_code == _NOT_A_CLUSTER:
+            raise _not_a_cluster(replicas) from error
+        if replicas == 1 or error.err_code != _TOO_FEW_NODES:
             raise
-        raise _too_few(replicas, error.description) from error
+        raise Invalid(
+            f"{replicas} replicas need a NATS cluster with as many nodes running "
+            f"({error.description}); start them, or ask for fewer with --replicas. "
+            "If they all run, restart them one at a time"
+        ) from error
 
 
-def _too_few(replicas: int, cause: str | None) -> TooFewNodes:
-    return TooFewNodes(
-        f"{replicas} replicas need a NATS cluster with as many nodes running ({cause}); "
-        "start them, or ask for fewer. If they all run, restart them one at a time"
+def _not_a_cluster(replicas: int) -> NotACluster:
+    return NotACluster(
+        f"{replicas} replicas need a NATS cluster, and this server is on its own; "
+        "set up a cluster, or give --replicas 1"
     )

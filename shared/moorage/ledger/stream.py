@@ -134,14 +134,15 @@ class Stream:
     async def ensure_exists(self, replicas: int | None = None) -> None:
         """Make the ledger and all that is stored beside it, each with that many replicas.
 
-        With no `replicas`, a ledger keeps those that it has, and a new one gets three if NATS can.
+        With no `replicas`, a ledger keeps those that it has, and a new one gets three, or one on
+        a server that is no part of a cluster.
         """
         if replicas is not None and not 1 <= replicas <= stores.MAX_REPLICAS:
             raise Invalid(f"replicas must be from 1 to {stores.MAX_REPLICAS}, not {replicas}")
         replicas = replicas or await self.replicas()
         try:
             await self._ensure_stores(replicas or _CLUSTER_REPLICAS)
-        except stores.TooFewNodes:
+        except stores.NotACluster:
             if replicas:
                 raise
             await self._ensure_stores(1)

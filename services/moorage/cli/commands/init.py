@@ -18,7 +18,7 @@ async def init(
         Parameter(
             metavar="N",
             help="How many NATS nodes keep the ledger. By default it keeps its number, "
-            "and a new one gets 3 if that many are running, or else 1.",
+            "and a new one gets 3 in a cluster, or 1 on a server on its own.",
         ),
     ] = None,
     timeout: Timeout = None,
