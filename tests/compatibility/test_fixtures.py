@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 import pytest
 
+from moorage.ledger.checkpoints import pack, unpack
 from moorage.messages.records import Asked
 from moorage.replay.entries import KINDS, entries
 from moorage.replay.explain import explain
@@ -13,7 +14,7 @@ from moorage.replay.redecide import redecide
 from moorage.replay.states import Replay
 from moorage.replay.verify import verify
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
+from moorage.state.checkpoint import cell_of, checkpoint_of
 from moorage.state.fold import fold
 from moorage.state.table import Index, Table
 from tests.compatibility import formats
@@ -118,6 +119,6 @@ async def test_checkpoint_at_any_record_holds_the_whole_state(path):
     async for record in export_of(path.read_bytes()).records():
         fold(cell, record)
 
-        stored = msgspec.msgpack.encode(checkpoint_of(cell))
+        stored = pack(checkpoint_of(cell))
 
-        assert contents(cell_of(msgspec.msgpack.decode(stored, type=Checkpoint))) == contents(cell)
+        assert contents(cell_of(unpack(stored))) == contents(cell)

@@ -2,6 +2,8 @@ import contextlib
 
 import pytest
 
+from moorage.client import NoCapacity, ResizeInstance
+from moorage.domain import limits
 from moorage.ledger import checkpoints
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
@@ -97,6 +99,43 @@ async def test_supervisor_replaces_a_damaged_checkpoint(cell, seq, logs, monkeyp
     await eventually(lambda: len(stored(logs)) == 2)
 
     assert await restart(cell, "scheduler") == seq + 1
+
+
+async def test_ledger_with_numbers_past_the_limits_is_served_and_gets_checkpoints(
+    cell, logs, monkeypatch
+):
+    await cell.add_host("node")
+    await cell.client.create_instances(vm("web"))
+    await cell.client.stop_instances("web", release=True)
+    with monkeypatch.context() as unbounded:
+        unbounded.setattr(limits, "MAX_SIZE_MIB", 10**40)
+        await cell.add_image(size_mib=10**20)
+        await cell.client.resize_instance(ResizeInstance(name="web", memory_mib=10**39))
+
+    monkeypatch.setattr(checkpoints, "EVERY_BYTES", 1)
+    await restart(cell, "supervisor")
+    seq = (await eventually(lambda: stored(logs)))[0]
+
+    assert [await restart(cell, role) for role in ("scheduler", "volume-placer")] == [seq + 1] * 2
+    assert [image.size_mib for image in await cell.client.images()] == [10**20]
+    assert (await cell.client.instance("web")).memory_mib == 10**39
+    with pytest.raises(NoCapacity):
+        await cell.client.start_instances("web")
+    await cell.client.resize_instance(ResizeInstance(name="web", memory_mib=512))
+    await cell.client.start_instances("web")
+
+
+async def test_supervisor_outlives_any_failure_to_store_a_checkpoint(cell, logs, monkeypatch):
+    def broken(cell):
+        raise OverflowError("too long")
+
+    monkeypatch.setattr(checkpoints, "checkpoint_of", broken)
+    monkeypatch.setattr(checkpoints, "EVERY_BYTES", 1)
+    await restart(cell, "supervisor")
+
+    await eventually(lambda: any(line.get("cause") == "too long" for line in logs))
+    await cell.add_host("node")
+    assert not cell.services["supervisor"].done()
 
 
 def test_any_change_to_the_code_that_folds_makes_other_checkpoints(tmp_path, monkeypatch):

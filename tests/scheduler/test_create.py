@@ -151,7 +151,8 @@ async def test_defaults_come_from_the_image_and_hosts_must_support_them(cell):
         ({"firmware": "bios", "secure_boot": True}, Invalid, "needs UEFI"),
         ({"networks": ("lan",)}, NoCapacity, "has no network lan"),
         ({"gpu": "A10-4Q"}, NoCapacity, "no card that offers A10-4Q"),
-        ({"vcpus": 10**30}, NoCapacity, "too few free CPUs"),
+        ({"vcpus": 10**6}, NoCapacity, "too few free CPUs"),
+        ({"vcpus": 10**30}, Invalid, "vcpus is past the limit of 1,000,000"),
     ],
 )
 async def test_mistake_is_named_and_changes_nothing(cell, fields, error, words):

@@ -5,6 +5,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from moorage.domain.errors import Invalid
+from moorage.domain.limits import require_cpus, require_size
 from moorage.domain.names import require_name, require_pairs
 
 
@@ -33,9 +34,11 @@ class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         require_name(self.name, "name")
         require_name(self.node_pool, "node_pool")
         require_pairs(self.meta, "meta")
-        for field in ("reserved_cpus", "reserved_memory_mib", "guest_overhead_mib", "stop_grace_s"):
-            if not getattr(self, field) >= 0:
-                raise Invalid(f"{field} must be 0 or more, not {getattr(self, field)}")
+        require_cpus(self.reserved_cpus, "reserved_cpus", or_zero=True)
+        require_size(self.reserved_memory_mib, "reserved_memory_mib", or_zero=True)
+        require_size(self.guest_overhead_mib, "guest_overhead_mib", or_zero=True)
+        if not self.stop_grace_s >= 0:
+            raise Invalid(f"stop_grace_s must be 0 or more, not {self.stop_grace_s}")
         for field in ("turns", "busy_timeout_s", "result_timeout_s"):
             if not 0 < getattr(self, field) <= 86400:
                 raise Invalid(

@@ -8,7 +8,7 @@ import structlog
 from msgspec import Struct
 
 from moorage.bus.connection import Bus
-from moorage.domain.errors import Failed, Invalid, Unavailable
+from moorage.domain.errors import Failed, Invalid
 from moorage.domain.names import natural_order
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.cloud_init import CloudInitStore
@@ -62,8 +62,8 @@ async def restore(
             await Refusals(bus).note(refusal)
         try:
             await Checkpoints(bus).save(cell)
-        except Unavailable as error:
-            log.warning("services will read the whole ledger at first", cause=error.message)
+        except Exception as error:  # The restore is whole without its cache.
+            log.warning("services will read the whole ledger at first", cause=str(error))
     ids = (id for digest in missing for id in cell.instances_seeded_by[digest])
     names = sorted((cell.instances[id].name for id in ids), key=natural_order)
     return Restored(cell.ledger, seq, tuple(names))

@@ -15,7 +15,7 @@ from moorage.config.documents import Mistake
 from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
-from moorage.domain.limits import MAX_GPUS, require_at_most
+from moorage.domain.limits import MAX_CPUS, MAX_GPUS, require_at_most
 from moorage.domain.names import require_name, require_pairs
 from moorage.simulation.hardware.cards import MOST_PARTITIONS, CardKind
 
@@ -96,7 +96,7 @@ class HostEntry(_Entry, frozen=True):
     inert: bool = False
 
     def __post_init__(self) -> None:
-        require_amount(self.cpus, "cpus")
+        require_amount(self.cpus, "cpus", MAX_CPUS)
         require_amount(self.memory_mib, "memory_mib")
         require_amount(self.count, "count", MAX_HOSTS)
         require_name(self.name, "name")

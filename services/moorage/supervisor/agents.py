@@ -3,12 +3,14 @@
 import asyncio
 
 import structlog
+from msgspec import to_builtins
 from nats.aio.msg import Msg
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, Invalid, NotFound, OutcomeUnknown, Unavailable
 from moorage.domain.ids import HostName
 from moorage.domain.inventories import require_sound
+from moorage.domain.limits import require_short_numbers
 from moorage.domain.names import require_name
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages import events as e
@@ -67,6 +69,7 @@ class Agents:
         require_name(host, "the host's name")
         if report.inventory:
             require_sound(report.inventory)
+        require_short_numbers(to_builtins(report), "report")
         causes = self._causes(report)
         # With or without events, this returns at the ledger's head.
         context = self._service.context(f"host:{host}")

@@ -9,16 +9,27 @@ from decimal import Decimal
 from moorage.domain.cards import profile_key
 from moorage.domain.errors import Invalid
 from moorage.domain.hosts import Inventory
-from moorage.domain.limits import MAX_CARDS, require_at_most, require_positive
+from moorage.domain.limits import (
+    MAX_CARDS,
+    require_at_most,
+    require_cpus,
+    require_positive,
+    require_size,
+)
 
 
 def require_sound(inventory: Inventory) -> None:
-    for name, resource in (("cpus", inventory.cpus), ("memory_mib", inventory.memory_mib)):
-        require_positive(resource.total, f"{name}.total")
-        if resource.reserved < 0 or not _is_modest(resource.ratio):
-            raise Invalid(f"{name} has a negative reserve, or a ratio outside 0.01 to 1000")
-    if inventory.guest_overhead_mib < 0 or not 0.01 <= inventory.heartbeat_s <= 1000:
-        raise Invalid("the overhead may not be negative, and the heartbeat is from 0.01 to 1000 s")
+    for name, resource, require in (
+        ("cpus", inventory.cpus, require_cpus),
+        ("memory_mib", inventory.memory_mib, require_size),
+    ):
+        require(resource.total, f"{name}.total")
+        require(resource.reserved, f"{name}.reserved", or_zero=True)
+        if not _is_modest(resource.ratio):
+            raise Invalid(f"{name} has a ratio outside 0.01 to 1000")
+    require_size(inventory.guest_overhead_mib, "guest_overhead_mib", or_zero=True)
+    if not 0.01 <= inventory.heartbeat_s <= 1000:
+        raise Invalid("the heartbeat must be from 0.01 to 1000 s")
     require_at_most(len(inventory.cards), MAX_CARDS, "cards a host")
     if len({card.id for card, _ in inventory.cards}) < len(inventory.cards):
         raise Invalid("two cards have one id")
@@ -31,8 +42,10 @@ def require_sound(inventory: Inventory) -> None:
     for vgpu in inventory.foreign_vgpus:
         require_positive(vgpu.size, "the size of a foreign vGPU")
     for pool in inventory.pools:
-        if min(pool.size_mib, pool.outside_mib) < 0 or not 0 <= pool.headroom_percent <= 100:
-            raise Invalid(f"pool {pool.name} has a negative size, or a headroom outside 0 to 100%")
+        require_size(pool.size_mib, f"size_mib of pool {pool.name}", or_zero=True)
+        require_size(pool.outside_mib, f"outside_mib of pool {pool.name}", or_zero=True)
+        if not 0 <= pool.headroom_percent <= 100:
+            raise Invalid(f"pool {pool.name} has a headroom outside 0 to 100%")
 
 
 def _is_modest(ratio: Decimal) -> bool:

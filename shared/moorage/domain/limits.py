@@ -14,6 +14,11 @@ MAX_SSH_KEYS = 32
 MAX_TEXT_CHARS = 1024
 MAX_USER_DATA_BYTES = 64 * 1024
 MAX_MESSAGE_BYTES = 768 * 1024
+MAX_CPUS = 1_000_000
+MAX_SIZE_MIB = 2**50
+"""1 ZiB, since elastic file systems report sizes of 8 or 16 EiB."""
+MAX_REPORTED_DIGITS = 18
+"""Of any number in a host's report. So many fit in 64 bits."""
 
 _MOST_DIGITS = 40
 
@@ -28,3 +33,34 @@ def require_positive(amount: int, field: str) -> None:
         raise Invalid(f"{field} must be 1 or more, not {amount}")
     if amount >= 10**_MOST_DIGITS:
         raise Invalid(f"{field} is past the limit of {_MOST_DIGITS} digits a number")
+
+
+def require_cpus(amount: int, field: str, *, or_zero: bool = False) -> None:
+    _require_within(amount, MAX_CPUS, "CPUs", field, or_zero=or_zero)
+
+
+def require_size(mib: int, field: str, *, or_zero: bool = False) -> None:
+    _require_within(mib, MAX_SIZE_MIB, "MiB (1 ZiB)", field, or_zero=or_zero)
+
+
+def _require_within(amount: int, limit: int, unit: str, field: str, *, or_zero: bool) -> None:
+    if or_zero and amount < 0:
+        raise Invalid(f"{field} must be 0 or more, not {amount}")
+    if amount or not or_zero:
+        require_positive(amount, field)
+    if amount > limit:
+        raise Invalid(f"{field} is past the limit of {limit:,} {unit}")
+
+
+def require_short_numbers(value: object, path: str) -> None:
+    """Check every whole number in a report's builtins, so that a new field is bounded too."""
+    match value:
+        case int() if abs(value) >= 10**MAX_REPORTED_DIGITS:
+            raise Invalid(f"{path} is past the limit of {MAX_REPORTED_DIGITS} digits a number")
+        case dict():
+            for key, each in value.items():
+                require_short_numbers(key, f"a key of {path}")
+                require_short_numbers(each, f"{path}.{key}")
+        case list() | tuple():
+            for index, each in enumerate(value):
+                require_short_numbers(each, f"{path}[{index}]")

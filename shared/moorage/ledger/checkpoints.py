@@ -21,7 +21,6 @@ import structlog
 from nats.js import JetStreamContext, api
 
 from moorage.bus.connection import Bus
-from moorage.domain.errors import MoorageError
 from moorage.domain.sizes import MIB
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, Stream
@@ -55,7 +54,7 @@ class Checkpoints:
             if (data := await self._read()) is None:
                 return Cell()
             with _without_collections():
-                cell = cell_of(msgspec.msgpack.decode(zlib.decompress(data), type=Checkpoint))
+                cell = cell_of(unpack(data))
             if decode_record(await stream.read(cell.seq), cell.seq).id != cell.head_id:
                 raise ValueError(f"the ledger has another record {cell.seq}")
         except Exception as error:  # Whatever is wrong with a cache, the ledger is still right.
@@ -71,8 +70,8 @@ class Checkpoints:
             try:
                 if await self._is_due():
                     await self.save(cell)
-            except MoorageError as error:
-                log.warning("cannot store a checkpoint", cause=error.message)
+            except Exception as error:  # A service does without a cache, whatever is wrong.
+                log.warning("cannot store a checkpoint", cause=str(error))
                 await asyncio.sleep(10 * _LOOK_EVERY_S)
             await asyncio.sleep(_LOOK_EVERY_S * random.uniform(1, 2))
 
@@ -80,7 +79,7 @@ class Checkpoints:
         async with jetstream(self._bus, "checkpoints", _SAVE_WITHIN_S) as js:
             ledger = await js.stream_info(self._bus.subjects.stream)
             checkpoint = checkpoint_of(cell)
-            data = await asyncio.to_thread(_pack, checkpoint)
+            data = await asyncio.to_thread(pack, checkpoint)
             store = await js.object_store(self._bucket)
             if not (config := (await store.status()).stream_info.config).max_age:
                 await js.update_stream(config, max_age=_KEPT_FOR_S)
@@ -133,8 +132,13 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
             yield entry.read_bytes()
 
 
-def _pack(checkpoint: Checkpoint) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(checkpoint), level=1)
+def pack(checkpoint: Checkpoint) -> bytes:
+    """JSON holds whatever the ledger does. An old ledger may have numbers too long for msgpack."""
+    return zlib.compress(msgspec.json.encode(checkpoint), level=1)
+
+
+def unpack(data: bytes) -> Checkpoint:
+    return msgspec.json.decode(zlib.decompress(data), type=Checkpoint)
 
 
 @contextlib.contextmanager

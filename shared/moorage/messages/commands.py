@@ -17,7 +17,7 @@ from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.instances import GpuPolicy, GpuRequest
-from moorage.domain.limits import require_at_most, require_positive
+from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
 from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
 
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
@@ -134,8 +134,8 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         require_name(self.names[-1], "with its number, the name")
 
     def _check_shape(self) -> None:
-        require_positive(self.vcpus, "vcpus")
-        require_positive(self.memory_mib, "memory_mib")
+        require_cpus(self.vcpus, "vcpus")
+        require_size(self.memory_mib, "memory_mib")
         _check_gpus(self.gpus)
 
     def _check_devices(self) -> None:
@@ -145,11 +145,11 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         if self.image is not None:
             require_name(self.image, "image")
         if self.boot_size_mib is not None:
-            require_positive(self.boot_size_mib, "boot_size_mib")
+            require_size(self.boot_size_mib, "boot_size_mib")
             if self.image is None:
                 raise Invalid("an instance with no image has no boot disk to size: name an image")
         for size_mib in self.disks_mib:
-            require_positive(size_mib, "a size in disks_mib")
+            require_size(size_mib, "a size in disks_mib")
         for volume in self.volumes:
             require_text(volume, "volume")
         for network in self.networks:
@@ -255,9 +255,10 @@ class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
         super().check()
         if (self.vcpus, self.memory_mib, self.gpus, self.gpu_policy) == (None,) * 4:
             raise Invalid("say what is to change: the vCPUs, the memory or the GPUs")
-        for field, amount in (("vcpus", self.vcpus), ("memory_mib", self.memory_mib)):
-            if amount is not None:
-                require_positive(amount, field)
+        if self.vcpus is not None:
+            require_cpus(self.vcpus, "vcpus")
+        if self.memory_mib is not None:
+            require_size(self.memory_mib, "memory_mib")
         _check_gpus(self.gpus or ())
 
 
@@ -290,7 +291,7 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
     def check(self) -> None:
         super().check()
         require_image_source(self.source)
-        require_positive(self.size_mib, "size_mib")
+        require_size(self.size_mib, "size_mib")
         if not _SHA256.fullmatch(self.sha256):
             raise Invalid(f"sha256 must be 64 lower-case hex digits, not {quoted(self.sha256)}")
         require_bootable(self.firmware, secure_boot=self.secure_boot)
@@ -310,7 +311,7 @@ class CreateVolume(NamedCommand, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        require_positive(self.size_mib, "size_mib")
+        require_size(self.size_mib, "size_mib")
         _check_placement(self.storage, self.node_pool, self.host, self.constraints)
         require_pairs(self.parameters, "parameters")
 
@@ -328,7 +329,7 @@ class ResizeVolume(VolumeCommand, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        require_positive(self.size_mib, "size_mib")
+        require_size(self.size_mib, "size_mib")
 
 
 class DeleteVolume(VolumeCommand, frozen=True, kw_only=True):
