@@ -290,3 +290,14 @@ async def test_boot_disk_detached_from_an_instance_that_a_dead_host_was_releasin
 
 async def is_free(cell, name):
     return (await cell.client.volume(name)).instance is None
+
+
+async def test_tpm_state_with_no_boot_disk_is_given_up_only_on_its_owners_word(cell):
+    await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(vm("web", tpm=True, host="old"))
+
+    await lose(cell, "old")
+
+    await says(cell, "web", "its TPM state is on that host")
+    await cell.client.evacuate_instance("web", accept_data_loss=True)
+    await runs_on(cell, "web", "new")

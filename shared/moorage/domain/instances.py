@@ -196,6 +196,11 @@ class Instance(Struct, frozen=True, kw_only=True):
         return self.phase is Phase.DELETING
 
     @property
+    def has_tpm_state_on_its_host(self) -> bool:
+        """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
+        return self.spec.platform.tpm and not any(disk.boot for disk in self.disks)
+
+    @property
     def awaits_a_host(self) -> bool:
         """The instance should run, and the host that failed to start it has let go of it."""
         return not self.claims and self.phase in (Phase.PENDING, Phase.REBOOTING)

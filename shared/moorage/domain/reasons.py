@@ -100,6 +100,12 @@ class LocalDisk(_Reason, frozen=True, tag="local-disk"):
     instance: str
 
 
+class LocalTpm(_Reason, frozen=True, tag="local-tpm"):
+    """The instance has no boot disk, so its TPM state is on a fenced host."""
+
+    instance: str
+
+
 class TiedDisk(_Reason, frozen=True, tag="tied-disk"):
     """The instance has a disk with data on the host that failed to start it."""
 
@@ -152,7 +158,7 @@ class FailedMove(_Reason, frozen=True, tag="failed-move"):
     because: WhyNotMoved
 
 
-Obstacle = NoRoom | SearchBound | LocalDisk | FailedMove | str
+Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | FailedMove | str
 """Why an instance has not left its fenced or draining host."""
 
 Reason = WhyNotStarted | WhyNotMoved | Obstacle

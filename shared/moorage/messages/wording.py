@@ -82,10 +82,9 @@ def show_reason(reason: r.Reason | None) -> str:
         case r.SearchBound():
             return "the planner gave up its search for a place"
         case r.LocalDisk(volume, instance):
-            return (
-                f"its disk {volume} is on that host; wait for the host, or run "
-                f"`moorage instance evacuate {instance} --accept-data-loss`"
-            )
+            return _left_on_the_host(f"disk {volume}", instance)
+        case r.LocalTpm(instance):
+            return _left_on_the_host("TPM state", instance)
         case r.TiedDisk(volume, host):
             return f"its disk {volume} cannot leave {host}"
         case r.TooManyAttempts(attempts):
@@ -108,6 +107,13 @@ def show_reason(reason: r.Reason | None) -> str:
             return f"its move to {target} was given up: {show_reason(because)}"
         case _:
             assert_never(reason)
+
+
+def _left_on_the_host(what: str, instance: str) -> str:
+    return (
+        f"its {what} is on that host; wait for the host, or run "
+        f"`moorage instance evacuate {instance} --accept-data-loss`"
+    )
 
 
 def show_cause(cause: r.Cause) -> str:

@@ -10,7 +10,7 @@ from moorage.domain.errors import Busy, Conflict
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES
-from moorage.domain.reasons import Cause, HostOff, LocalDisk
+from moorage.domain.reasons import Cause, HostOff, LocalDisk, LocalTpm
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
@@ -46,6 +46,8 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     instance = cell.instances[id]
     if local := local_volumes(cell, instance):
         yield from record_obstacle(instance, active, LocalDisk(local[0].name, instance.name))
+    elif instance.has_tpm_state_on_its_host:
+        yield from record_obstacle(instance, active, LocalTpm(instance.name))
     elif instance.move is None:  # Otherwise the move's end settles which claim is left.
         match _plan(cell, instance, active.host, context):
             case Fit([placement, *_]):

@@ -91,8 +91,7 @@ def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
 
 
 def _require_tpm_state_kept(instance: Instance, claim: Claim) -> None:
-    """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
-    if instance.spec.platform.tpm and not any(disk.boot for disk in instance.disks):
+    if instance.has_tpm_state_on_its_host:
         raise Conflict(
             f"cannot release {instance.name}: it has no boot disk, so its TPM state is only on "
             f"{claim.host} and would be lost. Stop it without --release; to release it then, first "
