@@ -182,8 +182,7 @@ async def power_loss(storm):
 async def host_death(storm):
     world = storm.world
     await storm.ends_within(storm.dice.uniform(0, 40))
-    if len(world.survivors) > 2:
-        host = storm.dice.choice(world.survivors)
+    if len(world.survivors) > 2 and world.can_spare(host := storm.dice.choice(world.survivors)):
         storm.note("hosts dead for good", host.name)
         world.dead.add(host.name)
         host.locks.add("dead")

@@ -320,6 +320,8 @@ def remove_host(users):
     """If the cell forgets it, it is scrapped."""
     host = _any_that_is_off(users)
     users.pick([each for each in users.hosts if each.name == host.name and not each.instances])
+    if not users.world.can_spare(host):
+        raise NothingToActOn
     host.locks.add(object())
     return partial(users.client.remove_host, host.name)
 

@@ -71,6 +71,10 @@ class World:
     def survivors(self):
         return [host for name, host in self.hosts.items() if name not in self.dead]
 
+    def can_spare(self, host):
+        """A cell with no host left can finish nothing. A locked host may never return."""
+        return any(not other.locks for other in self.hosts.values() if other is not host)
+
     def scrap(self, name):
         del self.hosts[name]
         self.dead.discard(name)
