@@ -5,8 +5,6 @@ import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from moorage.bus.backoff import pauses
 from moorage.bus.connection import Absent, Bus
 from moorage.domain.errors import Busy, OutcomeUnknown, Unavailable
@@ -43,7 +41,7 @@ async def ask(
 
     Every attempt has the same request id, which is what makes sending a command again safe.
     """
-    request = replace(request, request_id=request.request_id or uuid.uuid4().hex)
+    request = request.with_id(request.request_id or uuid.uuid4().hex)
     changes = isinstance(request, Command)
     attempt_s = min(_COMMAND_ATTEMPT_S if changes else _QUERY_ATTEMPT_S, patience.reply_s)
     subject = bus.subjects.of(operation.verb)

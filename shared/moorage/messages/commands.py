@@ -4,13 +4,14 @@ What depends on the cell's state, such as whether a profile exists, is checked b
 """
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Self
 
 from msgspec import Struct, convert
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
@@ -50,6 +51,17 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     def check(self) -> None:
         """Raise `Invalid` if a field is wrong."""
 
+    def with_id(self, request_id: str) -> Self:
+        require_request_id(request_id)
+        return self._unchecked_copy(request_id=request_id)
+
+    def _unchecked_copy(self, **changes: object) -> Self:
+        """For changes that cannot make it wrong. `replace` would check every field again."""
+        changed = copy.copy(self)
+        for field, value in changes.items():
+            force_setattr(changed, field, value)
+        return changed
+
 
 class Command(Request, frozen=True, kw_only=True):
     @property
@@ -58,7 +70,7 @@ class Command(Request, frozen=True, kw_only=True):
 
     def as_recorded(self) -> Self:
         """The command as the ledger holds it: without its id, and without secrets."""
-        return replace(self, request_id=None)
+        return self._unchecked_copy(request_id=None)
 
 
 class CreateInstances(Command, frozen=True, kw_only=True):
@@ -102,9 +114,7 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         return [f"{self.name}-{number}" for number in range(first, first + self.count)]
 
     def as_recorded(self) -> Self:
-        if (self.request_id, self.user_data, self.ssh_keys) == (None, None, ()):
-            return self  # A copy would check itself again.
-        return replace(self, request_id=None, user_data=None, ssh_keys=())
+        return self._unchecked_copy(request_id=None, user_data=None, ssh_keys=())
 
     def check(self) -> None:
         self._check_batch()
