@@ -11,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
+from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
@@ -68,7 +69,7 @@ class Agent:
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes)
         self._gpus = Custody(machine, gpus, self._notes, lambda: self._to_survey.set())
-        self._devices = Devices(machine, self._gpus, self._link.fetch_cloud_init)
+        self._devices = Devices(machine, self._gpus, CloudInitLink(bus, settings.name).fetch)
         self._guests = Guests(
             machine.hypervisor,
             self._devices,

@@ -6,18 +6,14 @@ from msgspec.structs import replace
 
 from moorage.agent.memory import gist_of
 from moorage.agent.notes import Notes
-from moorage.agent.ports import HostError, NotNow
 from moorage.bus.connection import Bus
-from moorage.domain.errors import Conflict, MoorageError, NotFound
+from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
-from moorage.domain.ids import InstanceId
 from moorage.domain.restores import HostMemory, Restore
 from moorage.messages.codec import encode
 from moorage.messages.reports import (
     ClaimReport,
-    CloudInit,
     Desired,
-    FetchCloudInit,
     Heartbeat,
     Report,
     VolumeReport,
@@ -94,15 +90,6 @@ class Link:
     def _known(self) -> Report:
         pages = self._notes.pages
         return Report(identity=pages.identity, ledger=pages.ledger, generation=pages.generation)
-
-    async def fetch_cloud_init(self, instance: InstanceId) -> CloudInit:
-        subject = self._bus.subjects.from_host(self._host, "cloud-init")
-        try:
-            return await self._bus.request(subject, FetchCloudInit(instance), CloudInit, _TIMEOUT_S)
-        except NotFound as error:
-            raise HostError(error.message) from error
-        except MoorageError as error:
-            raise NotNow(error.message) from error
 
     async def _send(self, report: Report) -> Desired:
         subject = self._bus.subjects.from_host(self._host, "report")

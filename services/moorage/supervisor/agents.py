@@ -7,21 +7,18 @@ from msgspec import to_builtins
 from nats.aio.msg import Msg
 
 from moorage.bus.responder import Call
-from moorage.domain.errors import Busy, Conflict, Invalid, NotFound, OutcomeUnknown, Unavailable
+from moorage.domain.errors import Busy, Conflict, Invalid, OutcomeUnknown, Unavailable
 from moorage.domain.ids import HostName
 from moorage.domain.inventories import require_sound
 from moorage.domain.limits import require_short_numbers
 from moorage.domain.names import require_name
-from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages import events as e
 from moorage.messages.codec import decode
 from moorage.messages.queries import ReadConsole
 from moorage.messages.records import Record
 from moorage.messages.replies import ConsoleText
 from moorage.messages.reports import (
-    CloudInit,
     Desired,
-    FetchCloudInit,
     FetchConsole,
     Heartbeat,
     Report,
@@ -45,7 +42,6 @@ class Agents:
         self._cell = service.cell
         self._subjects = service.bus.subjects
         self._liveness = liveness
-        self._cloud_init = CloudInitStore(service.bus)
         self._behind: set[HostName] = set()
         self._someone_behind = asyncio.Event()
         service.follower.listen(self._notice)
@@ -79,18 +75,6 @@ class Agents:
             about = getattr(event, "instance", None) or getattr(event, "volume", None)
             log.info(_tag(event), host=host, **causes.get(about, {}))
         return desired_state(self._cell, host, report)
-
-    async def answer_cloud_init(self, request: FetchCloudInit, call: Call) -> CloudInit:
-        await self._service.follower.catch_up()
-        host = HostName(self._subjects.host_in(call.subject))
-        instance = self._cell.instances.get(request.instance)
-        if (
-            not instance
-            or not instance.spec.cloud_init
-            or instance.id not in self._cell.instances_on[host]
-        ):
-            raise NotFound(f"{host} runs no such instance with user data")
-        return await self._cloud_init.get(instance.spec.cloud_init)
 
     async def read_console(self, query: ReadConsole, call: Call) -> ConsoleText:
         await self._service.follower.catch_up()

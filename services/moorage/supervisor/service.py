@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from moorage.bus.responder import Call
 from moorage.messages.history import Resume, Resumption
 from moorage.messages.operations import FENCE_HOST, READ_CONSOLE, RESUME
-from moorage.messages.reports import FetchCloudInit, Report
+from moorage.messages.reports import Report
 from moorage.runtime.service import Service
 from moorage.supervisor import table
 from moorage.supervisor.agents import Agents
+from moorage.supervisor.cloud_init import serve_cloud_init
 from moorage.supervisor.decisions import resuming
 from moorage.supervisor.fence_agents import FencingSettings
 from moorage.supervisor.fencer import Fencer
@@ -29,9 +30,7 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     responder, from_host = service.responder, service.bus.subjects.from_host
     await responder.hear(from_host("*", "beat"), agents.hear_beat)
     await responder.answer(from_host("*", "report"), Report, agents.answer_report, "supervisor")
-    await responder.answer(
-        from_host("*", "cloud-init"), FetchCloudInit, agents.answer_cloud_init, "supervisor"
-    )
+    await serve_cloud_init(service)
     await service.serve(READ_CONSOLE, agents.read_console)
     await serve_history(service)
     await service.run_tables(
