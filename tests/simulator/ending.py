@@ -6,9 +6,9 @@ import contextlib
 from moorage.client import ResizeInstance
 from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound
 from tests.simulator import machines
-from tests.simulator.agreement import Agreement, Lists
+from tests.simulator.checks.agreement import Agreement, Lists
+from tests.simulator.checks.violations import Violation, require
 from tests.simulator.nodes import SUBJECTS
-from tests.simulator.violations import Violation, require
 
 SETTLES_WITHIN_S = 300
 
@@ -156,4 +156,4 @@ class Ending:
             yield f"the object store holds the user data {digest}"
 
     def _user_data(self):
-        return self._world.network.store.bucket(SUBJECTS.cloud_init_bucket)
+        return self._world.network.store.bucket(SUBJECTS.cloud_init_bucket).objects

@@ -25,8 +25,10 @@ def current_process():
 
 
 class Process:
-    def __init__(self, name):
+    def __init__(self, name, clock=None):
         self.name = name
+        self.clock = clock
+        """Its machine's, if that can be wrong."""
         self.is_running = True
         self.is_alive = True
         self._loop = asyncio.get_running_loop()
@@ -169,6 +171,13 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def call_later(self, delay, callback, *args, context=None):
         return self.call_at(self._now + delay, callback, *args, context=context)
+
+    def run_in_executor(self, executor, call, *args):
+        async def in_a_thread():
+            await asyncio.sleep(0.01)
+            return call(*args)
+
+        return self.create_task(in_a_thread())
 
     def create_future(self):
         return asyncio.Future(loop=self)

@@ -14,6 +14,11 @@ def vgpus(host):
     return host.sim.driver.state.vgpus
 
 
+def guests_on_card(host, card):
+    on_it = {id for id, vgpu in vgpus(host).items() if vgpu.card == card}
+    return [each for each in active_domains(host) if on_it.intersection(each.definition.vgpus)]
+
+
 def local_files(host):
     return host.sim.storage.local
 

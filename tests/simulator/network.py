@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import nats.errors
 
-from tests.simulator.jetstream import JetStream, Store
+from tests.simulator.jetstream import JetStream
+from tests.simulator.store import Store
 
 LATEST_S = 15.0
 """No message is later than this."""
@@ -46,6 +47,7 @@ class Network:
         self.overhear = lambda subject, reply: None
         """Called with the subject of each request and its reply, as its caller gets that."""
         self.loop = asyncio.get_running_loop()
+        self._outages = 0
         self._connections = []
         self._subscriptions = []
         self._routes = {}
@@ -61,6 +63,7 @@ class Network:
 
     def go_down(self):
         self.is_up = False
+        self._outages += 1
         self.store.forget_consumers()
         for connection in self._connections:
             connection.is_connected = False
@@ -78,7 +81,8 @@ class Network:
         if not connection.is_linked:
             return
         dice, weather = self.dice, weather or self.weather
-        delay_s, luck = dice.uniform(*_HOP_S), dice.random()
+        delay_s, luck = connection.next_hop_s(), dice.random()
+        landing = connection, self._outages, arrive, args
         if (luck := luck - weather.lost) < 0:
             self.counts["messages lost"] += 1
             return
@@ -87,14 +91,15 @@ class Network:
             delay_s = self._lateness_s()
         elif luck < weather.repeated:
             self.counts["messages repeated"] += 1
-            self.later(self._lateness_s(), self._land, arrive, args)
-        self.later(delay_s, self._land, arrive, args)
+            self.later(self._lateness_s(), self._land, *landing)
+        self.later(delay_s, self._land, *landing)
 
     def _lateness_s(self):
         return LATEST_S * self.dice.random() ** 3
 
-    def _land(self, arrive, args):
-        if self.is_up:
+    def _land(self, connection, outages, arrive, args):
+        """Only a client that lives through an outage can have kept a message from before it."""
+        if self.is_up and (outages == self._outages or connection.process.is_alive):
             arrive(*args)
 
     def open_inbox(self, connection, answer):
@@ -118,6 +123,7 @@ class Network:
         if message.subject.startswith("_INBOX"):
             self._answer(message.subject, message)
             return
+        self.store.capture(message.subject, message.data)
         groups = {}
         for each in self._subscribed_to(message.subject):
             if each.connection.is_connected:
@@ -150,11 +156,19 @@ class Connection:
         self.is_connected = True
         """What both ends believe. Across a cut cable, they are wrong for a while."""
         self.stats = {"reconnects": 0}
+        self.servers = ["nats"]
         self._cuts = 0
+        self._busy_until = 0
 
     @property
     def is_linked(self):
         return self.is_connected and not self._cuts
+
+    def next_hop_s(self):
+        """In fair weather, a connection keeps its messages in order."""
+        now = self.network.loop.time()
+        self._busy_until = max(now + self.network.dice.uniform(*_HOP_S), self._busy_until + 1e-6)
+        return self._busy_until - now
 
     def cut(self, noticed_in_s):
         self._cuts += 1

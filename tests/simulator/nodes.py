@@ -2,14 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from datetime import timedelta
 
 from moorage.bus.connection import Bus
 from moorage.control.roles import start_role
 from moorage.ledger.stream import Stream
 from moorage.messages.subjects import Subjects
 from moorage.runtime.service import run_service
-from tests.simulator.jetstream import wall_clock
+from tests.simulator.clocks import Clock
 from tests.simulator.loop import Process
 
 SUBJECTS = Subjects("default")
@@ -24,6 +23,7 @@ class Node(ABC):
     def __init__(self, name, network):
         self.name = name
         self.process = None
+        self.clock = Clock(network.dice.uniform(-2, 2))
         self._network = network
         self._connection = None
         self._is_cut = False
@@ -38,7 +38,7 @@ class Node(ABC):
 
     def start(self):
         if not self.is_up:
-            self.process = Process(self.name)
+            self.process = Process(self.name, self.clock)
             self._connection = self._network.connect(self.process)
             if self._is_cut:
                 self._connection.is_connected = False
@@ -72,14 +72,13 @@ class Node(ABC):
 
 
 class Replica(Node):
-    """Control services that share a process, with their own state and a clock that is a bit off."""
+    """Control services that share a process, with their own state."""
 
-    def __init__(self, name, network, roles, fencing, skew_s):
+    def __init__(self, name, network, roles, fencing):
         super().__init__(name, network)
         self._roles = roles
         self._fencing = fencing
         self.service = None
-        self._skew = timedelta(seconds=skew_s)
 
     async def main(self, bus):
         async def start(service):
@@ -88,7 +87,7 @@ class Replica(Node):
             self.service = service
 
         self.service = None
-        await run_service(Stream(bus), start, lambda: wall_clock() + self._skew, ledger_only=True)
+        await run_service(Stream(bus), start)
 
     def upgrade(self):
         """As on SIGTERM, it answers what it has been asked. Then another takes its place."""

@@ -14,17 +14,19 @@ import structlog
 from moorage.bus.connection import Bus
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
+from moorage.ledger.initialising import initialise
 from tests.simulator import workload
-from tests.simulator.checkers import Checkers
-from tests.simulator.deciders import Idleness, Ledger
+from tests.simulator.checks.checkers import Checkers
+from tests.simulator.checks.deciders import Idleness, Ledger
+from tests.simulator.checks.history import History
+from tests.simulator.checks.violations import require
+from tests.simulator.clocks import wall_clocks
 from tests.simulator.ending import Ending
-from tests.simulator.faults import Storm
-from tests.simulator.history import History
+from tests.simulator.faults.storm import Storm
 from tests.simulator.loop import Process, VirtualLoop
 from tests.simulator.network import LATEST_S
 from tests.simulator.nodes import SUBJECTS
 from tests.simulator.trace import logging_to
-from tests.simulator.violations import require
 from tests.simulator.world import World
 
 STORM_S = 70
@@ -47,7 +49,7 @@ def simulate(seed, *, trace=None, faults=(), commands=()):
     """`trace` is called with each line of the story. The seed chooses among all faults and
     commands, unless some are given."""
     loop, run = VirtualLoop(), _Run(seed)
-    with run.patches, _randomness_from(seed), logging_to(trace, loop):
+    with run.patches, _randomness_from(seed), wall_clocks(), logging_to(trace, loop):
         try:
             loop.run(run.main(faults, commands))
             failure = None
@@ -74,6 +76,9 @@ class _Run:
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
 
+        every_bytes = self._dice.choice([10_000, 40_000, 4_000_000])
+        self._patch("moorage.ledger.checkpoints.EVERY_BYTES", every_bytes)
+
         bus = Bus(world.network.connect(Process("users")), SUBJECTS)
         client = await self._open_cell(bus)
         idleness = asyncio.create_task(Idleness(world).watch())
@@ -84,6 +89,7 @@ class _Run:
         ending = Ending(world, client, self.history, checkers.data)
         await ending.converge()
         log.info("the cell has converged")
+        await self._stored.require_folded_alike(world.replicas)
         await ending.work()
         log.info("everything is deleted")
         await ending.empty()
@@ -96,7 +102,12 @@ class _Run:
 
     async def _open_cell(self, bus):
         world, client = self._world, Client(bus, Patience(absent_s=30))
-        world.initialise(listeners=[self.history.read, self.ledger.update, self._stored.append])
+        world.network.store.listeners += [
+            self.history.read,
+            self.ledger.update,
+            self._stored.append,
+        ]
+        await initialise(bus)
         for replica in world.replicas:
             replica.start()
         await client.add_image(workload.IMAGE)

@@ -7,8 +7,8 @@ import sys
 
 import structlog
 
+from tests.simulator.checks.violations import Violation
 from tests.simulator.loop import current_process
-from tests.simulator.violations import Violation
 
 # Eight digits tell ids apart.
 _LONG_ID = re.compile(r"\b([0-9a-f]{8})[0-9a-f-]{12,}")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from moorage import client
 from moorage.domain.errors import MoorageError, OutcomeUnknown
-from tests.simulator.violations import require
+from tests.simulator.checks.violations import require
 from tests.simulator.world import GIB, PROFILE_SIZES
 
 IMAGE = client.AddImage(name="tiny", source="/tiny", sha256="0" * 64, format="raw", size_mib=64)

@@ -6,16 +6,13 @@ from collections import Counter
 
 import structlog
 
-from moorage.messages.events import CellCreated
 from moorage.messages.operations import Role
-from moorage.messages.records import FORMAT, Decision, Record, encode_record
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from moorage.supervisor.fence_agents import FenceAgent, FencingSettings
 from tests.simulator.hosts import Host
-from tests.simulator.jetstream import StoredStream, wall_clock
 from tests.simulator.network import Network
-from tests.simulator.nodes import SUBJECTS, Replica
+from tests.simulator.nodes import Replica
 
 # The fleet is small, so that most seeds fill a card, a host or a pool.
 GIB = 1024
@@ -51,6 +48,8 @@ class World:
         """The hosts that will never be on again."""
         self.guests_that_ended = Counter()
         """By name, how often each has crashed or powered itself off."""
+        self.failed_cards = set()
+        """The host and the address of each card that has had a fault."""
         shared = SharedPools()
         self.hosts = {
             each.name: Host(SimMachine(each, shared), self.network, self.changed)
@@ -63,7 +62,7 @@ class World:
             timeout_s=10,
         )
         self.replicas = [
-            Replica(f"replica-{number}", self.network, roles, fencing, dice.uniform(-2, 2))
+            Replica(f"replica-{number}", self.network, roles, fencing)
             for number, roles in enumerate(dice.choice(_LAYOUTS), 1)
         ]
 
@@ -81,18 +80,6 @@ class World:
 
     def changed(self):
         self.network.loop.after_step = self.watcher
-
-    def initialise(self, listeners):
-        """What `moorage init` does. The listeners are given each record as it is stored."""
-        store = self.network.store
-        store.streams[SUBJECTS.stream] = StoredStream([SUBJECTS.ledger], listeners=listeners)
-        store.buckets[SUBJECTS.cloud_init_bucket] = {}
-        created = CellCreated(SUBJECTS.cell, ledger="simulated")
-        decision = Decision(request_id="init", actor="init", events=(created,))
-        first = Record(
-            format=FORMAT, seq=1, previous="", time=wall_clock(), code="", decisions=(decision,)
-        )
-        store.append(SUBJECTS.ledger, encode_record(first), after=0)
 
     async def run_fence_agent(self, fence, action):
         """Stands in for the agent's program: its exit status, and what it printed."""

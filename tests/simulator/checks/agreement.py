@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from moorage.messages.replies import PlacedGpu
 from tests.simulator import machines
-from tests.simulator.faults import INJECTED
-from tests.simulator.room import fits
-from tests.simulator.violations import require
+from tests.simulator.checks.room import fits
+from tests.simulator.checks.violations import require
+from tests.simulator.faults.storm import INJECTED
 
 
 class Lists(NamedTuple):
@@ -62,7 +62,9 @@ class Agreement:
         if wish.power != "on":
             return ["stopped"] if wish.power == "off" else []
         keeps_crashing = self._world.guests_that_ended[wish.name] > 3 and "crashed" in view.detail
-        return ["running", "failed"] if keeps_crashing or INJECTED in view.detail else ["running"]
+        cards = (f"{host}: waiting for card {card}" for host, card in self._world.failed_cards)
+        met_a_fault = any(cause in view.detail for cause in (INJECTED, *cards))
+        return ["running", "failed"] if keeps_crashing or met_a_fault else ["running"]
 
     def _left_where_they_may_not_stay(self):
         lists = self._lists

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 import msgspec
 
 from tests.simulator import machines
-from tests.simulator.data import Data
-from tests.simulator.room import card_holds
-from tests.simulator.violations import Violation, require
+from tests.simulator.checks.data import Data
+from tests.simulator.checks.room import card_holds
+from tests.simulator.checks.violations import Violation, require
 from tests.simulator.world import (
     CPUS,
     LOCAL_POOL_MIB,

@@ -2,13 +2,17 @@
 
 import asyncio
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from moorage.control.tables import RECONCILERS
 from moorage.messages.records import decode_record
 from moorage.replay.redecide import redecide
 from moorage.replay.rerun import is_placement
-from tests.simulator.violations import Violation, require
+from moorage.state.cell import Cell
+from moorage.state.checkpoint import checkpoint_of
+from moorage.state.fold import fold
+from moorage.state.table import Table
+from tests.simulator.checks.violations import Violation, require
 
 
 class Idleness:
@@ -55,6 +59,18 @@ class Ledger(list):
         for seq, data in enumerate(self[after:], after + 1):
             yield decode_record(data, seq)
 
+    async def require_folded_alike(self, replicas):
+        """However a service came by its state, that is what the records give from the first on."""
+        cells = {r.name: r.service.cell for r in replicas if r.is_up and r.service}
+        folded = Cell()
+        async for record in self.records():
+            fold(folded, record)
+            for name, cell in cells.items():
+                if cell.seq == folded.seq:
+                    wanted, held = _contents(folded), _contents(cell)
+                    wrong = [part for part in wanted if held[part] != wanted[part]]
+                    require(not wrong, "state differs", f"{name} has other {wrong} than the ledger")
+
     async def require_decided_alike(self, counts):
         differences = (await redecide(self)).differences
         require(not differences, "replay differs", differences[:1])
@@ -65,3 +81,11 @@ class Ledger(list):
                     decision.decider in RECONCILERS and decision.cause
                 )
                 require(is_explained, "replay differs", f"record {record.seq} names no cause")
+
+
+def _contents(cell):
+    """Its tables are read directly, so that one that checkpoints leave out shows too."""
+    tables = {
+        name: dict(each.items()) for name, each in vars(cell).items() if isinstance(each, Table)
+    }
+    return asdict(checkpoint_of(cell)) | tables

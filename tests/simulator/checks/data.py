@@ -8,7 +8,7 @@ import itertools
 from collections import defaultdict
 
 from tests.simulator import machines
-from tests.simulator.violations import Violation
+from tests.simulator.checks.violations import Violation
 
 
 class Data:
