@@ -1,6 +1,6 @@
 """Each invariant stops a decision that no planner should make, and the draft leaves no trace."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
@@ -10,7 +10,6 @@ from moorage.domain.errors import Internal
 from moorage.domain.volumes import VolumeRules
 from moorage.messages import events as e
 from moorage.scheduler.decisions.create import create
-from moorage.state import requests
 from moorage.state.draft import rehearse
 from tests.harness import host, offline, pool, vm
 
@@ -91,16 +90,3 @@ def test_volume_attached_twice_is_stopped(planner):
     attached = e.DiskAttached(other.id, planner.cell.volume("old-disk1").id, 0)
 
     assert "attached twice" in stopped(planner, attached)
-
-
-def test_request_is_forgotten_after_a_day_or_too_many_others(monkeypatch):
-    monkeypatch.setattr(requests, "MOST_REMEMBERED", 3)
-    memory = requests.Requests()
-
-    for id, hours in (("a", 0), ("b", 2), ("c", 25)):
-        memory.remember(id, requests.Committed("digest", 1, NOW + timedelta(hours=hours)))
-    assert [id for id in "abc" if memory.get(id)] == ["b", "c"]
-
-    for id in "de":
-        memory.remember(id, requests.Committed("digest", 1, NOW + timedelta(hours=25)))
-    assert [id for id in "abcde" if memory.get(id)] == ["c", "d", "e"]

@@ -11,6 +11,7 @@ from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid
 from moorage.domain.names import natural_order
 from moorage.ledger.checkpoints import Checkpoints
+from moorage.ledger.clock import nats_time
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.initialising import lone_record
 from moorage.ledger.refill import append_all, refilling, require_empty
@@ -49,9 +50,10 @@ async def restore(
     with contextlib.suppress(Invalid) if until is not None else contextlib.nullcontext():
         user_data = list(export.user_data())
         refusals = [each async for each in export.refusals() if each.saw <= seq]
-    last = lone_record(CellRestored(uuid.uuid4().hex), "restore", seq + 1, last_id)
-    take(cell, decode_record(last, seq + 1), remembering=True)
     async with refilling(bus, replicas) as stream:
+        restored = CellRestored(uuid.uuid4().hex)
+        last = lone_record(restored, "restore", seq + 1, last_id, await nats_time(bus))
+        take(cell, decode_record(last, seq + 1), remembering=True)
         await append_all(stream, chain(islice(export.stored(), seq), [last]))
         if decode_record(await stream.read(seq), seq).id != last_id:
             raise Failed(f"{export.name} changed while it was being restored")

@@ -71,7 +71,9 @@ class UserData:
                     await self._removed.wait()
             except TimeoutError:
                 with contextlib.suppress(MoorageError):
-                    old = await self._store.stored_before(self._service.now() - _ORPHANED_AFTER)
+                    old = await self._store.stored_before(
+                        self._service.clock.now() - _ORPHANED_AFTER
+                    )
                     await self._service.follower.catch_up()
                     self._in_use.update(old)
             self._removed.clear()

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import uuid
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.ids import RequestId
+from moorage.ledger.clock import nats_time
 from moorage.ledger.stream import CODE_VERSION, NoLedger, Stream, check_server
 from moorage.messages.events import CellCreated, Event, FormatRaised
 from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
@@ -26,21 +27,21 @@ class Initialised(NamedTuple):
 
 async def initialise(bus: Bus, replicas: int | None = None) -> Initialised:
     check_server(bus)
-    first = lone_record(CellCreated(bus.subjects.cell, uuid.uuid4().hex), "init", 1, previous="")
+    created = CellCreated(bus.subjects.cell, uuid.uuid4().hex)
     # A cluster that has just started, or whose replicas change, first elects its leaders.
     clock = asyncio.get_running_loop().time
     give_up = clock() + (_ELECTION_S if len(bus.nats.servers) > 1 else 0)
     while True:
         try:
             stream = Stream(bus)
-            return Initialised(await _begin(stream, first, replicas), await _raise_format(stream))
+            return Initialised(await _begin(stream, created, replicas), await _raise_format(stream))
         except Unavailable:
             if clock() >= give_up:
                 raise
             await asyncio.sleep(0.5)
 
 
-def lone_record(event: Event, actor: str, seq: int, previous: str) -> bytes:
+def lone_record(event: Event, actor: str, seq: int, previous: str, time: datetime) -> bytes:
     """A record that no service writes, because none can run before it is stored."""
     request_id = RequestId(uuid.uuid4().hex)
     decision = Decision(request_id=request_id, actor=actor, decider=actor, events=(event,))
@@ -49,20 +50,21 @@ def lone_record(event: Event, actor: str, seq: int, previous: str) -> bytes:
             format=FORMAT,
             seq=seq,
             previous=previous,
-            time=datetime.now(UTC),
+            time=time,
             code=CODE_VERSION,
             decisions=(decision,),
         )
     )
 
 
-async def _begin(stream: Stream, first: bytes, replicas: int | None) -> bool:
+async def _begin(stream: Stream, created: CellCreated, replicas: int | None) -> bool:
     with contextlib.suppress(NoLedger):
         await stream.head()  # Refuses a cell that is half restored.
     await stream.ensure_exists(replicas)
+    first = lone_record(created, "init", 1, "", await nats_time(stream.bus))
     if await stream.append(first, after=0) not in ("stored", "conflict"):
         raise Unavailable("JetStream does not confirm the first record; run `moorage init` again")
-    return await stream.read(1) == first
+    return decode_record(await stream.read(1), 1).decisions[0].events == (created,)
 
 
 async def _raise_format(stream: Stream) -> int | None:
@@ -71,7 +73,8 @@ async def _raise_format(stream: Stream) -> int | None:
         last = decode_record(await stream.read(head), head)
         if last.format == FORMAT:
             return None
-        raising = lone_record(FormatRaised(FORMAT), "init", head + 1, last.id)
+        time = await nats_time(stream.bus)
+        raising = lone_record(FormatRaised(FORMAT), "init", head + 1, last.id, time)
         match await stream.append(raising, after=head):
             case "stored":
                 return last.format

@@ -46,7 +46,7 @@ class Writer:
     def __init__(self, follower: Follower, now: Callable[[], datetime]) -> None:
         self._follower = follower
         self._stream = follower.stream
-        self.now = now
+        self._now = now
         self.conflicts = 0
         """How many of its records another writer's came before."""
         self.unknown_appends = 0
@@ -107,7 +107,7 @@ class Writer:
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
-            composition = compose(self._follower.cell, [j.proposal for j in jobs], self.now())
+            composition = compose(self._follower.cell, [j.proposal for j in jobs], self._now())
         except UnreadableLedger as error:
             log.exception("a record could not be read back, and was not appended")
             _refuse(jobs, Internal(f"a bug was stopped before it was recorded: {error}"))

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from moorage.domain.errors import (
 )
 from moorage.domain.ids import RequestId
 from moorage.ledger.checkpoints import Checkpoints
+from moorage.ledger.clock import Clock, nats_time
 from moorage.ledger.follower import Follower
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import NoLedger, Stream, check_server
@@ -54,6 +55,7 @@ class Service:
     def __init__(
         self,
         follower: Follower,
+        clock: Clock,
         writer: Writer,
         responder: Responder,
         tasks: asyncio.TaskGroup,
@@ -67,7 +69,7 @@ class Service:
         self.responder = responder
         self.refusals = refusals
         self.checkpoints = checkpoints
-        self.now = writer.now
+        self.clock = clock
         self.writer = writer
         self.reconciling: list[Reconciling[Any]] = []
         self._policy = policy
@@ -103,7 +105,7 @@ class Service:
 
     def context(self, actor: str, request_id: RequestId | None = None) -> Context:
         return Context(
-            now=self.now(),
+            now=self.clock.now(),
             seed=secrets.token_hex(16),
             request_id=request_id or RequestId(uuid.uuid4().hex),
             actor=actor,
@@ -151,7 +153,7 @@ class Service:
     async def _note_refusal(self, proposal: Proposal, error: MoorageError) -> None:
         if self.refusals and proposal.asked:
             refusal = Refusal(
-                time=self.now(),
+                time=self.clock.now(),
                 request_id=proposal.context.request_id,
                 actor=proposal.context.actor,
                 asked=proposal.asked,
@@ -168,7 +170,7 @@ class Service:
 async def run_service(
     stream: Stream,
     start: Callable[[Service], Awaitable[None]],
-    now: Callable[[], datetime] = lambda: datetime.now(UTC),
+    now: Callable[[], datetime] | None = None,
     *,
     policy: str = DEFAULT_POLICY,
     waiting: Callable[[str], None] = lambda cause: None,
@@ -177,22 +179,32 @@ async def run_service(
     """Wait for the ledger, read it, let `start` say what is served, and serve it until cancelled.
 
     With `ledger_only` it does without what lies beside the ledger: checkpoints and refusals.
+    `now` stands in for NATS's clock.
     """
     refusals = None if ledger_only else Refusals(stream.bus)
     checkpoints = None if ledger_only else Checkpoints(stream.bus)
     check_server(stream.bus)
     await _patiently(lambda: _require_records(stream))
     follower = Follower(stream, await checkpoints.load(stream) if checkpoints else None)
-    writer = Writer(follower, now)
+
+    async def ask_the_time() -> datetime:
+        return now() if now else await nats_time(stream.bus)
+
     async with first_error(), asyncio.TaskGroup() as tasks:
         tasks.create_task(follower.run())
         await _patiently(follower.catch_up)
         if not follower.cell.seq:
             raise NoLedger("the ledger was replaced while this service started; start it again")
         await _wait_for_format(follower, waiting)
+        clock = Clock(follower, ask_the_time)
+        await _patiently(clock.set)
+        tasks.create_task(clock.run())
+        writer = Writer(follower, clock.now)
         tasks.create_task(writer.run())
         async with responding(stream.bus) as responder:
-            await start(Service(follower, writer, responder, tasks, refusals, checkpoints, policy))
+            await start(
+                Service(follower, clock, writer, responder, tasks, refusals, checkpoints, policy)
+            )
             await asyncio.Future()
 
 

@@ -70,7 +70,7 @@ def fence_the_silent(cell: Cell, heartbeats: Heartbeats, context: Context) -> It
     silent = sum(silence_s(host) > 2 * host.inventory.heartbeat_s for host in live)
     if silent > policy.most_silent or 2 * silent > len(live):
         return
-    if cell.last_fencing and cell.last_fencing > context.now - timedelta(seconds=policy.interval_s):
+    if cell.last_fencing and _is_within(context.now, cell.last_fencing, policy.interval_s):
         return
     # The host whose last attempt is oldest goes first, so one that resists blocks no other.
     yield _begin(
@@ -89,8 +89,14 @@ def conclude(cell: Cell, result: Result, context: Context) -> Iterator[Event]:
 
 
 def give_up(cell: Cell, name: HostName, context: Context) -> Iterator[Event]:
-    if name in cell.hosts_in_state["fencing"] and _deadline(cell, name) <= context.now:
+    fencing = cell.hosts[name].fencing if name in cell.hosts_in_state["fencing"] else None
+    if fencing and not _is_within(context.now, fencing.began_at, fencing.timeout_s + _GRACE_S):
         yield FencingFailed(name, "the supervisor that began it never gave the result")
+
+
+def _is_within(now: datetime, start: datetime, seconds: float) -> bool:
+    """A start in the future is from before an upgrade or a restore, and a wrong clock wrote it."""
+    return start <= now < start + timedelta(seconds=seconds)
 
 
 def _deadline(cell: Cell, name: HostName) -> datetime:
