@@ -1,11 +1,12 @@
-"""A create that is repeated under its request id, after what it made was deleted."""
+"""A command that is repeated under its request id, after what it made or changed was deleted."""
 
 import asyncio
 
 import pytest
 
 from moorage.client import AddImage, Client, Conflict, OutcomeUnknown
-from tests.harness import PATIENCE, eventually, pool, vm, volume
+from tests.harness import GIB, PATIENCE, eventually, pool, vm, volume
+from tests.scheduler.moving import add_hosts, lose
 
 
 @pytest.mark.parametrize("wait", [True, False])
@@ -109,3 +110,67 @@ async def test_repeated_add_of_a_deleted_image_fails_unless_an_equal_one_is_back
     await cell.client.delete_image("tiny")
     await cell.add_image(source="/tiny")
     assert [await cell.client.add_image(add)] == await cell.client.images()
+
+
+@pytest.mark.parametrize(
+    ("verb", "body"),
+    [
+        ("instance.start", {"names": ["web"]}),
+        ("instance.stop", {"names": ["web"]}),
+        ("instance.reboot", {"names": ["web"]}),
+        ("instance.resize", {"name": "web", "vcpus": 3}),
+        ("instance.move", {"name": "web"}),
+        ("volume.attach", {"volume": "data", "instance": "web"}),
+    ],
+)
+async def test_repeated_change_of_a_deleted_instance_fails_and_spares_a_namesake(cell, verb, body):
+    await add_hosts(cell, "a", "b")
+    await cell.client.create_instances(vm("web"))
+    await cell.client.create_volume(volume("data", storage="nfs"))
+    first = await cell.send(verb, body | {"request_id": "a1"})
+    assert await cell.send(verb, body | {"request_id": "a1"}) == first
+    await cell.client.delete_instances("web")
+    await cell.client.create_instances(vm("web"))
+    namesake = await cell.client.instance("web")
+
+    error = (await cell.send(verb, body | {"request_id": "a1"}))["error"]
+
+    assert (error["code"], error["seq"], len(error["deleted"])) == ("conflict", first["seq"], 1)
+    assert await cell.client.instance("web") == namesake
+
+
+async def test_repeated_change_of_a_deleted_volume_fails(cell):
+    await cell.add_host("node", storage=[pool()])
+    await cell.client.create_instances(vm("web"))
+    await cell.client.create_volume(volume("data", 1))
+    changes = (
+        lambda wait: cell.client.resize_volume("data", 2 * GIB, wait=wait, request_id="a1"),
+        lambda wait: cell.client.attach_volume("data", "web", wait=wait, request_id="a2"),
+        lambda wait: cell.client.detach_volume("data", wait=wait, request_id="a3"),
+    )
+    for change in changes:
+        await change(wait=True)
+    await cell.client.delete_volume("data")
+
+    for change in changes:
+        with pytest.raises(Conflict, match=r"volume \S+ has been deleted since"):
+            await change(wait=False)
+
+
+async def test_repeated_cordon_of_a_removed_host_fails(cell):
+    await add_hosts(cell, "old")
+    await cell.client.cordon_host("old", request_id="a1")
+    await lose(cell, "old")
+    await cell.client.remove_host("old")
+
+    reply = await cell.send("host.cordon", {"name": "old", "request_id": "a1"})
+
+    assert reply["error"]["deleted"] == ["old"]
+
+
+async def test_repeated_delete_still_holds(cell):
+    await cell.add_host("node", storage=[pool()])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,)))
+    first = await cell.client.delete_instances("web", request_id="a1")
+
+    assert await cell.client.delete_instances("web", request_id="a1") == first
