@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import require_cpus, require_size
-from moorage.domain.names import require_name, require_pairs
+from moorage.domain.names import require_name, require_pairs, require_text
 
 
 class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -34,6 +34,7 @@ class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         require_name(self.name, "name")
         require_name(self.node_pool, "node_pool")
         require_pairs(self.meta, "meta")
+        require_text(self.identity or "", "identity")
         require_cpus(self.reserved_cpus, "reserved_cpus", or_zero=True)
         require_size(self.reserved_memory_mib, "reserved_memory_mib", or_zero=True)
         require_size(self.guest_overhead_mib, "guest_overhead_mib", or_zero=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.reasons import Cause
 from moorage.messages import events as e
 from moorage.messages.codec import decode
-from moorage.messages.commands import replaying
+from moorage.messages.commands import Command
 from moorage.messages.history import Refusal
 from moorage.messages.operations import OPERATIONS
 from moorage.messages.records import Asked, Basis, Decision, Record
@@ -112,8 +113,7 @@ def asked_again(cell: Cell, refusal: Refusal) -> Outcome | None:
 def _outcome(cell: Cell, decide: Callable[[], Iterable[e.Event]], context: Context) -> Outcome:
     try:
         require_policy(context.policy)
-        with replaying():
-            events = rehearse(cell, decide(), context)
+        events = rehearse(cell, decide(), context)
     except MoorageError as error:
         return Outcome((), error.message)
     return Outcome(tuple(_places(cell, events)))
@@ -122,8 +122,14 @@ def _outcome(cell: Cell, decide: Callable[[], Iterable[e.Event]], context: Conte
 def _obey(cell: Cell, asked: Asked, context: Context) -> Iterable[e.Event]:
     if (operation := OPERATIONS.get(asked.verb)) is None:
         raise MoorageError(f"this release cannot decide {asked.verb} again")
-    command = decode(bytes(asked.command), operation.request)
+    command = decode(bytes(asked.command), _unchecked(operation.request))
     return propose_command(COMMANDS, operation, command, context).decide(cell, context)
+
+
+@cache
+def _unchecked(kind: type[Command]) -> type[Command]:
+    """A recorded command passed the checks of its own release, which may have admitted more."""
+    return type(kind.__name__, (kind,), {"check": lambda self: None})
 
 
 def _reconcile(cell: Cell, decision: Decision, context: Context) -> Iterator[e.Event]:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+MAX_ERROR_CHARS = 8192
+
 
 class MoorageError(Exception):
     """Says what was asked, what stood in the way, and what to try.
@@ -15,8 +17,8 @@ class MoorageError(Exception):
     retryable: ClassVar[bool] = False
 
     def __init__(self, message: str, /, **detail: object) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = shortened(message, MAX_ERROR_CHARS)
+        super().__init__(self.message)
         self.detail = detail
 
 
@@ -110,6 +112,14 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def shortened(text: str, most_chars: int) -> str:
+    """A long text loses its middle: what went wrong comes first, and its cause or cure last."""
+    if len(text) <= most_chars:
+        return text
+    kept = (most_chars - len(" ... ")) // 2
+    return f"{text[:kept]} ... {text[-kept:]}"
 
 
 def quoted(text: str) -> str:

@@ -6,10 +6,13 @@ not stop every later placement.
 
 from decimal import Decimal
 
-from moorage.domain.cards import profile_key
+from msgspec.json import encode
+
+from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.errors import Invalid
 from moorage.domain.hosts import Inventory
 from moorage.domain.limits import (
+    MAX_CARD_TEXT_BYTES,
     MAX_CARDS,
     require_at_most,
     require_cpus,
@@ -33,6 +36,8 @@ def require_sound(inventory: Inventory) -> None:
     require_at_most(len(inventory.cards), MAX_CARDS, "cards a host")
     if len({card.id for card, _ in inventory.cards}) < len(inventory.cards):
         raise Invalid("two cards have one id")
+    names = sum(len(each.cards) * _bytes_of_names(each.model) for each in inventory.card_sets)
+    require_at_most(names, MAX_CARD_TEXT_BYTES, "bytes in the names of models and profiles")
     for model in (card_set.model for card_set in inventory.card_sets):
         require_positive(model.capacity, f"the capacity of {model.name}")
         if len({profile_key(profile.name) for profile in model.profiles}) < len(model.profiles):
@@ -46,6 +51,10 @@ def require_sound(inventory: Inventory) -> None:
         require_size(pool.outside_mib, f"outside_mib of pool {pool.name}", or_zero=True)
         if not 0 <= pool.headroom_percent <= 100:
             raise Invalid(f"pool {pool.name} has a headroom outside 0 to 100%")
+
+
+def _bytes_of_names(model: CardModel) -> int:
+    return len(encode([model.name, {each.name: model.capacity for each in model.profiles}]))
 
 
 def _is_modest(ratio: Decimal) -> bool:

@@ -11,14 +11,26 @@ MAX_CONSTRAINTS = 64
 MAX_LABELS = 64
 MAX_PARALLEL_MOVES = 64
 MAX_SSH_KEYS = 32
+MAX_SSH_KEY_BYTES = 4096
 MAX_TEXT_CHARS = 1024
+MAX_DETAIL_CHARS = 4096
+"""Of the sentences in a view that join what several hosts, disks or rules have said."""
 MAX_USER_DATA_BYTES = 64 * 1024
+MAX_BATCH_TEXT_BYTES = 8 * 1024 * 1024
+"""Of a batch's labels and constraints. Checkpoints and desired states hold them once a member."""
 MAX_MESSAGE_BYTES = 768 * 1024
 MAX_CPUS = 1_000_000
 MAX_SIZE_MIB = 2**50
 """1 ZiB, since elastic file systems report sizes of 8 or 16 EiB."""
 MAX_REPORTED_DIGITS = 18
 """Of any number in a host's report. So many fit in 64 bits."""
+MAX_REPORTED_CHARS = 4096
+"""Of any name or path in a host's report, which cannot be cut. No path on Linux is longer."""
+MAX_INVENTORY_BYTES = 256 * 1024
+MAX_STATUS_BYTES = 128 * 1024
+"""Of what a host says of one instance."""
+MAX_CARD_TEXT_BYTES = 192 * 1024
+"""Of the names of each card's model and profiles, since a host's view repeats them for each."""
 
 _MOST_DIGITS = 40
 

@@ -5,6 +5,7 @@ import contextlib
 
 import msgspec
 import nats.js.errors
+from msgspec.structs import replace
 from nats.js import JetStreamContext, api
 
 from moorage.bus.connection import Bus
@@ -18,7 +19,7 @@ from moorage.messages.paging import PAGE_BYTES
 MOST_KEPT = 10_000
 MOST_BYTES = 16 * MIB
 
-_LARGEST_BYTES = MAX_MESSAGE_BYTES - PAGE_BYTES - 1024
+_LARGEST_BYTES = MAX_MESSAGE_BYTES - 1024
 _MOST_ON_A_PAGE = 64
 
 
@@ -30,7 +31,9 @@ class Refusals:
 
     async def note(self, refusal: Refusal) -> None:
         """Waits for no acknowledgement and never fails: the caller's answer matters more."""
-        if len(data := msgspec.json.encode(refusal)) <= _LARGEST_BYTES:
+        if len(data := msgspec.json.encode(refusal)) > _LARGEST_BYTES:
+            data = msgspec.json.encode(replace(refusal, detail={}))
+        if len(data) <= _LARGEST_BYTES:
             await self._bus.publish(self._subject, data)
 
     async def ensure_exists(self, replicas: int) -> None:
@@ -51,7 +54,7 @@ class Refusals:
             stored = await asyncio.gather(*(self._read(js, number) for number in numbers))
         items, size, last = [], 0, oldest
         for number, data in zip(numbers, stored, strict=True):
-            if size >= PAGE_BYTES:
+            if size and size + len(data) > PAGE_BYTES:
                 break
             size, last = size + len(data), number
             with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -9,10 +9,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from moorage.domain.cards import CardUse, vacancies
-from moorage.domain.errors import NoCapacity, plain
+from moorage.domain.errors import NoCapacity, plain, shortened
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import GpuPolicy, Shape
+from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
@@ -55,9 +56,10 @@ class Refused(NoCapacity):
         cure: str = "",
         **detail: object,
     ) -> None:
+        nearest = [shortened(miss, MAX_TEXT_CHARS) for miss in nearest]
         lines = [headline, show_tally(reason), *(f"nearest: {miss}" for miss in nearest), cure]
         message = "\n  ".join(plain(line) for line in lines if line)
-        super().__init__(message, removed=hosts_by_words(reason), nearest=list(nearest), **detail)
+        super().__init__(message, removed=hosts_by_words(reason), nearest=nearest, **detail)
         self.reason = reason
 
 
