@@ -1,4 +1,4 @@
-"""The true time, which is NATS's, and what the wall clock of each machine makes of it."""
+"""The true time, and what the wall clock of each machine makes of it."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,17 @@ from unittest.mock import patch
 
 from tests.simulator.loop import current_process
 
+MOST_WRONG_S = 5 * 24 * 3600
+
 _EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 @dataclass
 class Clock:
     ahead_s: float = 0
+
+    def now(self):
+        return true_time() + timedelta(seconds=self.ahead_s)
 
 
 def true_time():
@@ -26,7 +31,7 @@ def true_time():
 def wall_clock():
     """That of the process that asks."""
     clock = (process := current_process()) and process.clock
-    return true_time() + timedelta(seconds=clock.ahead_s if clock else 0)
+    return clock.now() if clock else true_time()
 
 
 @contextlib.contextmanager

@@ -8,11 +8,13 @@ from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound
 from tests.simulator import machines
 from tests.simulator.checks.agreement import Agreement, Lists
 from tests.simulator.checks.violations import Violation, require
+from tests.simulator.clocks import MOST_WRONG_S
 from tests.simulator.nodes import SUBJECTS
 
 SETTLES_WITHIN_S = 300
 
-_SWEPT_AFTER_S = 2 * 3600
+# An object is dated by its writer, whose clock may be fast while NATS's is slow.
+_SWEPT_AFTER_S = 2 * MOST_WRONG_S + 2 * 3600
 
 
 class Ending:

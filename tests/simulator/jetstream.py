@@ -32,6 +32,9 @@ class JetStream:
     async def delete_stream(self, name):
         await self.ask(self._store.delete_stream, name)
 
+    async def add_consumer(self, name, config):
+        return await self.ask(self._store.tell_time, name)
+
     async def get_msg(self, name, seq):
         return await self.ask(self._store.read, name, seq)
 

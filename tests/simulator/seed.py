@@ -19,7 +19,7 @@ from tests.simulator import workload
 from tests.simulator.checks.checkers import Checkers
 from tests.simulator.checks.deciders import Idleness, Ledger
 from tests.simulator.checks.history import History
-from tests.simulator.checks.violations import require
+from tests.simulator.checks.times import require_true_time
 from tests.simulator.clocks import wall_clocks
 from tests.simulator.ending import Ending
 from tests.simulator.faults.storm import Storm
@@ -75,6 +75,7 @@ class _Run:
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
+        self._patch("moorage.agent.gpus.refusals.monotonic", world.network.loop.time)
 
         every_bytes = self._dice.choice([10_000, 40_000, 4_000_000])
         self._patch("moorage.ledger.checkpoints.EVERY_BYTES", every_bytes)
@@ -95,7 +96,6 @@ class _Run:
         await ending.empty()
         idleness.cancel()
         await self._stored.require_decided_alike(self.counts)
-        require(not self.history.recorded_twice, "request done twice", self.history.recorded_twice)
 
     def _patch(self, name, stand_in):
         self.patches.enter_context(patch(name, stand_in))
@@ -104,6 +104,7 @@ class _Run:
         world, client = self._world, Client(bus, Patience(absent_s=30))
         world.network.store.listeners += [
             self.history.read,
+            lambda _: require_true_time(self.history.records, world.network.store),
             self.ledger.update,
             self._stored.append,
         ]

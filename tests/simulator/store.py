@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nats.js import api, errors
 
-from tests.simulator.clocks import true_time
+from tests.simulator.clocks import Clock
 
 _NAME_IN_USE = 10058
 _WRONG_LAST_SEQUENCE = 10071
@@ -44,6 +44,9 @@ class StoredStream:
 class Store:
     def __init__(self, network):
         self.streams = {}
+        self.clock = Clock()
+        self.most_ahead_s = 0
+        """Of all the times that it has told."""
         self.append_weather = None
         """If set, it is what appends and their answers meet."""
         self.listeners = []
@@ -100,7 +103,7 @@ class Store:
             raise errors.BadRequestError(code=400, err_code=_WRONG_LAST_SEQUENCE)
         stream.last_seq += 1
         stream.size += len(data)
-        stream.messages.append(stored := Stored(stream.last_seq, data, true_time()))
+        stream.messages.append(stored := Stored(stream.last_seq, data, self.clock.now()))
         for listener in list(self.listeners) if subject.endswith(".ledger") else ():
             listener(data)
         for consumer, name in self._consumers.items():
@@ -118,6 +121,12 @@ class Store:
         messages = self.stream(name).since(first)
         self._consumers[consumer] = name
         self._push(consumer, messages)
+
+    def tell_time(self, name):
+        """By dating a consumer, of which nothing else is simulated."""
+        self.stream(name)
+        self.most_ahead_s = max(self.most_ahead_s, self.clock.ahead_s)
+        return SimpleNamespace(created=self.clock.now())
 
     def end_consumer(self, consumer):
         self._consumers.pop(consumer, None)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import msgspec
 import structlog
 
+from tests.simulator.checks.violations import require
+
 log = structlog.get_logger()
 
 
@@ -52,15 +54,15 @@ class History:
     """The volumes that were ever asked to leave an instance."""
     removed_hosts: set = field(default_factory=set)
     events: Counter = field(default_factory=Counter)
-    recorded_twice: list = field(default_factory=list)
+    records: list = field(default_factory=list)
 
     def read(self, data):
-        record = msgspec.json.decode(data)
+        self.records.append(record := msgspec.json.decode(data))
         for decision in record["decisions"]:
             self.events.update(event["event"] for event in decision["events"])
             if asked := decision.get("asked"):
-                if self.requests.setdefault(decision["request_id"], record["seq"]) != record["seq"]:
-                    self.recorded_twice.append(decision["request_id"])
+                first = self.requests.setdefault(id := decision["request_id"], record["seq"])
+                require(first == record["seq"], "request done twice", id)
                 self._take(asked["verb"], asked["command"], decision["events"])
             for event in decision["events"]:
                 log.info(f"record {record['seq']}: {event['event']}", **_facts(event))
