@@ -8,6 +8,7 @@ import random
 from moorage.gateway import past
 from moorage.gateway.api import handlers
 from moorage.messages.codec import encode
+from moorage.replay.source import locate
 from moorage.replay.states import Replay
 from tests.gateway.serving import messages, refusal, reply, serving
 from tests.harness import eventually, running_cell, vm
@@ -92,7 +93,10 @@ async def test_any_point_is_what_a_replay_from_the_start_gives(cell, http, monke
         reply(await http.get("/v1/state"))
     replay, records = Replay(cell.client.history), await cell.records()
     points = [0, *(point for record in records for point in (record.seq, record.time))]
-    expected = {point: json.loads(encode(await replay.seek(point))) for point in points}
+    expected = {
+        point: json.loads(encode(await replay.seek(await locate(cell.client.history, point))))
+        for point in points
+    }
 
     for point in random.Random(0).sample(points, len(points)):
         state = reply(await http.get("/v1/state", params={"at": str(point)}))

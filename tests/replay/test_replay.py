@@ -14,7 +14,7 @@ from moorage.replay.direct import Direct
 from moorage.replay.entries import Selection, entries
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
-from moorage.replay.source import parse_point
+from moorage.replay.source import Instant, parse_point
 from moorage.replay.states import Replay, changes
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export
@@ -119,10 +119,10 @@ async def test_points_are_numbers_or_times_and_two_of_them_differ(cell):
     await cell.client.stop_instances("web", force=True)
     replay = Replay(cell.client.history)
 
-    now, then = await replay.seek(), await replay.seek(time)
+    now, then = await replay.seek(), await replay.seek(Instant(time))
 
     assert (then.seq, [each.state for each in then.instances]) == (batch.seq, ["pending"])
-    assert (await replay.seek(time - timedelta(days=1))).hosts == ()
+    assert (await replay.seek(Instant(time - timedelta(days=1)))).hosts == ()
     found = {each.name: each for each in changes(then, now).changes}
     assert (found["web"].before, found["web"].after) == ({"state": "pending"}, {"state": "stopped"})
     assert (found["db"].before, found["db"].after["host"]) == (None, "gpu-1")
@@ -137,26 +137,25 @@ async def test_only_going_back_reads_from_the_start(tmp_path):
     replay = Replay(source)
     end = await replay.seek()
 
-    for point in (110, 3, end.time, 60):
+    for point in (110, 3, Instant(end.time), 60):
         assert await replay.seek(point) == await Replay(export).seek(point)
 
     assert firsts == [0, 0, 0, 3, 0]
 
 
 def test_points_are_read_as_people_type_them():
-    now = datetime(2026, 3, 1, 12, tzinfo=UTC)
-    earlier = now - timedelta(minutes=90)
+    earlier = datetime(2026, 3, 1, 10, 30, tzinfo=UTC)
 
-    assert parse_point(" 17 ", now) == 17
+    assert parse_point(" 17 ") == 17
     for text in ("90m", "1.5 H ago", "90 minutes ago", "90min"):
-        assert parse_point(text, now) == earlier
+        assert parse_point(text) == timedelta(minutes=90)
     for text in ("2026-03-01t10:30z", "2026-03-01 11:30:00+01:00", "2026-03-01 10:30 UTC"):
-        assert parse_point(text, now) == earlier
+        assert parse_point(text) == earlier
     for text in ("2026-03-01T11:30+01:00", "2026-03-01T10:30:00.0Z"):
-        assert parse_point(text, now, is_end=True) == earlier
+        assert parse_point(text, is_end=True) == earlier
     for text in ("", "-1", "tuesday", "999999999d", "0001-01-01T00:00+05:00"):
         with pytest.raises(Invalid, match="no point in history"):
-            parse_point(text, now)
+            parse_point(text)
 
 
 async def test_events_are_selected_by_the_names_that_things_had(cell):

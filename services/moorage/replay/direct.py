@@ -3,16 +3,20 @@
 Services stop at a record that they cannot trust, which is just when an operator needs to look.
 """
 
+import contextlib
 from collections.abc import AsyncIterator
 
 from moorage.bus.connection import Bus
+from moorage.domain.times import CellTime, TimeSetting
+from moorage.ledger.clock import nats_time
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_page
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import Stream
 from moorage.messages.history import Refusal
-from moorage.messages.records import Record, decode_record
+from moorage.messages.records import Record, UnreadableLedger, decode_record
 from moorage.messages.reports import CloudInit
+from moorage.replay.source import settings_in
 
 
 class Direct:
@@ -23,6 +27,14 @@ class Direct:
 
     async def user_data(self, digest: str) -> CloudInit:
         return await self._cloud_init.get(digest)
+
+    async def time(self) -> CellTime:
+        now = await nats_time(self._stream.bus)
+        settings: list[TimeSetting] = []
+        with contextlib.suppress(UnreadableLedger):  # A point may lie before the damage.
+            async for record in self.records():
+                settings += settings_in(record)
+        return CellTime(now, tuple(settings))
 
     async def stored(self, after: int = 0) -> AsyncIterator[bytes]:
         head = await self._stream.head()

@@ -77,7 +77,7 @@ class Selection:
         """A refusal comes after the last record that it saw."""
 
         def is_after(point: Point) -> bool:
-            return refusal.saw >= point if isinstance(point, int) else refusal.time > point
+            return refusal.saw >= point if isinstance(point, int) else refusal.time > point.time
 
         return (
             self.request_id in (None, refusal.request_id)

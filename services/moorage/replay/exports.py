@@ -14,7 +14,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -24,9 +24,11 @@ from msgspec import Struct
 
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
+from moorage.domain.times import CellTime, TimeSetting
 from moorage.messages.history import Refusal
 from moorage.messages.records import Record, UnreadableLedger, decode_record
 from moorage.messages.reports import CloudInit
+from moorage.replay.source import settings_in
 
 FORMAT = 1
 
@@ -101,6 +103,14 @@ class Export:
         for line in self._beside_the_records():
             if isinstance(line, Refused):
                 yield line.refusal
+
+    async def time(self) -> CellTime:
+        """With no cell to ask, the present is this machine's."""
+        settings: list[TimeSetting] = []
+        with contextlib.suppress(Invalid):  # A point may lie before the damage.
+            async for record in self.records():
+                settings += settings_in(record)
+        return CellTime(datetime.now(UTC), tuple(settings))
 
     def stored(self) -> Iterator[bytes]:
         return (data for each, data in self._read(0) if isinstance(each, Record))

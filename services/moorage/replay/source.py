@@ -1,16 +1,30 @@
 """Where history comes from, and the points in it."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
+from typing import NamedTuple, Protocol, overload
 
 from moorage.domain.errors import Invalid, quoted
+from moorage.domain.times import CellTime, TimeSetting
+from moorage.messages.events import CellRestored, FormatRaised
 from moorage.messages.history import Refusal
 from moorage.messages.records import Record
 
-Point = int | datetime
-"""Just after the record of that number, or just before the first that is later than that time."""
+
+class Instant(NamedTuple):
+    """Just before the first record that is later than `time`."""
+
+    time: datetime
+    after: int = 0
+    """The records up to this one came before, whatever a wrong clock has dated them."""
+
+
+Point = int | Instant
+"""A number stands for just after its record."""
+
+Typed = int | datetime | timedelta
+"""A point as a user gave it. A timedelta is how long ago."""
 
 _AGO = re.compile(
     r"(\d{1,9}(?:\.\d+)?) ?(s|m|h|d|(?:sec|second|min|minute|hour|day)s?)(?: ago)?",
@@ -18,6 +32,7 @@ _AGO = re.compile(
 )
 _WHOLE_SECOND = re.compile(r"[T ]\d\d:\d\d:\d\d(?![.,])")
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_AGO = timedelta(days=365_000)
 
 
 class Source(Protocol):
@@ -29,7 +44,11 @@ class Source(Protocol):
         """Newest first."""
 
 
-def parse_point(text: str, now: datetime, *, is_end: bool = False) -> Point:
+class Dated(Protocol):
+    async def time(self) -> CellTime: ...
+
+
+def parse_point(text: str, *, is_end: bool = False) -> Typed:
     """A record's number, an ISO 8601 time (local, if it has no zone), or a time ago such as 10m.
 
     An end takes in the whole of its second, and so each record that is shown with that time.
@@ -39,7 +58,10 @@ def parse_point(text: str, now: datetime, *, is_end: bool = False) -> Point:
         if re.fullmatch(r"[0-9]{1,18}", text):
             return int(text)
         if ago := _AGO.fullmatch(text):
-            return now - timedelta(seconds=float(ago[1]) * _UNIT_S[ago[2][0].lower()])
+            span = timedelta(seconds=float(ago[1]) * _UNIT_S[ago[2][0].lower()])
+            if span > _LONGEST_AGO:
+                raise OverflowError
+            return span
         iso = re.sub(r" ?UTC$", "Z", text.upper())
         time = datetime.fromisoformat(iso).astimezone(UTC)
         return time.replace(microsecond=999_999) if is_end and _WHOLE_SECOND.search(iso) else time
@@ -50,10 +72,31 @@ def parse_point(text: str, now: datetime, *, is_end: bool = False) -> Point:
         ) from error
 
 
+@overload
+async def locate(source: Dated, typed: Typed) -> Point: ...
+@overload
+async def locate(source: Dated, typed: None) -> None: ...
+async def locate(source: Dated, typed: Typed | None) -> Point | None:
+    """A time ago counts from the cell's time, and not from this machine's."""
+    if typed is None or isinstance(typed, int):
+        return typed
+    told = await source.time()
+    time = told.now - typed if isinstance(typed, timedelta) else typed
+    return Instant(time, max((each.seq for each in told.settings if each.time <= time), default=0))
+
+
+def settings_in(record: Record) -> Iterator[TimeSetting]:
+    for decision in record.decisions:
+        if any(isinstance(event, CellRestored | FormatRaised) for event in decision.events):
+            yield TimeSetting(record.seq, record.time)
+
+
 def is_beyond(record: Record, point: Point | None) -> bool:
     if point is None:
         return False
-    return record.seq > point if isinstance(point, int) else record.time > point
+    if isinstance(point, int):
+        return record.seq > point
+    return record.seq > point.after and record.time > point.time
 
 
 def show_time(time: datetime) -> str:

@@ -82,7 +82,9 @@ class Replay:
 
 def is_past(seq: int, latest: datetime | None, point: Point) -> bool:
     """Has a cell that took `seq` records, the latest of that time, gone beyond the point?"""
-    return seq > point if isinstance(point, int) else latest is not None and latest > point
+    if isinstance(point, int):
+        return seq > point
+    return seq > point.after and latest is not None and latest > point.time
 
 
 def take(cell: Cell, record: Record, *, remembering: bool = False) -> None:

@@ -6,6 +6,7 @@ import contextlib
 from msgspec import Raw
 
 from moorage.bus.responder import Call
+from moorage.domain.times import CellTime
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_page
 from moorage.messages import operations
@@ -33,6 +34,7 @@ async def serve_history(service: Service) -> None:
 class _Pages:
     def __init__(self, service: Service) -> None:
         self._follower = service.follower
+        self._clock = service.clock
         self._grown = asyncio.Event()
         service.follower.listen(lambda record: self._grown.set())
 
@@ -47,4 +49,5 @@ class _Pages:
                     await self._grown.wait()
         head = follower.cell.seq
         records = await read_page(follower.stream, query.after, head)
-        return LedgerPage(head, tuple(map(Raw, records)))
+        time = None if records else CellTime(self._clock.now())
+        return LedgerPage(head, tuple(map(Raw, records)), time)

@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask
 from moorage.domain.errors import Conflict, Unavailable
+from moorage.domain.times import CellTime
 from moorage.messages import history, operations
 from moorage.messages.history import LedgerPage, Refusal
 from moorage.messages.records import Record, decode_record
 from moorage.messages.reports import CloudInit
 
 _RETRY_S = 1
+_BEYOND_ALL = 2**63 - 1
 
 
 class History:
@@ -23,7 +25,13 @@ class History:
 
     async def head(self) -> int:
         """The number of the ledger's last record."""
-        return (await self._page(2**63 - 1, wait=False)).head
+        return (await self._page(_BEYOND_ALL, wait=False)).head
+
+    async def time(self) -> CellTime:
+        """The cell's time, which is NATS's, whatever this machine's clock says."""
+        if time := (await self._page(_BEYOND_ALL, wait=False)).time:
+            return time
+        raise Conflict("a supervisor of 0.1.0 cannot tell the time; give a record's number")
 
     async def records(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[Record]:
         """The records beyond `after`, up to the head as it is now; with `follow`, for ever.

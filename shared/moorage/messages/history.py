@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import RequestId
+from moorage.domain.times import CellTime
 from moorage.messages.commands import Command, Request
 from moorage.messages.records import Asked
 
@@ -25,6 +26,8 @@ class LedgerPage(Struct, frozen=True):
     """The ledger's last record."""
     records: tuple[Raw, ...]
     """Byte for byte as stored, so that the reader can check their ids."""
+    time: CellTime | None = None
+    """On a page that has no records, and so has room for it."""
 
 
 class Refusal(Struct, frozen=True, kw_only=True):

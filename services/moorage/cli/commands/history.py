@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +20,7 @@ from moorage.replay import explain as explaining
 from moorage.replay import redecide as redeciding
 from moorage.replay.entries import Selection, entries
 from moorage.replay.exports import Export, open_export
-from moorage.replay.source import Point, parse_point
+from moorage.replay.source import Typed, locate, parse_point
 from moorage.replay.states import Replay, changes
 
 When = Annotated[str | None, Parameter(metavar="POINT")]
@@ -36,12 +36,12 @@ From = Annotated[
 ]
 
 
-def start_of(text: str | None) -> Point | None:
-    return None if text is None else parse_point(text, datetime.now(UTC))
+def start_of(text: str | None) -> Typed | None:
+    return None if text is None else parse_point(text)
 
 
-def end_of(text: str | None) -> Point | None:
-    return None if text is None else parse_point(text, datetime.now(UTC), is_end=True)
+def end_of(text: str | None) -> Typed | None:
+    return None if text is None else parse_point(text, is_end=True)
 
 
 @contextlib.asynccontextmanager
@@ -87,14 +87,9 @@ async def events(
         List the refused commands instead, which are not in the ledger.
     """
     selection = Selection(
-        instance=instance,
-        host=host,
-        volume=volume,
-        request_id=request_id,
-        kinds=kind,
-        since=start_of(since),
-        until=end_of(until),
+        instance=instance, host=host, volume=volume, request_id=request_id, kinds=kind
     )
+    first, last = start_of(since), end_of(until)
     if follow and (file or refused):
         raise Invalid(f"--follow does not go with {'--from' if file else '--refused'}")
     if refused and (kind or (instance, host, volume) != (None, None, None)):
@@ -102,6 +97,8 @@ async def events(
     count = 0
     with until_stopped() if follow else contextlib.nullcontext():
         async with reading(file, call, timeout) as source:
+            start, end = await locate(source, first), await locate(source, last)
+            selection = replace(selection, since=start, until=end)
             if refused:
                 newest_first = [each async for each in source.refusals() if selection.covers(each)]
                 for count, refusal in enumerate(reversed(newest_first), 1):  # noqa: B007
@@ -142,10 +139,11 @@ async def replay(
     policy
         Redecide under this policy, and not under each placement's own.
     """
-    end, start = end_of(at), start_of(since)
+    last, first = end_of(at), start_of(since)
     if policy is not None and not redecide:
         raise Invalid("--policy says how to decide again: add --redecide")
     async with reading(file, call, timeout) as source:
+        start, end = await locate(source, first), await locate(source, last)
         past = Replay(source)
         if redecide:
             found = await redeciding.redecide(source, policy, start, end)

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -17,10 +18,12 @@ from moorage.cli.render.output import note, print_json, print_table, say
 from moorage.cli.session import Session, asking, changing
 from moorage.client.history import History
 from moorage.domain.errors import Invalid
+from moorage.ledger.clock import nats_time
 from moorage.replay import exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import open_export
+from moorage.replay.source import locate
 from moorage.replay.wording import some
 from moorage.runtime.logs import configure_logs
 
@@ -63,9 +66,10 @@ async def export(
     with_user_data
         Include user data and SSH keys, which may hold secrets.
     """
-    until = end_of(at)
+    typed = end_of(at)
     with _replacing(file) as output:
         async with _live(call, timeout, direct=direct) as live:
+            until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
     if str(file) != "-":
         if call.json:
@@ -117,10 +121,13 @@ async def restore(
         As for `init`.
     """
     configure_logs("warning")
-    until = end_of(at)
+    typed = end_of(at)
     with open_export(file) as exported:
         async with Session(call, timeout, None).bus() as bus:
             bus.require_service("ledger restore")
+            if isinstance(typed, timedelta):
+                typed = await nats_time(bus) - typed
+            until = await locate(exported, typed)
             done = await restoring.restore(bus, exported, until=until, replicas=replicas)
     if call.json:
         print_json(done)

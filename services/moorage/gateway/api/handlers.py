@@ -5,7 +5,6 @@ import contextlib
 import re
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from litestar import Response
@@ -28,7 +27,7 @@ from moorage.gateway.past import Past, Stretch
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
 from moorage.replay.explain import Explanation, explain
-from moorage.replay.source import Point, parse_point
+from moorage.replay.source import Point, Typed, locate, parse_point
 from moorage.replay.states import State, state_of
 
 MAX_STREAMS = 64
@@ -87,7 +86,8 @@ class Api:
         return relay
 
     async def _state(self, visit: Visit) -> bytes:
-        async with self.past.at(point_of(query_of(visit, StateQuery).at)) as moment:
+        point = await point_of(self.past, query_of(visit, StateQuery).at)
+        async with self.past.at(point) as moment:
             return await asyncio.to_thread(lambda: encode(state_of(moment.cell, moment.time)))
 
     async def _explain(self, visit: Visit) -> Explanation:
@@ -123,20 +123,20 @@ class Api:
         # It takes its place before the state is copied, or a burst would all pass the limit.
         self._streams.add(stream := counted())
         try:
-            cell = await self.past.cell_at(since)
+            cell = await self.past.cell_at(await locate(self.past.history, since))
         except BaseException:
             self._streams.discard(stream)
             raise
         return Stream(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 
-def point_of(text: str | None) -> Point | None:
-    return None if text is None else _point_in_query(text, is_end=True)
+async def point_of(past: Past, text: str | None) -> Point | None:
+    return None if text is None else await locate(past.history, _point_in_query(text, is_end=True))
 
 
-def _point_in_query(text: str, *, is_end: bool) -> Point:
+def _point_in_query(text: str, *, is_end: bool) -> Typed:
     """The plus of a time's offset, unless it is escaped, arrives as a space."""
-    return parse_point(_LOST_PLUS.sub(r"\1+", text), datetime.now(UTC), is_end=is_end)
+    return parse_point(_LOST_PLUS.sub(r"\1+", text), is_end=is_end)
 
 
 def handler(

@@ -80,12 +80,12 @@ class Dashboard:
         return {"samples": self._past.scout.samples, "marks": list(self._past.scout.marks)}
 
     async def _picture(self, visit: Visit) -> bytes:
-        async with self._past.at(point_of(query_of(visit, _Query).at)) as moment:
+        async with self._past.at(await point_of(self._past, query_of(visit, _Query).at)) as moment:
             return await asyncio.to_thread(self._painter.picture, moment)
 
     async def _host(self, visit: Visit) -> object:
         query = query_of(visit, _Query)
-        async with self._past.at(point_of(query.at)) as moment:
+        async with self._past.at(await point_of(self._past, query.at)) as moment:
             cell = moment.cell
             host = cell.host(query.name)
             instances = (cell.instances[id] for id in cell.instances_on[host.name])
@@ -96,7 +96,7 @@ class Dashboard:
 
     async def _instance(self, visit: Visit) -> object:
         query = query_of(visit, _Query)
-        async with self._past.at(point_of(query.at)) as moment:
+        async with self._past.at(await point_of(self._past, query.at)) as moment:
             cell = moment.cell
             instance = cell.instance(query.name)
             stale = (each for each in cell.stale.values() if each.id == instance.id)
@@ -110,7 +110,7 @@ class Dashboard:
     async def _story(self, visit: Visit) -> object:
         """Only the stretch of the ledger in which the instance changed is read."""
         query = query_of(visit, _Query)
-        async with self._past.at(point_of(query.at)) as moment:
+        async with self._past.at(await point_of(self._past, query.at)) as moment:
             id = moment.cell.instance(query.name).id
             first, last = self._past.scout.life_of(id, moment.cell.seq)
         async with self._explaining:
