@@ -32,6 +32,9 @@ credentials: /etc/moorage/agent.pem
 #  - {name: local, path: /srv/volumes}
 #  - {name: nfs, path: /mnt/volumes, shared: true}
 
+# An image's file must be one that everyone on this host may read, or lie under one of these.
+#image_folders: [/srv/images]
+
 # vGPUs are found without this. `moorage agent discover` shows what is. See docs/gpus.md.
 #gpus:
 #  exclude_profiles: ["*A", "*B"]

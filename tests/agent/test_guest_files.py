@@ -19,7 +19,9 @@ async def machine(cell, tmp_path):
     machine = await cell.add_host("node")
     await cell.stop_agent("node")
     pools = [PoolSettings(name="local", path=str(tmp_path / "pool"), format="raw", size="8GiB")]
-    storage = HostStorage("node", "default", pools, tmp_path / "state", None)
+    storage = HostStorage(
+        "node", "default", pools, tmp_path / "state", None, image_folders=[tmp_path]
+    )
     machine.machine = dataclasses.replace(machine.machine, storage=storage)
     machine.hypervisor._has_file = lambda path: Path(path).exists()
     await cell.start_agent("node")

@@ -37,12 +37,15 @@ class AgentConfig(HostSettings, frozen=True, kw_only=True):
     gpus: GpuSettings = field(default_factory=GpuSettings)
     storage: tuple[PoolSettings, ...] | None = None
     plugin_dir: str | None = None
+    image_folders: tuple[str, ...] = ()
+    """Any file under these may be an image, even if not everyone on the host may read it."""
     networks: dict[str, str] = {}
     """The bridge behind each network's name."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key, path in (("state_dir", self.state_dir), ("plugin_dir", self.plugin_dir)):
+        paths = [("state_dir", self.state_dir), ("plugin_dir", self.plugin_dir)]
+        for key, path in paths + [("each of image_folders", each) for each in self.image_folders]:
             if path is not None and not (path.startswith("/") and path.isprintable()):
                 raise Invalid(f"{key} must be an absolute path, not {quoted(path)}")
         if self.metrics is not None:

@@ -39,7 +39,8 @@ def pool(root, name="local", **fields):
     return PoolSettings(**{"name": name, "path": str(root / name), "format": "raw"} | fields)
 
 
-def host_storage(root, *pools, host="gpu-1", **limits):
+def host_storage(root, *pools, host="gpu-1", listed=None, **limits):
+    """pytest's folders are private, so `root` is listed as a folder of images."""
     (root / "plugins").mkdir(exist_ok=True)
     return HostStorage(
         host,
@@ -47,6 +48,7 @@ def host_storage(root, *pools, host="gpu-1", **limits):
         pools or [pool(root)],
         root / f"state-{host}",
         root / "plugins",
+        image_folders=[root] if listed is None else listed,
         limits=TimeLimits(**limits),
     )
 

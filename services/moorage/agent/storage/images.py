@@ -5,8 +5,9 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from moorage.agent.ports import HostError
 from moorage.agent.storage.copying import Advance
@@ -18,6 +19,7 @@ from moorage.agent.storage.files import (
     write_sparse,
 )
 from moorage.agent.storage.folders import PoolFolder
+from moorage.agent.storage.image_files import PrivateFile, open_image_file
 from moorage.agent.storage.threads import Locks
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName
@@ -31,14 +33,19 @@ _SPARE_MIB = 64
 
 
 class ImageCache:
-    def __init__(self, host: HostName, pools: Sequence[PoolFolder]) -> None:
+    def __init__(
+        self, host: HostName, pools: Sequence[PoolFolder], state_dir: Path, listed: Sequence[Path]
+    ) -> None:
         self._host = host
         self._pools = pools
+        self._state_dir = state_dir
+        self._listed = listed
         self._locks = Locks()
         self._failures: dict[Path, tuple[float, str]] = {}
 
     def ensure(self, image: Image, pool: PoolFolder) -> Path:
         entry, asked_at = _entry(image, pool), time.monotonic()
+        self._refuse_private(image)
         if not is_present(entry):
             with self._locks.holding(image.sha256):
                 if not is_present(entry):
@@ -47,6 +54,17 @@ class ImageCache:
         os.utime(entry)
         _require_as_pinned(image, entry)
         return entry
+
+    def _refuse_private(self, image: Image) -> None:
+        """A cached copy makes up for a file that is gone, but not for one that is private."""
+        if image.source.startswith("/"):
+            try:
+                with self._open_file(image.source):
+                    pass
+            except PrivateFile as error:
+                raise _cannot_fetch(image, error) from error
+            except (OSError, ValueError):
+                pass
 
     def _fetch_once(self, image: Image, entry: Path, asked_at: float) -> None:
         # Those who waited for a download share its failure: a batch would time out one by one.
@@ -65,23 +83,35 @@ class ImageCache:
             with suppress(HostError, OSError):
                 if pool.usable and is_present(sibling := pool.images / image.sha256):
                     # A copy, since a link between two caches would keep both for ever.
-                    return self._copy(image, str(sibling), entry)
-        return self._copy(image, image.source, entry)
+                    return self._copy(image, open_source(str(sibling)), entry)
+        return self._copy(image, self._open(image.source), entry)
 
-    def _copy(self, image: Image, source: str, entry: Path) -> None:
+    @contextmanager
+    def _open(self, source: str) -> Iterator[Iterator[bytes]]:
+        if source.startswith("/"):
+            with self._open_file(source) as file:
+                yield blocks_of(file)
+        else:
+            with open_source(source) as blocks:
+                yield blocks
+
+    def _open_file(self, source: str) -> AbstractContextManager[BinaryIO]:
+        own = [folder for pool in self._pools for folder in (pool.volumes, pool.images)]
+        return open_image_file(Path(source), self._listed, [self._state_dir, *own])
+
+    def _copy(
+        self, image: Image, source: AbstractContextManager[Iterator[bytes]], entry: Path
+    ) -> None:
         # The hosts of a shared pool may fetch at once, so each has a draft of its own.
         draft = entry.with_name(f".{entry.name}.{self._host}.draft")
         try:
-            with open_source(source) as blocks, create_private(draft) as file:
+            with source as blocks, create_private(draft) as file:
                 write_sparse(_verified_blocks(image, blocks), file)
             _require_as_pinned(image, draft)
             if not is_present(entry):
                 publish(draft, entry)
         except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise HostError(
-                f"cannot fetch the image {image.name} from {source}: {cause}"
-            ) from error
+            raise _cannot_fetch(image, error) from error
         finally:
             draft.unlink(missing_ok=True)
 
@@ -118,6 +148,11 @@ def prune(images: Path, unused_s: float) -> None:
                 entry.unlink()
 
 
+def _cannot_fetch(image: Image, error: Exception) -> HostError:
+    cause = getattr(error, "strerror", None) or error
+    return HostError(f"cannot fetch the image {image.name} from {image.source}: {cause}")
+
+
 def _entry(image: Image, pool: PoolFolder) -> Path:
     if not _SHA256.fullmatch(image.sha256):
         raise HostError(f"the image {image.name} has a malformed SHA-256; add it again")
@@ -134,7 +169,7 @@ def _verified_blocks(image: Image, blocks: Iterable[bytes]) -> Iterator[bytes]:
         if length > limit_mib * MIB:
             raise ValueError(f"it goes on past {show_mib(limit_mib)}, too long for its disk")
         yield block
-    # The digest that was found stays unsaid: with it, a user could add any file of the host's.
+    # The digest that was found stays unsaid: with it, a user could boot whatever the host reaches.
     if digest.hexdigest() != image.sha256:
         raise ValueError("its SHA-256 is not the pinned one; if it was updated, add it again")
 

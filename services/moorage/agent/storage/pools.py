@@ -43,6 +43,7 @@ class HostStorage:
         state_dir: Path,
         plugin_dir: Path | None,
         *,
+        image_folders: Sequence[Path] = (),
         limits: TimeLimits = _DEFAULT_LIMITS,
     ) -> None:
         require_consistent(pools, plugin_dir)
@@ -50,7 +51,7 @@ class HostStorage:
         folders = [PoolFolder(host, settings, state_dir) for settings in pools]
         self._host = host
         self._locks = threads.Locks()
-        self._images = ImageCache(host, folders)
+        self._images = ImageCache(host, folders, state_dir, image_folders)
         self._guests = GuestFolders(state_dir)
         self._prober = PoolProber(folders, plugin_dir, limits)
         self._pools: dict[PoolFolder, PoolVolumes] = {}
