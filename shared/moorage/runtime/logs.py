@@ -9,8 +9,12 @@ import structlog
 def configure_logs(level: str = "info") -> None:
     """Readable lines on a terminal, and one JSON object a line anywhere else."""
     # Values hold users' and hosts' text, whose escape sequences `repr` spells out.
+    # The default traceback would show local variables, such as user data and BMCs' passwords.
+    console = structlog.dev.ConsoleRenderer(
+        repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+    )
     renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer(repr_native_str=True)]
+        [console]
         if sys.stderr.isatty()
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
