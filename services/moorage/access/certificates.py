@@ -1,16 +1,16 @@
 """A cell's own certificate authority."""
 
 import ipaddress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-# Access ends by revocation. An expiry would only take a fleet off its cell unannounced.
-_LIFETIME = timedelta(days=20 * 365)
-_CLOCK_SKEW = timedelta(days=1)
+# Access ends by revocation. Dates would only let a wrong clock take a fleet off its cell.
+_SINCE_EVER = datetime(1969, 1, 1, tzinfo=UTC)
+_FOR_EVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280's way to say so.
 
 _Key = ec.EllipticCurvePrivateKey
 
@@ -62,7 +62,6 @@ def new_authority(cell: str) -> str:
 def _draft(
     subject: x509.Name, key: _Key, issuer: x509.Name, issuer_key: _Key, *, is_authority: bool
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=is_authority,
@@ -81,8 +80,8 @@ def _draft(
             subject,
             key.public_key(),
             x509.random_serial_number(),
-            now - _CLOCK_SKEW,
-            now + _LIFETIME,
+            _SINCE_EVER,
+            _FOR_EVER,
         )
         .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
         .add_extension(usage, critical=True)

@@ -12,6 +12,9 @@ from moorage.domain.errors import Forbidden, Invalid, Unavailable, quoted
 
 DEFAULT_SERVER = "nats://127.0.0.1:4222"
 
+# OpenSSL's codes for a certificate that is not valid yet, and for one that has expired.
+_OUT_OF_DATE = (9, 10)
+
 
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
@@ -64,6 +67,11 @@ def turned_away(
     if isinstance(cause, ssl.SSLCertVerificationError | nats.errors.SecureConnWantedError):
         if credentials is None:
             return Forbidden(f"{where} is secured; give --credentials or MOORAGE_CREDENTIALS")
+        if getattr(cause, "verify_code", None) in _OUT_OF_DATE:
+            return Forbidden(
+                f"by this machine's clock, the certificate of {where} is not valid now; "
+                "set the clock right, with NTP"
+            )
         why = getattr(cause, "verify_message", "it has no TLS")
         return Forbidden(f"{where} is not the one that these credentials are for: {why}")
     cure = (
