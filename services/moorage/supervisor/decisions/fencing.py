@@ -73,9 +73,11 @@ def fence_the_silent(cell: Cell, heartbeats: Heartbeats, context: Context) -> It
     if cell.last_fencing and _is_within(context.now, cell.last_fencing, policy.interval_s):
         return
     # The host whose last attempt is oldest goes first, so one that resists blocks no other.
-    yield _begin(
-        min(dead, key=lambda h: (h.fencing.began_at if h.fencing else _NEVER, h.name)), context
-    )
+    yield _begin(min(dead, key=lambda host: (_last_attempt(host, context.now), host.name)), context)
+
+
+def _last_attempt(host: Host, now: datetime) -> datetime:
+    return host.fencing.began_at if host.fencing and host.fencing.began_at <= now else _NEVER
 
 
 def _begin(host: Host, context: Context) -> FencingBegun:
