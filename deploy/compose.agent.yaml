@@ -21,6 +21,8 @@ services:
       - ${MOORAGE_AGENT_DIR:-/etc/moorage}:/etc/moorage:ro
       # The folder, since a new libvirtd makes a new socket.
       - /run/libvirt:/run/libvirt
+      # After a restart of libvirtd, only its logs tell a guest's crash from its power-off.
+      - /var/log/libvirt/qemu:/var/log/libvirt/qemu:ro
       # libvirtd must find each file at the path that the agent gives it.
       # Add every pool outside state_dir, and every folder of images, in the same way.
       - /var/lib/libvirt/swtpm:/var/lib/libvirt/swtpm

@@ -9,11 +9,21 @@ from moorage.agent.settings import HostSettings
 from moorage.client import Conflict, Failed, NoCapacity
 from tests.harness import eventually, pool, vm
 
+# The cell takes a rebooted host back once its last boot has missed six heartbeats.
+beating_fast = pytest.mark.parametrize("fleet", [{"heartbeat_s": 0.1}], ids=["quick"])
+
 
 @pytest.fixture
-async def machine(cell):
+def fleet():
+    return {}
+
+
+@pytest.fixture
+async def machine(cell, fleet):
     """A host on which `web` runs."""
-    machine = await cell.add_host("gpu-1", gpus=["T4"], storage=[pool()], stop_grace_s=3600)
+    machine = await cell.add_host(
+        "gpu-1", gpus=["T4"], storage=[pool()], stop_grace_s=3600, fleet=fleet
+    )
     await cell.add_image()
     await cell.client.create_instances(vm("web", gpu="T4-4Q", image="tiny"))
     return machine
@@ -27,6 +37,7 @@ async def restart_agent(cell):
     await cell.client.delete_instances("witness")
 
 
+@beating_fast
 async def test_guest_that_powers_itself_off_is_stopped_and_stays_so(cell, machine):
     machine.hypervisor.guest_powers_off("web")
 
@@ -46,6 +57,14 @@ async def test_power_off_while_the_agent_is_away_is_a_stop_too(cell, machine):
 
     await cell.reaches("web", "stopped")
     assert machine.hypervisor.starts("web") == 1
+
+
+async def test_crash_just_before_a_restart_of_libvirtd_is_still_a_crash(cell, machine):
+    machine.hypervisor.guest_crashes("web")
+    machine.hypervisor.set_reachable(False)
+    machine.hypervisor.set_reachable(True)
+
+    await eventually(lambda: machine.hypervisor.starts("web") == 2)
 
 
 async def test_restarts_of_the_agent_and_of_libvirtd_touch_no_guest(cell, machine):
@@ -71,6 +90,7 @@ async def test_order_waits_out_a_restart_of_libvirtd(cell, machine, logs):
     assert machine.hypervisor.inspect() == [("web", "stopped")]
 
 
+@beating_fast
 async def test_after_a_host_reboot_guests_get_their_vgpus_and_run_again(cell, machine):
     await cell.client.create_instances(vm("idle", gpu="T4-4Q"))
     await cell.client.stop_instances("idle")

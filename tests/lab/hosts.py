@@ -31,6 +31,7 @@ class LabHost:
             address=self.uri,
             domain_type="qemu",
             swtpm_dir=str(folder / "lib/swtpm"),
+            log_dir=str(folder / "log/libvirt/qemu"),
             # The hosts share folders of one local file system.
             unsafe_migration=True,
         )

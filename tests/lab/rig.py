@@ -83,5 +83,9 @@ class LabRig:
     def start_daemon(self):
         self.host.start_daemon()
 
+    def reboot_host(self):
+        self.host.power_off()
+        self.host.power_on()
+
     def _new_path(self):
         return self.folder / uuid.uuid4().hex[:20]

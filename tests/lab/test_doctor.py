@@ -19,6 +19,7 @@ def test_doctor_asks_a_real_libvirt(lab_host, scratch):
     done = subprocess.run([*lab_host.inside(), *doctor], capture_output=True, text=True)
 
     found = {(each["check"], each["level"]) for each in json.loads(done.stdout)["findings"]}
-    assert {(check, "ok") for check in ("libvirt", "firmware", "swtpm", "move-address")} <= found
+    well = ("libvirt", "firmware", "swtpm", "move-address", "domain-logs")
+    assert {(check, "ok") for check in well} <= found
     assert {("kvm", "warning"), ("bridge", "ok"), ("bridge", "error")} <= found
     assert done.returncode == 1

@@ -41,6 +41,16 @@ class TestContract(HypervisorContract):
         assert await ended(hypervisor, spec) == "crashed"
 
 
+async def test_a_signal_that_no_agent_heard_of_is_a_crash_too(hypervisor, rig):
+    spec = await started(hypervisor, rig.spec("web"))
+    pid = rig.host.qemu_pid(spec.id)
+
+    # QEMU names the sender only if that is still there.
+    rig.host.run("sh", "-c", f"kill -TERM {pid}; while kill -0 {pid}; do sleep 0.05; done")
+
+    assert await ended(hypervisor, spec) == "crashed"
+
+
 async def test_attributes_are_the_hosts_own(hypervisor, lab_host):
     attributes = (await hypervisor.capabilities()).attributes
 

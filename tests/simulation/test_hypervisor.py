@@ -5,7 +5,7 @@ import pytest
 
 from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
-from tests.agent.hypervisor.contract import HypervisorContract, ended, started, state_of
+from tests.agent.hypervisor.contract import HypervisorContract, started, state_of
 from tests.agent.hypervisor.specs import domain_spec
 
 CAPABILITIES = Capabilities(
@@ -59,6 +59,9 @@ class SimRig:
 
     def kill(self, spec):
         self.hypervisor.guest_crashes(spec.name)
+
+    def reboot_host(self):
+        self.hypervisor.reboot_host()
 
     def add_foreign_domain(self, name, vcpus, memory_mib):
         self.hypervisor.add_foreign_domain(name, vcpus, memory_mib)
@@ -116,12 +119,11 @@ async def test_guests_are_as_they_were_in_a_new_process(hypervisor, rig):
 
 
 async def test_a_reboot_ends_every_guest_and_changes_the_boot_id(hypervisor, rig):
-    spec = await started(hypervisor, rig.spec("web"))
+    await started(hypervisor, rig.spec("web"))
     hypervisor.add_foreign_domain("stranger", 1, 256)
 
     hypervisor.reboot_host()
 
-    assert await ended(hypervisor, spec) == "off"
     assert hypervisor.inspect() == [("stranger", "stopped"), ("web", "stopped")]
     assert (await rig.restart().capabilities()).boot_id != CAPABILITIES.boot_id
 

@@ -7,7 +7,7 @@ Subclass `HypervisorContract` with two fixtures: `hypervisor`, and `rig`, the wo
     boot_disk()               a new disk with an operating system, for slot 0
     await booted(spec)        returns once that system listens to its hardware
     pause(spec), resume(spec), kill(spec), add_foreign_domain(name, vcpus, memory_mib)
-    stop_daemon(), start_daemon()
+    stop_daemon(), start_daemon(), reboot_host()
 """
 
 import asyncio
@@ -131,6 +131,43 @@ class HypervisorContract:
             ("web", "running", 3, 128)
         ]
 
+    async def test_a_renamed_instance_keeps_its_domain_and_frees_its_name(self, hypervisor, rig):
+        disk = rig.disk(0)
+        old = await started(hypervisor, rig.spec("web", firmware="uefi", disks=(disk,)))
+        renamed = replace(old, name="adopted")
+        namesake = await started(hypervisor, rig.spec("web"))
+        assert "web" in (await hypervisor.domain(old.id)).name, "it changes at the next start"
+
+        await hypervisor.cut_power(old.id)
+        await started(hypervisor, renamed)
+
+        domain = await hypervisor.domain(old.id)
+        assert (domain.state, domain.disks) == ("running", {0: disk.serial})
+        assert "adopted" in domain.name and "web" not in domain.name
+        assert {each.id for each in await hypervisor.domains()} == {old.id, namesake.id}
+        rig.kill(renamed)
+        rig.stop_daemon()
+        rig.start_daemon()
+        assert await ended(hypervisor, renamed) == "crashed"
+
+    async def test_a_name_that_a_leftover_domain_holds_stops_no_start(self, hypervisor, rig):
+        new, renamed = rig.spec("web"), rig.spec("db")
+        leftovers = []
+        for wanted in (new, replace(renamed, name="web")):
+            await hypervisor.define(wanted)
+            leftovers.append((await hypervisor.domain(wanted.id)).name)
+            await hypervisor.undefine(wanted.id)
+        for name in set(leftovers):
+            rig.add_foreign_domain(name, 1, 128)
+        await hypervisor.define(renamed)
+
+        for spec in (new, new, replace(renamed, name="web")):
+            await hypervisor.cut_power(spec.id)
+            await started(hypervisor, spec)
+
+        domains = await hypervisor.domains()
+        assert [each.state for each in domains] == ["running"] * (2 + len(set(leftovers)))
+
     async def test_a_definition_that_cannot_work_is_refused(self, hypervisor, rig):
         for changes in (
             {"disks": (rig.disk(1), rig.disk(1))},
@@ -188,11 +225,28 @@ class HypervisorContract:
 
         await events.heard(None)
         assert await ended(hypervisor, killed) == "crashed"
-        assert await state_of(hypervisor, cut) == "off", "the daemon forgets how it ended"
+        assert await state_of(hypervisor, cut) == "crashed"
         assert await state_of(hypervisor, kept) == "running"
         events.forget()
         rig.pause(kept)
         await events.heard(kept.id)
+
+    async def test_how_a_guest_ended_outlasts_the_daemon_and_the_host(self, hypervisor, rig):
+        shut_down = await started(hypervisor, rig.spec("shut-down", disks=(rig.boot_disk(),)))
+        killed, kept = [await started(hypervisor, rig.spec(name)) for name in ("killed", "kept")]
+        await hypervisor.define(unstarted := rig.spec("unstarted"))
+        await rig.booted(shut_down)
+        await hypervisor.ask_to_stop(shut_down.id)
+        rig.kill(killed)
+        specs, states = (shut_down, killed, unstarted), ["off", "crashed", "off"]
+        assert [await ended(hypervisor, spec) for spec in specs] == states
+
+        rig.stop_daemon()
+        rig.start_daemon()
+        assert [await ended(hypervisor, spec) for spec in specs] == states
+
+        rig.reboot_host()
+        assert [await ended(hypervisor, spec) for spec in (*specs, kept)] == [*states, "crashed"]
 
     async def test_a_slot_takes_one_disk_while_the_domain_is_active(self, hypervisor, rig):
         disk = rig.disk(5)

@@ -60,14 +60,14 @@ class Site(Struct, frozen=True, kw_only=True):
     """The Hyper-V features that its KVM offers. QEMU refuses to start with any other."""
 
 
-def domain_name(spec: DomainSpec) -> str:
+def domain_name(spec: DomainSpec, *, whole_id: bool = False) -> str:
     """The id tells it from an instance of the same name in another cell, or one being deleted."""
-    return f"moorage-{spec.name}-{spec.id[:8]}"
+    return f"moorage-{spec.name}-{spec.id if whole_id else spec.id[:8]}"
 
 
-def domain_xml(spec: DomainSpec, site: Site) -> str:
+def domain_xml(spec: DomainSpec, site: Site, name: str | None = None) -> str:
     domain = Element("domain", type=site.domain_type)
-    _add(domain, "name", domain_name(spec))
+    _add(domain, "name", name or domain_name(spec))
     _add(domain, "uuid", spec.id)
     _add(domain, "title", spec.name)
     _add(domain, "memory", spec.memory_mib, unit="MiB")

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from moorage.agent.hypervisor import definition, downloads, handles, host, migration, target_paths
 from moorage.agent.hypervisor.connection import connected, prepare_library
+from moorage.agent.hypervisor.endings import Endings
 from moorage.agent.hypervisor.events import Subscription
 from moorage.agent.hypervisor.files import ConsoleLogs, TpmLinks
 from moorage.agent.hypervisor.lanes import Lanes
@@ -48,11 +49,11 @@ class LibvirtHypervisor:
         self._consoles = ConsoleLogs(state_dir.absolute() / "consoles")
         self._tpms = TpmLinks(Path(settings.swtpm_dir))
         self._lanes = Lanes()
-        self._signalled: set[str] = set()
+        self._endings = Endings(Path(settings.log_dir))
         self._plugging: dict[InstanceId, DomainDisk] = {}
 
     async def watch(self, changed: Callable[[str | None], None]) -> None:
-        await Subscription(self._settings.uri, changed, self._signalled).follow()
+        await Subscription(self._settings.uri, changed, self._endings.signalled).follow()
 
     async def capabilities(self) -> Capabilities:
         def read_capabilities(connection: libvirt.virConnect) -> Capabilities:
@@ -63,9 +64,7 @@ class LibvirtHypervisor:
 
     async def domains(self) -> list[Domain]:
         def look(connection: libvirt.virConnect) -> list[Domain]:
-            found = (
-                handles.describe(each, self._signalled) for each in connection.listAllDomains()
-            )
+            found = (handles.describe(each, self._endings) for each in connection.listAllDomains())
             return [domain for domain in found if domain is not None]
 
         return await self._ask("listing domains", look)
@@ -75,7 +74,7 @@ class LibvirtHypervisor:
             # A plug whose caller gave up may yet land, so its disk counts as held.
             disk = self._plugging.get(id)
             handle = handles.find(connection, id)
-            domain = None if handle is None else handles.describe(handle, self._signalled)
+            domain = None if handle is None else handles.describe(handle, self._endings)
             if domain and domain.active and disk:
                 return replace(domain, disks={disk.slot: disk.serial} | domain.disks)
             return domain
@@ -85,10 +84,18 @@ class LibvirtHypervisor:
 
     async def define(self, spec: DomainSpec) -> None:
         def define(connection: libvirt.virConnect) -> None:
-            if handles.is_active(handles.find(connection, spec.id)):
+            handle = handles.find(connection, spec.id)
+            if handles.is_active(handle):
                 raise HostError(f"cannot redefine {spec.name} while it is active")
             downloads.drop_pool(connection, spec.id)
-            xml = definition.domain_xml(spec, self._site(connection, spec.id))
+            is_taken = handles.is_name_taken(
+                connection, definition.domain_name(spec), but_for=spec.id
+            )
+            name = definition.domain_name(spec, whole_id=is_taken)
+            xml = definition.domain_xml(spec, self._site(connection, spec.id), name)
+            # libvirt refuses a definition that gives a known UUID another name.
+            if handle is not None and handle.name() != name:
+                handle.rename(name)
             handle = connection.defineXMLFlags(xml, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
             # A host that comes back must not start a guest that has since moved away.
             handle.setAutostart(False)
@@ -101,7 +108,7 @@ class LibvirtHypervisor:
         def start(connection: libvirt.virConnect) -> None:
             handle = handles.defined(connection, id)
             if not handle.isActive():
-                self._signalled.discard(id)
+                self._endings.signalled.discard(id)
                 handle.create()
 
         await self._change(f"domain {id}", start)

@@ -21,7 +21,7 @@ class Subscription:
     """One `watch`. A thread holds its connection, and `changed` is called on the event loop.
 
     `signalled` is kept up to date with the domains whose QEMU was ended by a signal that it could
-    catch. libvirt's state calls that a shutdown, and only the event tells it from the guest's own.
+    catch. libvirt's state calls that a shutdown, and its log does not always name the sender.
     """
 
     def __init__(

@@ -1,17 +1,26 @@
 """Finding libvirt's domains, and reading their state. Everything here blocks."""
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import libvirt
 from msgspec.structs import replace
 
 from moorage.agent.hypervisor import descriptions
+from moorage.agent.hypervisor.endings import Endings, Reason
 from moorage.agent.ports import Domain, HostError, NotNow
 from moorage.domain.ids import InstanceId
 
+_REASONS: dict[int, Reason] = {
+    libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN: "forgotten",
+    libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN: "shutdown",
+    libvirt.VIR_DOMAIN_SHUTOFF_CRASHED: "crashed",
+    libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED: "crashed",
+    libvirt.VIR_DOMAIN_SHUTOFF_DAEMON: "crashed",
+}
 
-def describe(handle: libvirt.virDomain, signalled: Container[str]) -> Domain | None:
+
+def describe(handle: libvirt.virDomain, endings: Endings) -> Domain | None:
     """None if it was undefined meanwhile."""
     with _unless(libvirt.VIR_ERR_NO_DOMAIN):
         # The XML is the live one or the stored one, according to the state at that moment.
@@ -19,7 +28,7 @@ def describe(handle: libvirt.virDomain, signalled: Container[str]) -> Domain | N
             before = handle.state()
             xml = handle.XMLDesc()
             if handle.state() == before:
-                state = _state(*before, signalled=handle.UUIDString() in signalled)
+                state = _state(handle, endings, *before)
                 is_leaving = tuple(before) == (
                     libvirt.VIR_DOMAIN_PAUSED,
                     libvirt.VIR_DOMAIN_PAUSED_MIGRATION,
@@ -29,23 +38,18 @@ def describe(handle: libvirt.virDomain, signalled: Container[str]) -> Domain | N
     return None
 
 
-def _state(state: int, reason: int, *, signalled: bool) -> descriptions.DomainState:
-    match state, reason:
-        case libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN:
-            return "crashed" if signalled else "off"
-        case (
-            libvirt.VIR_DOMAIN_SHUTOFF,
-            libvirt.VIR_DOMAIN_SHUTOFF_CRASHED
-            | libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED
-            | libvirt.VIR_DOMAIN_SHUTOFF_DAEMON,
-        ):
-            return "crashed"
-        case libvirt.VIR_DOMAIN_SHUTOFF, _:
-            return "off"
+def _state(
+    handle: libvirt.virDomain, endings: Endings, state: int, reason: int
+) -> descriptions.DomainState:
+    match state:
+        case libvirt.VIR_DOMAIN_SHUTOFF:
+            why = _REASONS.get(reason, "other")
+            has_crashed = endings.has_crashed(handle.UUIDString(), handle.name(), why)
+            return "crashed" if has_crashed else "off"
         # In every other state QEMU is there, and holds the guest's disks and devices.
-        case libvirt.VIR_DOMAIN_PAUSED | libvirt.VIR_DOMAIN_PMSUSPENDED, _:
+        case libvirt.VIR_DOMAIN_PAUSED | libvirt.VIR_DOMAIN_PMSUSPENDED:
             return "paused"
-        case libvirt.VIR_DOMAIN_CRASHED, _:
+        case libvirt.VIR_DOMAIN_CRASHED:
             return "paused"
     return "running"
 
@@ -54,6 +58,12 @@ def find(connection: libvirt.virConnect, id: InstanceId) -> libvirt.virDomain | 
     with _unless(libvirt.VIR_ERR_NO_DOMAIN):
         return connection.lookupByUUIDString(id)
     return None
+
+
+def is_name_taken(connection: libvirt.virConnect, name: str, *, but_for: InstanceId) -> bool:
+    with _unless(libvirt.VIR_ERR_NO_DOMAIN):
+        return bool(connection.lookupByName(name).UUIDString() != but_for)
+    return False
 
 
 def defined(connection: libvirt.virConnect, id: InstanceId) -> libvirt.virDomain:

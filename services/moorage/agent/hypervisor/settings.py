@@ -16,6 +16,8 @@ class LibvirtSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """`qemu` emulates the CPU, which is slow, but needs no /dev/kvm."""
     swtpm_dir: str = "/var/lib/libvirt/swtpm"
     """Where that daemon looks for the state of its TPMs."""
+    log_dir: str = "/var/log/libvirt/qemu"
+    """Where that daemon logs its domains. After its restart, only they tell how a guest ended."""
     address: str | None = None
     """Where other hosts reach that daemon. By default, over TLS at the host's name."""
     unsafe_migration: bool = False

@@ -247,7 +247,8 @@ class SimHypervisor:
 
     def reboot_host(self) -> None:
         for domain in self._state.own.values():
-            domain.state = "off"
+            if domain.active:
+                domain.state = "crashed"
         for id, foreign in self._state.foreign.items():
             self._state.foreign[id] = replace(foreign, state="off")
         self._state.reboots += 1
@@ -256,11 +257,6 @@ class SimHypervisor:
         self._changed(None)
 
     def set_reachable(self, reachable: bool) -> None:
-        if self._reachable and not reachable:
-            # libvirtd remembers only in memory why a domain ended.
-            for domain in self._state.own.values():
-                if domain.state == "crashed":
-                    domain.state = "off"
         self._reachable = reachable
         self._changed(None)
 

@@ -24,13 +24,14 @@ def check_hypervisor(config: AgentConfig, root: Path) -> Iterator[Finding]:
     else:
         yield from judge(config, offered)
         yield _address(config)
+        yield _logs(config)
         return
     if config.libvirt.domain_type == "kvm" and not (root / "dev/kvm").exists():
         cure = "turn VT-x or AMD-V on in the firmware, and load kvm_intel or kvm_amd"
         yield Finding("error", "kvm", "there is no /dev/kvm", cure)
     else:
         yield _untold("kvm")
-    yield from map(_untold, ("firmware", "swtpm", "move-address"))
+    yield from map(_untold, ("firmware", "swtpm", "move-address", "domain-logs"))
 
 
 def judge(config: AgentConfig, offered: Capabilities) -> Iterator[Finding]:
@@ -80,6 +81,15 @@ def _address(config: AgentConfig) -> Finding:
     if reached != own:
         return Finding("error", "move-address", f"{address} leads to {reached}, not {own}", cure)
     return Finding("ok", "move-address", f"{address} answers from here")
+
+
+def _logs(config: AgentConfig) -> Finding:
+    folder = config.libvirt.log_dir
+    if Path(folder).is_dir():
+        return Finding("ok", "domain-logs", f"{folder} is there")
+    message = f"there is no {folder}, so a crash can pass for a power-off after libvirtd's restart"
+    cure = "set libvirt.log_dir to where libvirtd logs its domains; in a container, mount it"
+    return Finding("error", "domain-logs", message, cure)
 
 
 def _untold(check: str) -> Finding:
