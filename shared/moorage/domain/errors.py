@@ -88,13 +88,13 @@ class Internal(MoorageError):
     code = "internal"
 
 
-def deleted_since(seq: int, deleted: Sequence[str], created: int) -> Conflict:
-    """For a request that is in record `seq`, and of whose creations the named ones are deleted."""
+def deleted_since(seq: int, deleted: Sequence[str], subjects: int) -> Conflict:
+    """For a request that is in record `seq`, and of whose subjects the named ones are deleted."""
     which = f"{deleted[0]} and {len(deleted) - 1} more have" if deleted[1:] else f"{deleted[0]} has"
-    left = f" (not the other {created - len(deleted)})" if created > len(deleted) else ""
+    left = f" (not the other {subjects - len(deleted)})" if subjects > len(deleted) else ""
     return Conflict(
         f"this request was carried out in record {seq}, and {which} been deleted since{left}; "
-        "nothing is created twice under one id, so use a new request id for what is missing",
+        "nothing is done twice under one id, so use a new request id for what is missing",
         seq=seq,
         deleted=list(deleted),
     )
