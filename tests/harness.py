@@ -7,6 +7,8 @@ import json
 import typing
 from functools import partial
 
+from msgspec.structs import asdict
+
 from moorage import client
 from moorage.agent.agent import Agent
 from moorage.bus.connection import connect
@@ -144,6 +146,13 @@ class Cell:
         self.machines[name].reboot()
         await self.host_reaches(name, lambda host: host.state != "ready")
 
+    async def clone(self, name, **options):
+        """Boot `NAME-clone` from a copy of a host's disk."""
+        clone = self.machines[name].clone(**options)
+        self.machines[clone.host.name] = clone
+        await self.start_agent(clone.host.name, wait=False)
+        return clone
+
     async def add_image(self, name="tiny", **fields):
         described = {"source": "/images/tiny", "sha256": "0" * 64, "format": "raw", "size_mib": 64}
         return await self.client.add_image(client.AddImage(name=name, **described | fields))
@@ -166,7 +175,8 @@ class Cell:
     async def desired(self, machine, **fields):
         """Report as a host's agent would, and return the reply's JSON."""
         notes = json.loads(await machine.machine.notebook.read())
-        known = {key: notes[key] for key in ("identity", "ledger", "generation")}
+        known = {key: notes[key] for key in ("identity", "ledger", "generation", "point")}
+        known |= asdict(machine.machine.nameplate())
         return await self.send(f"from-host.{machine.host.name}.report", known | fields)
 
     async def head(self):

@@ -23,13 +23,24 @@ async def tell(cell, folder):
     """Returns the export."""
     await anext(cell.client.history.records())
     await stories.add_hosts(cell, 3, fleet={"heartbeat_s": 0.3}, meta={"rack": "a"})
-    for chapter in (instances, volumes, failures, moves):
+    for chapter in (going_back, instances, volumes, failures, moves):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    await restoring(cell, cell.client)
+    for chapter in (cloning, restoring):
+        await chapter(cell, cell.client)
     await checkup(cell)
     return await stories.exported(cell, with_user_data=True)
+
+
+async def going_back(cell, client):
+    await client.create_instances(vm("twin", host="gpu-1"))
+    stored = await cell.stored()
+    await client.delete_instances("twin")
+    await client.create_instances(vm("twin", host="gpu-3"))
+    await stories.go_back(cell, stored)
+    await stories.resume(cell)
+    await client.delete_instances(*(each.name for each in await client.instances()))
 
 
 async def instances(cell, client):
@@ -129,14 +140,26 @@ async def fencing(cell, client, bmc):
     await client.remove_host("gone")
 
 
+async def cloning(cell, client):
+    await client.create_instances(vm("single", host="gpu-3"))
+    await cell.clone("gpu-3")
+    await cell.host_reaches("gpu-3", lambda host: host.rival)
+    await cell.stop_agent("gpu-3-clone")
+    await cell.host_reaches("gpu-3", lambda host: not host.rival)
+    await cell.power_off("gpu-3")
+    cell.machines["gpu-3"].replace_mainboard()
+    await cell.start_agent("gpu-3", wait=False)
+    await cell.host_reaches("gpu-3", lambda host: host.rival)
+    await client.rebind_host("gpu-3")
+    await cell.host_reaches("gpu-3", lambda host: host.state == "ready")
+
+
 async def restoring(cell, client):
     data = await stories.exported(cell, with_user_data=True)
     await client.move_instance("light", to="gpu-3", live=True)
     await client.create_instances(vm("newer", disks_mib=(GIB,), host="gpu-3"))
     await stories.recover(cell, data)
     await stories.resume(cell)
-    cell.machines["gpu-3"].hypervisor.guest_powers_off("newer")
-    await cell.host_reaches("gpu-3", lambda host: not host.foreign_domains)
     await client.hosts()
 
 

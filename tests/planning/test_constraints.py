@@ -6,7 +6,7 @@ import pytest
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid
-from moorage.domain.hosts import Host, Inventory, Resource
+from moorage.domain.hosts import Claimant, Host, Inventory, Resource
 from moorage.planning.constraints.operators import compile_constraint, parse_constraint
 
 
@@ -18,7 +18,7 @@ def host(**meta):
         meta={key: value for key, value in meta.items() if value is not None},
         attributes={"kernel.version": "6.8.0-45-generic"},
     )
-    return Host("gpu-1", "identity", inventory, 1)
+    return Host("gpu-1", Claimant("identity"), inventory, 1)
 
 
 def answer(left, operator, right):

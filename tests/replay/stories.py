@@ -3,11 +3,14 @@
 import io
 from functools import partial
 
+from moorage.client import Conflict
+from moorage.ledger.initialising import initialise
+from moorage.messages.history import Resumption
 from moorage.replay.exporting import export
 from moorage.replay.exports import Export
 from moorage.replay.restoring import restore
 from moorage.replay.verify import verify
-from tests.harness import ROLES, eventually, pool, vm
+from tests.harness import ROLES, eventually, pool, store, vm
 from tests.ledger.faults import Interrupted
 
 QUICK = {"heartbeat_s": 0.1}
@@ -77,9 +80,23 @@ async def recover(cell, data):
     await start_services(cell)
 
 
+async def go_back(cell, stored):
+    """The store holds only these records again, and nobody is told."""
+    await lose_streams(cell)
+    await store(cell.bus, stored)
+    await initialise(cell.bus)
+    await start_services(cell)
+
+
 async def plan_with(cell, obstacles=0):
+    async def plan():
+        try:
+            return await cell.client.plan_resume()
+        except Conflict as error:  # It is not paused yet.
+            return error
+
     return await eventually(
-        cell.client.plan_resume, holds=lambda plan: len(plan.obstacles) == obstacles
+        plan, holds=lambda plan: isinstance(plan, Resumption) and len(plan.obstacles) == obstacles
     )
 
 

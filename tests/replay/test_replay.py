@@ -171,7 +171,7 @@ async def test_events_are_selected_by_the_names_that_things_had(cell):
     assert (life[0].kind, life[-1].kind) == ("instances.created", "instance.removed")
     assert {each.instances for each in life} == {("web-1",)}
     assert await selected(cell, instance=gone.id) == life
-    assert (await selected(cell, host=gone.host))[1:] == life[:-1]
+    assert (await selected(cell, host=gone.host))[2:] == life[:-1]
     disk = await selected(cell, volume="web-1-disk1", kinds=("volume",))
     assert [each.kind.split(".")[1] for each in disk] == ["observed", "deletion-ordered", "removed"]
     (created,) = await selected(cell, request_id="a1")

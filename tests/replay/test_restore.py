@@ -125,7 +125,7 @@ async def test_what_happened_since_the_export_is_found_and_no_guest_is_touched(c
     with pytest.raises(Conflict, match="moorage ledger resume"):
         await client.start_instances("deleted")
     assert await resume(cell) == {
-        ("newer", "unknown"),
+        ("newer", "adopted"),
         ("moved", "moved"),
         *((name, "updated") for name in ("stopped", "started", "resized", "lender")),
         ("deleted", "missing"),
@@ -137,25 +137,17 @@ async def test_what_happened_since_the_export_is_found_and_no_guest_is_touched(c
     gone = await client.instance("deleted")
     assert (gone.state, gone.host) == ("stopped", None)
     await client.delete_instances("deleted")
-    assert await client.instances() == [each for each in instances if each.name != "newer"]
+    assert await client.instances() == list(instances)
     assert [each.id for each in await client.volumes()] == [each.id for each in volumes]
     for host in hosts:
         room = (host.free_vcpus, host.fits, host.storage)
-        now = await cell.host_reaches(
-            host.name, lambda h, r=room: (h.free_vcpus, h.fits, h.storage) == r
-        )
-    assert [each.name for each in now.foreign_domains] == ["newer"]
-    for misuse in (client.attach_volume("lent", "moved"), client.delete_volume("lent")):
-        with pytest.raises(Conflict, match=r"foreign|shut that down"):
-            await misuse
+        await cell.host_reaches(host.name, lambda h, r=room: (h.free_vcpus, h.fits, h.storage) == r)
 
     # Orders go on from the numbers that the hosts have noted.
     await client.reboot_instances("started", force=True)
     await client.start_instances("stopped")
     starts = cell.machines["gpu-1"].hypervisor.starts
     assert (starts("started"), starts("stopped")) == (3, 4)
-    cell.machines["gpu-2"].hypervisor.guest_powers_off("newer")
-    await eventually(lambda: client.volume("lent"), holds=lambda lent: lent.state == "ready")
     assert (await redecide(client.history)).differences == ()
 
 

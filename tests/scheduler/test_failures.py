@@ -5,12 +5,13 @@ import pytest
 from moorage.agent import guests
 from moorage.client import Failed
 from tests.harness import GIB, eventually, pool, vm, volume
+from tests.scheduler.moving import QUICK
 
 STORAGE = [pool(), pool("nfs", 9000, shared=True)]
 
 
-async def add_hosts(cell, count):
-    await cell.add_host("gpu", count=count, gpus=["T4"], storage=STORAGE)
+async def add_hosts(cell, count, **fields):
+    await cell.add_host("gpu", count=count, gpus=["T4"], storage=STORAGE, **fields)
     await cell.add_image()
     return list(cell.machines.values())
 
@@ -76,7 +77,7 @@ async def test_used_local_disk_is_never_left_behind(cell):
 
 
 async def test_disk_is_used_even_if_the_agent_died_as_the_guest_started(cell):
-    home, _ = await add_hosts(cell, 2)
+    home, _ = await add_hosts(cell, 2, fleet=QUICK)
     start = home.hypervisor.start
 
     async def start_and_never_return(id):
@@ -99,7 +100,7 @@ async def test_disk_is_used_even_if_the_agent_died_as_the_guest_started(cell):
 
 
 async def test_refusal_just_after_a_reboot_is_waited_out_but_not_for_ever(cell, monkeypatch):
-    (machine,) = await add_hosts(cell, 1)
+    (machine,) = await add_hosts(cell, 1, fleet=QUICK)
     monkeypatch.setattr(guests, "_RETRY_S", 0.01)
     await cell.client.create_instances(vm("web", gpu="T4-4Q", image="tiny"))
 

@@ -43,6 +43,7 @@ async def test_shared_volume_leaves_an_instance_that_waits_on_a_fenced_host(cell
     await cell.client.attach_volume("nfs", "other")
 
     await cell.start_agent("old")
+    await eventually(lambda: cell.machines["old"].hypervisor.starts("web") == 2)
     await runs_on(cell, "web", "old")
     assert len(cell.machines["old"].hypervisor.spec("web").disks) == 2
     assert (await cell.client.volume("nfs")).instance == "other"

@@ -28,8 +28,8 @@ from moorage.agent.volumes import Volumes
 from moorage.agent.workers import Found, Workers
 from moorage.bus.backoff import pauses
 from moorage.bus.connection import Bus
-from moorage.bus.responder import Call, responding
-from moorage.domain.errors import MoorageError, Unavailable
+from moorage.bus.responder import Call, Responder, responding
+from moorage.domain.errors import Conflict, MoorageError, Unavailable
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
@@ -67,7 +67,7 @@ class Agent:
         self._machine = machine
         self._inert = inert
         self._notes = Notes(machine.notebook)
-        self._link = Link(bus, settings.name, self._notes)
+        self._link = Link(bus, settings.name, self._notes, machine.nameplate())
         self._gpus = Custody(machine, gpus, self._notes, lambda: self._to_survey.set())
         self._devices = Devices(machine, self._gpus, CloudInitLink(bus, settings.name).fetch)
         self._guests = Guests(
@@ -109,7 +109,8 @@ class Agent:
         await self._notes.load(name, self._settings.identity)
         async with self._tasks, responding(self._bus) as responder:
             await responder.hear(to_host(name, "hint"), self._hear_hint)
-            await responder.answer(to_host(name, "console"), FetchConsole, self._read_console)
+            await responder.hear(to_host(name, "roll-call"), self._link.hear_roll_call)
+            self._tasks.create_task(self._serve_consoles(responder))
             self._tasks.create_task(self._machine.hypervisor.watch(self._domain_changed))
             self._tasks.create_task(self._keep_surveying())
             while True:
@@ -132,6 +133,9 @@ class Agent:
                 raise
             except MoorageError as error:
                 log.warning("cannot report", cause=str(error))
+                if isinstance(error, Conflict):  # Another machine is this host.
+                    self._link.forget_desired()
+                    self._idle()
                 self._unheard = f"it cannot report: {error}"
                 await asyncio.sleep(next(backoff))
                 continue
@@ -192,7 +196,7 @@ class Agent:
             self._idle()
             return
         self._memory = None
-        self._notes.forget_other_moves(desired.claims)
+        self._notes.forget_lost_work(desired.claims)
         # Two claims of one instance would share a domain, so the older is dealt with first.
         oldest_last = sorted(desired.claims, key=lambda claim: -claim.epoch)
         idle = self._inert or desired.held
@@ -293,6 +297,11 @@ class Agent:
 
     async def _hear_hint(self, message: Msg) -> None:
         self._to_say.set()
+
+    async def _serve_consoles(self, responder: Responder) -> None:
+        await self.ready.wait()  # A machine that is refused must not answer for the host.
+        subject = self._bus.subjects.to_host(self._settings.name, "console")
+        await responder.answer(subject, FetchConsole, self._read_console)
 
     async def _read_console(self, request: FetchConsole, call: Call) -> ConsoleText:
         hypervisor = self._machine.hypervisor

@@ -13,6 +13,7 @@ from moorage.agent.config import AgentConfig
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.agent.gpus.tools import run_tool
+from moorage.agent.nameplate import read_nameplate
 from moorage.agent.ports import Machine
 from moorage.agent.storage import threads
 from moorage.agent.storage.files import ensure_folder, is_present, replacing
@@ -61,6 +62,7 @@ def _this_machine(config: AgentConfig, state_dir: Path) -> Machine:
         sysfs=RealSysfs(),
         notebook=FileNotebook(state_dir / "notes.json"),
         offload=threads.run,
+        nameplate=read_nameplate,
     )
 
 

@@ -1,15 +1,19 @@
 """The agent's side of its talk with the supervisors."""
 
 import asyncio
+import contextlib
 
+from msgspec import convert
 from msgspec.structs import replace
+from nats.aio.msg import Msg
 
-from moorage.agent.memory import gist_of
+from moorage.agent.memory import gist_of, pages_of
 from moorage.agent.notes import Notes
+from moorage.agent.ports import Nameplate
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
-from moorage.domain.restores import HostMemory, Restore
+from moorage.domain.restores import HostMemory
 from moorage.messages.codec import encode
 from moorage.messages.reports import (
     ClaimReport,
@@ -27,17 +31,26 @@ class OtherHistory(Conflict):
 
 
 class Link:
-    def __init__(self, bus: Bus, host: str, notes: Notes) -> None:
+    def __init__(self, bus: Bus, host: str, notes: Notes, nameplate: Nameplate) -> None:
         self._bus = bus
         self._host = host
         self._notes = notes
+        self._nameplate = nameplate
         self._has_desired = False
+        self._called = asyncio.Event()
 
     async def beat(self, every_s: float) -> None:
-        pages, subject = self._notes.pages, self._bus.subjects.from_host(self._host, "beat")
+        subject = self._bus.subjects.from_host(self._host, "beat")
         while True:
-            await self._bus.publish(subject, encode(Heartbeat(pages.identity, pages.generation)))
-            await asyncio.sleep(every_s)
+            self._called.clear()
+            beat = convert(self._known(), Heartbeat, from_attributes=True)
+            await self._bus.publish(subject, encode(beat))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(every_s):
+                    await self._called.wait()
+
+    async def hear_roll_call(self, message: Msg) -> None:
+        self._called.set()
 
     async def exchange(
         self,
@@ -46,36 +59,18 @@ class Link:
         claims: tuple[ClaimReport, ...],
         volumes: tuple[VolumeReport, ...],
     ) -> Desired | None:
-        """Report, and return the whole desired state unless it is unchanged.
-
-        Its pages may be of different generations. That is safe, since each item stands alone, and
-        the whole counts as of the first page's generation, so a later change is fetched again.
-        """
-        pages, known = self._notes.pages, self._known()
+        """Report, and return the whole desired state unless it is unchanged."""
+        known = replace(self._known(), has_desired=self._has_desired)
         desired = await self._send(
-            replace(
-                known,
-                has_desired=self._has_desired,
-                inventory=inventory,
-                account=memory,
-                claims=claims,
-                volumes=volumes,
-            )
+            replace(known, inventory=inventory, claims=claims, volumes=volumes)
         )
         if desired.unchanged:
+            await self._account_for(memory, known)
             return None
-        while desired.next is not None:
-            page = await self._send(replace(known, after=desired.next))
-            desired = replace(
-                desired,
-                next=page.next,
-                held=desired.held or page.held,
-                paused=desired.paused or page.paused,
-                claims=desired.claims + page.claims,
-                volumes=desired.volumes + page.volumes,
-            )
+        desired = await self._whole(desired)
+        pages = self._notes.pages
         pages.ledger, pages.generation = desired.ledger, desired.generation
-        pages.restore = desired.restore
+        pages.point, pages.restore = desired.point, desired.restore
         if not desired.paused:
             pages.memory = gist_of(desired)
         await self._notes.save()
@@ -83,19 +78,59 @@ class Link:
         return desired
 
     async def require_own_history(self) -> None:
-        """After this, the next exchange fetches the whole desired state."""
-        self._has_desired = False
+        self.forget_desired()
         await self._send(self._known())
+
+    def forget_desired(self) -> None:
+        """The next exchange then fetches the whole desired state."""
+        self._has_desired = False
+
+    async def _whole(self, desired: Desired) -> Desired:
+        """The pages may be of different generations, which is safe since each item stands alone.
+        The whole has the first page's generation, so that a later change is fetched again, and the
+        last page's point, since the host acts on that too."""
+        while desired.next is not None:
+            so_far = replace(
+                self._known(),
+                ledger=desired.ledger,
+                generation=desired.generation,
+                point=desired.point,
+            )
+            page = await self._send(replace(so_far, after=desired.next))
+            desired = replace(
+                desired,
+                point=page.point,
+                next=page.next,
+                held=desired.held or page.held,
+                paused=desired.paused or page.paused,
+                claims=desired.claims + page.claims,
+                volumes=desired.volumes + page.volumes,
+            )
+        return desired
+
+    async def _account_for(self, memory: HostMemory | None, known: Report) -> None:
+        for page in pages_of(memory) if memory else ():
+            field = "account" if page.pages == 1 else "account_page"
+            await self._send(replace(known, **{field: page}))
 
     def _known(self) -> Report:
         pages = self._notes.pages
-        return Report(identity=pages.identity, ledger=pages.ledger, generation=pages.generation)
+        return Report(
+            identity=pages.identity,
+            hardware=self._nameplate.hardware,
+            boot=self._nameplate.boot,
+            point=pages.point,
+            ledger=pages.ledger,
+            generation=pages.generation,
+        )
 
     async def _send(self, report: Report) -> Desired:
         subject = self._bus.subjects.from_host(self._host, "report")
         desired = await self._bus.request(subject, report, Desired, _TIMEOUT_S)
         if report.ledger not in (None, desired.ledger):
-            if self._succeeds(desired.restore):
+            # The supervisor pauses a cell that does not know what this host did under the old one.
+            own = self._notes.pages.restore
+            if desired.restore and desired.restore.origin == (own.origin if own else report.ledger):
                 return desired
             raise OtherHistory(f"this host worked for ledger {report.ledger}, not {desired.ledger}")
         if desired.generation < report.generation:
@@ -104,10 +139,3 @@ class Link:
                 f"but the ledger has only {desired.generation}"
             )
         return desired
-
-    def _succeeds(self, restore: Restore | None) -> bool:
-        """Whether it is a later restore of this host's own cell."""
-        own, ledger = self._notes.pages.restore, self._notes.pages.ledger
-        if restore is None or restore.origin != (own.origin if own else ledger):
-            return False
-        return own is None or restore.time > own.time

@@ -1,20 +1,32 @@
-"""What a host can tell a ledger that was restored from an older export."""
+"""What a host can tell a ledger that has lost its last records."""
 
+import hashlib
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from moorage.agent.ports import Domain
 from moorage.domain.cards import Vgpu
-from moorage.domain.instances import Order
-from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, LastDesired, SeenDomain
+from moorage.domain.instances import Order, Shape, Spec
+from moorage.domain.restores import (
+    Description,
+    HeldClaim,
+    HeldVolume,
+    HostMemory,
+    LastDesired,
+    SeenDomain,
+)
 from moorage.domain.slots import Disk
+from moorage.messages.codec import encode
+from moorage.messages.paging import in_parts
 from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
 
 
 def gist_of(desired: Desired) -> LastDesired:
     claims, volumes = map(_claim, desired.claims), map(_volume, desired.volumes)
-    return LastDesired(desired.ledger, desired.generation, tuple(claims), tuple(volumes))
+    return LastDesired(
+        desired.ledger, desired.generation, tuple(claims), tuple(volumes), desired.point
+    )
 
 
 def host_memory_of(memory: LastDesired, domains: Iterable[Domain]) -> HostMemory:
@@ -25,6 +37,26 @@ def host_memory_of(memory: LastDesired, domains: Iterable[Domain]) -> HostMemory
     return HostMemory(memory, tuple(seen))
 
 
+def pages_of(whole: HostMemory) -> list[HostMemory]:
+    items = (*whole.memory.claims, *whole.memory.volumes, *whole.domains)
+    parts = in_parts(items, lambda item: len(encode(item))) or [[]]
+    digest = hashlib.sha256(encode(whole)).hexdigest()[:32]
+    return [
+        HostMemory(
+            replace(
+                whole.memory,
+                claims=tuple(each for each in part if isinstance(each, HeldClaim)),
+                volumes=tuple(each for each in part if isinstance(each, HeldVolume)),
+            ),
+            tuple(each for each in part if isinstance(each, SeenDomain)),
+            page=number,
+            pages=len(parts),
+            digest=digest,
+        )
+        for number, part in enumerate(parts, 1)
+    ]
+
+
 def _claim(claim: DesiredClaim) -> HeldClaim:
     return HeldClaim(
         instance=claim.instance,
@@ -32,8 +64,9 @@ def _claim(claim: DesiredClaim) -> HeldClaim:
         vcpus=claim.vcpus,
         memory_mib=claim.memory_mib,
         gpus=tuple(Vgpu(gpu.card, gpu.profile, gpu.size) for gpu in claim.gpus),
+        gpu_policy=claim.gpu_policy if claim.created_at else None,
         disks=tuple(
-            Disk(disk.volume.id, disk.slot, disk.boot, detaching=disk.detaching)
+            Disk(disk.volume.id, disk.slot, disk.boot, disk.owned, disk.detaching)
             for disk in claim.disks
         ),
         order=_order_without_its_move(claim),
@@ -42,6 +75,27 @@ def _claim(claim: DesiredClaim) -> HeldClaim:
         standby=claim.standby,
         deleting=claim.deleting,
         generation=claim.generation,
+        description=_description(claim),
+    )
+
+
+def _description(claim: DesiredClaim) -> Description | None:
+    if claim.created_at is None:  # Release 0.1 told its hosts too little.
+        return None
+    spec = Spec(
+        shape=Shape(claim.vcpus, claim.memory_mib),
+        rules=claim.rules,
+        platform=claim.platform,
+        networks=tuple(nic.network for nic in claim.nics),
+        labels=claim.labels,
+        cloud_init=claim.cloud_init,
+    )
+    return Description(
+        name=claim.name,
+        spec=spec,
+        machine=claim.machine,
+        macs=tuple(nic.mac for nic in claim.nics),
+        created_at=claim.created_at,
     )
 
 

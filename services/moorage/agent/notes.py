@@ -2,18 +2,19 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.agent.gpus.memory import BLANK, GpuMemory
 from moorage.agent.ports import Notebook, NotNow
 from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.moves import Handover
-from moorage.domain.restores import LastDesired, Restore
+from moorage.domain.restores import HistoryPoint, LastDesired, Restore
 from moorage.messages.reports import DesiredClaim, DesiredVolume
 
 FORMAT = 1
@@ -49,6 +50,7 @@ class Pages(Struct, kw_only=True):
     host: str = ""
     ledger: str | None = None
     generation: int = 0
+    point: HistoryPoint | None = None
     restore: Restore | None = None
     memory: LastDesired = LastDesired()
     runs: dict[InstanceId, Run] = {}
@@ -80,14 +82,19 @@ class Notes:
         if self.pages.generation and self.pages.host != host:
             raise Conflict(
                 f"the cell knows this host as {self.pages.host}, not {host}; "
-                f"set `name: {self.pages.host}` in the agent's file"
+                f"set `name: {self.pages.host}` in the agent's file. If this machine is a copy "
+                "of that one, remove notes.json from its state directory instead"
             )
         self.pages.host = host
         self.pages.identity = identity or self.pages.identity
         await self.save()
 
-    def forget_other_moves(self, claims: Iterable[DesiredClaim]) -> None:
-        """A restored ledger may give the number of a move that it lacks to another."""
+    def forget_lost_work(self, claims: Collection[DesiredClaim]) -> None:
+        """A ledger that lacks a move or an order may give its number to another."""
+        for claim in claims:
+            run = self.pages.runs.get(claim.instance)
+            if run and run.epoch == claim.epoch and run.order > claim.order.number:
+                self.pages.runs[claim.instance] = replace(run, order=claim.order.number)
         moves = {(claim.instance, claim.move.number) for claim in claims if claim.move}
         parts = self.pages.parts.items()
         self.pages.parts = {id: part for id, part in parts if (id, part.number) in moves}

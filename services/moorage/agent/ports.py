@@ -310,6 +310,14 @@ class Offload(Protocol):
         """Run a blocking call away from the event loop."""
 
 
+class Nameplate(Struct, frozen=True):
+    """What a copy of a machine's disk does not take along."""
+
+    hardware: str
+    """It lasts until the mainboard is replaced."""
+    boot: str
+
+
 @dataclass(frozen=True)
 class Machine:
     hypervisor: Hypervisor
@@ -318,3 +326,4 @@ class Machine:
     notebook: Notebook
     offload: Offload
     transfers: Transfers
+    nameplate: Callable[[], Nameplate]

@@ -15,11 +15,13 @@ import uvloop
 from moorage.bus.connection import Bus, connect
 from moorage.bus.responder import Call, responding
 from moorage.devcell.rack import RackedHost
-from moorage.domain.errors import MoorageError, NotFound, quoted, suggestion
+from moorage.domain.errors import Conflict, MoorageError, NotFound, quoted, suggestion
+from moorage.domain.names import require_name
 from moorage.messages.queries import Show
 from moorage.runtime.garbage import collect_less_often
 from moorage.runtime.logs import configure_logs
 from moorage.simulation.controls import (
+    CLONE,
     FAIL_GPU,
     FLIP,
     INSPECT,
@@ -30,17 +32,30 @@ from moorage.simulation.controls import (
     Switches,
 )
 from moorage.simulation.fleet import Fleet, read_fleet
-from moorage.simulation.hardware.machine import SharedPools, SimMachine
+from moorage.simulation.hardware.machine import SharedPools, SimMachine, clone_of, with_clones
+
+_LOOK_EVERY_S = 0.01
 
 
 async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable[[], None]) -> None:
     """Run until cancelled, and call `ready` once the cell has recorded every host."""
     shared = SharedPools(folder)
     tasks = asyncio.TaskGroup()
+    machines = {each.name: each for host in fleet.hosts for each in with_clones(host, folder)}
+    machines |= {host.name: host for host in fleet.hosts}
     hosts = {
-        str(host.name): RackedHost(bus, SimMachine(host, shared, folder), tasks)
-        for host in fleet.hosts
+        str(name): RackedHost(bus, SimMachine(host, shared, folder), tasks)
+        for name, host in machines.items()
     }
+
+    async def clone(query: Show, _: Call) -> Switches:
+        original = _named(hosts, query.name).sim
+        if (name := clone_of(original.host).name) in hosts:
+            raise Conflict(f"there is a simulated machine {name} already")
+        require_name(name, "the clone's name")
+        hosts[name] = RackedHost(bus, original.clone(), tasks)
+        hosts[name].power_on()
+        return Switches(name, powered=True, partitioned=False, stalled=False)
 
     async def inspect(query: Show, _: Call) -> Inspection:
         return _named(hosts, query.name).sim.inspect()
@@ -74,14 +89,18 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
         return Switches(request.name, host.is_on, host.cable.is_cut, hypervisor.is_stalled)
 
     async with tasks, responding(bus) as responder:
-        for host in hosts.values():
-            host.power_on()
-        for host in hosts.values():
-            await host.agent.ready.wait()
         await responder.answer(bus.subjects.of(INSPECT), Show, inspect)
         await responder.answer(bus.subjects.of(FAIL_GPU), FailGpu, fail_gpu)
         await responder.answer(bus.subjects.of(FLIP), Flip, flip)
+        await responder.answer(bus.subjects.of(CLONE), Show, clone)
         await bus.flush()
+        for host in hosts.values():
+            host.power_on()
+        for each in fleet.hosts:
+            # A clone may have taken the host's place, and the original is then never ready.
+            twins = [hosts[twin.name] for twin in with_clones(each, folder)]
+            while not any(twin.agent.ready.is_set() for twin in twins):  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_EVERY_S)
         ready()
         await asyncio.Event().wait()
 

@@ -17,6 +17,7 @@ Fault = Literal["errors", "vanishes", "refuses"]
 INSPECT = "sim.inspect"
 FAIL_GPU = "sim.fail-gpu"
 FLIP = "sim.flip"
+CLONE = "sim.clone"
 
 _TIMEOUT_S = 10
 
@@ -65,6 +66,11 @@ class Switches(Struct, frozen=True):
 
 async def flip(bus: Bus, request: Flip) -> Switches:
     return await _ask(bus, FLIP, request, Switches)
+
+
+async def clone(bus: Bus, host: str) -> Switches:
+    require_name(host, "host")
+    return await _ask(bus, CLONE, Show(name=host), Switches)
 
 
 async def inspect_host(bus: Bus, host: str) -> Inspection:

@@ -60,7 +60,7 @@ class ObedientHosts:
         claims: tuple[ClaimReport, ...] = (),
         volumes: tuple[VolumeReport, ...] = (),
     ) -> None:
-        identity, ledger = self._cell.hosts[host].identity, self._cell.ledger
+        identity, ledger = self._cell.hosts[host].bound_to.identity, self._cell.ledger
         report = Report(identity=identity, ledger=ledger, claims=claims, volumes=volumes)
         self._offline.commit(REPORTS.propose((host, report), self._offline.context()))
 

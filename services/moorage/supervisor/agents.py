@@ -4,14 +4,17 @@ import asyncio
 
 import structlog
 from msgspec import to_builtins
+from msgspec.structs import asdict, replace
 from nats.aio.msg import Msg
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, Invalid, OutcomeUnknown, Unavailable
+from moorage.domain.hosts import Claimant
 from moorage.domain.ids import HostName
 from moorage.domain.inventories import require_sound
 from moorage.domain.limits import require_short_numbers
-from moorage.domain.names import require_name
+from moorage.domain.names import require_name, require_text
+from moorage.domain.restores import HistoryPoint
 from moorage.messages import events as e
 from moorage.messages.codec import decode
 from moorage.messages.queries import ReadConsole
@@ -24,9 +27,10 @@ from moorage.messages.reports import (
     Report,
 )
 from moorage.runtime.service import Service
+from moorage.supervisor.decisions.binding import require_bound
 from moorage.supervisor.decisions.desired import desired_state
-from moorage.supervisor.decisions.observations import require_own_name
 from moorage.supervisor.liveness import Liveness
+from moorage.supervisor.roll_call import RollCall
 from moorage.supervisor.table import REPORTS
 
 _CONSOLE_TIMEOUT_S = 3
@@ -37,11 +41,12 @@ log = structlog.get_logger()
 
 
 class Agents:
-    def __init__(self, service: Service, liveness: Liveness) -> None:
+    def __init__(self, service: Service, liveness: Liveness, roll_call: RollCall) -> None:
         self._service = service
         self._cell = service.cell
         self._subjects = service.bus.subjects
         self._liveness = liveness
+        self._roll_call = roll_call
         self._behind: set[HostName] = set()
         self._someone_behind = asyncio.Event()
         service.follower.listen(self._notice)
@@ -49,12 +54,15 @@ class Agents:
     async def hear_beat(self, message: Msg) -> None:
         try:
             beat = decode(message.data, Heartbeat)
+            _require_short(beat.claimant)
         except Invalid:
             return
         name = HostName(self._subjects.host_in(message.subject))
-        host = self._cell.hosts.get(name)
-        if host and host.identity == beat.identity:
-            self._liveness.hear(host)
+        if host := self._cell.hosts.get(name):
+            self._liveness.hear(host, beat.claimant)
+        if not self._is_own_machine(name, beat.claimant):
+            return
+        self._roll_call.hear(name, beat)
         # This makes up for any hint that was lost.
         if beat.generation != self._cell.generations.get(name):
             self._hint(name)
@@ -66,14 +74,21 @@ class Agents:
         if report.inventory:
             require_sound(report.inventory)
         require_short_numbers(to_builtins(report), "report")
+        _require_short(report.claimant)
+        if self._is_own_machine(host, report.claimant):
+            await self._roll_call.check(host, _point_in(report))
+        if self._still_hears(host):
+            require_bound(self._cell, host, report.claimant)
+        report = await self._looked_up(host, report)
         causes = self._causes(report)
         # With or without events, this returns at the ledger's head.
         context = self._service.context(f"host:{host}")
         events = await self._service.record(REPORTS.propose((host, report), context))
-        require_own_name(self._cell, host, report.identity)
         for event in events:
             about = getattr(event, "instance", None) or getattr(event, "volume", None)
             log.info(_tag(event), host=host, **causes.get(about, {}))
+        await self._roll_call.require_over(call.deadline)
+        require_bound(self._cell, host, report.claimant)
         return desired_state(self._cell, host, report)
 
     async def read_console(self, query: ReadConsole, call: Call) -> ConsoleText:
@@ -103,6 +118,25 @@ class Agents:
                 await self._service.bus.publish(self._subjects.to_host(host, "hint"))
             await asyncio.sleep(_HINT_EVERY_S)
 
+    def _still_hears(self, name: HostName) -> bool:
+        """A host is also suspect after a fencing that failed, and may then never have stopped."""
+        host = self._cell.hosts.get(name)
+        if host is None or host.state not in ("suspect", "fencing") or not host.bound_to.boot:
+            return False
+        return not self._liveness.heartbeats.is_silent(host)
+
+    def _is_own_machine(self, name: HostName, claimant: Claimant) -> bool:
+        """What a copy of a host's disk remembers is no evidence: it may be of any age."""
+        host = self._cell.hosts.get(name)
+        return host is None or claimant.is_same_machine(host.bound_to)
+
+    async def _looked_up(self, host: HostName, report: Report) -> Report:
+        if (account := report.account or report.account_page) is None:
+            return report
+        point = account.memory.point
+        is_in_ledger = await self._roll_call.holds(host, point) if point else None
+        return replace(report, account=replace(account, is_in_ledger=is_in_ledger))
+
     def _notice(self, record: Record) -> None:
         for host in self._cell.touched:
             self._hint(host)
@@ -124,6 +158,17 @@ class Agents:
         for volume in filter(None, (cell.volumes.get(each.volume) for each in report.volumes)):
             causes[volume.id] = {"request_id": volume.request_id, "name": volume.name}
         return causes
+
+
+def _point_in(report: Report) -> HistoryPoint | None:
+    if report.point or not report.ledger:
+        return report.point
+    return HistoryPoint(report.ledger, report.ledger, report.generation, id="")
+
+
+def _require_short(claimant: Claimant) -> None:
+    for field, text in asdict(claimant).items():
+        require_text(text, field)
 
 
 def _tag(event: e.Event) -> str:

@@ -6,11 +6,12 @@ import math
 import structlog
 
 from moorage.domain.errors import MoorageError
-from moorage.domain.hosts import Host
+from moorage.domain.hosts import Claimant, Host
 from moorage.domain.liveness import TICK_S, Heartbeats
 from moorage.messages.events import HostEvent
 from moorage.messages.records import Record
 from moorage.runtime.service import Service
+from moorage.state.views import show_rival
 from moorage.supervisor.table import LIVENESS
 
 log = structlog.get_logger()
@@ -28,9 +29,12 @@ class Liveness:
             self.heartbeats.follow(host.name, host)
         service.follower.listen(self._follow)
 
-    def hear(self, host: Host) -> None:
-        self.heartbeats.hear(host)
-        if host.state != "ready":
+    def hear(self, host: Host, claimant: Claimant) -> None:
+        if is_bound := claimant.is_same_boot(host.bound_to):
+            self.heartbeats.hear(host)
+        else:
+            self.heartbeats.hear_rival(host, claimant)
+        if host.state != "ready" or not (is_bound or host.rival):
             self._calm_until = 0
 
     async def beats_within(self, host: Host, seconds: float) -> bool:
@@ -69,7 +73,7 @@ class Liveness:
             return
         for event in events:
             if isinstance(event, HostEvent) and (host := cell.hosts.get(event.host)):
-                log.warning(f"host is {host.state}", host=host.name)
+                log.warning(f"host is {host.state}", host=host.name, rival=show_rival(host) or None)
 
     def _calm_ticks(self) -> int:
         cell = self._cell

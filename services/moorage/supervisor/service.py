@@ -17,11 +17,13 @@ from moorage.supervisor.fence_agents import FencingSettings
 from moorage.supervisor.fencer import Fencer
 from moorage.supervisor.history import serve_history
 from moorage.supervisor.liveness import Liveness
+from moorage.supervisor.roll_call import RollCall
 
 
 async def start(service: Service, fencing: FencingSettings | None = None) -> None:
     liveness = Liveness(service)
-    agents = Agents(service, liveness)
+    roll_call = RollCall(service, liveness.heartbeats)
+    agents = Agents(service, liveness, roll_call)
     fencer = Fencer(service, liveness, fencing or FencingSettings())
     service.keep_running(liveness.watch())
     service.keep_running(fencer.watch())
@@ -29,6 +31,7 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
 
     responder, from_host = service.responder, service.bus.subjects.from_host
     await responder.hear(from_host("*", "beat"), agents.hear_beat)
+    service.keep_running(roll_call.call())
     await responder.answer(from_host("*", "report"), Report, agents.answer_report, "supervisor")
     await serve_cloud_init(service)
     await service.serve(READ_CONSOLE, agents.read_console)

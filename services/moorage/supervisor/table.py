@@ -4,11 +4,20 @@ from typing import Any
 
 from moorage.messages import operations
 from moorage.state.deciding.tables import Commands, Observer, Queries, Reconciler
-from moorage.supervisor.decisions import fencing, hosts, liveness, observations, queries, resuming
+from moorage.supervisor.decisions import (
+    binding,
+    fencing,
+    hosts,
+    liveness,
+    observations,
+    queries,
+    resuming,
+)
 
 COMMANDS: Commands = {
     operations.CORDON_HOST: hosts.cordon,
     operations.UNCORDON_HOST: hosts.uncordon,
+    operations.REBIND_HOST: binding.rebind,
     operations.REMOVE_HOST: hosts.remove,
     operations.FENCE_HOST: fencing.fence,
     operations.RESUME: resuming.resume,

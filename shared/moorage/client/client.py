@@ -31,6 +31,7 @@ from moorage.messages.commands import (
     EvacuateInstance,
     FenceHost,
     MoveInstance,
+    RebindHost,
     RebootInstances,
     RemoveHost,
     Request,
@@ -227,6 +228,11 @@ class Client:
 
     async def uncordon_host(self, name: str, *, request_id: str | None = None) -> HostView:
         await self._ask(operations.UNCORDON_HOST, UncordonHost(name=name, request_id=request_id))
+        return await self.host(name)
+
+    async def rebind_host(self, name: str, *, request_id: str | None = None) -> HostView:
+        """Let the machine that is refused as `name` be that host. The old one must be off."""
+        await self._ask(operations.REBIND_HOST, RebindHost(name=name, request_id=request_id))
         return await self.host(name)
 
     async def plan_drain(self, name: str) -> DrainPlan:

@@ -87,10 +87,28 @@ class Fencing(Struct, frozen=True):
     problem: str = ""
 
 
+class Claimant(Struct, frozen=True, omit_defaults=True):
+    """An agent that says that it is a host. One of release 0.1 has only an identity."""
+
+    identity: str
+    """From its notes, and so the same in a copy of its disk."""
+    hardware: str = ""
+    """From the machine's firmware."""
+    boot: str = ""
+    """From its running kernel. It tells two machines apart even if their firmware does not."""
+
+    def is_same_machine(self, other: "Claimant") -> bool:
+        is_known = self.hardware and other.hardware
+        return self.identity == other.identity and (not is_known or self.hardware == other.hardware)
+
+    def is_same_boot(self, other: "Claimant") -> bool:
+        return self.boot == other.boot and self.is_same_machine(other)
+
+
 class Host(Struct, frozen=True):
     name: HostName
-    identity: str
-    """Tells this host's agent from another that was given the same name by mistake."""
+    bound_to: Claimant
+    """Only this one is heard, and given the host's guests."""
     inventory: Inventory
     inventory_generation: int
     state: HostState = "ready"
@@ -102,6 +120,12 @@ class Host(Struct, frozen=True):
     drained_by: Cause | None = None
     fenced_by: Cause | None = None
     """Who ordered the last drain and the last fencing."""
+    rival: Claimant | None = None
+    """Another machine that says that it is this host, and is refused."""
+
+    @property
+    def is_heard(self) -> bool:
+        return self.state in ("ready", "quarantined")
 
     @property
     def pools(self) -> dict[PoolId, Pool]:

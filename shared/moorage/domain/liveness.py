@@ -2,10 +2,12 @@
 
 from msgspec import Struct
 
-from moorage.domain.hosts import MISSED_BEATS, Host, HostState
+from moorage.domain.hosts import MISSED_BEATS, Claimant, Host, HostState
 from moorage.domain.ids import HostName
 
 TICK_S = 0.25
+
+_MOST_RIVALS = 4
 
 
 class FencingPolicy(Struct, frozen=True, kw_only=True):
@@ -27,17 +29,42 @@ class Heartbeats:
         self.listening_since = 0
         self._heard: dict[HostName, int] = {}
         self._heard_in: dict[HostName, HostState] = {}
+        self._boots: dict[HostName, str] = {}
+        self._rivals: dict[HostName, dict[Claimant, tuple[int, int]]] = {}
+        """The first and the last tick of each other claimant, the last heard last."""
 
     def hear(self, host: Host) -> None:
         self._heard[host.name] = self.tick
         self._heard_in[host.name] = host.state
 
+    def hear_rival(self, host: Host, claimant: Claimant) -> None:
+        rivals = self._rivals.setdefault(host.name, {})
+        first, last = rivals.pop(claimant, (self.tick, self.tick))
+        rivals[claimant] = first if self._is_recent(host, last) else self.tick, self.tick
+        if len(rivals) > _MOST_RIVALS:
+            del rivals[next(iter(rivals))]
+
+    def rival_of(self, host: Host) -> Claimant | None:
+        """Another machine that beats. A new boot is one only once it has outlasted the wait for
+        the old boot to fall silent, since each reboot looks like that at first."""
+        for claimant, (first, last) in self._rivals.get(host.name, {}).items():
+            if self._is_recent(host, last) and not claimant.is_same_boot(host.bound_to):
+                has_outlasted = not self._is_recent(host, first) and self.last_tick(host) > last
+                if has_outlasted or not claimant.is_same_machine(host.bound_to):
+                    return claimant
+        return None
+
+    def has_left(self, host: Host, rival: Claimant) -> bool:
+        _, last = self._rivals.get(host.name, {}).get(rival, (0, 0))
+        return not self._is_recent(host, max(last, self.listening_since))
+
     def follow(self, name: HostName, host: Host | None) -> None:
-        """Take note of a host's row. A host that joins, or joins again, starts with no silence."""
+        """Take note of a host's row. A host that joins, or boots, starts with no silence."""
         if host is None:
-            self._heard.pop(name, None)
-        else:
-            self._heard.setdefault(name, self.tick)
+            for each in (self._heard, self._boots, self._rivals):
+                each.pop(name, None)
+        elif self._boots.get(name) != host.bound_to.boot:
+            self._heard[name], self._boots[name] = self.tick, host.bound_to.boot
         if host is None or self._heard_in.get(name) != host.state:
             self._heard_in.pop(name, None)
 
@@ -55,8 +82,11 @@ class Heartbeats:
 
     def has_spoken(self, host: Host) -> bool:
         """Whether the host has beaten lately, and since it came into its present state."""
-        is_recent = self._since_s(self.last_tick(host)) <= MISSED_BEATS * host.inventory.heartbeat_s
+        is_recent = self._is_recent(host, self.last_tick(host))
         return is_recent and self._heard_in.get(host.name) == host.state
+
+    def _is_recent(self, host: Host, tick: int) -> bool:
+        return self._since_s(tick) <= MISSED_BEATS * host.inventory.heartbeat_s
 
     def _since_s(self, tick: int) -> float:
         # That tick may have been nearly over when the beat came, hence the one less.

@@ -1,19 +1,32 @@
-"""A ledger that was restored from an export, and what its hosts know that the export did not.
+"""A ledger that lacks its last records, and what its hosts know of them.
 
-Each agent remembers the last desired state that it was given. After a restore, that is all that
-is left of the records beyond the export.
+Each agent remembers the last desired state that it was given. After a restore from an export, or
+after NATS's store has gone back, that is all that is left of the lost records.
 """
 
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.domain.cards import Vgpu
 from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, Order
+from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Spec
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import Stored
+
+
+class HistoryPoint(Struct, frozen=True):
+    """A record that someone has acted on. Its number alone would not do: a store that has gone
+    back gives the same numbers to other records."""
+
+    origin: str
+    """The id of the cell's first ledger."""
+    ledger: str
+    seq: int
+    id: str
+    """Empty if the agent knows only the number, as one of release 0.1 does."""
 
 
 class Restore(Struct, frozen=True, kw_only=True):
@@ -23,7 +36,17 @@ class Restore(Struct, frozen=True, kw_only=True):
     exported: str
     """The id of the ledger that was exported."""
     seq: int
-    """The last record of it that this ledger has."""
+    """The last record of it that this ledger has; 0 if the store went back, to who knows where."""
+
+
+class Description(Struct, frozen=True, kw_only=True):
+    """What it takes to adopt an instance that the ledger has never heard of."""
+
+    name: str
+    spec: Spec
+    machine: str
+    macs: tuple[str, ...]
+    created_at: datetime
 
 
 class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -32,6 +55,7 @@ class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     vcpus: int
     memory_mib: int
     gpus: tuple[Vgpu, ...] = ()
+    gpu_policy: GpuPolicy | None = None
     disks: tuple[Disk, ...] = ()
     order: Order
     status: ClaimStatus
@@ -39,6 +63,8 @@ class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     standby: bool = False
     deleting: bool = False
     generation: int
+    description: Description | None = None
+    """Release 0.1 noted none, nor which disks go with the instance."""
 
 
 class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -61,6 +87,7 @@ class LastDesired(Struct, frozen=True, omit_defaults=True):
     generation: int = 0
     claims: tuple[HeldClaim, ...] = ()
     volumes: tuple[HeldVolume, ...] = ()
+    point: HistoryPoint | None = None
 
 
 class SeenDomain(Struct, frozen=True, omit_defaults=True):
@@ -71,7 +98,25 @@ class SeenDomain(Struct, frozen=True, omit_defaults=True):
 
 
 class HostMemory(Struct, frozen=True, omit_defaults=True):
-    """What a host says to a restored ledger. That of a host that was fenced instead is empty."""
+    """What a host says to a paused cell. That of a host that was fenced instead is empty."""
 
     memory: LastDesired = LastDesired()
     domains: tuple[SeenDomain, ...] = ()
+    page: int = 1
+    pages: int = 1
+    digest: str = ""
+    """Of the whole, so that the pages of two memories are never joined."""
+    is_in_ledger: bool | None = None
+    """Whether the ledger holds `memory.point`. The supervisor looks that up, if there is one."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.page == self.pages
+
+    def joined(self, page: "HostMemory") -> "HostMemory":
+        memory = replace(
+            self.memory,
+            claims=self.memory.claims + page.memory.claims,
+            volumes=self.memory.volumes + page.memory.volumes,
+        )
+        return replace(page, memory=memory, domains=self.domains + page.domains)

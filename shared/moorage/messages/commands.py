@@ -226,6 +226,10 @@ class FenceHost(NamedCommand, frozen=True, kw_only=True):
     already_off: bool = False
 
 
+class RebindHost(NamedCommand, frozen=True, kw_only=True):
+    pass
+
+
 class RemoveHost(NamedCommand, frozen=True, kw_only=True):
     pass
 

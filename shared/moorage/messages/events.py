@@ -5,12 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.domain.cards import Vgpu
-from moorage.domain.hosts import Inventory
+from moorage.domain.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
 from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
-from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
+from moorage.domain.restores import Description, HeldClaim, HeldVolume, HostMemory
 from moorage.domain.volumes import VolumeRules, VolumeStatus
 
 
@@ -35,11 +35,22 @@ class CellRestored(_Event, frozen=True, tag="cell.restored"):
     ledger: str
 
 
+class CellWentBack(_Event, frozen=True, tag="cell.went-back"):
+    """The store has lost a record that was acted on. The ledger has a new id, and is paused."""
+
+    ledger: str
+    lost: int
+    host: HostName | None = None
+    """The one that had acted on it, unless a service noticed first."""
+
+
 class CellResumed(_Event, frozen=True, tag="cell.resumed"):
     """Ends every drain too, and no instance counts as never having run any more."""
 
 
 class HostMemoryReported(_Event, frozen=True, tag="host.accounted"):
+    """A first page replaces what the host said before, and a later one adds to it."""
+
     host: HostName
     account: HostMemory
 
@@ -59,6 +70,20 @@ class VolumeFreed(_Event, frozen=True, tag="volume.freed"):
     volume: VolumeId
 
 
+class InstanceAdopted(_Event, frozen=True, tag="instance.adopted"):
+    """Only a host remembers its creation. It holds nothing until it is found there."""
+
+    instance: InstanceId
+    description: Description
+
+
+class InstanceRenamed(_Event, frozen=True, tag="instance.renamed"):
+    """Its name has gone to an instance that was created in the lost records."""
+
+    instance: InstanceId
+    name: str
+
+
 class InstanceFound(_Event, frozen=True, tag="instance.found"):
     """It is as `host` remembers it, or keeps a claim, or with neither is stopped and released.
 
@@ -72,6 +97,8 @@ class InstanceFound(_Event, frozen=True, tag="instance.found"):
     held: HeldClaim | None = None
     kept: int | None = None
     ended: tuple[int, ...] = ()
+    leftovers: tuple[tuple[HostName, HeldClaim], ...] = ()
+    """Claims that only their hosts remember. They become tombstones too."""
 
 
 class HostReported(_Event, frozen=True, tag="host.reported"):
@@ -80,6 +107,22 @@ class HostReported(_Event, frozen=True, tag="host.reported"):
     host: HostName
     identity: str
     inventory: Inventory
+
+
+class HostBound(_Event, frozen=True, tag="host.bound"):
+    """From here on, this machine and this boot of it is the host."""
+
+    host: HostName
+    claimant: Claimant
+
+
+class HostDisputed(_Event, frozen=True, tag="host.disputed"):
+    host: HostName
+    rival: Claimant
+
+
+class HostDisputeEnded(_Event, frozen=True, tag="host.dispute-ended"):
+    host: HostName
 
 
 class HostSuspected(_Event, frozen=True, tag="host.suspected"):
@@ -425,6 +468,9 @@ class DiskDetached(_Event, frozen=True, tag="disk.detached"):
 
 HostEvent = (
     HostReported
+    | HostBound
+    | HostDisputed
+    | HostDisputeEnded
     | HostSuspected
     | HostRecovered
     | FencingBegun
@@ -466,7 +512,15 @@ VolumeEvent = (
 )
 DiskEvent = DiskAttached | BootDiskChosen | DiskReplaced | DiskDetachOrdered | DiskDetached
 RestoreEvent = (
-    CellRestored | HostMemoryReported | VolumeFound | VolumeFreed | InstanceFound | CellResumed
+    CellRestored
+    | CellWentBack
+    | HostMemoryReported
+    | VolumeFound
+    | VolumeFreed
+    | InstanceAdopted
+    | InstanceRenamed
+    | InstanceFound
+    | CellResumed
 )
 Event = (
     CellCreated

@@ -270,6 +270,14 @@ FENCE_HOST = Operation(
     {"POST /v1/hosts/{name}/fence": "Power it off, or attest that it is off"},
     while_paused=True,
 )
+REBIND_HOST = Operation(
+    "host.rebind",
+    "supervisor",
+    commands.RebindHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/rebind": "Let the other machine that claims to be it take its place"},
+    while_paused=True,
+)
 REMOVE_HOST = Operation(
     "host.remove",
     "supervisor",
@@ -323,7 +331,7 @@ RESUME = Operation(
     "supervisor",
     history.Resume,
     history.Resumption,
-    {"POST /v1/ledger/resume": "Resume a restored cell"},
+    {"POST /v1/ledger/resume": "Resume a paused cell"},
     while_paused=True,
 )
 PLAN_RESUME = Operation(

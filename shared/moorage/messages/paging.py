@@ -30,3 +30,16 @@ def page_of(
         if size >= PAGE_BYTES and len(items) < len(remaining):
             return Page(seq, tuple(items), next=key(row))
     return Page(seq, tuple(items), next=None)
+
+
+def in_parts(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
+    """All of the items, in order, cut where `page_of` would."""
+    parts: list[list[Item]] = []
+    size = PAGE_BYTES
+    for item in items:
+        if size >= PAGE_BYTES:
+            parts.append([])
+            size = 0
+        parts[-1].append(item)
+        size += size_of(item)
+    return parts

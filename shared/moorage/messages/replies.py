@@ -199,6 +199,10 @@ class HostView(Struct, frozen=True, kw_only=True):
     meta: dict[str, str]
     attributes: dict[str, str]
     foreign_domains: tuple[ForeignDomain, ...]
+    hardware: str = ""
+    """What identifies its machine."""
+    rival: str = ""
+    """Another machine that claims to be it, and is refused."""
 
 
 class VolumeView(Struct, frozen=True, kw_only=True):

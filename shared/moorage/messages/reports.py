@@ -4,20 +4,34 @@ The desired state carries what the ledger believes of each thing, and an agent r
 it sees otherwise. A lost, late or repeated report is therefore mended by the next exchange.
 """
 
+from datetime import datetime
+
 from msgspec import Struct
 
-from moorage.domain.hosts import Inventory
+from moorage.domain.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, Order, Platform
+from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Platform, Rules
 from moorage.domain.moves import MovePhase
-from moorage.domain.restores import HostMemory, Restore
+from moorage.domain.restores import HistoryPoint, HostMemory, Restore
 from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import VolumeStatus
 
 
-class Heartbeat(Struct, frozen=True):
+class FromHost(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Who speaks, and the last record that it has acted on."""
+
     identity: str
+    hardware: str = ""
+    boot: str = ""
+    point: HistoryPoint | None = None
+
+    @property
+    def claimant(self) -> Claimant:
+        return Claimant(self.identity, self.hardware, self.boot)
+
+
+class Heartbeat(FromHost, frozen=True, kw_only=True):
     generation: int
 
 
@@ -36,8 +50,7 @@ class VolumeReport(Struct, frozen=True):
     status: VolumeStatus | None
 
 
-class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    identity: str
+class Report(FromHost, frozen=True, kw_only=True):
     ledger: str | None = None
     """The ledger that the host has worked for so far."""
     generation: int = 0
@@ -51,6 +64,8 @@ class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
     volumes: tuple[VolumeReport, ...] = ()
     account: HostMemory | None = None
     """Only while the cell is paused."""
+    account_page: HostMemory | None = None
+    """In its place if it takes several pages, which release 0.1 would take for the whole."""
 
 
 class DesiredVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -72,6 +87,7 @@ class DesiredDisk(Struct, frozen=True, omit_defaults=True):
     slot: int
     boot: bool = False
     detaching: bool = False
+    owned: bool = False
 
 
 class DesiredVgpu(Struct, frozen=True):
@@ -128,12 +144,20 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request_id: RequestId
     generation: int
 
+    # The host only notes these, for a ledger that has lost the instance.
+    gpu_policy: GpuPolicy = "any"
+    rules: Rules = Rules()
+    labels: dict[str, str] = {}
+    created_at: datetime | None = None
+
 
 class Desired(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A page of a host's desired state. Absence from it never means delete."""
 
     ledger: str
     generation: int
+    point: HistoryPoint | None = None
+    """The record of that generation, for the host to quote."""
     unchanged: bool = False
     held: bool = False
     """Its instances may be moving away, so it only removes claims, and touches nothing else."""

@@ -35,7 +35,7 @@ class Subjects:
     def from_host(self, host: str, topic: Literal["beat", "report", "cloud-init"]) -> str:
         return self.of(f"from-host.{host}.{topic}")
 
-    def to_host(self, host: str, topic: Literal["hint", "console"]) -> str:
+    def to_host(self, host: str, topic: Literal["hint", "roll-call", "console"]) -> str:
         return self.of(f"to-host.{host}.{topic}")
 
     @staticmethod

@@ -35,12 +35,17 @@ class Cell:
         self.restore: Restore | None = None
         """The last one, if there has been any."""
         self.is_paused = False
-        """It is restored, and no operator has resumed it yet."""
+        """It is restored, or its store went back, and no operator has resumed it yet."""
+        self.former_ledgers: frozenset[str] = frozenset()
+        """Those whose lost records a resume has accounted for."""
         self.requests = Requests()
         self.demand = Demand()
         self.last_fencing: datetime | None = None
         self.generations: dict[HostName, int] = {}
         """The last record that concerned each host."""
+        self.quotable: dict[HostName, list[tuple[int, str]]] = {}
+        """The number and id of that record, after those of a few earlier generations. What a host
+        quotes can then be checked with no read, also when the record has been compacted."""
         self.last_opening = 0
         """The last record after which something might fit that did not before: it changed a host,
         or freed some of what an instance or a volume held."""
@@ -88,6 +93,11 @@ class Cell:
         self.instances.observe(self._instance_changed)
         self.volumes.observe(self._volume_changed)
         self.stale.observe(self._stale_changed)
+
+    @property
+    def origin(self) -> str:
+        """The id of the cell's first ledger."""
+        return self.restore.origin if self.restore else self.ledger
 
     def host(self, name: str) -> Host:
         if (host := self.hosts.get(HostName(name))) is None:

@@ -23,10 +23,12 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     last_opening: int
     restore: Restore | None
     is_paused: bool
+    former_ledgers: list[str]
     requests: SavedRequests
     demand: SavedDemand
     last_fencing: datetime | None
     generations: dict[HostName, int]
+    quotable: dict[HostName, list[tuple[int, str]]]
     hosts: list[Host]
     pools: dict[PoolId, Pool]
     images: list[Image]
@@ -46,10 +48,12 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         last_opening=cell.last_opening,
         restore=cell.restore,
         is_paused=cell.is_paused,
+        former_ledgers=sorted(cell.former_ledgers),
         requests=cell.requests.dump(),
         demand=cell.demand.dump(),
         last_fencing=cell.last_fencing,
         generations=dict(cell.generations),
+        quotable={host: list(records) for host, records in cell.quotable.items()},
         hosts=list(cell.hosts.values()),
         pools=dict(cell.pools.items()),
         images=list(cell.images.values()),
@@ -69,6 +73,8 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     cell.demand.load(checkpoint.demand)
     cell.last_fencing = checkpoint.last_fencing
     cell.generations = dict(checkpoint.generations)
+    cell.quotable = {host: list(records) for host, records in checkpoint.quotable.items()}
+    cell.former_ledgers = frozenset(checkpoint.former_ledgers)
     for host in checkpoint.hosts:
         cell.hosts.put(host.name, host)
     for id, pool in checkpoint.pools.items():

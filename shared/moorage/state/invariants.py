@@ -29,6 +29,9 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
                     yield f"two instances are named {member.name}"
                 for volume in member.new_volumes:
                     yield from _of_new_volume(cell, cell.volumes[volume])
+        case e.InstanceAdopted(instance=id) | e.InstanceRenamed(instance=id):
+            if len(cell.instances_named[cell.instances[id].name]) > 1:
+                yield f"two instances are named {cell.instances[id].name}"
         case e.ClaimPlaced(instance=id):
             yield from _of_new_claims(cell, [cell.instances[id]])
         case e.MoveBegun(instance=id):

@@ -223,7 +223,16 @@ def host_view(cell: Cell, host: Host) -> replies.HostView:
         meta=inventory.meta,
         attributes=inventory.attributes,
         foreign_domains=inventory.foreign_domains,
+        hardware=host.bound_to.hardware,
+        rival=show_rival(host),
     )
+
+
+def show_rival(host: Host) -> str:
+    if host.rival is None:
+        return ""
+    copy = "a copy of its disk" if host.rival.identity == host.bound_to.identity else "its name"
+    return f"another machine ({host.rival.hardware or host.rival.identity}) has {copy}"
 
 
 def _card_views(cell: Cell, host: Host) -> tuple[replies.CardView, ...]:

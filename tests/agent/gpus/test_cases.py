@@ -10,6 +10,7 @@ from moorage.agent.ports import PciDevices
 from moorage.client import Constraint, NoCapacity
 from tests.agent.gpus.rig import PARTITIONS, card
 from tests.harness import cards_of, eventually, vm
+from tests.scheduler.moving import QUICK
 
 FIRST, SECOND = "0000:3b:00.0", "0000:3c:00.0"
 FUNCTION = "0000:3b:00.4"
@@ -161,7 +162,7 @@ async def test_a_release_does_not_wipe_the_functions_next_owner(cell, number):
 
 @of_every_kind
 async def test_after_a_reboot_guests_wait_for_the_driver(cell, watchful, gpu, profile):
-    machine = await cell.add_host("gpu-1", gpus=[gpu])
+    machine = await cell.add_host("gpu-1", gpus=[gpu], fleet=QUICK)
     await cell.client.create_instances(vm("web", gpu=profile))
 
     await cell.stop_agent("gpu-1")
@@ -183,7 +184,7 @@ async def test_after_a_reboot_guests_wait_for_the_driver(cell, watchful, gpu, pr
 
 @pytest.mark.parametrize("kind", ["passthrough", "vendor-vfio"])
 async def test_a_card_that_took_anothers_address_is_not_attached(cell, watchful, kind):
-    machine = await cell.add_host("gpu-1", gpus=[card("A40", kind), card("T4", kind)])
+    machine = await cell.add_host("gpu-1", gpus=[card("A40", kind), card("T4", kind)], fleet=QUICK)
     profile = "A40" if kind == "passthrough" else "A40-4Q"
     await cell.client.create_instances(vm("web", gpu=profile))
     a40, t4 = machine.host.gpus.cards

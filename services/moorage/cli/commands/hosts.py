@@ -105,6 +105,20 @@ async def fence(
 
 
 @app.command
+async def rebind(name: str, /, *, change: Change = WAIT, call: Call) -> None:
+    """Let the machine that is refused as a host be that host, as after a new mainboard.
+
+    The old machine must be off for good. If it is not, its guests will run twice.
+    """
+    async with changing(call, change) as (client, request_id):
+        host = await client.rebind_host(name, request_id=request_id)
+    if call.json:
+        print_json(host)
+    else:
+        say(f"{host.name} is now the machine {host.hardware}")
+
+
+@app.command
 async def remove(name: str, /, *, change: Change = WAIT, call: Call) -> None:
     """Forget a silent or fenced host that has no instances or volumes left."""
     async with changing(call, change) as (client, request_id):

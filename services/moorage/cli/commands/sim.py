@@ -135,6 +135,19 @@ async def power_on(host: str, /, *, timeout: Timeout = None, call: Call) -> None
 
 
 @app.command
+async def clone(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
+    """Boot a second simulated machine, HOST-clone, from a copy of a host's disk."""
+    from moorage.simulation import controls
+
+    async with Session(call, timeout, None).bus() as bus:
+        now = await controls.clone(bus, host)
+    if call.json:
+        print_json(now)
+    else:
+        say(f"{now.host} is on, with a copy of {host}'s disk")
+
+
+@app.command
 async def partition(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
     """Cut a simulated host off from NATS. Its guests keep running."""
     await _flip(host, "partition", timeout, call)

@@ -49,6 +49,8 @@ def print_host(host: HostView) -> None:
             "state": _state(host),
             "problem": host.problem,
             "fencing failed": host.fencing_problem,
+            "machine": host.hardware,
+            "disputed": host.rival and f"{host.rival}, and is refused",
             "node pool": host.node_pool,
             "instances": host.instances,
             "vCPUs": f"{host.free_vcpus} free of {host.vcpus}",
@@ -111,9 +113,8 @@ def print_drain_plan(plan: DrainPlan) -> None:
 
 
 def _state(host: HostView) -> str:
-    if host.draining:
-        return f"{host.state},draining"
-    return f"{host.state},cordoned" if host.cordoned else host.state
+    closed = "draining" if host.draining else "cordoned" if host.cordoned else ""
+    return ",".join(filter(None, (host.state, closed, host.rival and "disputed")))
 
 
 def _is_open(host: HostView) -> bool:

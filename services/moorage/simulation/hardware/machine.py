@@ -1,17 +1,19 @@
 """A fleet file's host as hardware, for the real agent to run on."""
 
-from collections.abc import Callable, Collection
+import copy
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.gpus.kind import Device
 from moorage.agent.gpus.memory import BLANK, GpuMemory
-from moorage.agent.ports import Capabilities, Domain, Machine
-from moorage.domain.ids import derive_uuid
+from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate
+from moorage.domain.ids import HostName, derive_uuid
 from moorage.simulation.controls import Inspection, SeenDomain, SeenVgpu
 from moorage.simulation.fleet import FleetGpus, FleetHost
 from moorage.simulation.hardware.driver import DriverState, SimDriver
@@ -29,6 +31,8 @@ class _Hardware(Struct):
     files: SimFiles = field(default_factory=SimFiles)
     driver: DriverState = field(default_factory=DriverState)
     notebook: bytes | None = None
+    mainboard: str = ""
+    """Empty for the one that it came with."""
 
 
 class SharedPools(Kept[SimFiles]):
@@ -44,9 +48,18 @@ class SharedPools(Kept[SimFiles]):
 class SimMachine:
     """With a `folder`, which a fleet's machines may share, all that it holds survives a restart."""
 
-    def __init__(self, host: FleetHost, shared: SharedPools, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        host: FleetHost,
+        shared: SharedPools,
+        folder: Path | None = None,
+        disk: _Hardware | None = None,
+    ) -> None:
         self.host = host
-        kept = Kept(_Hardware, folder / f"{host.name}.json" if folder else None)
+        self._shared, self._folder = shared, folder
+        self._kept = kept = Kept(_Hardware, _file_of(host, folder))
+        if disk:
+            kept.value = disk
         inventory, hardware = host.inventory, kept.value
         gpus = host.gpus
         self.driver = SimDriver(gpus.cards, gpus.driver_version, hardware.driver, saved=kept.save)
@@ -75,7 +88,13 @@ class SimMachine:
         self.transfers = SimTransfers(self.hypervisor, self.storage, shared.network)
         shared.network[host.name] = self.transfers
         self.machine = Machine(
-            self.hypervisor, self.storage, self.sysfs, _Notebook(kept), _inline, self.transfers
+            self.hypervisor,
+            self.storage,
+            self.sysfs,
+            _Notebook(kept),
+            _inline,
+            self.transfers,
+            self._nameplate,
         )
 
     def reboot(self, *, driver_loaded: bool = True) -> None:
@@ -84,6 +103,30 @@ class SimMachine:
         self.driver.reboot(loaded=driver_loaded)
         self.hypervisor.reboot_host()
         self.transfers.reboot()
+
+    def clone(self, *, same_firmware: bool = False) -> "SimMachine":
+        """A second machine, just booted from a copy of this one's disk. With `same_firmware`, its
+        firmware has the same serial numbers, as a hypervisor's copy of a virtual host may."""
+        disk = copy.deepcopy(self._kept.value)
+        disk.mainboard = self._mainboard if same_firmware else ""
+        clone = SimMachine(clone_of(self.host), self._shared, self._folder, disk)
+        clone.reboot()
+        return clone
+
+    def replace_mainboard(self) -> None:
+        self._kept.value.mainboard = f"after {self._mainboard}"
+        self.reboot()
+
+    @property
+    def _mainboard(self) -> str:
+        return self._kept.value.mainboard or self.host.name
+
+    def _nameplate(self) -> Nameplate:
+        reboots = self._kept.value.domains.reboots
+        return Nameplate(
+            hardware=derive_uuid(self._mainboard, "hardware")[:8],
+            boot=derive_uuid(self.host.name, f"boot/{reboots}"),
+        )
 
     def inspect(self) -> Inspection:
         attached = self.hypervisor.attached_pci()
@@ -95,6 +138,22 @@ class SimMachine:
                 *(SeenVgpu(card.id, card.model.name) for card in whole),
             ),
         )
+
+
+def clone_of(host: FleetHost) -> FleetHost:
+    """The machine has another name, but its agent's file is the same."""
+    return replace(host, name=HostName(f"{host.name}-clone"))
+
+
+def with_clones(host: FleetHost, folder: Path | None) -> Iterator[FleetHost]:
+    """The host, and the clones of it that were kept in the folder."""
+    yield host
+    if (file := _file_of(clone_of(host), folder)) and file.exists():
+        yield from with_clones(clone_of(host), folder)
+
+
+def _file_of(host: FleetHost, folder: Path | None) -> Path | None:
+    return folder / f"{host.name}.json" if folder else None
 
 
 class _InertGpus(Gpus):
@@ -147,4 +206,5 @@ def _capabilities(host: FleetHost) -> Capabilities:
         networks=inventory.networks,
         attributes=host.attributes,
         boot_id=derive_uuid(host.name, "boot"),
+        address="" if host.name == host.settings.name else host.name,
     )

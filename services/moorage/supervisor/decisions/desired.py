@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from moorage.domain.ids import HostName, vgpu_id
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
+from moorage.domain.restores import HistoryPoint
 from moorage.domain.volumes import Volume
 from moorage.messages.paging import page_of
 from moorage.messages.reports import (
@@ -42,6 +43,7 @@ def desired_state(cell: Cell, host: HostName, report: Report) -> Desired:
     return Desired(
         ledger=cell.ledger,
         generation=generation,
+        point=_point(cell, host),
         held=state not in ("ready", "suspect") or bool(cell.stale_on[host]),
         restore=cell.restore,
         paused=cell.is_paused,
@@ -49,6 +51,11 @@ def desired_state(cell: Cell, host: HostName, report: Report) -> Desired:
         claims=tuple(item for item in page.items if isinstance(item, DesiredClaim)),
         volumes=tuple(item for item in page.items if isinstance(item, DesiredVolume)),
     )
+
+
+def _point(cell: Cell, host: HostName) -> HistoryPoint | None:
+    quotable = cell.quotable.get(host)
+    return HistoryPoint(cell.origin, cell.ledger, *quotable[-1]) if quotable else None
 
 
 def _left_behind(cell: Cell, stale: Instance) -> tuple[Instance, Claim]:
@@ -82,6 +89,7 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
                 disk.slot,
                 disk.boot,
                 disk.detaching,
+                disk.owned,
             )
             for disk in instance.disks
         ),
@@ -97,6 +105,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         status=claim.status,
         request_id=instance.request_id,
         generation=claim.generation,
+        gpu_policy=claim.shape.gpu_policy,
+        rules=instance.spec.rules,
+        labels=instance.spec.labels,
+        created_at=instance.created_at,
     )
 
 

@@ -5,7 +5,14 @@ from itertools import islice
 
 from moorage.domain.hosts import Host
 from moorage.domain.liveness import Heartbeats
-from moorage.messages.events import Event, HostQuarantined, HostRecovered, HostSuspected
+from moorage.messages.events import (
+    Event,
+    HostDisputed,
+    HostDisputeEnded,
+    HostQuarantined,
+    HostRecovered,
+    HostSuspected,
+)
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 
@@ -18,13 +25,22 @@ def judge(cell: Cell, heartbeats: Heartbeats, context: Context) -> list[Event]:
     return list(islice(changes, _MOST_AT_ONCE))
 
 
+def heard_again(cell: Cell, host: Host) -> Iterator[Event]:
+    is_clean = not cell.stale_on[host.name]
+    if host.state == "fenced" or (host.state == "suspect" and not is_clean):
+        yield HostQuarantined(host.name)
+    elif host.state in ("suspect", "quarantined") and is_clean:
+        yield HostRecovered(host.name)
+
+
 def _change(cell: Cell, host: Host, heartbeats: Heartbeats) -> Iterator[Event]:
     if heartbeats.is_silent(host):
-        if host.state in ("ready", "quarantined"):
+        if host.is_heard:
             yield HostSuspected(host.name)
     elif host.state != "ready" and heartbeats.has_spoken(host):
-        is_clean = not cell.stale_on[host.name]
-        if host.state == "fenced" or (host.state == "suspect" and not is_clean):
-            yield HostQuarantined(host.name)
-        elif host.state in ("suspect", "quarantined") and is_clean:
-            yield HostRecovered(host.name)
+        yield from heard_again(cell, host)
+    if host.rival:
+        if heartbeats.has_left(host, host.rival):
+            yield HostDisputeEnded(host.name)
+    elif rival := heartbeats.rival_of(host):
+        yield HostDisputed(host.name, rival)

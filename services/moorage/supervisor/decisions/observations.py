@@ -7,7 +7,6 @@ has the newer desired state, says it again if it is still so.
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
@@ -17,25 +16,24 @@ from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.supervisor.decisions.binding import bind
 
 
 def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Iterator[e.Event]:
     host, report = heard
+    if known := cell.hosts.get(host):
+        yield from bind(cell, known, report.claimant)
     if report.ledger != cell.ledger or report.generation > cell.generations.get(host, 0):
         return  # The host knows another history than this one, and will see so in the reply.
-    require_own_name(cell, host, report.identity)
-    known = cell.hosts.get(host)
     if report.inventory and (
         known is None
-        or (
-            report.generation >= known.inventory_generation
-            and (report.inventory, report.identity) != (known.inventory, known.identity)
-        )
+        or (report.generation >= known.inventory_generation and report.inventory != known.inventory)
     ):
         yield e.HostReported(host, report.identity, report.inventory)
+        yield from bind(cell, cell.hosts[host], report.claimant)
         yield from _free_volumes(cell, host, report.inventory)
     if cell.is_paused:
-        yield from _observe_memory(cell, host, report.account)
+        yield from _observe_memory(cell, host, report.account or report.account_page)
         return
     for claim in report.claims:
         yield from _observe_claim(cell, host, claim)
@@ -43,29 +41,17 @@ def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Ite
         yield from _observe_volume(cell, host, volume)
 
 
-def require_own_name(cell: Cell, name: HostName, identity: str) -> None:
-    """Two machines under one name would each run all of that host's guests."""
-    host = cell.hosts.get(name)
-    if host is None or host.identity == identity:
-        return
-    if (
-        host.state == "ready"
-        or cell.instances_on[name]
-        or cell.volumes_on[name]
-        or cell.stale_on[name]
-    ):
-        raise Conflict(
-            f"another machine is the host {name}; give this one a name of its own. If this is that "
-            f"machine, and it lost its state directory, set `identity: {host.identity}` in its file"
-        )
-
-
-def _observe_memory(cell: Cell, name: HostName, memory: HostMemory | None) -> Iterator[e.Event]:
-    host = cell.hosts.get(name)
+def _observe_memory(cell: Cell, name: HostName, page: HostMemory | None) -> Iterator[e.Event]:
+    host, known = cell.hosts.get(name), cell.host_memories.get(name)
     # A report may arrive after its host was fenced. A live host leaves these states.
-    is_on = host and host.state not in ("fencing", "fenced")
-    if is_on and memory and memory != cell.host_memories.get(name):
-        yield e.HostMemoryReported(name, memory)
+    if not (page and host) or host.state in ("fencing", "fenced"):
+        return
+    if known and page.digest and page.digest == known.digest:
+        is_next = page.page == known.page + 1
+    else:
+        is_next = page.page == 1 and page != known
+    if is_next:
+        yield e.HostMemoryReported(name, page)
 
 
 def _free_volumes(cell: Cell, host: HostName, inventory: Inventory) -> Iterator[e.Event]:

@@ -1,7 +1,7 @@
-"""Bringing a restored ledger up to what its hosts know.
+"""Bringing a ledger that has lost records up to what its hosts know.
 
-A host that has seen records beyond the export is believed over the ledger. Where nobody knows,
-nothing is started and nothing is deleted.
+A host that has seen the lost records is believed over the ledger. Where nobody knows, nothing is
+started and nothing is deleted.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.restores import HeldClaim, HeldVolume, Restore
+from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import serial_of
 from moorage.messages import events as e
@@ -20,13 +20,13 @@ from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
 
 
-class _Sighting(NamedTuple):
+class Sighting(NamedTuple):
     host: HostName
     held: HeldClaim
     is_news: bool
     ledger: str
 
-    def overrules(self, other: "_Sighting") -> bool:
+    def overrules(self, other: "Sighting") -> bool:
         """The other's host fell silent, and never heard that the instance went back."""
         return (
             not (self.held.standby or self.held.ended)
@@ -35,42 +35,71 @@ class _Sighting(NamedTuple):
         )
 
 
+class VolumeSighting(NamedTuple):
+    host: HostName
+    held: HeldVolume
+    is_news: bool
+    user: str | None
+    """The id of the active domain that has it."""
+
+    @property
+    def weight(self) -> tuple[bool, int]:
+        return self.user is not None, self.held.generation
+
+
 class RestoreMerge:
     """The hosts' memories, by what they speak of."""
 
     def __init__(self, cell: Cell, restore: Restore) -> None:
         self.knowing: set[HostName] = set()
-        """The hosts that have seen records beyond the export."""
+        """The hosts that have seen lost records."""
         self.domains: defaultdict[str, dict[HostName, bool]] = defaultdict(dict)
         """Where each domain is, and whether it is active there."""
-        self.volumes: dict[VolumeId, tuple[HostName, HeldVolume, bool]] = {}
-        self._claims: defaultdict[InstanceId, list[_Sighting]] = defaultdict(list)
-        self._strangers: dict[tuple[HostName, str], str] = {}
+        self.volumes: dict[VolumeId, VolumeSighting] = {}
+        self.claims: defaultdict[InstanceId, list[Sighting]] = defaultdict(list)
+        self._domain_names: dict[str, str] = {}
         for host, reported in sorted(cell.host_memories.items()):
-            memory = reported.memory
-            known_until = restore.seq if memory.ledger == restore.exported else 0
-            if memory.generation > known_until:
-                self.knowing.add(host)
-            for claim in memory.claims:
-                is_news = claim.generation > known_until
-                self._claims[claim.instance].append(_Sighting(host, claim, is_news, memory.ledger))
-            for volume in memory.volumes:
-                rival = self.volumes.get(volume.id)
-                if rival is None or volume.generation > rival[1].generation:
-                    self.volumes[volume.id] = host, volume, volume.generation > known_until
-            for domain in reported.domains:
-                self.domains[domain.id][host] = domain.active
-                if domain.active and InstanceId(domain.id) not in cell.instances:
-                    self._strangers |= {(host, each): domain.name for each in domain.serials}
+            if reported.is_whole:
+                self._take_in(host, reported, _known_until(reported, restore))
+        # An instance that is left only as a tombstone was deleted, and is not unheard of.
+        known = {id for (id, _), _ in cell.stale.items()}
+        unknown = (id for id in list(self.claims) if id not in cell.instances and id not in known)
+        self.adoptions = {
+            id: best
+            for id in unknown
+            if (best := self._best(id, self.claims[id])) and best.is_news and best.held.description
+        }
+        """The instances that the ledger has never heard of."""
+
+    def _take_in(self, host: HostName, reported: HostMemory, known_until: int) -> None:
+        memory = reported.memory
+        users: dict[str, str] = {}
+        if memory.generation > known_until:
+            self.knowing.add(host)
+        for domain in reported.domains:
+            self.domains[domain.id][host] = domain.active
+            self._domain_names[domain.id] = domain.name
+            users |= dict.fromkeys(domain.serials if domain.active else (), domain.id)
+        for claim in memory.claims:
+            is_news = claim.generation > known_until
+            self.claims[claim.instance].append(Sighting(host, claim, is_news, memory.ledger))
+        for volume in memory.volumes:
+            is_news = volume.generation > known_until
+            seen = VolumeSighting(host, volume, is_news, users.get(serial_of(volume.id)))
+            if volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
+                self.volumes[volume.id] = seen
 
     def of_volume(self, cell: Cell, id: VolumeId) -> Iterator[e.Event]:
-        host, held, is_news = self.volumes[id]
-        stranger = self._strangers.get((host, serial_of(id)))
+        host, held, is_news, user = self.volumes[id]
+        is_strange = user and InstanceId(user) not in cell.instances and user not in self.adoptions
+        stranger = self._domain_names[user] if user and is_strange else None
         holder = cell.holder(id)
         # Changing hands is no new generation of a volume, but it is one of its host.
         if holder and holder.id != held.instance and (host in self.knowing or stranger):
             yield e.DiskDetached(holder.id, id)
         if (is_news or stranger) and held.pool in cell.pools:
+            if held.image and held.image.name not in cell.images and not held.deleting:
+                yield e.ImageAdded(held.image)
             yield e.VolumeFound(id, host, held, stranger)
 
     def of_instance(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
@@ -79,20 +108,35 @@ class RestoreMerge:
             yield found
             yield from finalize(cell, id)
 
+    def of_adoption(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
+        """After `of_instance` for all, so that a namesake that was deleted holds nothing."""
+        description = self.adoptions[id].held.description
+        if id in cell.instances or description is None:
+            return
+        name = description.name
+        for other in [cell.instances[each] for each in cell.instances_named[name]]:
+            if other.claim:
+                description = replace(description, name=_spare_name(name, id))
+            else:
+                yield e.InstanceRenamed(other.id, _spare_name(name, other.id))
+        yield e.InstanceAdopted(id, description)
+        yield from self.of_instance(cell, id)
+
     def of_tombstone(self, cell: Cell, key: tuple[InstanceId, int]) -> Iterator[e.Event]:
         """Carried out a second time, it would end a guest that has since moved back."""
         if (stale := cell.stale.get(key)) and self._is_forgotten(stale.id, stale.claims[0]):
             yield e.StaleClaimRemoved(*key)
 
     def found(self, cell: Cell, instance: Instance) -> e.InstanceFound | None:
-        sightings = self._claims[instance.id]
+        sightings = self.claims[instance.id]
         if not (
             any(each.is_news for each in sightings)
             or any(self._is_forgotten(instance.id, claim) for claim in instance.claims)
             or (instance.awaits_a_host and self.knowing)
         ):
             return None
-        best, own = self._best(instance), instance.claim
+        best = self._best(instance.id, [s for s in sightings if _is_current(instance, s)])
+        own = instance.claim
         if best or (own and self._is_forgotten(instance.id, own, but_for_its_domain=True)):
             own = None
         # On the guest's own host, a tombstone would end it: claims of one instance share a domain.
@@ -104,31 +148,39 @@ class RestoreMerge:
             and claim.epoch != (best and best.held.epoch)
             and not self._is_forgotten(instance.id, claim)
         )
+        taken = {*ended, best and best.held.epoch, own and own.epoch}
+        leftovers = {
+            each.held.epoch: (each.host, replace(each.held, disks=(), description=None))
+            for each in sightings
+            if each.host != home
+            and each.held.epoch not in taken
+            and (instance.id, each.held.epoch) not in cell.stale
+            and not self.domains[instance.id].get(each.host)
+        }
         return e.InstanceFound(
             instance.id,
             instance.name,
             last_epoch=max([instance.last_epoch, *(each.held.epoch for each in sightings)]),
             host=best.host if best else None,
-            held=replace(best.held, disks=_disks(cell, instance, best.held)) if best else None,
+            held=_as_found(cell, instance, best.held) if best else None,
             kept=own.epoch if own else None,
             ended=ended,
+            leftovers=tuple(leftovers.values()),
         )
 
-    def _best(self, instance: Instance) -> _Sighting | None:
+    def _best(self, id: InstanceId, candidates: list[Sighting]) -> Sighting | None:
         """The claim under which it runs, or else the newest one that may run."""
-        active, sightings = self.domains[instance.id], self._claims[instance.id]
-        oldest = instance.claim.epoch if instance.claim else instance.last_epoch
+        active = self.domains[id]
         return max(
             (
                 each
-                for each in sightings
-                if each.held.epoch >= oldest
+                for each in candidates
                 # The target of a live move has the guest before it is told so.
-                and (not each.held.standby or (active.get(each.host) and not each.held.ended))
+                if not each.held.standby or (active.get(each.host) and not each.held.ended)
             ),
             key=lambda each: (
                 active.get(each.host, False),
-                not any(other.overrules(each) for other in sightings),
+                not any(other.overrules(each) for other in self.claims[id]),
                 each.held.epoch,
             ),
             default=None,
@@ -140,22 +192,51 @@ class RestoreMerge:
         """Its host has been told since that the claim is over."""
         if claim.host not in self.knowing:
             return False
-        if but_for_its_domain and not self._claims[id] and claim.host in self.domains[id]:
+        if but_for_its_domain and not self.claims[id] and claim.host in self.domains[id]:
             return False
-        sightings = self._claims[id]
+        sightings = self.claims[id]
         return not any((s.host, s.held.epoch) == (claim.host, claim.epoch) for s in sightings)
 
 
+def _known_until(reported: HostMemory, restore: Restore) -> int:
+    """The last of the host's generations that the ledger surely has."""
+    memory = reported.memory
+    if reported.is_in_ledger:
+        return memory.generation
+    is_beyond = reported.is_in_ledger is None or memory.generation > restore.seq
+    return restore.seq if memory.ledger == restore.exported and is_beyond else 0
+
+
+def _is_current(instance: Instance, sighting: Sighting) -> bool:
+    """Whether the ledger has not gone past it. After the store went back, the ledger may have a
+    later claim that no host has heard of, so one that it has not seen released counts too."""
+    epoch = sighting.held.epoch
+    if epoch >= (instance.claim.epoch if instance.claim else instance.last_epoch):
+        return True
+    claim = instance.claim_at(epoch)
+    return sighting.is_news and claim is not None and claim.host == sighting.host
+
+
+def _as_found(cell: Cell, instance: Instance, held: HeldClaim) -> HeldClaim:
+    held = replace(held, disks=_disks(cell, instance, held), description=None)
+    if instance.deleting and not held.deleting:  # That was asked after the store went back.
+        return replace(held, ended=True, deleting=True, order=held.order.then("stop", force=True))
+    return held
+
+
 def _disks(cell: Cell, instance: Instance, held: HeldClaim) -> tuple[Disk, ...]:
-    """Hosts are not told which disks go with their instance. Of a new one, it is safer not to."""
     disks = []
     for disk in held.disks:
         holder = cell.holder(disk.volume)
         if disk.volume not in cell.volumes or (holder and holder.id != instance.id):
             continue
         if known := instance.disk(disk.volume):
-            owned = known.owned and not disk.detaching
+            owned = disk.owned if held.description else known.owned and not disk.detaching
             former_boot = known.former_boot or (known.boot and not disk.boot)
             disk = replace(disk, owned=owned, former_boot=former_boot)
         disks.append(disk)
     return tuple(disks)
+
+
+def _spare_name(name: str, id: InstanceId) -> str:
+    return f"{name[:54].rstrip('-')}-{id[:8]}"

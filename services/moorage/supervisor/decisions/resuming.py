@@ -1,25 +1,36 @@
-"""Letting the agents of a restored cell work again."""
+"""Letting the agents of a paused cell work again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from moorage.domain.errors import Conflict
-from moorage.domain.ids import InstanceId
+from moorage.domain.ids import HostName, InstanceId
+from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order
 from moorage.messages import events as e
+from moorage.messages.codec import encode
 from moorage.messages.commands import Request
 from moorage.messages.history import Finding, Resume, Resumption
+from moorage.messages.paging import in_parts
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
 from moorage.supervisor.decisions.restore_merge import RestoreMerge
 
-# With 16 disks and GPUs each, so many still fit a record.
-_STEPS_A_RECORD = 100
 _MOST_FINDINGS = 1000
+_STEP_BYTES = 4096
+"""The most that a step's events take, beside what its hosts remember."""
 
-Step = Callable[[Cell], Iterable[e.Event]]
+
+class Step(NamedTuple):
+    take: Callable[[Cell], Iterable[e.Event]]
+    remembered: object = None
+
+    @property
+    def most_bytes(self) -> int:
+        return _STEP_BYTES + len(encode(self.remembered))
 
 
 def preview(cell: Cell, query: Request, context: Context) -> Resumption:
@@ -29,14 +40,13 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
     findings = [*_unknown(cell, merge)]
     with drafting(cell):
         for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
-            if isinstance(event, e.VolumeFound) and event.volume not in known_volumes:
-                findings.append(Finding("volume", event.held.name, event.host, "adopted"))
-            elif isinstance(event, e.InstanceFound) and event.kept is None:
-                claim = before[event.instance].claim
-                was_on = claim.host if claim else None
-                outcome = "moved" if event.host != was_on else "updated"
-                outcome = outcome if event.host else "missing"
-                findings.append(Finding("instance", event.name, event.host or was_on, outcome))
+            match event:
+                case e.VolumeFound(id, host, held) if id not in known_volumes:
+                    findings.append(Finding("volume", held.name, host, "adopted"))
+                case e.ImageAdded(image):
+                    findings.append(Finding("image", image.name, None, "adopted"))
+                case e.InstanceFound(id, kept=None) if id in cell.instances:
+                    findings += _finding(before.get(id), cell.instances[id], event.host)
         obstacles = list(_obstacles(cell, merge))
     findings.sort(key=lambda each: (each.outcome == "updated", each.noun, natural_order(each.name)))
     return Resumption(
@@ -54,36 +64,41 @@ def resume(cell: Cell, command: Resume, context: Context) -> Iterator[e.Event]:
     yield e.CellResumed()
 
 
-def merge_steps(cell: Cell) -> list[Sequence[Step]]:
+def merge_steps(cell: Cell) -> list[list[Step]]:
     """What brings the ledger up to its hosts' memories, in parts that each fit a record."""
-    steps = _steps(cell, _merge(cell))
-    return [steps[at : at + _STEPS_A_RECORD] for at in range(0, len(steps), _STEPS_A_RECORD)]
+    return in_parts(_steps(cell, _merge(cell)), lambda step: step.most_bytes)
 
 
 def _merge(cell: Cell) -> RestoreMerge:
     if not (cell.restore and cell.is_paused):
-        raise Conflict("the cell is not paused: only a restored one waits to be resumed")
+        raise Conflict("the cell is not paused, so there is nothing to resume")
     return RestoreMerge(cell, cell.restore)
 
 
 def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
     changed = sorted(each.id for each in cell.instances.values() if merge.found(cell, each))
+    # Of two with one name, the later one gets it.
+    adopted = sorted(merge.adoptions, key=lambda id: (-merge.adoptions[id].held.generation, id))
     return [
-        *(partial(merge.of_volume, id=id) for id in sorted(merge.volumes)),
-        *(partial(merge.of_tombstone, key=key) for key in sorted(dict(cell.stale.items()))),
-        *(partial(merge.of_instance, id=id) for id in changed),
+        *(
+            Step(partial(merge.of_volume, id=id), each)
+            for id, each in sorted(merge.volumes.items())
+        ),
+        *(Step(partial(merge.of_tombstone, key=key)) for key in sorted(dict(cell.stale.items()))),
+        *(Step(partial(merge.of_instance, id=id), merge.claims[id]) for id in changed),
+        *(Step(partial(merge.of_adoption, id=id), merge.claims[id]) for id in adopted),
     ]
 
 
 def take_steps(cell: Cell, steps: Sequence[Step], context: Context) -> Iterator[e.Event]:
     for step in steps if cell.is_paused else ():
-        yield from step(cell)
+        yield from step.take(cell)
 
 
 def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
     """Once every step is taken."""
     for name in sorted(host.name for host in cell.hosts.values()):
-        if name not in cell.host_memories:
+        if not ((memory := cell.host_memories.get(name)) and memory.is_whole):
             yield f"{name} has not reported; start its agent, or fence it"
     for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
@@ -96,11 +111,29 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
                 )
 
 
+def _finding(before: Instance | None, now: Instance, host: HostName | None) -> Iterator[Finding]:
+    was_on = before.claim.host if before and before.claim else None
+    if before is None:
+        yield Finding("instance", now.name, host, "adopted")
+    elif host is None:
+        yield Finding("instance", now.name, was_on, "missing")
+    elif host != was_on:
+        yield Finding("instance", now.name, host, "moved")
+    elif _outline(before) != _outline(now):
+        yield Finding("instance", now.name, host, "updated")
+
+
+def _outline(instance: Instance) -> tuple[object, ...]:
+    disks = [(disk.volume, disk.slot, disk.boot, disk.detaching) for disk in instance.disks]
+    return instance.order, instance.spec.shape, disks, instance.deleting
+
+
 def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
     for host, held in cell.host_memories.items():
         remembered = {claim.instance for claim in held.memory.claims}
         for domain in held.domains:
-            if domain.id in remembered and InstanceId(domain.id) not in cell.instances:
+            id = InstanceId(domain.id)
+            if id in remembered and id not in cell.instances and id not in merge.adoptions:
                 yield Finding("guest", domain.name, host, "unknown")
     for volume in cell.volumes.values():
         is_unheld = volume.host in merge.knowing and volume.id not in merge.volumes

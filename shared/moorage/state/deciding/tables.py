@@ -34,8 +34,8 @@ def propose_command(
     def decide(cell: Cell, context: Context) -> Iterable[Event]:
         if cell.is_paused and not (operation.while_paused or command.is_dry_run):
             raise Conflict(
-                "the cell was restored, and takes no changes until it knows what its hosts "
-                "hold; run `moorage ledger resume`"
+                "the cell is paused, since its ledger was restored or has lost records, and takes "
+                "no changes until it knows what its hosts hold; run `moorage ledger resume`"
             )
         return commands[operation](cell, command, context)
 

@@ -39,7 +39,8 @@ def _count(cell: Cell, event: e.InstancesCreated, stamp: Stamp) -> None:
 _ONCE_STORED: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     e.CellCreated: lambda cell, event, stamp: setattr(cell, "ledger", event.ledger),
     e.CellRestored: restores.begin,
-    e.CellResumed: lambda cell, event, stamp: setattr(cell, "is_paused", False),
+    e.CellWentBack: restores.begin,
+    e.CellResumed: restores.end,
     e.FencingBegun: lambda cell, event, stamp: setattr(cell, "last_fencing", stamp.time),
     e.InstancesCreated: _count,
 }
@@ -68,7 +69,7 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
             committed = Committed(decision.asked.digest, seq, record.time)
             cell.requests.remember(decision.request_id, committed)
     for host in cell.touched:
-        cell.generations[host] = seq
+        hosts.new_generation(cell, host, seq, record.id)
     if cell.has_opened:
         cell.last_opening = seq
     cell.seq, cell.head_id, cell.format = seq, record.id, record.format

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.hosts import Fencing, Host
+from moorage.domain.hosts import Claimant, Fencing, Host
 from moorage.domain.ids import HostName
 from moorage.domain.reasons import Cause
 from moorage.domain.restores import HostMemory
@@ -12,17 +12,39 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.stamp import Stamp
 
+_MOST_QUOTABLE = 16
+
+
+def new_generation(cell: Cell, name: HostName, seq: int, id: str) -> None:
+    """A host that is heard quotes a recent generation, and a silent one what it had by then."""
+    cell.generations[name] = seq
+    quotable = cell.quotable.setdefault(name, [])
+    if len(quotable) == _MOST_QUOTABLE:
+        host = cell.hosts.get(name)
+        del quotable[0 if host and host.is_heard else -1]
+    quotable.append((seq, id))
+
 
 def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
     match event:
         case e.HostReported(name, identity, inventory):
-            host = Host(name, identity, inventory, inventory_generation=stamp.seq)
-            if known := cell.hosts.get(name):
-                host = replace(
-                    known, identity=identity, inventory=inventory, inventory_generation=stamp.seq
-                )
+            host = cell.hosts.get(name) or Host(name, Claimant(identity), inventory, stamp.seq)
+            host = replace(
+                host,
+                bound_to=replace(host.bound_to, identity=identity),
+                inventory=inventory,
+                inventory_generation=stamp.seq,
+            )
             for id, pool in host.pools.items():
                 cell.pools.put(id, pool)
+        case e.HostBound(name, claimant):
+            host = cell.hosts[name]
+            rival = None if host.rival and host.rival.is_same_machine(claimant) else host.rival
+            host = replace(host, bound_to=claimant, rival=rival)
+        case e.HostDisputed(name, rival):
+            host = replace(cell.hosts[name], rival=rival)
+        case e.HostDisputeEnded(name):
+            host = replace(cell.hosts[name], rival=None)
         case e.HostSuspected(name):
             host = replace(cell.hosts[name], state="suspect")
         case e.HostRecovered(name):

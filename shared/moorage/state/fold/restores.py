@@ -1,4 +1,4 @@
-"""What events do to a restored cell, until it is resumed."""
+"""What events do to a paused cell, until it is resumed."""
 
 from itertools import groupby
 from typing import assert_never
@@ -6,8 +6,9 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from moorage.domain.cards import profile_key
-from moorage.domain.instances import Claim, GpuRequest, Instance, Shape
-from moorage.domain.lifecycle import ClaimRole, Trigger
+from moorage.domain.ids import HostName
+from moorage.domain.instances import Claim, GpuRequest, Instance, Order, Shape
+from moorage.domain.lifecycle import ClaimRole, Phase, Trigger
 from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus
 from moorage.messages import events as e
@@ -18,18 +19,25 @@ from moorage.state.fold.stamp import Stamp
 
 def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
     match event:
-        case e.CellRestored():
-            _start_afresh(cell)
+        case e.CellRestored() | e.CellWentBack():
+            _forget_memories(cell)
+            _tell_every_host(cell)
         case e.HostMemoryReported(host, memory):
-            cell.host_memories.put(host, memory)
+            earlier = cell.host_memories.get(host) if memory.page > 1 else None
+            cell.host_memories.put(host, earlier.joined(memory) if earlier else memory)
         case e.VolumeFound():
             _find_volume(cell, event, stamp)
         case e.VolumeFreed(id):
             cell.volumes.put(id, replace(cell.volumes[id], stranger=None))
+        case e.InstanceAdopted():
+            _adopt(cell, event, stamp)
+        case e.InstanceRenamed(id, name):
+            renamed = replace(cell.instances[id], name=name)
+            store(cell, renamed, renamed.claims, event, stamp)
         case e.InstanceFound():
             _find_instance(cell, event, stamp)
         case e.CellResumed():
-            _start_afresh(cell)
+            _tell_every_host(cell)
             for name in sorted(cell.hosts_draining):
                 cell.hosts.put(name, replace(cell.hosts[name], draining=0))
             # Any of them may have run since the export.
@@ -39,19 +47,30 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             assert_never(event)
 
 
-def begin(cell: Cell, event: e.CellRestored, stamp: Stamp) -> None:
+def begin(cell: Cell, event: e.CellRestored | e.CellWentBack, stamp: Stamp) -> None:
     """The part that is no row of a table, and that no draft therefore has."""
     if cell.restore and cell.is_paused:  # The hosts have never worked for the exported ledger.
         cell.restore = replace(cell.restore, time=stamp.time)
     else:
-        origin = cell.restore.origin if cell.restore else cell.ledger
-        cell.restore = Restore(origin=origin, time=stamp.time, exported=cell.ledger, seq=cell.seq)
+        seq = cell.seq if isinstance(event, e.CellRestored) else 0
+        cell.restore = Restore(origin=cell.origin, time=stamp.time, exported=cell.ledger, seq=seq)
+    cell.former_ledgers |= {cell.ledger}
     cell.ledger, cell.is_paused = event.ledger, True
 
 
-def _start_afresh(cell: Cell) -> None:
+def end(cell: Cell, event: e.CellResumed, stamp: Stamp) -> None:
+    cell.former_ledgers |= {each.memory.ledger for each in cell.host_memories.values()} - {""}
+    cell.is_paused = False
+    _forget_memories(cell)
+
+
+def _forget_memories(cell: Cell) -> None:
+    for name, _ in list(cell.host_memories.items()):
+        cell.host_memories.put(name, None)
+
+
+def _tell_every_host(cell: Cell) -> None:
     for host in list(cell.hosts.values()):
-        cell.host_memories.put(host.name, None)
         cell.hosts.put(host.name, host)  # A new generation, so that its agent hears of it.
 
 
@@ -75,6 +94,26 @@ def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
     cell.volumes.put(volume.id, volume)
 
 
+def _adopt(cell: Cell, event: e.InstanceAdopted, stamp: Stamp) -> None:
+    described = event.description
+    instance = Instance(
+        id=event.instance,
+        name=described.name,
+        phase=Phase.STOPPED,
+        spec=described.spec,
+        machine=described.machine,
+        macs=described.macs,
+        disks=(),
+        order=Order(0, "stop"),
+        claims=(),
+        last_epoch=0,
+        pristine=False,
+        request_id=stamp.request_id,
+        created_at=described.created_at,
+    )
+    cell.instances.put(instance.id, instance)
+
+
 def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     claims = [
@@ -82,6 +121,7 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         for claim in instance.claims
         if claim.epoch == event.kept or claim.epoch in event.ended
     ]
+    claims += (_claim(instance, *each, ClaimRole.DISCARDED) for each in event.leftovers)
     instance = replace(
         instance,
         last_epoch=event.last_epoch,
@@ -93,30 +133,30 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     triggers = [Trigger.MOVE_ENDS, Trigger.STARTS_OVER]
     if event.host and (held := event.held):
         triggers += [Trigger.DELETE] * held.deleting
-        instance = _as_held(instance, held)
-        claim = Claim(
-            epoch=held.epoch,
-            host=event.host,
-            shape=instance.spec.shape,
-            gpus=held.gpus,
-            role=ClaimRole.ENDED if held.ended else ClaimRole.ACTIVE,
-            status=held.status,
-            generation=stamp.seq,
-        )
-        claims.append(claim)
+        spec = replace(instance.spec, shape=_shape(instance, held))
+        instance = replace(instance, spec=spec, disks=held.disks, order=held.order)
+        role = ClaimRole.ENDED if held.ended else ClaimRole.ACTIVE
+        claims.append(_claim(instance, event.host, held, role))
     elif event.kept is None:
         instance = replace(instance, order=instance.order.then("stop", force=True))
     store(cell, instance, claims, event, stamp, *triggers)
 
 
-def _as_held(instance: Instance, held: HeldClaim) -> Instance:
+def _claim(instance: Instance, host: HostName, held: HeldClaim, role: ClaimRole) -> Claim:
+    return Claim(
+        epoch=held.epoch,
+        host=host,
+        shape=_shape(instance, held),
+        gpus=held.gpus,
+        role=role,
+        status=held.status,
+        generation=0,
+    )
+
+
+def _shape(instance: Instance, held: HeldClaim) -> Shape:
     shape, profiles = instance.spec.shape, [gpu.profile for gpu in held.gpus]
-    gpus, policy = shape.gpus, shape.gpu_policy
+    gpus = shape.gpus
     if list(map(profile_key, profiles)) != list(map(profile_key, shape.profiles)):
         gpus = tuple(GpuRequest(profile, len(list(run))) for profile, run in groupby(profiles))
-    return replace(
-        instance,
-        spec=replace(instance.spec, shape=Shape(held.vcpus, held.memory_mib, gpus, policy)),
-        disks=held.disks,
-        order=held.order,
-    )
+    return Shape(held.vcpus, held.memory_mib, gpus, held.gpu_policy or shape.gpu_policy)

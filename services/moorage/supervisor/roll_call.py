@@ -1,0 +1,123 @@
+"""Checking that the ledger holds what the hosts have acted on, before any host is told more.
+
+A store that has gone back looks like any other, and only a host that has seen the lost records can
+tell. So after its start, and whenever NATS was away, a supervisor first hears every host.
+"""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from moorage.domain.errors import Busy, MoorageError
+from moorage.domain.hosts import Host
+from moorage.domain.ids import HostName
+from moorage.domain.liveness import TICK_S, Heartbeats
+from moorage.domain.restores import HistoryPoint
+from moorage.ledger.points import holds
+from moorage.messages.reports import Heartbeat
+from moorage.runtime.service import Service
+from moorage.state.rollbacks import ROLLBACKS, Witness, is_unaccounted
+
+_CALL_EVERY_TICKS = 4
+# An older state may have a host as silent that has long been back.
+_BEATS_FOR_THE_SILENT = 2
+
+log = structlog.get_logger()
+
+
+class RollCall:
+    def __init__(self, service: Service, heartbeats: Heartbeats) -> None:
+        self._service = service
+        self._cell = service.cell
+        self._heartbeats = heartbeats
+        self._reconnects: int | None = None
+        self._began = 0
+        self._missing: set[HostName] = set()
+        self._checking: set[HostName] = set()
+        self._is_over = asyncio.Event()
+
+    async def check(self, host: HostName, point: HistoryPoint | None) -> None:
+        """Pause the cell if the ledger lacks the point that a host quotes."""
+        missing = self._round()
+        if (
+            point
+            and is_unaccounted(self._cell, Witness(point, host))
+            and not await self.holds(host, point)
+        ):
+            context = self._service.context(f"host:{host}")
+            if await self._service.record(ROLLBACKS.propose(Witness(point, host), context)):
+                log.error("the store has gone back; the cell is paused", host=host, lost=point.seq)
+        self._strike(missing, host)
+
+    def hear(self, host: HostName, beat: Heartbeat) -> None:
+        missing = self._round()
+        if beat.point is None:
+            if beat.generation <= self._cell.generations.get(host, 0):
+                self._strike(missing, host)
+        elif self._is_quotable(host, beat.point):
+            self._strike(missing, host)
+        elif host not in self._checking:
+            self._checking.add(host)
+            self._service.keep_running(self._check_beat(host, beat.point))
+
+    async def holds(self, host: HostName, point: HistoryPoint) -> bool:
+        if not point.id:
+            await self._service.follower.catch_up()
+            return point.seq <= self._cell.generations.get(host, 0)
+        return self._is_quotable(host, point) or await holds(self._service.follower, point)
+
+    async def require_over(self, deadline: float) -> None:
+        while self._round() and not self._cell.is_paused:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self._is_over.wait()
+            except TimeoutError as error:
+                raise Busy(
+                    "the supervisor has just started, or NATS was away, and it waits to hear from "
+                    f"{len(self._missing)} hosts whether the store has gone back"
+                ) from error
+
+    async def call(self) -> None:
+        bus = self._service.bus
+        while True:
+            for name in sorted(self._round()):
+                await bus.publish(bus.subjects.to_host(name, "roll-call"))
+            for _ in range(_CALL_EVERY_TICKS):
+                await asyncio.sleep(TICK_S)
+                missing = self._round()
+                for name in list(missing) if self._is_listening() else ():
+                    if not self._may_answer(self._cell.hosts.get(name)):
+                        self._strike(missing, name)
+
+    def _round(self) -> set[HostName]:
+        """The hosts that are yet to be heard."""
+        if self._reconnects != self._service.bus.reconnects:
+            self._reconnects = self._service.bus.reconnects
+            self._missing = {host.name for host in self._cell.hosts.values()}
+            self._began = self._heartbeats.tick
+            self._is_over.clear()
+        return self._missing
+
+    def _strike(self, missing: set[HostName], host: HostName) -> None:
+        missing.discard(host)
+        if not self._missing:
+            self._is_over.set()
+
+    def _is_listening(self) -> bool:
+        return self._service.bus.connected and self._heartbeats.tick > self._began
+
+    def _may_answer(self, host: Host | None) -> bool:
+        if host is None:
+            return False
+        if host.is_heard:
+            return not self._heartbeats.is_silent(host)
+        return self._heartbeats.silence_s(host) < _BEATS_FOR_THE_SILENT * host.inventory.heartbeat_s
+
+    def _is_quotable(self, host: HostName, point: HistoryPoint) -> bool:
+        return (point.seq, point.id) in self._cell.quotable.get(host, ())
+
+    async def _check_beat(self, host: HostName, point: HistoryPoint) -> None:
+        with contextlib.suppress(MoorageError):  # The next beat tries again.
+            await self.check(host, point)
+        self._checking.remove(host)
