@@ -53,7 +53,12 @@ def _this_machine(config: AgentConfig, state_dir: Path) -> Machine:
     libvirt = replace(config.libvirt, address=config.address)
     hypervisor = LibvirtHypervisor(libvirt, state_dir, config.networks)
     storage = HostStorage(
-        HostName(config.name), config.node_pool, config.pools, state_dir, config.plugins
+        HostName(config.name),
+        config.node_pool,
+        config.pools,
+        state_dir,
+        config.plugins,
+        image_folders=[Path(folder) for folder in config.image_folders],
     )
     return Machine(
         hypervisor=hypervisor,
