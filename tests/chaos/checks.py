@@ -12,22 +12,25 @@ _SHARED = "shared.pools"
 def check_history(folder, promises, moves):
     """Go through every state that a machine was ever in, and return how many there were."""
     count = 0
-    boots = {}
+    boots, power_cuts = {}, Counter()
     for rack in RACKS:
-        active = {}
+        active, reboots = {}, {}
         for name, state in _journal(folder / rack / "journal"):
             count += 1
             _check_pools(name, state)
             if name == _SHARED:
                 continue
-            active[name] = _active(state)
+            if state["domains"]["reboots"] > reboots.get(name, 0):
+                power_cuts.update(active.get(name, {}).keys())
+            active[name], reboots[name] = _active(state), state["domains"]["reboots"]
             _check_host(name, state)
             _check_slots(active[name], promises)
             _check_alone(active)
             _count_boots(boots, name, state["domains"]["own"])
     for id, total in _totals(boots).items():
         guest = promises.guests[id]
-        assert total <= guest.may_boot + moves[id], f"{guest.name} booted {total} times, unasked"
+        may_boot = guest.may_boot + moves[id] + power_cuts[id]
+        assert total <= may_boot, f"{guest.name} booted {total} times, unasked"
     return count
 
 

@@ -26,7 +26,11 @@ def machine(state="running", vcpus=1, slot=0, starts=1, profiles=()):
         "live_disks": {slot: {"slot": slot, "serial": "0" * 20}},
     }
     vgpus = {number: {"card": "c", "profile": each} for number, each in enumerate(profiles)}
-    return {"domains": {"own": {WEB: domain}}, "driver": {"vgpus": vgpus}, "files": {}}
+    return {
+        "domains": {"own": {WEB: domain}, "reboots": 0},
+        "driver": {"vgpus": vgpus},
+        "files": {},
+    }
 
 
 def leave(folder, *machines):
