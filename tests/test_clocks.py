@@ -10,6 +10,7 @@ from tests.cli.program import Program
 from tests.clocks import Clocks, ledger_of_release_1
 from tests.harness import eventually, running_cell, vm
 from tests.intervals import shorten_intervals
+from tests.replay.stories import exported, recover, resume
 from tests.supervisor.test_fencing import Bmc, reaches, supervise
 
 
@@ -90,6 +91,21 @@ async def test_commands_cost_no_question_about_the_time(clocks, monkeypatch, tmp
         readings = clocks.readings
         await cell.add_image()
         assert clocks.readings == readings > 0
+
+
+async def test_restore_sets_the_time_right_and_is_still_later_than_the_one_before(clocks, cell):
+    async def restored_at():
+        await recover(cell, await exported(cell))
+        await resume(cell)
+        return datetime.fromisoformat((await cell.desired(machine))["restore"]["time"])
+
+    machine = await cell.add_host("gpu-1", fleet={"heartbeat_s": 0.1})
+    clocks.nats_ahead = timedelta(days=400)
+    first = await restored_at()
+    clocks.nats_ahead = timedelta()
+
+    assert await restored_at() > first
+    assert (await cell.records())[-1].time <= datetime.now(UTC)
 
 
 async def test_supervisor_three_minutes_slow_powers_a_host_off_once(clocks, cell, tmp_path):

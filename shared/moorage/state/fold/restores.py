@@ -1,5 +1,6 @@
 """What events do to a paused cell, until it is resumed."""
 
+from datetime import timedelta
 from itertools import groupby
 from typing import assert_never
 
@@ -49,11 +50,14 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
 
 def begin(cell: Cell, event: e.CellRestored | e.CellWentBack, stamp: Stamp) -> None:
     """The part that is no row of a table, and that no draft therefore has."""
+    time = stamp.time
+    if cell.restore:  # An agent of release 1 follows only a later restore than its last.
+        time = max(time, cell.restore.time + timedelta.resolution)
     if cell.restore and cell.is_paused:  # The hosts have never worked for the exported ledger.
-        cell.restore = replace(cell.restore, time=stamp.time)
+        cell.restore = replace(cell.restore, time=time)
     else:
         seq = cell.seq if isinstance(event, e.CellRestored) else 0
-        cell.restore = Restore(origin=cell.origin, time=stamp.time, exported=cell.ledger, seq=seq)
+        cell.restore = Restore(origin=cell.origin, time=time, exported=cell.ledger, seq=seq)
     cell.former_ledgers |= {cell.ledger}
     cell.ledger, cell.is_paused = event.ledger, True
 
