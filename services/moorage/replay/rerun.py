@@ -122,13 +122,14 @@ def _outcome(cell: Cell, decide: Callable[[], Iterable[e.Event]], context: Conte
 def _obey(cell: Cell, asked: Asked, context: Context) -> Iterable[e.Event]:
     if (operation := OPERATIONS.get(asked.verb)) is None:
         raise MoorageError(f"this release cannot decide {asked.verb} again")
-    command = decode(bytes(asked.command), _unchecked(operation.request))
+    command = decode(bytes(asked.command), _unchecked(operation.verb))
     return propose_command(COMMANDS, operation, command, context).decide(cell, context)
 
 
 @cache
-def _unchecked(kind: type[Command]) -> type[Command]:
+def _unchecked(verb: str) -> type[Command]:
     """A recorded command passed the checks of its own release, which may have admitted more."""
+    kind = OPERATIONS[verb].request
     return type(kind.__name__, (kind,), {"check": lambda self: None})
 
 
