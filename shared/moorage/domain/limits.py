@@ -15,6 +15,8 @@ MAX_SSH_KEY_BYTES = 4096
 MAX_TEXT_CHARS = 1024
 MAX_DETAIL_CHARS = 4096
 """Of the sentences in a view that join what several hosts, disks or rules have said."""
+MAX_URL_CHARS = 8192
+"""With its query and login, which no record holds. A signature with a session token is long."""
 MAX_USER_DATA_BYTES = 64 * 1024
 MAX_BATCH_TEXT_BYTES = 8 * 1024 * 1024
 """Of a batch's labels and constraints. Checkpoints and desired states hold them once a member."""

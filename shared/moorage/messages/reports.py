@@ -181,6 +181,14 @@ class CloudInit(Struct, frozen=True, omit_defaults=True):
     """Random, so that each batch has its own object, and its digest gives nothing away."""
 
 
+class FetchImageUrl(Struct, frozen=True):
+    volume: VolumeId
+
+
+class ImageUrl(Struct, frozen=True):
+    url: str
+
+
 class FetchConsole(Struct, frozen=True):
     instance: InstanceId
     offset: int

@@ -32,10 +32,14 @@ class Subjects:
             case words:
                 return ".".join(words[-2:])
 
-    def from_host(self, host: str, topic: Literal["beat", "report", "cloud-init"]) -> str:
+    def from_host(
+        self, host: str, topic: Literal["beat", "report", "cloud-init", "image-url"]
+    ) -> str:
         return self.of(f"from-host.{host}.{topic}")
 
-    def to_host(self, host: str, topic: Literal["hint", "roll-call", "console"]) -> str:
+    def to_host(
+        self, host: str, topic: Literal["hint", "roll-call", "console", "cloud-init"]
+    ) -> str:
         return self.of(f"to-host.{host}.{topic}")
 
     @staticmethod
