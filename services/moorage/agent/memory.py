@@ -17,6 +17,7 @@ from moorage.domain.restores import (
     SeenDomain,
 )
 from moorage.domain.slots import Disk
+from moorage.domain.urls import masked
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
 from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
@@ -111,7 +112,7 @@ def _volume(volume: DesiredVolume) -> HeldVolume:
         name=volume.name,
         pool=volume.pool,
         size_mib=volume.size_mib,
-        image=volume.image,
+        image=volume.image and replace(volume.image, source=masked(volume.image.source)),
         parameters=volume.parameters,
         instance=volume.instance,
         deleting=volume.deleting,

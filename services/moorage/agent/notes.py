@@ -15,6 +15,7 @@ from moorage.domain.errors import Conflict, Invalid
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.moves import Handover
 from moorage.domain.restores import HistoryPoint, LastDesired, Restore
+from moorage.domain.urls import mask_stored
 from moorage.messages.reports import DesiredClaim, DesiredVolume
 
 FORMAT = 1
@@ -110,7 +111,7 @@ class Notes:
         A failure is not raised: deleting a guest must work on a full disk, and may be the cure.
         """
         async with self._writing:
-            data = msgspec.json.encode(self.pages)
+            data = mask_stored(msgspec.json.encode(self.pages))
             try:
                 if data != self._written:
                     await self._notebook.write(data)
