@@ -54,6 +54,19 @@ groups:
         annotations:
           summary: "One create in a hundred takes {{ $value | humanizeDuration }} to record."
 
+      - alert: MooragePaused
+        expr: max by (cell) (moorage_paused) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The ledger was restored or has lost records. Nothing changes until `moorage ledger resume`."
+
+      - alert: MoorageHostDisputed
+        expr: max by (cell) (moorage_hosts_disputed) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A second machine claims to be one of {{ $value }} hosts. `moorage doctor` names them."
+
       - alert: MoorageHostSilent
         expr: max by (cell, state) (moorage_hosts{state=~"suspect|fencing"}) > 0
         for: 5m

@@ -12,7 +12,8 @@ from msgspec.structs import asdict
 from moorage import client
 from moorage.agent.agent import Agent
 from moorage.bus.connection import connect
-from moorage.control.roles import start_role
+from moorage.cli.commands.doctor.cell import check_cell
+from moorage.control.roles import serve_roles, start_role
 from moorage.devcell.nats_server import running_nats
 from moorage.ledger.initialising import initialise
 from moorage.ledger.refill import append_all
@@ -165,6 +166,14 @@ class Cell:
 
     async def host_reaches(self, name, condition):
         return await eventually(partial(self.client.host, name), holds=condition)
+
+    async def doctor(self):
+        """The doctor's findings that are not `ok`, by their checks."""
+        ready = asyncio.Event()
+        serving = await self._start(serve_roles(await self.connect(), ROLES, ready.set), ready)
+        findings, _ = await check_cell(self.nats.url, "default", None, None)
+        await end(serving)
+        return {each.check: each for each in findings if each.level != "ok"}
 
     async def send(self, verb, body):
         """Ask as any NATS client could, and return the reply's JSON."""

@@ -28,7 +28,7 @@ class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     result_timeout_s: float = 120.0
     """How long an accepted call may show no progress before its instance is marked stuck."""
     identity: str | None = None
-    """Only for a host that has lost its state directory: the identity that the cell knows."""
+    """In place of the random one in the notes, for a host that cannot keep its state directory."""
 
     def __post_init__(self) -> None:
         require_name(self.name, "name")

@@ -270,7 +270,7 @@ class Client:
         await self._ask(operations.REMOVE_HOST, RemoveHost(name=name, request_id=request_id))
 
     async def resume(self, *, request_id: str | None = None) -> history.Resumption:
-        """Bring a restored cell up to what its hosts know, and let their agents work again."""
+        """Bring a paused cell up to what its hosts know, and let their agents work again."""
         return await self._ask(operations.RESUME, history.Resume(request_id=request_id))
 
     async def plan_resume(self) -> history.Resumption:

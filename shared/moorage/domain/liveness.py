@@ -49,7 +49,8 @@ class Heartbeats:
         the old boot to fall silent, since each reboot looks like that at first."""
         for claimant, (first, last) in self._rivals.get(host.name, {}).items():
             if self._is_recent(host, last) and not claimant.is_same_boot(host.bound_to):
-                has_outlasted = not self._is_recent(host, first) and self.last_tick(host) > last
+                is_beside_it = self._is_recent(host, self.last_tick(host))
+                has_outlasted = is_beside_it and not self._is_recent(host, first)
                 if has_outlasted or not claimant.is_same_machine(host.bound_to):
                     return claimant
         return None

@@ -130,6 +130,14 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
             "Ready hosts that can start nothing, as when libvirtd is down.",
             sum(host.state == "ready" and bool(host.inventory.problem) for host in hosts),
         )
+        yield GaugeMetricFamily(
+            "moorage_hosts_disputed",
+            "Hosts that a second machine claims to be.",
+            sum(host.rival is not None for host in hosts),
+        )
+        yield GaugeMetricFamily(
+            "moorage_paused", "Whether the cell waits for `ledger resume`.", cell.is_paused
+        )
         states = instance_states(cell)
         yield _gauges("moorage_instances", "Instances.", "state", _USUAL_STATES, states)
         kinds = Counter[str](each.holdup.kind for each in held_up(cell))

@@ -1,0 +1,200 @@
+"""An operator puts back a copy of NATS's store, and tells nobody."""
+
+import shutil
+
+import pytest
+
+from moorage.client import Conflict
+from moorage.messages.events import CellWentBack
+from moorage.replay.redecide import redecide
+from tests.harness import GIB, ROLES, eventually, vm, volume
+from tests.replay.stories import go_back, plan_with, resume, start_services
+from tests.scheduler.moving import add_hosts, lose, recorded, runs_on
+from tests.scheduler.test_moves import contents, hold_in, local, shared, write
+
+
+class Store:
+    def __init__(self, cell, folder):
+        self._cell = cell
+        self._live, self._copy = folder / "nats" / "jetstream", folder / "copy"
+
+    def copy(self):
+        shutil.copytree(self._live, self._copy)
+
+    async def put_back(self):
+        cell, reconnects = self._cell, self._cell.bus.reconnects
+        for role in ROLES:
+            await cell.stop_service(role)
+        await cell.nats.stop()
+        shutil.rmtree(self._live)
+        shutil.copytree(self._copy, self._live)
+        await cell.nats.start()
+        await eventually(lambda: cell.bus.reconnects > reconnects)
+
+
+@pytest.fixture
+def store(cell, tmp_path):
+    return Store(cell, tmp_path)
+
+
+def guests(*machines):
+    return [machine.hypervisor.inspect() for machine in machines]
+
+
+async def stop_agents(cell):
+    for name in cell.agents:
+        await cell.stop_agent(name)
+
+
+async def write_records(cell, count):
+    """Each concerns both hosts' generations, which so pass those that the hosts have seen."""
+    for _ in range(count // 2):
+        for name in ("old", "new"):
+            await cell.client.uncordon_host(name)
+
+
+async def test_guest_that_moved_after_the_copy_runs_once(cell, store):
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared("db"))
+    store.copy()
+    await cell.client.move_instance("db")
+    await cell.host_reaches("old", lambda host: not host.instances)
+    head = await cell.head()
+    await stop_agents(cell)
+
+    await store.put_back()
+    await start_services(cell)
+    await write_records(cell, head)
+    await cell.start_agent("old")
+    await cell.start_agent("new")
+
+    await plan_with(cell)
+    with pytest.raises(Conflict, match="moorage ledger resume"):
+        await cell.client.stop_instances("db")
+    assert (await cell.doctor())["restore"].level == "error"
+    assert await resume(cell) == {("db", "moved")}
+    await runs_on(cell, "db", "new")
+    assert guests(old, new) == [[], [("db", "running")]]
+    assert new.hypervisor.starts("db") == 1
+    assert (await redecide(cell.client.history)).differences == ()
+
+
+async def test_copy_taken_during_a_cold_move_costs_no_disk(cell, store):
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(local())
+    await hold_in(cell, "receiving")
+    store.copy()
+    old.transfers.takes_s = 0
+    await runs_on(cell, "web", "new")
+    await cell.host_reaches("old", lambda host: not host.instances)
+    write(new, "written since")
+
+    await store.put_back()
+    await start_services(cell)
+
+    assert await resume(cell) == {("web", "moved")}
+    await runs_on(cell, "web", "new")
+    assert (contents(old), contents(new)) == ([], ["written since"] * 2)
+
+
+async def test_host_that_knows_nothing_is_told_nothing_until_the_others_are_heard(cell, logs):
+    """Only `new` knows that the guest was evacuated, and `old` is the first to come back."""
+    old, new = await add_hosts(cell, "old", "new", fleet={"heartbeat_s": 0.3})
+    await cell.client.create_instances(shared("db"))
+    stored = await cell.stored()
+    await lose(cell, "old")
+    await runs_on(cell, "db", "new")
+    await cell.stop_agent("new")
+
+    await go_back(cell, stored)
+    await cell.start_agent("old", wait=False)
+    await cell.start_agent("new")
+
+    assert await resume(cell) == {("db", "moved")}
+    starts = [line for line in logs if (line["event"], line.get("name")) == ("started", "db")]
+    assert [line["host"] for line in starts] == ["old", "new"]
+    assert guests(old, new) == [[], [("db", "running")]]
+
+
+async def test_instances_that_the_ledger_never_heard_of_are_adopted_whole(cell):
+    old, _ = await add_hosts(cell, "old", "new")
+    stored = await cell.stored()
+    await cell.add_image("later")
+    await cell.client.create_volume(volume("data", storage="nfs"))
+    request = vm(
+        "web",
+        count=2,
+        gpu="T4-4Q",
+        image="later",
+        storage="local",
+        networks=("default",),
+        labels={"team": "a"},
+        anti_affinity="web",
+    )
+    await cell.client.create_instances(request)
+    await cell.client.attach_volume("data", "web-1")
+    await cell.client.stop_instances("web-2", force=True)
+    before = await cell.client.instances()
+
+    await go_back(cell, stored)
+
+    found = {name for name, outcome in await resume(cell) if outcome == "adopted"}
+    assert found == {"web-1", "web-2", "web-1-boot", "web-2-boot", "data", "later"}
+    assert await cell.client.instances() == before
+    await cell.client.delete_instances(labels={"team": "a"})
+    assert [each.name for each in await cell.client.volumes()] == ["data"]
+    assert (old.inspect().domains, old.inspect().vgpus) == ((), ())
+
+
+async def test_name_that_was_given_again_goes_to_the_guest_that_runs(cell):
+    (old,) = await add_hosts(cell, "old")
+    first = await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="local"))
+    stored = await cell.stored()
+    await cell.client.delete_instances("web")
+    second = await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="local"))
+    write(old, "precious")
+
+    await go_back(cell, stored)
+    await resume(cell)
+
+    gone = first.instances[0].id
+    assert {each.name: (each.id, each.state) for each in await cell.client.instances()} == {
+        "web": (second.instances[0].id, "running"),
+        f"web-{gone[:8]}": (gone, "stopped"),
+    }
+    await cell.client.delete_instances(f"web-{gone[:8]}")
+    assert (contents(old), old.hypervisor.starts("web")) == (["precious"], 1)
+
+
+async def test_host_that_joined_after_the_copy_pauses_the_cell_whenever_it_returns(cell):
+    await add_hosts(cell, "old")
+    stored = await cell.stored()
+    (late,) = await add_hosts(cell, "late")
+    await cell.client.create_instances(vm("web", host="late"))
+    await cell.stop_agent("late")
+    await go_back(cell, stored)
+    await cell.client.create_instances(vm("other"))
+
+    await cell.start_agent("late")
+
+    assert await resume(cell) == {("web", "adopted")}
+    await runs_on(cell, "web", "late")
+    assert late.hypervisor.starts("web") == 1
+
+
+async def test_restarts_and_old_notes_pause_nothing(cell):
+    (old,) = await add_hosts(cell, "old")
+    await cell.client.create_instances(vm("web"))
+    notes = await old.machine.notebook.read()
+    for _ in range(20):
+        await cell.client.uncordon_host("old")
+    await cell.stop_agent("old")
+    await old.machine.notebook.write(notes)
+    await cell.stop_service("supervisor")
+
+    await cell.start_service("supervisor")
+    await cell.start_agent("old")
+
+    await cell.host_reaches("old", lambda host: host.state == "ready")
+    await cell.client.create_instances(vm("other"))
+    assert await recorded(cell, CellWentBack) == []
