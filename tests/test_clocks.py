@@ -116,9 +116,21 @@ async def test_supervisor_three_minutes_slow_powers_a_host_off_once(clocks, cell
 
     await cell.power_off("gpu-1")
 
-    await eventually(lambda: len(bmc.asked()))
     await reaches(cell, "gpu-1", "fenced")
     assert len(bmc.asked()) == 1
+
+
+async def test_fencing_by_a_supervisor_a_day_ahead_holds_up_no_other(clocks, cell, tmp_path):
+    bmc = Bmc(tmp_path / "bmc")
+    with clocks.machine(days=1):
+        await supervise(cell, bmc, interval_s=0.1)
+    await cell.client.fence_host("gpu-1")
+    await cell.stop_service("supervisor")
+    await cell.start_service("supervisor", fencing=bmc.settings(cell.machines, interval_s=0.1))
+
+    await cell.power_off("gpu-2")
+
+    await reaches(cell, "gpu-2", "fenced")
 
 
 async def test_lost_attempt_is_given_up_although_nats_clock_has_gone_back(
