@@ -25,9 +25,10 @@ PLACE = {
 }
 TEXTS = PLACE | {
     **dict.fromkeys(("request_id", "name", "image", "anti_affinity", "to", "volume"), "a"),
-    **dict.fromkeys(("instance", "after"), "a"),
+    **dict.fromkeys(("instance", "after", "about", "key"), "a"),
     **dict.fromkeys(("volumes", "networks", "names", "ids"), ("a",)),
     **dict.fromkeys(("sha256", "digest"), "0" * 64),
+    "archived_id": "0" * 32,
     "labels": {"a": "a"},
     "parameters": {"a": "a"},
     "gpus": [{"profile": "T4-4Q"}],
@@ -35,7 +36,15 @@ TEXTS = PLACE | {
     "spread_by": "meta.a",
     "source": "/a",
 }
-OTHERS = {"vcpus": 1, "memory_mib": 1, "size_mib": 1, "format": "raw", "accept_data_loss": True}
+OTHERS = {
+    "before": 2,
+    "part": "state",
+    "vcpus": 1,
+    "memory_mib": 1,
+    "size_mib": 1,
+    "format": "raw",
+    "accept_data_loss": True,
+}
 
 
 def is_text(kind):

@@ -5,13 +5,19 @@ For a new event or endpoint, add a step here and run `python -m tests.compatibil
 
 import asyncio
 import contextlib
+import io
 from pathlib import Path
 
 from moorage.client import Constraint, Failed, NoCapacity, ResizeInstance
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
+from moorage.messages.checkpoints import ReadCheckpoint
 from moorage.messages.commands import Request
-from moorage.messages.operations import CHECKS
+from moorage.messages.operations import CHECKS, READ_WHOLE_CHECKPOINT
+from moorage.replay import archiving
+from moorage.replay.exporting import export
+from moorage.replay.exports import open_export
+from moorage.replay.seeking import headers_of
 from tests.harness import GIB, PATIENCE, end, eventually, vm, volume
 from tests.replay import stories
 from tests.supervisor.test_fencing import Bmc
@@ -30,7 +36,7 @@ async def tell(cell, folder):
     for chapter in (cloning, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
-    return await stories.exported(cell, with_user_data=True)
+    return await compacting(cell, cell.client.history, folder)
 
 
 async def going_back(cell, client):
@@ -161,6 +167,19 @@ async def restoring(cell, client):
     await stories.recover(cell, data)
     await stories.resume(cell)
     await client.hosts()
+
+
+async def compacting(cell, history, folder):
+    """Returns the export with every record: the archive's, and then the cell's."""
+    first = (await archiving.compact(history, 3, folder / "archive")).first
+    (base,) = await headers_of(history)
+    await history.checkpoint_part(base, "answers")
+    page = ReadCheckpoint(key=base.key, part="answers", digest=base.parts["answers"].digest)
+    await ask(cell.bus, READ_WHOLE_CHECKPOINT, page, PATIENCE)
+    with open_export(folder / "archive") as archive:
+        whole = archiving.Continued(archive, first - 1, history)
+        await export(whole, file := io.BytesIO(), with_user_data=True)
+    return file.getvalue()
 
 
 async def checkup(cell):

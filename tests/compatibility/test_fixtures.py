@@ -6,7 +6,6 @@ from typing import Literal
 import msgspec
 import pytest
 
-from moorage.ledger.checkpoints import pack, unpack
 from moorage.messages.records import Asked
 from moorage.replay.entries import KINDS, entries
 from moorage.replay.explain import explain
@@ -14,7 +13,8 @@ from moorage.replay.redecide import redecide
 from moorage.replay.states import Replay
 from moorage.replay.verify import verify
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import cell_of, checkpoint_of
+from moorage.state.checkpoint import checkpoint_of
+from moorage.state.checkpoint_parts import pack, unpack
 from moorage.state.fold import fold
 from moorage.state.table import Index, Table
 from tests.compatibility import formats
@@ -119,6 +119,7 @@ async def test_checkpoint_at_any_record_holds_the_whole_state(path):
     async for record in export_of(path.read_bytes()).records():
         fold(cell, record)
 
-        stored = pack(checkpoint_of(cell))
+        header, parts = pack(checkpoint_of(cell), record.time, record.time)
 
-        assert contents(cell_of(unpack(stored))) == contents(cell)
+        loaded = unpack(header, parts[header.whole_state], parts["requests"])
+        assert contents(loaded) == contents(cell)

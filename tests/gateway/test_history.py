@@ -5,13 +5,15 @@ import contextlib
 import json
 import random
 
-from moorage.gateway import past
+from moorage.gateway import past, scout
 from moorage.gateway.api import handlers
 from moorage.messages.codec import encode
+from moorage.replay import archiving
 from moorage.replay.source import locate
 from moorage.replay.states import Replay
 from tests.gateway.serving import messages, refusal, reply, serving
 from tests.harness import eventually, running_cell, vm
+from tests.replay.test_checkpoints import checkpoint_every, newest_at
 
 
 async def settled(cell, *names):
@@ -85,8 +87,8 @@ async def test_a_stream_that_cannot_begin_keeps_no_place(http, monkeypatch):
 
 
 async def test_any_point_is_what_a_replay_from_the_start_gives(cell, http, monkeypatch):
-    monkeypatch.setattr(past, "_CLOSEST_CHECKPOINTS", 2)
-    monkeypatch.setattr(past, "_CHECKPOINTS", 6)
+    monkeypatch.setattr(scout, "_CLOSEST_CHECKPOINTS", 2)
+    monkeypatch.setattr(scout, "_CHECKPOINTS", 6)
     for names in ("ab", "cde"):
         await settled(cell, *names)
         await cell.client.delete_instances(names[0])
@@ -159,3 +161,36 @@ async def test_it_forgets_a_ledger_that_another_has_replaced(cell, tmp_path):
         assert await hosts() == ["longer-1", "longer-2"]
         bus.nats = cell.bus.nats
         assert await hosts() == ["first"]
+
+
+async def test_it_starts_from_a_checkpoint_and_outlives_compactions(cell, tmp_path, monkeypatch):
+    checkpoint_every(monkeypatch, 3)
+    await cell.add_host("gpu-1", gpus=["T4", "T4"], storage=[{}])
+    await settled(cell, *"abcdef")
+    history, archive = cell.client.history, tmp_path / "archive"
+    await newest_at(cell, await cell.head() - 3)
+
+    async def names(at=None):
+        state = reply(await http.get("/v1/state", params={"at": at} if at else {}))
+        return "".join(each["name"] for each in state["instances"])
+
+    async def timeline():
+        return reply(await http.get("/dashboard/timeline"))
+
+    async with serving(await cell.connect()) as http:
+        assert (await names(), await names(3)) == ("abcdef", "a")
+        assert (await timeline())["samples"][-1]["seq"] == await cell.head()
+        await eventually(timeline, holds=lambda chart: chart["samples"][0]["seq"] <= 3)
+
+        for unread in ("", "g"):  # The gateway is at the head, and then behind the cut.
+            await settled(cell, *unread)
+            first = (await archiving.compact(history, await cell.head(), archive)).first
+
+            assert await names() == await names(first - 1) == f"abcdef{unread}"
+            assert "compacted" in refusal(await http.get("/v1/state?at=3"), 404, "not_found")
+            assert (await timeline())["first"] == first
+            assert reply(await http.get("/dashboard/story?name=a"))["timeline"] == []
+            events = messages(await http.get("/v1/events?follow=false"))
+            assert int((await anext(events))[1]) == first
+            resumed = await http.get("/v1/events", headers={"Last-Event-ID": "3"})
+            refusal(resumed, 404, "not_found")

@@ -1,15 +1,25 @@
 import contextlib
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
-from moorage.client import NoCapacity, ResizeInstance
+from moorage.client import NoCapacity, NotFound, ResizeInstance
 from moorage.domain import limits
-from moorage.ledger import checkpoints
+from moorage.ledger import checkpointing
 from moorage.ledger.checkpoints import Checkpoints
+from moorage.ledger.names import checkpoint_stream, checkpoint_subject
 from moorage.ledger.stream import Stream
+from moorage.messages.checkpoints import CHECKPOINT_FORMAT
+from moorage.replay.entries import Selection, entries, selected
+from moorage.replay.explain import explain
+from moorage.replay.redecide import redecide
+from moorage.replay.seeking import headers_of
+from moorage.replay.source import locate
 from moorage.replay.states import Replay
-from tests.harness import eventually, vm
-from tests.replay.stories import add_hosts, lists
+from tests.compatibility.formats import exports, records_of_format_1
+from tests.harness import eventually, running_cell, vm
+from tests.replay.stories import add_hosts, export_of, exported, lists, recover
 
 
 class Watched(Stream):
@@ -22,6 +32,21 @@ class Watched(Stream):
             yield
 
 
+class Counted:
+    """A source that notes which records are read."""
+
+    def __init__(self, history):
+        self._history, self.read = history, set()
+
+    def __getattr__(self, name):
+        return getattr(self._history, name)
+
+    async def records(self, after=0):
+        async for record in self._history.records(after):
+            self.read.add(record.seq)
+            yield record
+
+
 async def restart(cell, role):
     """The first record that the new replica reads."""
     await cell.stop_service(role)
@@ -30,79 +55,91 @@ async def restart(cell, role):
     return Watched.firsts[0]
 
 
-def stored(logs):
-    return [line["seq"] for line in logs if line["event"] == "stored a checkpoint"]
+def checkpoint_every(monkeypatch, events):
+    monkeypatch.setattr(checkpointing, "EVERY_EVENTS", events)
+    monkeypatch.setattr(checkpointing, "EVENTS_PER_ROW", 0)
+
+
+async def newest_at(cell, seq):
+    headers = await eventually(
+        lambda: headers_of(cell.client.history), holds=lambda all: all and all[-1].seq >= seq
+    )
+    return headers[-1]
 
 
 @pytest.fixture
-async def seq(cell, logs, monkeypatch):
-    """That of a checkpoint which the supervisor has stored."""
+async def header(cell, monkeypatch):
+    """That of the only checkpoint, which the supervisor has stored."""
     await add_hosts(cell, 2, inert=True)
-    await cell.client.create_instances(vm("web", gpu="T4-4Q", request_id="a1"), wait=False)
+    await cell.client.hosts()
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "EVERY_BYTES", 1)
-        await restart(cell, "supervisor")
-        return (await eventually(lambda: stored(logs)))[0]
+        checkpoint_every(patch, 1)
+        web = vm("web", gpu="T4-4Q", request_id="a1")
+        return await newest_at(cell, (await cell.client.create_instances(web, wait=False)).seq)
 
 
-async def test_service_starts_from_the_checkpoint_and_answers_the_same(cell, seq):
+async def test_service_starts_from_the_checkpoint_and_answers_the_same(cell, header):
     await cell.client.create_instances(vm("later", gpu="T4-4Q"), wait=False)
     before = await lists(cell)
 
-    assert [await restart(cell, role) for role in ("scheduler", "supervisor")] == [seq + 1] * 2
+    firsts = [await restart(cell, role) for role in ("scheduler", "supervisor")]
 
+    assert firsts == [header.seq + 1] * 2
     assert await lists(cell) == before
     repeat = await cell.client.create_instances(vm("web", gpu="T4-4Q", request_id="a1"), wait=False)
-    assert repeat.seq == seq
+    assert repeat.seq == header.seq
 
 
-async def damaged(cell, store, monkeypatch):
-    data = (await store.get(checkpoints.fingerprint())).data
-    await store.put(checkpoints.fingerprint(), data[:50] + bytes(4) + data[54:])
+async def store(cell, name, data):
+    await cell.bus.nats.jetstream().publish(checkpoint_subject(cell.bus, name), data)
 
 
-async def without_its_chunks(cell, store, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_LOAD_WITHIN_S", 0.2)
-    bucket = cell.bus.subjects.checkpoint_bucket
-    await cell.bus.nats.jetstream().purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")
+async def damaged(cell, header):
+    await store(cell, f"{header.key}.state.{header.parts['state'].digest}.0", bytes(50))
 
 
-async def of_another_history(cell, store, monkeypatch):
-    await (replay := Replay(cell.client.history)).seek()
-    replay.cell.head_id = "0" * 32
-    await Checkpoints(cell.bus).save(replay.cell)
+async def without_its_pages(cell, header):
+    pages = checkpoint_subject(cell.bus, f"{header.key}.state.>")
+    await cell.bus.nats.jetstream().purge_stream(checkpoint_stream(cell.bus), subject=pages)
 
 
-async def of_another_release(cell, store, monkeypatch):
-    monkeypatch.setattr(checkpoints, "fingerprint", lambda: "other")
+async def of_another_history(cell, header):
+    await store(cell, f"{header.key}.header", msgspec.json.encode(replace(header, id="0" * 32)))
+
+
+async def beyond_the_head(cell, header):
+    await store(cell, f"{header.key}.header", msgspec.json.encode(replace(header, seq=999)))
+
+
+async def of_a_later_release(cell, header):
+    later = replace(header, format=CHECKPOINT_FORMAT + 1)
+    await store(cell, f"{header.key}.header", msgspec.json.encode(later))
 
 
 @pytest.mark.parametrize(
-    "spoil", [damaged, without_its_chunks, of_another_history, of_another_release]
+    "spoil", [damaged, without_its_pages, of_another_history, beyond_the_head, of_a_later_release]
 )
-async def test_checkpoint_that_cannot_be_trusted_falls_back_to_the_ledger(
-    cell, seq, monkeypatch, spoil
-):
+async def test_checkpoint_that_cannot_be_trusted_falls_back_to_the_ledger(cell, header, spoil):
     before = await lists(cell)
-    store = await cell.bus.nats.jetstream().object_store(cell.bus.subjects.checkpoint_bucket)
-    await spoil(cell, store, monkeypatch)
+    await spoil(cell, header)
 
     assert await restart(cell, "scheduler") == 1
     assert await lists(cell) == before
+    assert (await Replay(cell.client.history).seek()).instances == before[2]
 
 
-async def test_supervisor_replaces_a_damaged_checkpoint(cell, seq, logs, monkeypatch):
-    store = await cell.bus.nats.jetstream().object_store(cell.bus.subjects.checkpoint_bucket)
-    await damaged(cell, store, monkeypatch)
+async def test_supervisor_replaces_a_damaged_checkpoint(cell, header, monkeypatch):
+    await damaged(cell, header)
+    checkpoint_every(monkeypatch, 1)
 
     await restart(cell, "supervisor")
-    await eventually(lambda: len(stored(logs)) == 2)
 
-    assert await restart(cell, "scheduler") == seq + 1
+    newest = Checkpoints(Stream(cell.bus)).newest
+    await eventually(newest, holds=lambda moment: moment.cell.seq == header.seq)
 
 
 async def test_ledger_with_numbers_past_the_limits_is_served_and_gets_checkpoints(
-    cell, logs, monkeypatch
+    cell, monkeypatch
 ):
     await cell.add_host("node")
     await cell.client.create_instances(vm("web"))
@@ -112,9 +149,9 @@ async def test_ledger_with_numbers_past_the_limits_is_served_and_gets_checkpoint
         await cell.add_image(size_mib=10**20)
         await cell.client.resize_instance(ResizeInstance(name="web", memory_mib=10**39))
 
-    monkeypatch.setattr(checkpoints, "EVERY_BYTES", 1)
+    checkpoint_every(monkeypatch, 1)
     await restart(cell, "supervisor")
-    seq = (await eventually(lambda: stored(logs)))[0]
+    seq = (await newest_at(cell, await cell.head())).seq
 
     assert [await restart(cell, role) for role in ("scheduler", "volume-placer")] == [seq + 1] * 2
     assert [image.size_mib for image in await cell.client.images()] == [10**20]
@@ -126,11 +163,11 @@ async def test_ledger_with_numbers_past_the_limits_is_served_and_gets_checkpoint
 
 
 async def test_supervisor_outlives_any_failure_to_store_a_checkpoint(cell, logs, monkeypatch):
-    def broken(cell):
+    def broken(*args, **options):
         raise OverflowError("too long")
 
-    monkeypatch.setattr(checkpoints, "checkpoint_of", broken)
-    monkeypatch.setattr(checkpoints, "EVERY_BYTES", 1)
+    monkeypatch.setattr(checkpointing, "pack", broken)
+    checkpoint_every(monkeypatch, 1)
     await restart(cell, "supervisor")
 
     await eventually(lambda: any(line.get("cause") == "too long" for line in logs))
@@ -138,12 +175,62 @@ async def test_supervisor_outlives_any_failure_to_store_a_checkpoint(cell, logs,
     assert not cell.services["supervisor"].done()
 
 
-def test_any_change_to_the_code_that_folds_makes_other_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "files", lambda package: tmp_path)
-    (tmp_path / "fold").mkdir()
-    (module := tmp_path / "fold" / "hosts.py").write_text("draining: int = 0")
-    before = checkpoints.fingerprint.__wrapped__()
+async def test_service_does_not_read_an_upgraded_ledger_from_its_start(tmp_path, monkeypatch):
+    checkpoint_every(monkeypatch, 20)
+    old = records_of_format_1()
 
-    module.write_text("draining: int = 1")
+    async with running_cell(tmp_path, old) as cell:
+        assert await restart(cell, "scheduler") > len(old) - 20
 
-    assert checkpoints.fingerprint.__wrapped__() != before
+
+@pytest.mark.parametrize("path", exports(), ids=lambda path: path.stem)
+async def test_history_from_checkpoints_is_the_history_from_record_1(cell, monkeypatch, path):
+    checkpoint_every(monkeypatch, 12)
+    await recover(cell, path.read_bytes())
+    end = (await lists(cell))[0]
+    live, whole = cell.client.history, export_of(await exported(cell, until=end))
+    assert len(await headers_of(live)) > 10
+    all = [each async for each in entries(whole.records())]
+
+    for name in sorted({name for each in all for name in (*each.instances, *each.volumes)})[::3]:
+        assert await explain(live, name) == await explain(whole, name)
+    for subject in ("refused", all[len(all) // 2].request_id):
+        assert await explain(live, subject) == await explain(whole, subject)
+    for point in (0, 11, 12, 13, end // 2, end, await locate(whole, all[len(all) // 2].time)):
+        assert await Replay(live).seek(point) == await Replay(whole).seek(point)
+        assert await redecide(live, None, point, end) == await redecide(whole, None, point, end)
+        for selection in (
+            Selection(since=point, until=end),
+            Selection(until=point, host="gpu-2"),
+            Selection(since=point, until=end, instance="web-1"),
+            Selection(until=end, kinds=("move",)),
+        ):
+            expected = [each async for each in entries(whole.records(), selection)]
+            assert [each async for each in selected(live, selection)] == expected
+
+
+async def test_queries_read_only_the_stretches_that_they_need(cell, monkeypatch):
+    checkpoint_every(monkeypatch, 5)
+    await cell.add_host("node")
+    await cell.client.create_instances(vm("old"))
+    await cell.client.delete_instances("old")
+    gone = await cell.head()
+    for _ in range(30):
+        await cell.client.cordon_host("node")
+    head = await cell.head()
+    await newest_at(cell, head - 5)
+    middle = set(range(gone + 6, head - 5))
+
+    told = await explain(source := Counted(cell.client.history), "old")
+    assert (told.timeline[0].kind, told.timeline[-1].kind) == (
+        "instances.created",
+        "instance.removed",
+    )
+    assert not source.read & middle
+
+    await Replay(source := Counted(cell.client.history)).seek(head - 12)
+    assert len(source.read) < 5
+
+    with pytest.raises(NotFound, match="history has no"):
+        await explain(source := Counted(cell.client.history), "never")
+    assert len(source.read) <= 5

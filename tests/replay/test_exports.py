@@ -20,7 +20,7 @@ from tests.replay.stories import add_hosts, export_of, exported
 def lines(tmp_path_factory):
     """A header, twelve records and the end."""
     path = tmp_path_factory.mktemp("export") / "good.jsonl"
-    write_export(path, events=12, hosts=2)
+    write_export(path, events=12, hosts=2, live=10)
     return path.read_bytes().splitlines(keepends=True)
 
 
@@ -52,7 +52,7 @@ def with_line(number, change):
         (with_line(5, lambda line: rewritten(line, 4, code="x")), 6, "does not follow"),
         (with_line(13, lambda line: rewritten(line, 12, code="x")), 14, "it was edited"),
         (with_line(5, lambda line: rewritten(line, 4, format=99)), 5, "format 99.*upgrade"),
-        (with_line(1, lambda line: line.replace(b'"format":1', b'"format":2')), 1, "upgrade"),
+        (with_line(1, lambda line: line.replace(b'"format":1', b'"format":3')), 1, "upgrade"),
         (with_line(1, lambda line: line.replace(b"2026", b"2025")), 14, "header.*edited"),
     ],
 )
@@ -95,7 +95,7 @@ async def test_verify_names_the_first_record_that_breaks_an_invariant(lines):
     twice = with_event(lines, lambda vm: events.ClaimPlaced(vm.id, 2, vm.host, vm.gpus))
     stranger = with_event(lines, lambda vm: events.ClaimEnded("nobody", 1))
 
-    with pytest.raises(Failed, match="record 13 breaks an invariant: vm-1 may"):
+    with pytest.raises(Failed, match="record 13 breaks an invariant: vm-1-1 may"):
         await verify(twice)
     with pytest.raises(Internal, match="record 13 speaks of something"):
         await verify(stranger)

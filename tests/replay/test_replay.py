@@ -133,7 +133,10 @@ async def test_points_are_numbers_or_times_and_two_of_them_differ(cell):
 async def test_only_going_back_reads_from_the_start(tmp_path):
     write_export(path := tmp_path / "long.jsonl", events=200, hosts=2, live=10)
     export, firsts = export_of(path.read_bytes()), []
-    source = SimpleNamespace(records=lambda after: firsts.append(after) or export.records(after))
+    source = SimpleNamespace(
+        records=lambda after: firsts.append(after) or export.records(after),
+        checkpoints=export.checkpoints,
+    )
     replay = Replay(source)
     end = await replay.seek()
 

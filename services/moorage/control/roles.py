@@ -37,11 +37,13 @@ async def serve_roles(
 ) -> None:
     """Serve until cancelled, and then answer the requests that are in progress."""
     started: list[Service] = []
+    was_ready = asyncio.Event()
     stream, vitals = WatchedStream(bus), vitals or Vitals()
     vitals.own_obstacle = stream.obstacle
 
     async def start(service: Service) -> None:
-        started.append(service)
+        started[:] = [service]
+        vitals.start_afresh()
         if vitals.is_scraped:
             measure_service(vitals, service, stream)
             if "supervisor" in roles:
@@ -51,11 +53,15 @@ async def serve_roles(
             await service.serve(CHECKS[role], partial(check_up, service))
         await bus.flush()
         stream.service = service
-        ready()
+        if not was_ready.is_set():
+            was_ready.set()
+            ready()
 
-    serving = asyncio.create_task(
-        run_service(stream, start, policy=policy, waiting=stream.wait_for)
-    )
+    def wait_for(cause: str) -> None:
+        stream.service = None
+        stream.wait_for(cause)
+
+    serving = asyncio.create_task(run_service(stream, start, policy=policy, waiting=wait_for))
     try:
         await asyncio.shield(serving)
     except asyncio.CancelledError:

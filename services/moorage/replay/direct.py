@@ -8,20 +8,24 @@ from collections.abc import AsyncIterator
 
 from moorage.bus.connection import Bus
 from moorage.domain.times import CellTime, TimeSetting
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
 from moorage.ledger.cloud_init import CloudInitStore
-from moorage.ledger.pages import read_page
+from moorage.ledger.pages import read_records, read_stored
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import Stream
+from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal
-from moorage.messages.records import Record, UnreadableLedger, decode_record
+from moorage.messages.records import Record, UnreadableLedger
 from moorage.messages.reports import CloudInit
+from moorage.replay.seeking import headers_of, start_in
 from moorage.replay.source import settings_in
 
 
 class Direct:
     def __init__(self, bus: Bus) -> None:
         self._stream = Stream(bus)
+        self._checkpoints = Checkpoints(self._stream)
         self._refusals = Refusals(bus)
         self._cloud_init = CloudInitStore(bus)
 
@@ -32,22 +36,21 @@ class Direct:
         now = await nats_time(self._stream.bus)
         settings: list[TimeSetting] = []
         with contextlib.suppress(UnreadableLedger):  # A point may lie before the damage.
-            async for record in self.records():
+            async for record in self.records(start_in(await headers_of(self))):
                 settings += settings_in(record)
         return CellTime(now, tuple(settings))
 
-    async def stored(self, after: int = 0) -> AsyncIterator[bytes]:
-        head = await self._stream.head()
-        while after < head:
-            page = await read_page(self._stream, after, head)
-            after += len(page)
-            for data in page:
-                yield data
+    def stored(self, after: int = 0) -> AsyncIterator[bytes]:
+        return read_stored(self._stream, after)
 
-    async def records(self, after: int = 0) -> AsyncIterator[Record]:
-        async for data in self.stored(after):
-            after += 1
-            yield decode_record(data, after)
+    def records(self, after: int = 0) -> AsyncIterator[Record]:
+        return read_records(self._stream, after)
+
+    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
+        return await self._checkpoints.listed(await self._checkpoints.headers(), about)
+
+    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes:
+        return await self._checkpoints.part(header, name)
 
     async def refusals(self) -> AsyncIterator[Refusal]:
         before = None

@@ -1,7 +1,7 @@
 """History event by event, each with the names of all that it concerns."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
@@ -12,10 +12,12 @@ from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.messages import events as e
 from moorage.messages.history import Refusal
 from moorage.messages.records import Decision, Record
-from moorage.replay.source import Point, is_beyond
-from moorage.replay.states import take
+from moorage.replay.seeking import stretches, take, up_to
+from moorage.replay.source import Point, Source, is_beyond, is_past
 from moorage.replay.wording import describe
 from moorage.state.cell import Cell
+from moorage.state.concerns import Concerns, kind_of, look_up, of_members
+from moorage.state.moments import Moment
 
 KINDS = tuple(str(kind.__struct_config__.tag) for kind in get_args(e.Event))
 
@@ -34,15 +36,6 @@ class Entry(Struct, frozen=True, kw_only=True):
     text: str
     """For people."""
     event: e.Event
-
-
-@dataclass
-class _Concerns:
-    """Names by id."""
-
-    instances: dict[str, str] = field(default_factory=dict)
-    volumes: dict[str, str] = field(default_factory=dict)
-    hosts: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +59,13 @@ class Selection:
                 cure = suggestion(kind, known) or f"; the kinds are {', '.join(sorted(KINDS))}"
                 raise Invalid(f"there is no kind of event {quoted(kind)}{cure}")
 
+    @property
+    def term(self) -> str | None:
+        """A word under which the checkpoints' indexes have every entry that it wants."""
+        kind = self.kinds[0] if len(self.kinds) == 1 else None
+        volume = self.volume and self.volume.partition("@")[0]
+        return self.request_id or self.instance or volume or self.host or kind
+
     def takes(self, decision: Decision, event: e.Event) -> bool:
         """As far as can be told without the state."""
         if self.request_id not in (None, decision.request_id):
@@ -85,7 +85,7 @@ class Selection:
             and (self.until is None or not is_after(self.until))
         )
 
-    def wants(self, concerns: _Concerns) -> bool:
+    def wants(self, concerns: Concerns) -> bool:
         volume, _, host = (self.volume or "").partition("@")
         return (
             _is_among(self.instance, concerns.instances)
@@ -98,16 +98,25 @@ class Selection:
 EVERYTHING = Selection()
 
 
-def kind_of(event: e.Event) -> str:
-    return str(event.__struct_config__.tag)
+async def selected(
+    source: Source, selection: Selection, read: Callable[[int], AsyncIterator[Record]] | None = None
+) -> AsyncIterator[Entry]:
+    """Read only the stretches of history that may hold an entry. `read` replaces the source's."""
+    async for moment, last in stretches(source, selection.term, selection.since, selection.until):
+        records = up_to((read or source.records)(moment.cell.seq), last)
+        async for entry in entries(records, selection, moment):
+            yield entry
 
 
 async def entries(
-    records: AsyncIterator[Record], selection: Selection = EVERYTHING
+    records: AsyncIterator[Record], selection: Selection = EVERYTHING, start: Moment | None = None
 ) -> AsyncIterator[Entry]:
-    """`records` start at the first, since only the state knows what ids stand for."""
-    cell = Cell()
-    has_begun = selection.since is None
+    """`records` follow `start`, or are all, since only the state knows what ids stand for."""
+    start = start or Moment()
+    cell = start.cell
+    if cell.seq == selection.until:
+        return
+    has_begun = selection.since is None or is_past(cell.seq, start.latest, selection.since)
     async for record in records:
         if is_beyond(record, selection.until):
             return
@@ -123,18 +132,18 @@ async def entries(
 def narrate(cell: Cell, record: Record, *selections: Selection) -> list[Entry]:
     """Fold the cell's next record, and give those of its entries that any selection wants."""
     events = [
-        (decision, event, takers, _Concerns())
+        (decision, event, takers, Concerns())
         for decision in record.decisions
         for event in decision.events
         if (takers := [s for s in selections or [EVERYTHING] if s.takes(decision, event)])
     ]
     # What the record removes is known only before it, and what it makes only after.
     for _, event, _, concerns in events:
-        _look_up(cell, event, concerns)
+        look_up(cell, event, concerns)
     take(cell, record)
     found = []
     for decision, event, takers, concerns in events:
-        _look_up(cell, event, concerns)
+        look_up(cell, event, concerns)
         for selection in takers:
             if narrowed := _narrowed(event, concerns, selection):
                 found.append(_entry(record, decision, *narrowed))
@@ -143,16 +152,16 @@ def narrate(cell: Cell, record: Record, *selections: Selection) -> list[Entry]:
 
 
 def _narrowed(
-    event: e.Event, concerns: _Concerns, selection: Selection
-) -> tuple[e.Event, _Concerns] | None:
+    event: e.Event, concerns: Concerns, selection: Selection
+) -> tuple[e.Event, Concerns] | None:
     """Of a batch, only the members that were asked about."""
     if not isinstance(event, e.InstancesCreated):
         return (event, concerns) if selection.wants(concerns) else None
-    members = tuple(each for each in event.members if selection.wants(_of_members(event, [each])))
-    return (replace(event, members=members), _of_members(event, members)) if members else None
+    members = tuple(each for each in event.members if selection.wants(of_members(event, [each])))
+    return (replace(event, members=members), of_members(event, members)) if members else None
 
 
-def _entry(record: Record, decision: Decision, event: e.Event, concerns: _Concerns) -> Entry:
+def _entry(record: Record, decision: Decision, event: e.Event, concerns: Concerns) -> Entry:
     instances, volumes = tuple(concerns.instances.values()), tuple(concerns.volumes.values())
     hosts = tuple(concerns.hosts)
     return Entry(
@@ -168,41 +177,6 @@ def _entry(record: Record, decision: Decision, event: e.Event, concerns: _Concer
         text=describe(event, instances, volumes, hosts),
         event=event,
     )
-
-
-def _look_up(cell: Cell, event: e.Event, concerns: _Concerns) -> None:
-    """Events name things in the same fields, so a new kind needs nothing here."""
-    if host := getattr(event, "host", None):
-        concerns.hosts[host] = None
-    for name in ("volume", "old_volume"):
-        if volume := cell.volumes.get(getattr(event, name, None)):  # type: ignore[arg-type]
-            concerns.volumes[volume.id] = volume.name
-            concerns.hosts[volume.host] = None
-            if holder := cell.holder(volume.id):
-                concerns.instances[holder.id] = holder.name
-    if (id := getattr(event, "instance", None)) is None:
-        return
-    epoch = getattr(event, "epoch", None)
-    for instance in filter(None, (cell.instances.get(id), cell.stale.get((id, epoch or 0)))):
-        concerns.instances[id] = instance.name
-        claims = (claim for claim in instance.claims if epoch in (None, claim.epoch))
-        concerns.hosts |= dict.fromkeys(claim.host for claim in claims)
-
-
-def _of_members(batch: e.InstancesCreated, members: Iterable[e.Member]) -> _Concerns:
-    concerns = _Concerns()
-    for member in members:
-        concerns.instances[member.id] = member.name
-        concerns.hosts[member.host] = None
-        concerns.volumes |= _disks_of(batch, member)
-    return concerns
-
-
-def _disks_of(batch: e.InstancesCreated, member: e.Member) -> Iterator[tuple[str, str]]:
-    for id, new in zip(member.new_volumes, batch.new_disks, strict=False):
-        yield id, f"{member.name}-{new.suffix}"
-    for id, old in zip(member.existing_volumes, batch.existing_disks, strict=False):
-        yield id, old.name
 
 
 def _is_among(wanted: str | None, names: dict[str, str]) -> bool:

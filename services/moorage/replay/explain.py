@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-import msgspec
 from msgspec import Struct
 
 from moorage.domain.errors import NotFound, quoted
@@ -27,8 +26,10 @@ from moorage.replay.rerun import (
     is_placement,
     recorded,
 )
+from moorage.replay.seeking import headers_of, start_in, stretches, up_to
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
+from moorage.state.concerns import named_in
 from moorage.state.draft import drafting
 
 _MOST_PLACEMENTS = 5
@@ -66,22 +67,16 @@ class Explanation(Struct, frozen=True):
     placements: tuple[Placement, ...]
     """The last few, oldest first, like `refusals`."""
     refusals: tuple[Denial, ...]
+    first: int = 1
+    """The records before this one are compacted, and so are not in the timeline."""
 
 
-class _Named(Struct):
-    name: object = None
-    names: tuple[object, ...] = ()
-
-
-async def explain(source: Source, subject: str, cell: Cell | None = None) -> Explanation:
-    """`subject` is a request id, or the name or id of an instance, a volume or a batch.
-
-    Given a `cell`, it looks only at what came after that state, and folds that into it.
-    """
+async def explain(source: Source, subject: str) -> Explanation:
+    """`subject` is a request id, or the name or id of an instance, a volume or a batch."""
     refusals = await _refusals_of(source, subject)
     denials = {index: Denial(refusal) for index, refusal in enumerate(refusals)}
     about = [Selection(instance=subject), Selection(volume=subject), Selection(request_id=subject)]
-    cell, placements = cell or Cell(), deque[Placement](maxlen=_MOST_PLACEMENTS)
+    cell, placements = Cell(), deque[Placement](maxlen=_MOST_PLACEMENTS)
     timeline: list[Entry] = []
 
     def deny(following: Record | None) -> None:
@@ -89,19 +84,34 @@ async def explain(source: Source, subject: str, cell: Cell | None = None) -> Exp
             if refusal.saw_id == cell.head_id:
                 denials[index] = _denial(cell, refusal, following)
 
-    async for record in source.records(cell.seq):
-        deny(record)
-        named = [d.request_id for d in record.decisions if d.asked and _is_named(d.asked, subject)]
-        if any(map(is_placement, record.decisions)):
-            placements += _placements(cell, record, subject, named)
-        timeline += narrate(cell, record, *about, *(Selection(request_id=id) for id in named))
+    seen = [refusal.saw for refusal in refusals]
+    async for moment, last in stretches(source, subject.partition("@")[0], seen=seen):
+        cell = moment.cell
+        async for record in up_to(source.records(cell.seq), last):
+            deny(record)
+            named = [
+                d.request_id for d in record.decisions if d.asked and _is_named(d.asked, subject)
+            ]
+            if any(map(is_placement, record.decisions)):
+                placements += _placements(cell, record, subject, named)
+            timeline += narrate(cell, record, *about, *(Selection(request_id=id) for id in named))
     deny(None)
-    if not timeline and not denials:
-        raise NotFound(
-            f"history has no instance, volume or request {quoted(subject)}; "
-            "`moorage events` shows what it has"
-        )
-    return Explanation(subject, tuple(timeline), tuple(placements), tuple(denials.values()))
+    first = start_in(await headers_of(source)) + 1
+    if not timeline and not denials and not _has(cell, subject):
+        cure = "`moorage events` shows what it has"
+        if first > 1:
+            cure = f"the records before {first} are compacted, so try --from with their archive"
+        raise NotFound(f"history has no instance, volume or request {quoted(subject)}; {cure}")
+    return Explanation(subject, tuple(timeline), tuple(placements), tuple(denials.values()), first)
+
+
+def _has(cell: Cell, subject: str) -> bool:
+    return bool(
+        cell.instances_named[subject]
+        or cell.volumes_named[subject]
+        or InstanceId(subject) in cell.instances
+        or VolumeId(subject) in cell.volumes
+    )
 
 
 async def _refusals_of(source: Source, subject: str) -> list[Refusal]:
@@ -115,11 +125,9 @@ async def _refusals_of(source: Source, subject: str) -> list[Refusal]:
 
 
 def _is_named(asked: Asked, subject: str, *, or_among: bool = False) -> bool:
-    if not asked.verb.startswith(("instance.", "volume.")):
-        return False
     if subject.encode() not in bytes(asked.command):
         return False
-    command = msgspec.json.decode(asked.command, type=_Named)
+    command = named_in(asked)
     return subject == command.name or (or_among and subject in command.names)
 
 

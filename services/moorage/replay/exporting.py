@@ -3,24 +3,32 @@
 import contextlib
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import IO, Protocol
+from typing import IO, Protocol, get_args
 
 from msgspec import Struct
 
 from moorage.domain.errors import NotFound
 from moorage.ledger.stream import CODE_VERSION
-from moorage.messages.history import Refusal
+from moorage.messages.checkpoints import CheckpointHeader, PartName, pages_of
 from moorage.messages.records import decode_record
 from moorage.messages.reports import CloudInit
-from moorage.replay.exports import FORMAT, ExportWriter, Header, Refused, UserData
-from moorage.replay.source import Point, is_beyond
-from moorage.replay.states import take
+from moorage.replay.exports import (
+    FORMAT,
+    FORMAT_WITH_BASE,
+    Base,
+    BasePage,
+    ExportWriter,
+    Header,
+    Refused,
+    UserData,
+)
+from moorage.replay.seeking import base_in, headers_of, nearest, take
+from moorage.replay.source import Point, Source, is_beyond
 from moorage.state.cell import Cell
 
 
-class Live(Protocol):
+class Live(Source, Protocol):
     def stored(self, after: int = 0) -> AsyncIterator[bytes]: ...
-    def refusals(self) -> AsyncIterator[Refusal]: ...
     async def user_data(self, digest: str) -> CloudInit: ...
 
 
@@ -37,9 +45,10 @@ async def export(
     live: Live, file: IO[bytes], *, until: Point | None = None, with_user_data: bool = False
 ) -> Exported:
     """Each record is folded on its way out, so an export that was finished can be read."""
-    writer, cell = ExportWriter(file), Cell()
-    writer.line(Header(FORMAT, CODE_VERSION, datetime.now(UTC)))
-    async for data in live.stored():
+    writer, base = ExportWriter(file), base_in(await headers_of(live))
+    writer.line(Header(FORMAT_WITH_BASE if base else FORMAT, CODE_VERSION, datetime.now(UTC)))
+    cell = await _write_base(live, writer, base, until) if base else Cell()
+    async for data in live.stored(cell.seq):
         record = decode_record(data, cell.seq + 1)
         if is_beyond(record, until):
             break
@@ -59,6 +68,17 @@ async def export(
             refusals += 1
     writer.end(cell.seq, cell.head_id)
     return Exported(cell.ledger, cell.seq, refusals, kept, len(digests) - kept)
+
+
+async def _write_base(
+    live: Live, writer: ExportWriter, base: CheckpointHeader, until: Point | None
+) -> Cell:
+    cell = (await nearest(live, [base], until)).cell
+    writer.line(Base(base))
+    for name in get_args(PartName):
+        for page in pages_of(await live.checkpoint_part(base, name)) if name in base.parts else ():
+            writer.line(BasePage(name, page))
+    return cell
 
 
 def require_reached(cell: Cell, point: Point | None) -> None:

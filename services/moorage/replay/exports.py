@@ -1,8 +1,8 @@
 """A ledger as a file of JSON Lines.
 
-A header comes first. Then the records, byte for byte, so that their ids and their chain still
-hold; then any user data, and the refusals. The last line says where the records end, and seals the
-lines that are not records.
+A header comes first, and the base checkpoint if the ledger is compacted. Then the records, byte for
+byte, so that their ids and their chain still hold; then any user data, and the refusals. The last
+line says where the records end, and seals the lines that are not records.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
@@ -25,12 +26,15 @@ from msgspec import Struct
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.domain.times import CellTime, TimeSetting
+from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal
-from moorage.messages.records import Record, UnreadableLedger, decode_record
+from moorage.messages.records import Compacted, Record, UnreadableLedger, decode_record
 from moorage.messages.reports import CloudInit
 from moorage.replay.source import settings_in
 
 FORMAT = 1
+FORMAT_WITH_BASE = 2
+"""So that release 0.1 asks to be upgraded, and does not take the file for damaged."""
 
 _LONGEST_LINE = 2 * MAX_MESSAGE_BYTES
 _LINES_A_TURN = 1000
@@ -45,6 +49,15 @@ class Header(_Line, frozen=True, tag="moorage-export"):
     format: int
     code: str
     time: datetime
+
+
+class Base(_Line, frozen=True, tag="base"):
+    header: CheckpointHeader
+
+
+class BasePage(_Line, frozen=True, tag="base-page"):
+    part: str
+    data: bytes
 
 
 class UserData(_Line, frozen=True, tag="user-data"):
@@ -63,7 +76,7 @@ class End(_Line, frozen=True, tag="end"):
     """Of the lines before it that are not records, without their line ends."""
 
 
-Line = Header | UserData | Refused | End
+Line = Header | Base | BasePage | UserData | Refused | End
 
 _lines: msgspec.json.Decoder[Line] = msgspec.json.Decoder(Line)
 
@@ -93,7 +106,7 @@ class Export:
         self.name = name
 
     async def records(self, after: int = 0) -> AsyncIterator[Record]:
-        for count, (record, _) in enumerate(self._read(after), 1):
+        for count, (record, _) in enumerate(self._beyond(after), 1):
             if isinstance(record, Record):
                 yield record
             if not count % _LINES_A_TURN:
@@ -108,15 +121,38 @@ class Export:
         """With no cell to ask, the present is this machine's."""
         settings: list[TimeSetting] = []
         with contextlib.suppress(Invalid):  # A point may lie before the damage.
-            async for record in self.records():
+            async for record in self.records(self._start()):
                 settings += settings_in(record)
         return CellTime(datetime.now(UTC), tuple(settings))
 
-    def stored(self) -> Iterator[bytes]:
-        return (data for each, data in self._read(0) if isinstance(each, Record))
+    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
+        return [ListedCheckpoint(each.header) for each in self._opening() if isinstance(each, Base)]
+
+    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes:
+        pages = (each for each in self._opening() if isinstance(each, BasePage))
+        try:
+            return header.joined(name, [page.data for page in pages if page.part == name])
+        except UnreadableLedger as error:
+            raise self._at(2, error.message) from error
+
+    def stored(self, after: int = 0) -> Iterator[bytes]:
+        return (data for each, data in self._beyond(after) if isinstance(each, Record))
 
     def user_data(self) -> Iterator[UserData]:
         return (line for line in self._beside_the_records() if isinstance(line, UserData))
+
+    def _opening(self) -> Iterator[Record | Line]:
+        lines = (each for each, _ in self._read(0))
+        return takewhile(lambda each: isinstance(each, Base | BasePage), lines)
+
+    def _start(self) -> int:
+        base = next(self._opening(), None)
+        return base.header.seq if isinstance(base, Base) else 0
+
+    def _beyond(self, after: int) -> Iterator[tuple[Record | Line, bytes]]:
+        if after < (start := self._start()):
+            raise Compacted.before(start + 1)
+        return self._read(after)
 
     def _beside_the_records(self) -> Iterator[Record | Line]:
         return (each for each, _ in self._read(sys.maxsize))
@@ -132,6 +168,7 @@ class Export:
                     raise UnreadableLedger("this comes after the export's end line")
                 if data.startswith(_RECORD_START):
                     if (seq := seq + 1) <= after:
+                        last_id = ""
                         continue
                     record = decode_record(data, seq)
                     if record.previous != last_id and (last_id or seq == 1):
@@ -140,7 +177,11 @@ class Export:
                     yield record, data
                     continue
                 line = _decode_line(data)
-                if isinstance(line, End):
+                if isinstance(line, Base):
+                    if seq:
+                        raise UnreadableLedger("a base must come before all records")
+                    seq, last_id = line.header.seq, line.header.id
+                elif isinstance(line, End):
                     _check_end(line, seq, last_id, seal.hexdigest())
                     ended = True
                 seal.update(data)
@@ -161,11 +202,11 @@ class Export:
             cause = "it has no header" if data else "it is empty"
             cause = "it is compressed; unpack it" if data.startswith(b"\x1f\x8b") else cause
             raise self._at(number, f"this is not what `moorage ledger export` writes: {cause}")
-        if header.get("format") != FORMAT:
+        if header.get("format") not in (FORMAT, FORMAT_WITH_BASE):
             raise self._at(
                 number,
                 f"the export has format {header.get('format')}, and this release reads format "
-                f"{FORMAT}; upgrade to Moorage {header.get('code')}, which wrote it",
+                f"{FORMAT_WITH_BASE}; upgrade to Moorage {header.get('code')}, which wrote it",
             )
         return data
 

@@ -8,9 +8,8 @@ from moorage.messages.records import Decision, Record
 from moorage.planning.scoring import require_policy
 from moorage.replay.exporting import require_reached
 from moorage.replay.rerun import Outcome, Place, again, as_each_saw, is_placement, recorded
+from moorage.replay.seeking import headers_of, nearest, not_before_start, take
 from moorage.replay.source import Point, Source, is_beyond
-from moorage.replay.states import take
-from moorage.state.cell import Cell
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -41,8 +40,10 @@ async def redecide(
     """Each is decided on the state that it really saw, so one difference causes no others."""
     if policy is not None:
         require_policy(policy)
-    cell, placements, kept, differences = Cell(), 0, 0, []
-    async for record in source.records():
+    headers = await headers_of(source)
+    start = not_before_start(headers, since)
+    cell, placements, kept, differences = (await nearest(source, headers, start)).cell, 0, 0, []
+    async for record in source.records(cell.seq):
         if is_beyond(record, until):
             break
         if since is not None and is_beyond(record, since):

@@ -3,29 +3,38 @@
 import contextlib
 import uuid
 from itertools import chain, islice
+from typing import get_args
 
-import structlog
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid
 from moorage.domain.names import natural_order
+from moorage.ledger.checkpointing import Checkpointer
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.initialising import lone_record
 from moorage.ledger.refill import append_all, refilling, require_empty
 from moorage.ledger.refusals import Refusals
+from moorage.messages.checkpoints import CheckpointHeader, PartName
 from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
 from moorage.messages.records import decode_record
 from moorage.replay.exporting import require_reached
 from moorage.replay.exports import Export, UserData
-from moorage.replay.source import Point, is_beyond
-from moorage.replay.states import take
-from moorage.state.cell import Cell
-
-log = structlog.get_logger()
+from moorage.replay.seeking import (
+    advance,
+    base_in,
+    beginning,
+    headers_of,
+    nearest,
+    start_in,
+    take,
+)
+from moorage.replay.source import Point
+from moorage.state.checkpoint_parts import Packed, key_of
 
 
 class Restored(Struct, frozen=True):
@@ -42,42 +51,40 @@ async def restore(
 ) -> Restored:
     """The export is checked before the cell is touched. The cell ends up paused."""
     await require_empty(bus)
-    cell = await _fold(export, until)
-    seq, last_id = cell.seq, cell.head_id
+    headers = await headers_of(export)
+    cell = (await advance(export, await nearest(export, headers, until), until)).cell
+    require_reached(cell, until)
+    start, seq, last_id = start_in(headers), cell.seq, cell.head_id
     user_data: list[UserData] = []
     refusals: list[Refusal] = []
     # To stop short of a damaged record is a reason to name a point.
     with contextlib.suppress(Invalid) if until is not None else contextlib.nullcontext():
         user_data = list(export.user_data())
         refusals = [each async for each in export.refusals() if each.saw <= seq]
-    async with refilling(bus, replicas) as stream:
+    async with refilling(bus, replicas, after=start) as stream:
         restored = CellRestored(uuid.uuid4().hex)
         last = lone_record(restored, "restore", seq + 1, last_id, await nats_time(bus))
-        take(cell, decode_record(last, seq + 1), remembering=True)
-        await append_all(stream, chain(islice(export.stored(), seq), [last]))
-        if decode_record(await stream.read(seq), seq).id != last_id:
+        take(cell, decode_record(last, seq + 1))
+        checkpoints = Checkpoints(stream)
+        if base := base_in(headers):
+            await checkpoints.save(await _packed(export, base))
+        checkpointer = Checkpointer(checkpoints, await beginning(export, remembering=True))
+        await append_all(stream, chain(islice(export.stored(start), seq - start), [last]), start)
+        if seq > start and decode_record(await stream.read(seq), seq).id != last_id:
             raise Failed(f"{export.name} changed while it was being restored")
+        for number, data in enumerate(islice(export.stored(start), seq - start), start + 1):
+            await checkpointer.take(decode_record(data, number))
         missing = set(cell.instances_seeded_by.terms())
         for line in user_data:
             missing.discard(await CloudInitStore(bus).put(line.content))
         for refusal in reversed(refusals):
             await Refusals(bus).note(refusal)
-        try:
-            await Checkpoints(bus).save(cell)
-        except Exception as error:  # The restore is whole without its cache.
-            log.warning("services will read the whole ledger at first", cause=str(error))
     ids = (id for digest in missing for id in cell.instances_seeded_by[digest])
     names = sorted((cell.instances[id].name for id in ids), key=natural_order)
     return Restored(cell.ledger, seq, tuple(names))
 
 
-async def _fold(export: Export, until: Point | None) -> Cell:
-    cell = Cell()
-    async for record in export.records():
-        if is_beyond(record, until):
-            break
-        take(cell, record, remembering=True)
-        if cell.seq == until:
-            break
-    require_reached(cell, until)
-    return cell
+async def _packed(export: Export, base: CheckpointHeader) -> Packed:
+    names = (name for name in get_args(PartName) if name in base.parts)
+    parts = {name: await export.checkpoint_part(base, name) for name in names}
+    return Packed(replace(base, key=key_of(base.seq, base.id, is_base=True)), parts)

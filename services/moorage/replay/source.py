@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, overload
 
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.times import CellTime, TimeSetting
+from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.events import CellRestored, FormatRaised
 from moorage.messages.history import Refusal
 from moorage.messages.records import Record
@@ -42,6 +43,11 @@ class Source(Protocol):
 
     def refusals(self) -> AsyncIterator[Refusal]:
         """Newest first."""
+
+    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
+        """Oldest first. If the first is a base, there are no records up to it."""
+
+    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes: ...
 
 
 class Dated(Protocol):
@@ -97,6 +103,13 @@ def is_beyond(record: Record, point: Point | None) -> bool:
     if isinstance(point, int):
         return record.seq > point
     return record.seq > point.after and record.time > point.time
+
+
+def is_past(seq: int, latest: datetime | None, point: Point) -> bool:
+    """Has a cell that took `seq` records, the latest of that time, gone beyond the point?"""
+    if isinstance(point, int):
+        return seq > point
+    return seq > point.after and latest is not None and latest > point.time
 
 
 def show_time(time: datetime) -> str:

@@ -6,13 +6,12 @@ from typing import Literal
 
 from msgspec import Struct, to_builtins
 
-from moorage.domain.errors import NotFound
 from moorage.domain.names import natural_order
-from moorage.messages.records import Record, UnreadableLedger
 from moorage.messages.replies import HostView, InstanceView, VolumeView
-from moorage.replay.source import Point, Source, is_beyond
+from moorage.replay.seeking import advance, headers_of, nearest
+from moorage.replay.source import Point, Source
 from moorage.state.cell import Cell
-from moorage.state.fold import fold
+from moorage.state.moments import Moment
 from moorage.state.views import host_view, instance_view, volume_view
 
 _View = HostView | InstanceView | VolumeView
@@ -47,59 +46,23 @@ class Changes(Struct, frozen=True):
 class Replay:
     """A cell that is moved through history, by one task at a time.
 
-    Going forward reads only the records in between. Going back starts from the first.
+    It reads only the records beyond the nearest checkpoint, or beyond where it is.
     """
 
     def __init__(self, source: Source) -> None:
-        self.cell = Cell()
         self._source = source
-        self._time: datetime | None = None
-        self._latest: datetime | None = None
-        """Writers' clocks differ, so the last record need not have the latest time."""
+        self._moment = Moment()
+
+    @property
+    def cell(self) -> Cell:
+        return self._moment.cell
 
     async def seek(self, point: Point | None = None) -> State:
         """Go to a point, or to the end."""
-        await self._go_to(point)
-        return state_of(self.cell, self._time)
-
-    async def _go_to(self, point: Point | None) -> None:
-        if point is not None and is_past(self.cell.seq, self._latest, point):
-            self.cell, self._time, self._latest = Cell(), None, None
-        if point == self.cell.seq:
-            return
-        async for record in self._source.records(self.cell.seq):
-            if is_beyond(record, point):
-                return
-            take(self.cell, record)
-            self._time = record.time
-            if self._latest is None or record.time > self._latest:
-                self._latest = record.time
-            if record.seq == point:
-                return
-        if isinstance(point, int):
-            raise NotFound(f"there is no record {point}: the last is {self.cell.seq}")
-
-
-def is_past(seq: int, latest: datetime | None, point: Point) -> bool:
-    """Has a cell that took `seq` records, the latest of that time, gone beyond the point?"""
-    if isinstance(point, int):
-        return seq > point
-    return seq > point.after and latest is not None and latest > point.time
-
-
-def take(cell: Cell, record: Record, *, remembering: bool = False) -> None:
-    """Fold a record that may come from anywhere."""
-    try:
-        fold(cell, record, remembering=remembering)
-    except (LookupError, ValueError) as error:
-        raise unfoldable(record, error) from error
-
-
-def unfoldable(record: Record, error: Exception) -> UnreadableLedger:
-    return UnreadableLedger(
-        f"record {record.seq} speaks of something that the records before it do not hold ({error})",
-        seq=record.seq,
-    )
+        source = self._source
+        self._moment = await nearest(source, await headers_of(source), point, self._moment)
+        await advance(source, self._moment, point)
+        return state_of(self.cell, self._moment.time)
 
 
 def state_of(cell: Cell, time: datetime | None) -> State:

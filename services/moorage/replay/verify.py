@@ -4,10 +4,10 @@ from msgspec import Struct
 
 from moorage.domain.errors import Failed
 from moorage.messages.records import Record
-from moorage.replay.entries import kind_of
+from moorage.replay.seeking import beginning, take, unfoldable
 from moorage.replay.source import Source
-from moorage.replay.states import take, unfoldable
 from moorage.state.cell import Cell
+from moorage.state.concerns import kind_of
 from moorage.state.draft import drafting
 from moorage.state.fold import Stamp, apply
 from moorage.state.invariants import violations
@@ -17,19 +17,22 @@ class Verified(Struct, frozen=True):
     ledger: str
     seq: int
     events: int
+    first: int = 1
+    """The records before this one are compacted."""
 
 
 async def verify(source: Source) -> Verified:
     """Raise at the first record that breaks the chain or an invariant."""
-    cell, events = Cell(), 0
-    async for record in source.records():
+    cell, events = (await beginning(source)).cell, 0
+    first = cell.seq + 1
+    async for record in source.records(cell.seq):
         try:
             _judge(cell, record)
         except (LookupError, ValueError) as error:
             raise unfoldable(record, error) from error
         take(cell, record)
         events += sum(len(decision.events) for decision in record.decisions)
-    return Verified(cell.ledger, cell.seq, events)
+    return Verified(cell.ledger, cell.seq, events, first)
 
 
 def _judge(cell: Cell, record: Record) -> None:

@@ -13,6 +13,7 @@ from moorage.messages import operations
 from moorage.messages.history import LedgerPage, ReadLedger, ReadUserData
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
+from moorage.supervisor.checkpoints import serve_checkpoints
 
 _LONGEST_WAIT_S = 2
 
@@ -24,7 +25,7 @@ async def serve_history(service: Service) -> None:
     await service.serve(operations.READ_LEDGER, _Pages(service).answer)
     await service.serve(operations.READ_USER_DATA, read_user_data)
     if service.checkpoints:
-        service.keep_running(service.checkpoints.keep(service.cell))
+        await serve_checkpoints(service, service.checkpoints)
     if refusals := service.refusals:
         await service.serve(
             operations.LIST_REFUSALS, lambda query, call: refusals.page(query.before)

@@ -8,6 +8,15 @@ from moorage.client.waiting import Patience, ask
 from moorage.domain.errors import Conflict, Unavailable
 from moorage.domain.times import CellTime
 from moorage.messages import history, operations
+from moorage.messages.checkpoints import (
+    CheckpointHeader,
+    Compaction,
+    CompactLedger,
+    ListCheckpoints,
+    ListedCheckpoint,
+    PartName,
+    ReadCheckpoint,
+)
 from moorage.messages.history import LedgerPage, Refusal
 from moorage.messages.records import Record, decode_record
 from moorage.messages.reports import CloudInit
@@ -17,7 +26,7 @@ _BEYOND_ALL = 2**63 - 1
 
 
 class History:
-    """Nothing here changes the cell."""
+    """Nothing here changes the cell, but `compact`."""
 
     def __init__(self, bus: Bus, patience: Patience) -> None:
         self._bus = bus
@@ -36,7 +45,8 @@ class History:
     async def records(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[Record]:
         """The records beyond `after`, up to the head as it is now; with `follow`, for ever.
 
-        Once it has begun, following outlasts any outage of the cell.
+        Once it has begun, following outlasts any outage of the cell. A record that is compacted
+        raises `NotFound`, whose `detail["first"]` is the first that is left.
         """
         async for data in self.stored(after, follow=follow):
             after += 1
@@ -67,6 +77,35 @@ class History:
                 yield refusal
             if (before := page.next) is None:
                 return
+
+    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
+        """Oldest first. If the first is a base, history starts after it."""
+        found: list[ListedCheckpoint] = []
+        after: int | None = 0
+        while after is not None:
+            query = ListCheckpoints(about=about, after=after)
+            page = await ask(self._bus, operations.LIST_CHECKPOINTS, query, self._patience)
+            found, after = [*found, *page.items], page.next
+        return found
+
+    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes:
+        part, pages = header.parts[name], []
+        read = (
+            operations.READ_WHOLE_CHECKPOINT
+            if name == "whole-state"
+            else operations.READ_CHECKPOINT
+        )
+        for number in range(part.pages):
+            query = ReadCheckpoint(key=header.key, part=name, digest=part.digest, page=number)
+            pages.append((await ask(self._bus, read, query, self._patience)).data)
+        return header.joined(name, pages)
+
+    async def compact(self, before: int, archived_id: str) -> Compaction:
+        """Drop the records before a number. You vouch that you have archived them, by giving the
+        id of the last; `moorage.replay.archiving.compact` writes the archive and then calls this.
+        """
+        request = CompactLedger(before=before, archived_id=archived_id)
+        return await ask(self._bus, operations.COMPACT_LEDGER, request, self._patience)
 
     async def user_data(self, digest: str) -> CloudInit:
         """The user data and keys that a record names by their digest."""

@@ -8,7 +8,7 @@ import structlog
 
 from moorage.domain.errors import Unavailable
 from moorage.ledger.stream import NoLedger, Stream
-from moorage.messages.records import Record, UnreadableLedger, decode_record
+from moorage.messages.records import Compacted, Record, UnreadableLedger, decode_record
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
 
@@ -19,10 +19,15 @@ _DOUBTS = 5
 log = structlog.get_logger()
 
 
+class FellBehind(Unavailable):
+    """The records that the state needs next are compacted. Start again from a checkpoint."""
+
+
 class Follower:
     def __init__(self, stream: Stream, cell: Cell | None = None) -> None:
         self.stream = stream
         self.cell = cell or Cell()
+        self.folding: Callable[[Cell, Record], None] = fold
         self._listeners: list[Callable[[Record], None]] = []
         self._advanced = asyncio.Event()
         self._resubscribe = asyncio.Event()
@@ -47,7 +52,7 @@ class Follower:
     def take(self, record: Record) -> None:
         """Fold a stored record, unless it has been folded already."""
         if record.seq == self.cell.seq + 1:
-            fold(self.cell, record)
+            self.folding(self.cell, record)
             for folded in self._listeners:
                 folded(record)
             self._advanced.set()
@@ -65,8 +70,17 @@ class Follower:
             if self._last_probe_done > arrived:
                 return
             self._probes_begun += 1
-            await self._reach(await self._checked_head())
+            try:
+                await self._reach(await self._checked_head())
+            except Compacted as error:
+                raise self.fall_behind(error) from error
             self._last_probe_done = self._probes_begun
+
+    def fall_behind(self, error: Compacted) -> FellBehind:
+        """End `run`, and give the error for those who wait."""
+        self._failure = failure = FellBehind(f"this service has fallen behind: {error.message}")
+        self._resubscribe.set()
+        return failure
 
     async def _checked_head(self) -> int:
         reconnects = self.stream.bus.reconnects

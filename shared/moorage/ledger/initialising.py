@@ -9,10 +9,20 @@ from typing import NamedTuple
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.ids import RequestId
+from moorage.ledger.checkpointing import bring_up_to_date
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
+from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, NoLedger, Stream, check_server
 from moorage.messages.events import CellCreated, Event, FormatRaised
-from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
+from moorage.messages.records import (
+    FORMAT,
+    Compacted,
+    Decision,
+    Record,
+    decode_record,
+    encode_record,
+)
 
 _ELECTION_S = 20
 # Older services that still run may get their records in first. They stop at the raise.
@@ -34,7 +44,8 @@ async def initialise(bus: Bus, replicas: int | None = None) -> Initialised:
     while True:
         try:
             stream = Stream(bus)
-            return Initialised(await _begin(stream, created, replicas), await _raise_format(stream))
+            is_new = await _begin(stream, created, replicas)
+            return Initialised(is_new, await _raise_format(stream))
         except Unavailable:
             if clock() >= give_up:
                 raise
@@ -64,10 +75,14 @@ async def _begin(stream: Stream, created: CellCreated, replicas: int | None) -> 
     first = lone_record(created, "init", 1, "", await nats_time(stream.bus))
     if await stream.append(first, after=0) not in ("stored", "conflict"):
         raise Unavailable("JetStream does not confirm the first record; run `moorage init` again")
-    return decode_record(await stream.read(1), 1).decisions[0].events == (created,)
+    with contextlib.suppress(Compacted):
+        return decode_record(await stream.read(1), 1).decisions[0].events == (created,)
+    return False
 
 
 async def _raise_format(stream: Stream) -> int | None:
+    # Older services serve meanwhile, and the new ones then need not read the whole ledger.
+    await bring_up_to_date(Checkpoints(stream))
     for _ in range(_RACES):
         head = await stream.head()
         last = decode_record(await stream.read(head), head)
@@ -77,7 +92,15 @@ async def _raise_format(stream: Stream) -> int | None:
         raising = lone_record(FormatRaised(FORMAT), "init", head + 1, last.id, time)
         match await stream.append(raising, after=head):
             case "stored":
+                await _drop_old_checkpoints(stream.bus)
                 return last.format
             case "unsent" | "unknown":
                 raise Unavailable("JetStream does not confirm the raise; run `moorage init` again")
     raise Unavailable("older services keep writing; stop them, and run `moorage init` again")
+
+
+async def _drop_old_checkpoints(bus: Bus) -> None:
+    """Only release 0.1 can read its own. If this fails, they expire within a week."""
+    with contextlib.suppress(Unavailable):
+        async with jetstream(bus, "checkpoints") as js:
+            await js.delete_stream(f"OBJ_{bus.subjects.checkpoint_bucket}")

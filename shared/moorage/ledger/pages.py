@@ -1,10 +1,12 @@
 """Reading a stretch of the ledger that fits one message."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 from moorage.domain.errors import Unavailable
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger.stream import Stream
+from moorage.messages.records import Record, decode_record
 
 _PAGE_BYTES = MAX_MESSAGE_BYTES - 128
 # Asking for each of so few is cheaper than making a consumer.
@@ -39,3 +41,21 @@ async def read_page(stream: Stream, after: int, head: int) -> list[bytes]:
         if not page:
             raise Unavailable(f"NATS does not deliver record {after + 1}") from error
     return page or [await stream.read(after + 1)]
+
+
+async def read_stored(stream: Stream, after: int, last: int | None = None) -> AsyncIterator[bytes]:
+    """The records beyond `after`, up to `last` or else the head."""
+    last = await stream.head() if last is None else last
+    while after < last:
+        page = await read_page(stream, after, last)
+        after += len(page)
+        for data in page:
+            yield data
+
+
+async def read_records(
+    stream: Stream, after: int, last: int | None = None
+) -> AsyncIterator[Record]:
+    async for data in read_stored(stream, after, last):
+        after += 1
+        yield decode_record(data, after)

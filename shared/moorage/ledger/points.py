@@ -2,11 +2,14 @@
 
 from moorage.domain.restores import HistoryPoint
 from moorage.ledger.follower import Follower
-from moorage.messages.records import decode_record
+from moorage.messages.records import Compacted, decode_record
 
 
 async def holds(follower: Follower, point: HistoryPoint) -> bool:
     await follower.catch_up()
     if not 0 < point.seq <= follower.cell.seq:
         return False
-    return decode_record(await follower.stream.read(point.seq), point.seq).id == point.id
+    try:
+        return decode_record(await follower.stream.read(point.seq), point.seq).id == point.id
+    except Compacted:
+        return False

@@ -16,8 +16,9 @@ from moorage.bus.tasks import cancellable
 from moorage.domain.errors import Invalid, Unavailable
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger import stores
+from moorage.ledger.names import checkpoint_stream, checkpoint_subject
 from moorage.ledger.refusals import Refusals
-from moorage.messages.records import UnreadableLedger
+from moorage.messages.records import Compacted, UnreadableLedger
 
 CODE_VERSION = version("moorage")
 
@@ -48,6 +49,9 @@ class Stream:
         self._is_replicated = False
 
     async def head(self) -> int:
+        return (await self.info()).state.last_seq
+
+    async def info(self) -> api.StreamInfo:
         cell = self.bus.subjects.cell
         with self._asking():
             try:
@@ -63,13 +67,15 @@ class Stream:
         # With no leader any replica answers, however far behind it is.
         if self._is_replicated and not (info.cluster and info.cluster.leader):
             raise Unavailable(f"JetStream has no leader for the ledger: {WHY_SILENT}")
-        return info.state.last_seq
+        return info
 
     async def read(self, seq: int) -> bytes:
         with self._asking():
             try:
                 return (await self._js.get_msg(self._name, seq)).data or b""
             except nats.js.errors.NotFoundError as error:
+                if seq < (first := (await self._js.stream_info(self._name)).state.first_seq):
+                    raise Compacted.before(first) from error
                 raise UnreadableLedger(f"the stream has lost record {seq}") from error
 
     async def append(self, data: bytes, after: int) -> Appended:
@@ -156,10 +162,15 @@ class Stream:
             deny_delete=True,
             deny_purge=True,
         )
+        checkpoints = api.StreamConfig(
+            name=checkpoint_stream(self.bus),
+            subjects=[checkpoint_subject(self.bus, ">")],
+            max_msgs_per_subject=1,
+        )
         with self._asking():
             await stores.ensure_stream(self.bus, config, replicas)
             await stores.ensure_bucket(self.bus, self.bus.subjects.cloud_init_bucket, replicas)
-            await stores.ensure_bucket(self.bus, self.bus.subjects.checkpoint_bucket, replicas)
+            await stores.ensure_stream(self.bus, checkpoints, replicas)
             await Refusals(self.bus).ensure_exists(replicas)
 
     @contextlib.contextmanager

@@ -13,12 +13,14 @@ import structlog
 from moorage.bus.backoff import pauses
 from moorage.domain.errors import Busy, Internal, OutcomeUnknown, Unavailable
 from moorage.domain.ids import RequestId
+from moorage.ledger import cuts
+from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.composer import Composition, compose
 from moorage.ledger.follower import Follower
 from moorage.ledger.stream import WHY_SILENT
 from moorage.ledger.turns import Turns
 from moorage.messages.events import Event
-from moorage.messages.records import Decision, UnreadableLedger, decode_record
+from moorage.messages.records import Compacted, Decision, UnreadableLedger, decode_record
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.requests import Committed
 
@@ -82,7 +84,10 @@ class Writer:
         finally:
             job.answer.cancel()
         if decision is None and proposal.asked:
-            decisions = decode_record(await self._stream.read(seq), seq).decisions
+            try:
+                decisions = decode_record(await self._stream.read(seq), seq).decisions
+            except Compacted:
+                return seq, await Checkpoints(self._stream).answer(request_id, seq)
             decision = next((d for d in decisions if d.request_id == request_id), None)
         return seq, decision.events if decision else ()
 
@@ -104,6 +109,8 @@ class Writer:
 
     async def _attempt(self, jobs: list[_Job]) -> bool:
         """Try once to settle the first jobs. False means that they need a newer state."""
+        if not await self._may_follow_head():
+            return False
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
@@ -139,6 +146,17 @@ class Writer:
             await self._turns.lost(clock() - started)
         return stored
 
+    async def _may_follow_head(self) -> bool:
+        """A record that came during a cut would make NATS drop one more than is archived."""
+        cell = self._follower.cell
+        if cell.last_cut != cell.seq:
+            return True
+        head_id = cell.head_id
+        with contextlib.suppress(Unavailable, Busy):
+            await cuts.wait_for_end(self._stream.bus, head_id)
+            return cell.head_id == head_id
+        return False
+
     async def _answer_without_record(self, jobs: list[_Job], composition: Composition) -> None:
         """With no append to prove that the state was the latest, look at the head."""
         seq = self._follower.cell.seq
@@ -168,10 +186,16 @@ class Writer:
             with contextlib.suppress(Unavailable):
                 await self._follower.catch_up()
                 if self._follower.cell.seq >= seq:
-                    return await self._stream.read(seq) == data
+                    return await self._is_at(seq, data)
                 if await self._stream.append(data, after=seq - 1) == "stored":
                     return True
             await asyncio.sleep(next(backoff))
+
+    async def _is_at(self, seq: int, data: bytes) -> bool:
+        try:
+            return await self._stream.read(seq) == data
+        except Compacted as error:  # The callers repeat their requests to the service's successor.
+            raise self._follower.fall_behind(error) from error
 
     async def _catch_up(self) -> None:
         waiting = list(self._jobs)

@@ -29,6 +29,12 @@ class FormatRaised(_Event, frozen=True, tag="cell.format-raised"):
     format: int
 
 
+class LedgerCompacted(_Event, frozen=True, tag="ledger.compacted"):
+    """The records before `first` are archived. No record follows until NATS has dropped them."""
+
+    first: int
+
+
 class CellRestored(_Event, frozen=True, tag="cell.restored"):
     """The records before come from an export. The ledger has a new id, and the cell is paused."""
 
@@ -525,6 +531,7 @@ RestoreEvent = (
 Event = (
     CellCreated
     | FormatRaised
+    | LedgerCompacted
     | RestoreEvent
     | HostEvent
     | ImageAdded

@@ -18,7 +18,7 @@ class ReadLedger(Request, frozen=True, kw_only=True):
     """If there is no record beyond `after` yet, wait a moment for one."""
 
     def check(self) -> None:
-        _require_number(self.after, "after")
+        require_number(self.after, "after")
 
 
 class LedgerPage(Struct, frozen=True):
@@ -51,7 +51,7 @@ class ListRefusals(Request, frozen=True, kw_only=True):
     """The `next` of the page before."""
 
     def check(self) -> None:
-        _require_number(self.before or 0, "before")
+        require_number(self.before or 0, "before")
 
 
 class RefusalPage(Struct, frozen=True):
@@ -92,6 +92,6 @@ class Resumption(Struct, frozen=True, kw_only=True):
     """How many did not fit the message."""
 
 
-def _require_number(number: int, field: str) -> None:
+def require_number(number: int, field: str) -> None:
     if not 0 <= number < 2**63:
         raise Invalid(f"{field} must be 0, or a number from an earlier reply")

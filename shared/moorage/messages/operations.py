@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from moorage.domain.images import Image
-from moorage.messages import commands, history, queries
+from moorage.messages import checkpoints, commands, history, queries
 from moorage.messages.checkups import Checkup
 from moorage.messages.replies import (
     Batch,
@@ -325,6 +325,37 @@ READ_USER_DATA = Operation(
     history.ReadUserData,
     CloudInit,
     {"GET /v1/ledger/user-data/{digest}": "Read user data"},
+)
+LIST_CHECKPOINTS = Operation(
+    "ledger.checkpoints",
+    "supervisor",
+    checkpoints.ListCheckpoints,
+    checkpoints.CheckpointList,
+    {"GET /v1/ledger/checkpoints": "List checkpoints, oldest first"},
+    for_viewers=True,
+)
+READ_CHECKPOINT = Operation(
+    "ledger.checkpoint",
+    "supervisor",
+    checkpoints.ReadCheckpoint,
+    checkpoints.CheckpointPage,
+    {"GET /v1/ledger/checkpoint": "Read a page of a checkpoint"},
+    for_viewers=True,
+)
+READ_WHOLE_CHECKPOINT = Operation(
+    "ledger.checkpoint-whole",
+    "supervisor",
+    checkpoints.ReadCheckpoint,
+    checkpoints.CheckpointPage,
+    {"GET /v1/ledger/checkpoint-whole": "Read a page that may hold secrets"},
+)
+COMPACT_LEDGER = Operation(
+    "ledger.compact",
+    "supervisor",
+    checkpoints.CompactLedger,
+    checkpoints.Compaction,
+    {"POST /v1/ledger/compact": "Drop the records that the caller has archived"},
+    example={"before": 1000, "archived_id": "5c0e41d2" * 4},
 )
 RESUME = Operation(
     "ledger.resume",

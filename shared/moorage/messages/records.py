@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.domain.errors import Internal
+from moorage.domain.errors import Internal, NotFound
 from moorage.domain.ids import RequestId
 from moorage.domain.reasons import Cause
 from moorage.messages.commands import Command
@@ -27,6 +27,18 @@ _BODY_AT = len(_BEFORE_ID) + _ID_DIGITS + len(b'",')
 
 class UnreadableLedger(Internal):
     """Reading on would give a wrong state, so the reader stops."""
+
+
+class Compacted(NotFound):
+    """What was asked for is in an archive, and no longer in the cell."""
+
+    @classmethod
+    def before(cls, first: int) -> Self:
+        return cls(
+            f"the records before {first} are compacted; give a later point, or read the archive "
+            "that `moorage ledger compact` wrote, with --from",
+            first=first,
+        )
 
 
 class Asked(Struct, frozen=True):

@@ -22,9 +22,10 @@ from moorage.domain.errors import (
     Undecided,
 )
 from moorage.domain.ids import RequestId
+from moorage.ledger.checkpointing import Checkpointer
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import Clock, nats_time
-from moorage.ledger.follower import Follower
+from moorage.ledger.follower import FellBehind, Follower
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import NoLedger, Stream, check_server
 from moorage.ledger.writer import Writer
@@ -33,7 +34,7 @@ from moorage.messages.commands import Command, Request
 from moorage.messages.events import Event
 from moorage.messages.history import Refusal
 from moorage.messages.operations import Ask, Operation, Reply, Role
-from moorage.messages.records import FORMAT
+from moorage.messages.records import FORMAT, Compacted
 from moorage.messages.subjects import Subjects
 from moorage.runtime.reconciling import Reconciling
 from moorage.state.cell import Cell
@@ -42,6 +43,8 @@ from moorage.state.deciding.context import DEFAULT_POLICY, Context
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import Decider, Tables, propose_command
 from moorage.state.draft import rehearse
+from moorage.state.fold import fold
+from moorage.state.moments import Moment
 
 Handler = Callable[[Ask, Call], Awaitable[Reply]]
 
@@ -69,6 +72,8 @@ class Service:
         self.responder = responder
         self.refusals = refusals
         self.checkpoints = checkpoints
+        self.makes_checkpoints = False
+        """Every service does until it has started. This keeps it going."""
         self.clock = clock
         self.writer = writer
         self.reconciling: list[Reconciling[Any]] = []
@@ -179,18 +184,19 @@ async def run_service(
     """Wait for the ledger, read it, let `start` say what is served, and serve it until cancelled.
 
     With `ledger_only` it does without what lies beside the ledger: checkpoints and refusals.
-    `now` stands in for NATS's clock.
+    `now` stands in for NATS's clock. If the records that it needs are compacted, it starts again,
+    and calls `start` again.
     """
-    refusals = None if ledger_only else Refusals(stream.bus)
-    checkpoints = None if ledger_only else Checkpoints(stream.bus)
-    check_server(stream.bus)
-    await _patiently(lambda: _require_records(stream))
-    follower = Follower(stream, await checkpoints.load(stream) if checkpoints else None)
 
     async def ask_the_time() -> datetime:
         return now() if now else await nats_time(stream.bus)
 
-    async with first_error(), asyncio.TaskGroup() as tasks:
+    async def serve(tasks: asyncio.TaskGroup, moment: Moment) -> None:
+        follower = Follower(stream, moment.cell)
+        if checkpoints:
+            checkpointer = Checkpointer(checkpoints, moment)
+            follower.folding = checkpointer.fold
+            tasks.create_task(checkpointer.keep_storing())
         tasks.create_task(follower.run())
         await _patiently(follower.catch_up)
         if not follower.cell.seq:
@@ -202,10 +208,26 @@ async def run_service(
         writer = Writer(follower, clock.now)
         tasks.create_task(writer.run())
         async with responding(stream.bus) as responder:
-            await start(
-                Service(follower, clock, writer, responder, tasks, refusals, checkpoints, policy)
+            service = Service(
+                follower, clock, writer, responder, tasks, refusals, checkpoints, policy
             )
+            await start(service)
+            if not service.makes_checkpoints:
+                follower.folding = fold
             await asyncio.Future()
+
+    refusals = None if ledger_only else Refusals(stream.bus)
+    checkpoints = None if ledger_only else Checkpoints(stream)
+    check_server(stream.bus)
+    while True:
+        await _patiently(lambda: _require_records(stream))
+        try:
+            async with first_error(), asyncio.TaskGroup() as tasks:
+                await serve(tasks, await checkpoints.newest() if checkpoints else Moment())
+        except (FellBehind, Compacted) as error:
+            log.warning("starting again from a checkpoint", cause=error.message)
+            waiting("it is behind a compaction, and needs a checkpoint")
+            await asyncio.sleep(_RETRY_S)
 
 
 async def _wait_for_format(follower: Follower, waiting: Callable[[str], None]) -> None:

@@ -22,6 +22,10 @@ class Vitals:
         self.stopping = asyncio.Event()
         self.is_scraped = False
         """Without a scraper, nothing need be counted."""
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget what was added, since what it measured is gone."""
         self.registry = CollectorRegistry()
         self._measures: list[Measure] = [self._measure]
         self._preparations: list[Callable[[], Awaitable[None]]] = []

@@ -38,6 +38,8 @@ class Cell:
         """It is restored, or its store went back, and no operator has resumed it yet."""
         self.former_ledgers: frozenset[str] = frozenset()
         """Those whose lost records a resume has accounted for."""
+        self.last_cut = 0
+        """The last record with which a compaction began to drop records."""
         self.requests = Requests()
         self.demand = Demand()
         self.last_fencing: datetime | None = None

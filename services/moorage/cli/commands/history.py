@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,8 +19,9 @@ from moorage.client.history import History
 from moorage.domain.errors import Invalid
 from moorage.replay import explain as explaining
 from moorage.replay import redecide as redeciding
-from moorage.replay.entries import Selection, entries
+from moorage.replay.entries import Selection, selected
 from moorage.replay.exports import Export, open_export
+from moorage.replay.seeking import headers_of, not_before_start, start_in
 from moorage.replay.source import Typed, locate, parse_point
 from moorage.replay.states import Replay, changes
 
@@ -42,6 +44,11 @@ def start_of(text: str | None) -> Typed | None:
 
 def end_of(text: str | None) -> Typed | None:
     return None if text is None else parse_point(text, is_end=True)
+
+
+def note_compacted(first: int) -> None:
+    if first > 1:
+        note(f"the records before {first} are compacted; read their archive with --from")
 
 
 @contextlib.asynccontextmanager
@@ -104,12 +111,13 @@ async def events(
                 for count, refusal in enumerate(reversed(newest_first), 1):  # noqa: B007
                     (print_json if call.json else shown.print_refusal)(refusal)
             else:
-                records = (
-                    source.records(follow=follow)
-                    if isinstance(source, History)
-                    else source.records()
-                )
-                async for entry in entries(records, selection):
+                headers = await headers_of(source)
+                if start is None or not_before_start(headers, start) != start:
+                    note_compacted(start_in(headers) + 1)
+                read = None
+                if isinstance(source, History):
+                    read = partial(source.records, follow=follow)
+                async for entry in selected(source, selection, read):
                     (print_json if call.json else shown.print_entry)(entry)
                     count += 1
     if not count and not call.json and not follow:
@@ -173,3 +181,4 @@ async def explain(
     async with reading(file, call, timeout) as source:
         explanation = await explaining.explain(source, subject)
     (print_json if call.json else shown.print_explanation)(explanation)
+    note_compacted(explanation.first)

@@ -1,29 +1,27 @@
 """moorage ledger"""
 
 import contextlib
-import os
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, Annotated
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.history import From, When, end_of
+from moorage.cli.commands.history import From, When, end_of, note_compacted
 from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.render.output import note, print_json, print_table, say
 from moorage.cli.session import Session, asking, changing
 from moorage.client.history import History
-from moorage.domain.errors import Invalid
 from moorage.ledger.clock import nats_time
 from moorage.replay import exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import open_export
-from moorage.replay.source import locate
+from moorage.replay.replacing import replacing
+from moorage.replay.source import locate, parse_point
 from moorage.replay.wording import some
 from moorage.runtime.logs import configure_logs
 
@@ -67,7 +65,9 @@ async def export(
         Include user data and SSH keys, which may hold secrets.
     """
     typed = end_of(at)
-    with _replacing(file) as output:
+    with (
+        contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file) as output
+    ):
         async with _live(call, timeout, direct=direct) as live:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
@@ -96,7 +96,39 @@ async def verify(
     if call.json:
         print_json(done)
     else:
-        say(f"{done.seq:,} records with {done.events:,} events: the chain and every invariant hold")
+        records = f"{done.seq - done.first + 1:,} records with {done.events:,} events"
+        say(f"{records}: the chain and every invariant hold")
+        note_compacted(done.first)
+
+
+@app.command
+async def compact(
+    *,
+    before: Annotated[str, Parameter(metavar="POINT")],
+    archive: Annotated[FileOrPipe, Parameter(metavar="FILE")],
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Move old records from the cell to an archive, which --from reads. It is safe to repeat.
+
+    Parameters
+    ----------
+    before
+        The first record to keep, or a time (2026-03-01T14:30Z) or a time ago (90d).
+    archive
+        It is written and read back before anything is dropped. One that exists is continued.
+    """
+    from moorage.replay import archiving
+
+    typed = parse_point(before)
+    async with asking(call, timeout) as client:
+        point = await locate(client.history, typed)
+        done = await archiving.compact(client.history, point, archive)
+    if call.json:
+        print_json(done)
+    else:
+        moved = f"{done.archived:,} records to {archive}" if done.archived else "nothing"
+        say(f"moved {moved}; the cell's history starts at record {done.first}")
 
 
 @app.command
@@ -183,31 +215,3 @@ async def _live(
     else:
         async with asking(call, timeout) as client:
             yield client.history
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A failed export must not cost the last good one. The new file is its owner's alone."""
-    if str(path) == "-":
-        yield sys.stdout.buffer
-        return
-    with contextlib.ExitStack() as exits:
-        try:
-            is_special = path.exists() and not path.is_file()
-            if is_special:  # A pipe or a device is written, never replaced.
-                file: IO[bytes] = exits.enter_context(path.open("wb"))
-            else:
-                target = path.resolve()
-                folder = exits.enter_context(
-                    tempfile.TemporaryDirectory(prefix=".moorage-export-", dir=target.parent)
-                )
-                draft = Path(folder, "export")
-                draft.touch(0o600)
-                file = exits.enter_context(draft.open("wb"))
-        except OSError as error:
-            raise Invalid(f"cannot write {path}: {error.strerror or error}") from error
-        yield file
-        file.flush()
-        if not is_special:
-            os.fsync(file.fileno())
-            draft.replace(target)

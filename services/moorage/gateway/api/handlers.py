@@ -23,10 +23,12 @@ from moorage.gateway.api.reading import query_of, request_of
 from moorage.gateway.api.routes import ROUTES, Method, Route
 from moorage.gateway.guard import Visit, caller_of
 from moorage.gateway.metrics import name_route
-from moorage.gateway.past import Past, Stretch
+from moorage.gateway.past import Past
+from moorage.gateway.scout import Stretch
 from moorage.gateway.tokens import Tokens
 from moorage.messages.codec import encode
 from moorage.replay.explain import Explanation, explain
+from moorage.replay.seeking import headers_of, not_before_start
 from moorage.replay.source import Point, Typed, locate, parse_point
 from moorage.replay.states import State, state_of
 
@@ -123,7 +125,10 @@ class Api:
         # It takes its place before the state is copied, or a burst would all pass the limit.
         self._streams.add(stream := counted())
         try:
-            cell = await self.past.cell_at(await locate(self.past.history, since))
+            point = await locate(self.past.history, since)
+            if not last:  # A stream that is resumed must not skip what is compacted.
+                point = not_before_start(await headers_of(self.past.history), point)
+            cell = await self.past.cell_at(point)
         except BaseException:
             self._streams.discard(stream)
             raise

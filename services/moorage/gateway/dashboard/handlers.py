@@ -12,7 +12,8 @@ from moorage.gateway.api.handlers import point_of
 from moorage.gateway.api.reading import query_of
 from moorage.gateway.dashboard.picture import Painter, line_of
 from moorage.gateway.guard import Visit
-from moorage.gateway.past import Past, Stretch
+from moorage.gateway.past import Past
+from moorage.gateway.scout import Stretch
 from moorage.replay.explain import explain
 from moorage.state.views import host_view, instance_view
 
@@ -74,10 +75,16 @@ class Dashboard:
             "user": visit.user and visit.user.name,
             "head": head,
             "read": scout.seq,
+            "charted": len(self._past.prehistory.samples) + len(self._past.prehistory.marks),
         }
 
     async def _timeline(self, visit: Visit) -> object:
-        return {"samples": self._past.scout.samples, "marks": list(self._past.scout.marks)}
+        older, scout = self._past.prehistory, self._past.scout
+        return {
+            "first": scout.compacted + 1,
+            "samples": [s for s in (*older.samples, *scout.samples) if s.seq > scout.compacted],
+            "marks": [m for m in (*older.marks, *scout.marks) if m.seq > scout.compacted],
+        }
 
     async def _picture(self, visit: Visit) -> bytes:
         async with self._past.at(await point_of(self._past, query_of(visit, _Query).at)) as moment:
@@ -104,16 +111,14 @@ class Dashboard:
                 "instance": instance_view(cell, instance),
                 "claims": instance.claims,
                 "left_behind": [each.claims[0] for each in stale],
-                "story_ends": self._past.scout.life_of(instance.id, cell.seq)[1],
+                "story_ends": self._past.scout.last_change(instance.id, cell.seq),
             }
 
     async def _story(self, visit: Visit) -> object:
-        """Only the stretch of the ledger in which the instance changed is read."""
         query = query_of(visit, _Query)
         async with self._past.at(await point_of(self._past, query.at)) as moment:
             id = moment.cell.instance(query.name).id
-            first, last = self._past.scout.life_of(id, moment.cell.seq)
+            last = self._past.scout.last_change(id, moment.cell.seq)
         async with self._explaining:
-            start = await self._past.scout.before(first - 1)
-            told = await explain(Stretch(self._past.history, last), id, start.cell)
+            told = await explain(Stretch(self._past.history, last), id)
         return {"timeline": list(map(line_of, told.timeline)), "placements": told.placements}

@@ -10,7 +10,7 @@ from moorage.domain.hosts import Host
 from moorage.domain.instances import Shape
 from moorage.domain.names import natural_order
 from moorage.domain.volumes import is_shared
-from moorage.gateway.past import Moment
+from moorage.gateway.scout import ToldMoment
 from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
 from moorage.messages.codec import encode
 from moorage.replay.entries import Entry
@@ -104,7 +104,7 @@ class Painter:
     def __init__(self) -> None:
         self._drawn: dict[str, _Drawn] = {}
 
-    def picture(self, moment: Moment) -> bytes:
+    def picture(self, moment: ToldMoment) -> bytes:
         cell, drawn = moment.cell, dict[str, _Drawn]()
         shapes = frozenset(cell.demand.shapes)
         fits = defaultdict[str, Counter[str]](Counter)

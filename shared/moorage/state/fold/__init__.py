@@ -17,7 +17,9 @@ from moorage.state.requests import Committed
 __all__ = ["Stamp", "apply", "fold"]
 
 _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
-    **dict.fromkeys((e.CellCreated, e.FormatRaised), lambda cell, event, stamp: None),
+    **dict.fromkeys(
+        (e.CellCreated, e.FormatRaised, e.LedgerCompacted), lambda cell, event, stamp: None
+    ),
     **dict.fromkeys(get_args(e.RestoreEvent), restores.apply),
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),
     e.InstancesCreated: instances.create,
@@ -43,6 +45,7 @@ _ONCE_STORED: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     e.CellResumed: restores.end,
     e.FencingBegun: lambda cell, event, stamp: setattr(cell, "last_fencing", stamp.time),
     e.InstancesCreated: _count,
+    e.LedgerCompacted: lambda cell, event, stamp: setattr(cell, "last_cut", stamp.seq),
 }
 """What events do beside the tables, and so never in a draft."""
 

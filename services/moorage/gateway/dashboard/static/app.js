@@ -54,7 +54,7 @@ function fail(error) {
 const beat = coalesced(async () => {
   const before = pulse;
   let now;
-  // A gateway that has just started, or has found another ledger, reads from the beginning.
+  // A gateway that has just started, or has found another ledger, first reads from a checkpoint.
   const isFarBehind = () =>
     now.read < now.head && (now.ledger !== before?.ledger || now.read < before.read);
   while ((now = await ask("dashboard/pulse")) && isFarBehind()) {
@@ -65,7 +65,7 @@ const beat = coalesced(async () => {
   const hasGrown = now.read !== pulse?.read || now.ledger !== pulse?.ledger;
   const [refused, history] = await Promise.all([
     beats++ % BEATS_FOR_REFUSALS ? { items: refusals } : ask("v1/refusals"),
-    hasGrown && ask("dashboard/timeline"),
+    (hasGrown || now.charted !== pulse?.charted) && ask("dashboard/timeline"),
   ]);
   const isNews = hasGrown || lost || refused.items[0]?.time !== refusals[0]?.time;
   if (lost && story.told?.problem) story = { key: null };

@@ -15,7 +15,7 @@ const TICK_PX = 170;
 const ADDRESS_MS = 150;
 
 const slider = byId("slider");
-let past = { samples: [], marks: [] };
+let past = { first: 1, samples: [], marks: [] };
 let head = 1;
 let isResting = false;
 let isBehind = false;
@@ -23,7 +23,7 @@ let isBehind = false;
 export function drawHistory(fetched, last) {
   [past, head] = [fetched, last];
   byId("timeline").hidden = false;
-  slider.max = head;
+  [slider.min, slider.max] = [past.first, head];
   drawChart();
 }
 
@@ -39,9 +39,9 @@ export function drawMoment(picture, at) {
 }
 
 function drawChart() {
-  const { samples, marks } = past;
+  const { first, samples, marks } = past;
   const { width, height } = byId("chart").getBoundingClientRect();
-  const x = (seq) => (width * (seq - 1)) / Math.max(head - 1, 1);
+  const x = (seq) => (width * (seq - first)) / Math.max(head - first, 1);
   const most = Math.max(...samples.map(({ usage }) => usage.cards), 1);
   const area = (kind, amount) => {
     const steps = samples.map(

@@ -1,0 +1,206 @@
+"""Reading the ledger once, from its last stored checkpoint on, to leave closer ones in memory."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from moorage.client import History, Refusal
+from moorage.domain.ids import InstanceId
+from moorage.domain.instances import Instance
+from moorage.domain.volumes import Volume
+from moorage.gateway.usage import Usage, usage_of
+from moorage.messages import events as e
+from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
+from moorage.messages.records import Record, UnreadableLedger
+from moorage.replay.entries import Entry, narrate
+from moorage.replay.seeking import Headers, headers_of, nearest, start_in, take
+from moorage.replay.source import Point, is_past
+from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
+from moorage.state.concerns import kind_of
+from moorage.state.moments import Moment
+
+RECENT = 8
+READERS = 3
+MARKS = 200
+MARKED = (e.HostSuspected, e.HostFenced, e.DrainOrdered, e.CellRestored)
+
+_CHECKPOINTS = 128
+_CLOSEST_CHECKPOINTS = 64
+_SAMPLES = 512
+_TURN_S = 0.005
+
+
+class Sample(Struct, frozen=True):
+    seq: int
+    time: datetime
+    usage: Usage
+
+
+class Mark(Struct, frozen=True):
+    """A moment that an operator is likely to look for."""
+
+    seq: int
+    time: datetime
+    kind: str
+    host: str | None
+
+
+class _DatedCheckpoint(NamedTuple):
+    seq: int
+    checkpoint: Checkpoint
+    time: datetime | None
+    latest: datetime | None
+
+
+@dataclass
+class ToldMoment(Moment):
+    recent: deque[Entry] = field(default_factory=lambda: deque(maxlen=RECENT))
+
+    def take(self, record: Record, *, told: bool = False) -> None:
+        if told:
+            self.recent += narrate(self.cell, record)
+        else:
+            take(self.cell, record)
+        self.date(record)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """History up to a record, read in turns that leave the event loop to others."""
+
+    history: History
+    end: int | None = None
+
+    async def records(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[Record]:
+        if self.end is not None and after >= self.end:
+            return
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        async for record in self.history.records(after, follow=follow):
+            yield record
+            if record.seq == self.end:
+                return
+            if clock() - began > _TURN_S:
+                await asyncio.sleep(0)
+                began = clock()
+
+    async def refusals(self) -> AsyncIterator[Refusal]:
+        async for refusal in self.history.refusals():
+            if self.end is None or refusal.saw <= self.end:
+                yield refusal
+
+    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
+        listed = await self.history.checkpoints(about)
+        end = self.end
+        return [c for c in listed if end is None or c.header.seq <= end or c.header.is_base]
+
+    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes:
+        return await self.history.checkpoint_part(header, name)
+
+
+class Scout:
+    """What one reading of one ledger has found."""
+
+    def __init__(self, start: Moment, stored: Headers = ()) -> None:
+        self.moment = ToldMoment(start.cell, start.time, start.latest)
+        self.stored = stored
+        """The cell's own checkpoints, as they were when it began."""
+        self.began = start.cell.seq
+        self.compacted = start_in(stored)
+        """The last record that history no longer has."""
+        self.samples: list[Sample] = []
+        self.marks = deque[Mark](maxlen=MARKS)
+        self.idle = deque[ToldMoment](maxlen=READERS)
+        self._changed = {instance.id: self.began for instance in start.cell.instances.values()}
+        """For each instance that exists, no later record than this one changed it."""
+        self._checkpoints = [self._checkpoint()]
+        start.cell.instances.observe(self._instance_changed)
+        start.cell.stale.observe(lambda key, old, new: self._concerns(key[0]))
+        start.cell.volumes.observe(self._volume_changed)
+
+    @property
+    def seq(self) -> int:
+        """How far it has come, samples included."""
+        return self.samples[-1].seq if self.samples else 0
+
+    def last_change(self, id: InstanceId, until: int) -> int:
+        return max(min(self._changed.get(id, until), until), self.compacted)
+
+    async def read(self, history: History, head: int) -> None:
+        sample_step = _step(head - self.began, _SAMPLES)
+        checkpoint_step = max(_step(head - self.began, _CHECKPOINTS), _CLOSEST_CHECKPOINTS)
+        self._checkpoints = [
+            c for c in self._checkpoints if c.seq % checkpoint_step == 0 or c.seq == self.began
+        ]
+        first = self.began + 1
+        async for record in Stretch(history, head).records(self.moment.cell.seq):
+            self.moment.take(record)
+            self.marks += marks_in(record)
+            if self.moment.cell.last_cut == record.seq:
+                self._forget_up_to(start_in(await headers_of(history)))
+            if record.seq % checkpoint_step == 0:
+                self._checkpoints.append(self._checkpoint())
+            if record.seq % sample_step == 0 or record.seq in (first, head):
+                usage = await asyncio.to_thread(usage_of, self.moment.cell)
+                kept = [s for s in self.samples if s.seq % sample_step == 0 or s.seq == first]
+                self.samples = [*kept, Sample(record.seq, record.time, usage)]
+        if self.seq < head:
+            raise UnreadableLedger(f"the ledger no longer has record {head}")
+
+    async def before(self, history: History, point: Point) -> ToldMoment:
+        """The nearest moment to be had that is not past the point. It is the caller's own."""
+        for seq, checkpoint, time, latest in reversed(self._checkpoints):
+            if not is_past(seq, latest, point):
+                return ToldMoment(await asyncio.to_thread(cell_of, checkpoint), time, latest)
+        stored = await nearest(history, await headers_of(history), point)
+        return ToldMoment(stored.cell, stored.time, stored.latest)
+
+    def reuse(self, point: Point) -> ToldMoment | None:
+        """One that a reader has left, if no checkpoint is much nearer."""
+        fit = [each for each in self.idle if not is_past(each.cell.seq, each.latest, point)]
+        if best := max(fit, key=lambda each: each.cell.seq, default=None):
+            stops: list[CheckpointHeader | _DatedCheckpoint] = [*self.stored, *self._checkpoints]
+            passed = {c.seq for c in stops if not is_past(c.seq, c.latest, point)}
+            if best.cell.seq >= self.compacted and sum(seq > best.cell.seq for seq in passed) < 2:
+                self.idle.remove(best)
+                return best
+        return None
+
+    def _forget_up_to(self, seq: int) -> None:
+        self.compacted = seq
+        self._checkpoints = [each for each in self._checkpoints if each.seq >= seq]
+
+    def _checkpoint(self) -> _DatedCheckpoint:
+        cell = self.moment.cell
+        return _DatedCheckpoint(cell.seq, checkpoint_of(cell), self.moment.time, self.moment.latest)
+
+    def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        if new is None:
+            self._changed.pop(id, None)
+        else:
+            self._changed[id] = self.moment.cell.seq + 1
+
+    def _volume_changed(self, key: object, old: Volume | None, new: Volume | None) -> None:
+        if new and (holder := self.moment.cell.holder(new.id)):
+            self._concerns(holder.id)
+
+    def _concerns(self, id: InstanceId) -> None:
+        if id in self._changed:
+            self._changed[id] = self.moment.cell.seq + 1
+
+
+def marks_in(record: Record) -> Iterator[Mark]:
+    for decision in record.decisions:
+        for event in decision.events:
+            if isinstance(event, MARKED):
+                yield Mark(record.seq, record.time, kind_of(event), getattr(event, "host", None))
+
+
+def _step(records: int, most: int) -> int:
+    """A power of two, so that what is kept at a longer step was kept at a shorter one too."""
+    return 1 << (records // most).bit_length()

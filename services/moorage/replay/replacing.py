@@ -1,0 +1,35 @@
+"""Writing a file so that a failure does not cost the one that was there."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from moorage.domain.errors import Invalid
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The new file is its owner's alone. A pipe or a device is written, and never replaced."""
+    with contextlib.ExitStack() as exits:
+        try:
+            is_special = path.exists() and not path.is_file()
+            if is_special:
+                file: IO[bytes] = exits.enter_context(path.open("wb"))
+            else:
+                target = path.resolve()
+                folder = exits.enter_context(
+                    tempfile.TemporaryDirectory(prefix=".moorage-export-", dir=target.parent)
+                )
+                draft = Path(folder, "export")
+                draft.touch(0o600)
+                file = exits.enter_context(draft.open("wb"))
+        except OSError as error:
+            raise Invalid(f"cannot write {path}: {error.strerror or error}") from error
+        yield file
+        file.flush()
+        if not is_special:
+            os.fsync(file.fileno())
+            draft.replace(target)
