@@ -63,8 +63,10 @@ class Agents:
         if not self._is_own_machine(name, beat.claimant):
             return
         self._roll_call.hear(name, beat)
-        # This makes up for any hint that was lost.
-        if beat.generation != self._cell.generations.get(name):
+        # This makes up for any hint that was lost, and for an account that the store has lost.
+        account = self._cell.host_memories.get(name)
+        is_unaccounted = self._cell.is_paused and not (account and account.is_whole)
+        if is_unaccounted or beat.generation != self._cell.generations.get(name):
             self._hint(name)
 
     async def answer_report(self, report: Report, call: Call) -> Desired:
