@@ -18,7 +18,9 @@ _SWEPT_AFTER_S = 2 * MOST_WRONG_S + 2 * 3600
 
 
 class Ending:
-    def __init__(self, world, client, history, data):
+    def __init__(self, world, client, history, data, operator, witnesses):
+        self._operator = operator
+        self._witnesses = witnesses
         self._world = world
         self._client = client
         self._history = history
@@ -98,6 +100,13 @@ class Ending:
         for host in lists.hosts:
             if host.name in self._world.dead and host.state == "suspect":
                 await self._client.fence_host(host.name, already_off=True, wait=False)
+        await self._operator.rebind(lists.hosts)
+        for host in self._witnesses.witnesses():
+            if host.name not in self._world.dead:
+                yield f"{host.name} still goes by a record that is lost"
+                return
+        if not self._history.is_paused:
+            await self._operator.tidy(lists)
         # A drain does not go back to a host that failed it; the operator starts it afresh, once.
         for view in lists.instances:
             is_due = "was given up" in view.obstacle and view.id not in self._drained_afresh
@@ -124,7 +133,8 @@ class Ending:
         for name in sorted(self._world.dead):
             yield f"{name} is not removed yet"
             with contextlib.suppress(Conflict):
-                await client.remove_host(name)
+                with contextlib.suppress(NotFound):  # The store went back to before it joined.
+                    await client.remove_host(name)
                 self._world.scrap(name)
         for view in await client.volumes():
             if not view.instance and view.state != "deleting":

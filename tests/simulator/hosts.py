@@ -60,6 +60,13 @@ class Host(Node):
     def is_on(self):
         return self._kernel is not None
 
+    @property
+    def boot(self):
+        return self.sim.machine.nameplate().boot
+
+    def has_hardware_of(self, other):
+        return self.sim.machine.nameplate().hardware == other.sim.machine.nameplate().hardware
+
     async def main(self, bus):
         sim = self.sim
         transfers = self._port(sim.transfers)

@@ -20,8 +20,8 @@ class JetStream:
         self._store = connection.network.store
         self._timeout_s = timeout_s
 
-    async def stream_info(self, name):
-        return await self.ask(self._store.info, name)
+    async def stream_info(self, name, subjects_filter=None):
+        return await self.ask(self._store.info, name, subjects_filter)
 
     async def add_stream(self, config, **changes):
         return await self.ask(self._store.add_stream, config.evolve(**changes))
@@ -37,6 +37,12 @@ class JetStream:
 
     async def get_msg(self, name, seq):
         return await self.ask(self._store.read, name, seq)
+
+    async def get_last_msg(self, name, subject):
+        return await self.ask(self._store.read_last, name, subject)
+
+    async def purge_stream(self, name, seq=None, subject=">"):
+        await self.ask(self._store.purge, name, subject, seq)
 
     async def publish(self, subject, payload=b"", headers=None):
         after = (headers or {}).get(api.Header.EXPECTED_LAST_SEQUENCE.value)

@@ -6,6 +6,7 @@ so a crash is `kill -9`: no `finally` tidies up after it.
 
 import asyncio
 import contextvars
+import functools
 import heapq
 import itertools
 from collections import deque
@@ -88,6 +89,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self._stopped = set()
         self._failure = None
         self._is_closed = False
+        # Every future asks for these two, and neither then costs a call of Python.
+        self.create_future = functools.partial(asyncio.Future, loop=self)
+        self.get_debug = bool
 
     def run(self, work):
         """Run `work` to its end, or raise the first thing that anyone gave to `fail`."""
@@ -134,6 +138,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def _advance(self):
         timers = self._timers
+        while timers[0][2].callback is None:
+            heapq.heappop(timers)
         self._now = max(self._now, timers[0][0])
         while timers and timers[0][0] <= self._now:
             self._ready.append(heapq.heappop(timers)[2])
@@ -170,7 +176,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return handle
 
     def call_later(self, delay, callback, *args, context=None):
-        return self.call_at(self._now + delay, callback, *args, context=context)
+        handle = _Handle(callback, args, context)
+        heapq.heappush(self._timers, (self._now + delay, next(self._numbers), handle))
+        return handle
 
     def run_in_executor(self, executor, call, *args):
         async def in_a_thread():
@@ -178,9 +186,6 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             return call(*args)
 
         return self.create_task(in_a_thread())
-
-    def create_future(self):
-        return asyncio.Future(loop=self)
 
     def create_task(self, work, **options):
         task = _Task(work, next(self._numbers), loop=self, **options)
@@ -190,9 +195,6 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context):
         self.fail(context.get("exception") or RuntimeError(context["message"]))
-
-    def get_debug(self):
-        return False
 
     def is_closed(self):
         return self._is_closed

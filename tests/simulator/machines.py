@@ -1,5 +1,11 @@
 """What is really on a simulated machine. Only this file looks inside one."""
 
+import copy
+
+import msgspec
+
+from moorage.simulation.hardware.machine import SimMachine
+
 
 def domains(host):
     """Every domain that is defined, by its id."""
@@ -45,3 +51,42 @@ def folders_beside(host, guest):
     storage = host.sim.storage
     beside = storage.local.volumes.get(place) or storage._shared.volumes.get(place)
     return (beside or storage.local).guests, name
+
+
+def last_record_acted_on(host):
+    """Its id, by the agent's notes."""
+    return (_last_desired(host).get("point") or {}).get("id")
+
+
+def volumes_known_to(host):
+    noted = {volume["id"] for volume in _last_desired(host).get("volumes", ())}
+    return noted | {volume.id for volume in local_files(host).volumes.values()}
+
+
+def _last_desired(host):
+    return msgspec.json.decode(host.sim._kept.value.notebook or b"{}").get("memory", {})
+
+
+def remove_by_hand(host, ids):
+    """Every trace of these instances and volumes."""
+    for id in ids & domains(host).keys():
+        for vgpu in domains(host).pop(id).definition.vgpus:
+            vgpus(host).pop(vgpu, None)
+    files = local_files(host)
+    for things in (files.volumes, files.guests, files.seeds, host.sim.storage._shared.volumes):
+        for path in [path for path in things if any(id in path for id in ids)]:
+            del things[path]
+
+
+def replace_mainboard(sim, serial):
+    sim._kept.value.mainboard = serial
+
+
+def copy_of(sim, shared, reboots):
+    """Another machine, which is off, with a copy of this one's disks. Moves do not reach it."""
+    disk = copy.deepcopy(sim._kept.value)
+    disk.domains.reboots += reboots
+    twin = SimMachine(sim.host, shared, disk=disk)
+    shared.network[sim.host.name] = sim.transfers
+    twin.reboot()
+    return twin

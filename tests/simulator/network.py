@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import functools
 import itertools
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 import nats.errors
 
 from tests.simulator.jetstream import JetStream
-from tests.simulator.store import Store
+from tests.simulator.store import Store, matches
 
 LATEST_S = 15.0
 """No message is later than this."""
@@ -47,7 +46,7 @@ class Network:
         self.overhear = lambda subject, reply: None
         """Called with the subject of each request and its reply, as its caller gets that."""
         self.loop = asyncio.get_running_loop()
-        self._outages = 0
+        self._outages = self._downs = 0
         self._connections = []
         self._subscriptions = []
         self._routes = {}
@@ -56,20 +55,22 @@ class Network:
         # A message on its way belongs to no process, and outlives its sender.
         self._wire = contextvars.Context()
 
-    def connect(self, process):
-        self._connections.append(connection := Connection(self, process))
+    def connect(self, process, weather=None):
+        self._connections.append(connection := Connection(self, process, weather))
         connection.is_connected = self.is_up
         return connection
 
     def go_down(self):
         self.is_up = False
+        self._downs += 1
         self._outages += 1
         self.store.forget_consumers()
         for connection in self._connections:
             connection.is_connected = False
 
     def come_up(self):
-        self.is_up = True
+        self._downs -= 1
+        self.is_up = not self._downs
         for connection in self._connections:
             self.later(self.dice.uniform(0, 0.5), connection.reconnect)
 
@@ -80,7 +81,7 @@ class Network:
         """Take something between a connection and the server, in either direction."""
         if not connection.is_linked:
             return
-        dice, weather = self.dice, weather or self.weather
+        dice, weather = self.dice, connection.weather or weather or self.weather
         delay_s, luck = connection.next_hop_s(), dice.random()
         landing = connection, self._outages, arrive, args
         if (luck := luck - weather.lost) < 0:
@@ -92,7 +93,7 @@ class Network:
         elif luck < weather.repeated:
             self.counts["messages repeated"] += 1
             self.later(self._lateness_s(), self._land, *landing)
-        self.later(delay_s, self._land, *landing)
+        self.loop.call_later(delay_s, self._land, *landing, context=self._wire)
 
     def _lateness_s(self):
         return LATEST_S * self.dice.random() ** 3
@@ -112,11 +113,21 @@ class Network:
 
     def subscribe(self, subscription):
         self._subscriptions.append(subscription)
-        self._routes.clear()
+        for subject, subscribed in self._routes.items():
+            if matches(subscription.subject, subject):
+                subscribed.append(subscription)
 
     def unsubscribe(self, subscription):
-        self._subscriptions.remove(subscription)
-        self._routes.clear()
+        for subscribed in (self._subscriptions, *self._routes.values()):
+            if subscription in subscribed:
+                subscribed.remove(subscription)
+
+    def forget(self, connection):
+        def living(subscriptions):
+            return [each for each in subscriptions if each.connection is not connection]
+
+        self._subscriptions = living(self._subscriptions)
+        self._routes = {subject: living(each) for subject, each in self._routes.items()}
 
     def route(self, message):
         """What the server does with a message that has reached it."""
@@ -130,7 +141,7 @@ class Network:
                 groups.setdefault(each.queue or each, []).append(each)
         for members in groups.values():
             chosen = self.dice.choice(members)
-            self.carry(chosen.connection, chosen.take, message)
+            self.carry(chosen.connection, chosen.hear, message)
         if message.reply and not groups:
             self._answer(message.reply, _NO_RESPONDERS)
 
@@ -140,7 +151,7 @@ class Network:
 
     def _subscribed_to(self, subject):
         if subject not in self._routes:
-            self._routes[subject] = [s for s in self._subscriptions if _matches(s.subject, subject)]
+            self._routes[subject] = [s for s in self._subscriptions if matches(s.subject, subject)]
         return self._routes[subject]
 
 
@@ -150,9 +161,13 @@ class Connection:
     max_payload = 1 << 20
     connected_server_version = SimpleNamespace(major=2, minor=10, patch=0)
 
-    def __init__(self, network, process):
+    def __init__(self, network, process, weather):
         self.network = network
         self.process = process
+        self.weather = weather
+        self.connected_at = network.loop.time()
+        self.heard_at = {}
+        """By subject."""
         self.is_connected = True
         """What both ends believe. Across a cut cable, they are wrong for a while."""
         self.stats = {"reconnects": 0}
@@ -181,11 +196,14 @@ class Connection:
     def reconnect(self):
         if self.network.is_up and not self._cuts and not self.is_connected:
             self.is_connected = True
+            self.connected_at = self.network.loop.time()
             self.stats["reconnects"] += 1
 
     def _notice(self):
         if self._cuts:
             self.is_connected = False
+            if not self.process.is_alive:
+                self.network.forget(self)
 
     async def publish(self, subject, payload=b"", reply="", headers=None):
         self.network.carry(self, self.network.route, Message(subject, payload, reply, headers))
@@ -242,6 +260,10 @@ class Subscription:
         self._waiting = asyncio.Queue()
         self._task = asyncio.create_task(self._hand_over(receive))
 
+    def hear(self, message):
+        self.connection.heard_at[message.subject] = self.connection.network.loop.time()
+        self.take(message)
+
     def take(self, message):
         self._waiting.put_nowait(message)
 
@@ -264,12 +286,3 @@ class Subscription:
                 await receive(await self._waiting.get())
             except Exception as error:
                 self.connection.network.loop.fail(error)
-
-
-@functools.cache
-def _matches(pattern, subject):
-    wanted, tokens = pattern.split("."), subject.split(".")
-    if wanted[-1] == ">":
-        wanted[-1:] = ["*"] * max(len(tokens) - len(wanted) + 1, 1)
-    pairs = zip(wanted, tokens, strict=False)
-    return len(wanted) == len(tokens) and all(each in ("*", token) for each, token in pairs)

@@ -3,9 +3,12 @@
 import asyncio
 from abc import ABC, abstractmethod
 
+import structlog
+
 from moorage.bus.connection import Bus
 from moorage.control.roles import start_role
 from moorage.ledger.stream import Stream
+from moorage.messages.records import UnreadableLedger
 from moorage.messages.subjects import Subjects
 from moorage.runtime.service import run_service
 from tests.simulator.clocks import Clock
@@ -15,6 +18,9 @@ SUBJECTS = Subjects("default")
 
 # Three of nats-py's pings, as the product sets them.
 _NOTICED_IN_S = 15
+_RESTARTED_IN_S = 2
+
+log = structlog.get_logger()
 
 
 class Node(ABC):
@@ -61,12 +67,25 @@ class Node(ABC):
             self._is_cut = False
             self._connection.mend()
 
+    def silence_s(self, subject):
+        """For how long it has been connected, and has heard nothing on the subject."""
+        connection = self._connection
+        since = max(connection.connected_at, connection.heard_at.get(subject, 0))
+        return self._network.loop.time() - since if connection.is_connected else 0
+
     async def _run(self, connection):
         while not connection.is_connected:
             await asyncio.sleep(1)
+        store, losses = self._network.store, self._network.store.losses
         try:
             await self.main(Bus(connection, SUBJECTS))
         except Exception as error:
+            if isinstance(error, UnreadableLedger) and store.losses != losses:
+                self._network.counts["services that saw the store go back"] += 1
+                log.info("ends", cause=error.message)
+                self.crash()
+                self._network.later(_RESTARTED_IN_S, self.start)
+                return
             error.add_note(f"This ended {self.name}.")
             self._network.loop.fail(error)
 
@@ -76,6 +95,7 @@ class Replica(Node):
 
     def __init__(self, name, network, roles, fencing):
         super().__init__(name, network)
+        self.is_supervisor = "supervisor" in roles
         self._roles = roles
         self._fencing = fencing
         self.service = None

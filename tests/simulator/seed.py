@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import hashlib
 import random
 import uuid
@@ -26,6 +27,7 @@ from tests.simulator.faults.storm import Storm
 from tests.simulator.loop import Process, VirtualLoop
 from tests.simulator.network import LATEST_S
 from tests.simulator.nodes import SUBJECTS
+from tests.simulator.recovery import Operator
 from tests.simulator.trace import logging_to
 from tests.simulator.world import World
 
@@ -49,7 +51,13 @@ def simulate(seed, *, trace=None, faults=(), commands=()):
     """`trace` is called with each line of the story. The seed chooses among all faults and
     commands, unless some are given."""
     loop, run = VirtualLoop(), _Run(seed)
-    with run.patches, _randomness_from(seed), wall_clocks(), logging_to(trace, loop):
+    with (
+        _collecting_afterwards(),
+        run.patches,
+        _randomness_from(seed),
+        wall_clocks(),
+        logging_to(trace, loop),
+    ):
         try:
             loop.run(run.main(faults, commands))
             failure = None
@@ -64,14 +72,13 @@ class _Run:
         self.counts = Counter()
         self.history = History()
         self.ledger = hashlib.sha256()
-        self._stored = Ledger()
         self.patches = contextlib.ExitStack()
         self._dice = random.Random(seed)
 
     async def main(self, faults, commands):
         # Simulated hardware saves itself after every change.
         self._patch("moorage.simulation.hardware.kept.Kept.save", lambda _: world.changed())
-        self._world = world = World(self._dice, self.counts)
+        self._world = world = World(self._dice, self.counts, self.history)
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
@@ -82,20 +89,21 @@ class _Run:
 
         bus = Bus(world.network.connect(Process("users")), SUBJECTS)
         client = await self._open_cell(bus)
-        idleness = asyncio.create_task(Idleness(world).watch())
+        operator, witnesses = Operator(world, client), checkers.witnesses
+        for work in (Idleness(world).watch(), witnesses.watch(), operator.resume_whenever_paused()):
+            asyncio.create_task(work).add_done_callback(_fail_the_seed)
         users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, commands)
         async with first_error():
             await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S))
         await self._heal()
-        ending = Ending(world, client, self.history, checkers.data)
+        ending = Ending(world, client, self.history, checkers.data, operator, witnesses)
         await ending.converge()
         log.info("the cell has converged")
-        await self._stored.require_folded_alike(world.replicas)
+        await Ledger(self.history.stored).require_folded_alike(world.replicas)
         await ending.work()
         log.info("everything is deleted")
         await ending.empty()
-        idleness.cancel()
-        await self._stored.require_decided_alike(self.counts)
+        await Ledger(self.history.stored).require_decided_alike(self.counts)
 
     def _patch(self, name, stand_in):
         self.patches.enter_context(patch(name, stand_in))
@@ -106,7 +114,6 @@ class _Run:
             self.history.read,
             lambda _: require_true_time(self.history.records, world.network.store),
             self.ledger.update,
-            self._stored.append,
         ]
         await initialise(bus)
         for replica in world.replicas:
@@ -129,6 +136,21 @@ class _Run:
         for host in world.survivors:
             host.locks.clear()
             host.sim.transfers.takes_s = 0.2
+
+
+def _fail_the_seed(task):
+    if not task.cancelled():
+        task.get_loop().fail(task.exception())
+
+
+@contextlib.contextmanager
+def _collecting_afterwards():
+    """Looking for garbage all along would take a tenth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager

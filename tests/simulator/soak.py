@@ -1,6 +1,7 @@
 """Run many seeds of the simulator, or tell the story of one."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -35,7 +36,7 @@ def tell(seed):
 
 def soak(seeds, jobs):
     counts, events, cpu_s, failed = Counter(), Counter(), 0, 0
-    with multiprocessing.Pool(jobs) as pool:
+    with multiprocessing.Pool(jobs, gc.freeze) as pool:
         for done, (seed, outcome, took_s) in enumerate(pool.imap(_run, seeds), 1):
             counts.update(outcome.counts)
             events.update(outcome.events)

@@ -17,7 +17,9 @@ _LONG_ID = re.compile(r"\b([0-9a-f]{8})[0-9a-f-]{12,}")
 @contextlib.contextmanager
 def logging_to(trace, loop):
     def take(_, level, line):
-        if line.pop("exc_info", None) or level in ("error", "critical"):
+        # The checkers judge a pause by its record.
+        is_error = level in ("error", "critical") and "has gone back" not in line["event"]
+        if line.pop("exc_info", None) or is_error:
             violation = Violation("internal error", line["event"])
             violation.__cause__ = sys.exception()
             loop.fail(violation)

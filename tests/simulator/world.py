@@ -6,13 +6,16 @@ from collections import Counter
 
 import structlog
 
+from moorage.bus.connection import Bus
 from moorage.messages.operations import Role
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from moorage.supervisor.fence_agents import FenceAgent, FencingSettings
+from tests.simulator import machines
 from tests.simulator.hosts import Host
-from tests.simulator.network import Network
-from tests.simulator.nodes import Replica
+from tests.simulator.loop import Process
+from tests.simulator.network import Network, Weather
+from tests.simulator.nodes import SUBJECTS, Replica
 
 # The fleet is small, so that most seeds fill a card, a host or a pool.
 GIB = 1024
@@ -23,6 +26,8 @@ PROFILE_SIZES = {"E-2": 2, "E-4": 4, "P-2": 2, "P-4": 4}
 """The card E takes vGPUs of one size at a time, and the card P any mix."""
 LOCAL_POOL_MIB = 60 * GIB
 SHARED_POOL_MIB = 150 * GIB
+
+HEARTBEAT_S = 2
 
 _ROLES = typing.get_args(Role)
 _LAYOUTS = (
@@ -36,7 +41,8 @@ log = structlog.get_logger()
 
 
 class World:
-    def __init__(self, dice, counts):
+    def __init__(self, dice, counts, history):
+        self.history = history
         self.dice = dice
         self.counts = counts
         self.network = Network(dice, self.counts)
@@ -47,10 +53,13 @@ class World:
         self.dead = set()
         """The hosts that will never be on again."""
         self.guests_that_ended = Counter()
-        """By name, how often each has crashed or powered itself off."""
+        """By id, how often each has crashed or powered itself off."""
         self.failed_cards = set()
         """The host and the address of each card that has had a fault."""
-        shared = SharedPools()
+        self.clones = []
+        self.beside_nats = Bus(self.network.connect(Process("operator"), Weather()), SUBJECTS)
+        """A connection on NATS's own machine, which only an outage disturbs."""
+        self._shared = shared = SharedPools()
         self.hosts = {
             each.name: Host(SimMachine(each, shared), self.network, self.changed)
             for each in _fleet(dice).hosts
@@ -73,6 +82,10 @@ class World:
     def can_spare(self, host):
         """A cell with no host left can finish nothing. A locked host may never return."""
         return any(not other.locks for other in self.hosts.values() if other is not host)
+
+    def clone_of(self, host):
+        sim = machines.copy_of(host.sim, self._shared, self.dice.randrange(1000, 10**9))
+        return Host(sim, self.network, self.changed)
 
     def scrap(self, name):
         del self.hosts[name]
@@ -130,5 +143,10 @@ def _fleet(dice):
         }
         for card, sharing in (("E", "equal-size"), ("P", "pooled"))
     }
-    times = {"heartbeat_s": 2, "stop_grace_s": 10, "busy_timeout_s": 20, "result_timeout_s": 15}
+    times = {
+        "heartbeat_s": HEARTBEAT_S,
+        "stop_grace_s": 10,
+        "busy_timeout_s": 20,
+        "result_timeout_s": 15,
+    }
     return parse_fleet({"hosts": hosts, "cards": cards} | times)

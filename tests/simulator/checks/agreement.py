@@ -30,11 +30,18 @@ class Agreement:
         self._parked = [each for each in lists.instances if each.moving_to in world.dead]
 
     def complaints(self):
+        if self._history.is_paused:
+            yield "the cell is paused"
+            return
         dead = self._world.dead  # What such a host last said of itself stays for good.
         states = {h.name: (h.name not in dead and h.problem) or h.state for h in self._lists.hosts}
         for name in self._world.hosts:
-            if states.get(name) != ("fenced" if name in self._world.dead else "ready"):
+            if states.get(name) not in (("fenced", None) if name in dead else ("ready",)):
                 yield f"{name} is {states.get(name)}"
+                return
+        for host in self._world.survivors:
+            if self._history.boot_of(host.name) != host.boot:
+                yield f"the ledger takes another machine or boot for {host.name}"
                 return
         yield from self._unmet_wishes()
         yield from self._left_where_they_may_not_stay()
@@ -45,8 +52,12 @@ class Agreement:
         history, views = self._history, {view.id: view for view in self._lists.instances}
         for id, wish in history.wishes.items():
             view = views.get(id)
-            require(view or wish.power == "deleted", "request lost", f"{wish.name} is gone")
-            is_true = wish.own_power_offs <= self._world.guests_that_ended[wish.name]
+            require(
+                view or wish.power in ("deleted", "forgotten"),
+                "request lost",
+                f"{wish.name} is gone",
+            )
+            is_true = wish.own_power_offs <= self._world.guests_that_ended[id]
             require(is_true, "stopped unasked", f"{wish.name} never powered itself off")
             if view is None or (view.name in self._stranded and wish.power != "deleted"):
                 continue
@@ -61,10 +72,16 @@ class Agreement:
     def _states_that_meet(self, wish, view):
         if wish.power != "on":
             return ["stopped"] if wish.power == "off" else []
-        keeps_crashing = self._world.guests_that_ended[wish.name] > 3 and "crashed" in view.detail
+        keeps_crashing = self._world.guests_that_ended[view.id] > 3 and "crashed" in view.detail
         cards = (f"{host}: waiting for card {card}" for host, card in self._world.failed_cards)
         met_a_fault = any(cause in view.detail for cause in (INJECTED, *cards))
-        return ["running", "failed"] if keeps_crashing or met_a_fault else ["running"]
+        may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
+        return ["running", "failed"] if may_fail else ["running"]
+
+    def _lacks_its_user_data(self, view):
+        """It was lost with the store, and no living host had fetched it."""
+        is_held = any(host.sim.storage.seed(view.id) for host in self._world.survivors)
+        return self._history.lost and "user data" in view.detail and not is_held
 
     def _left_where_they_may_not_stay(self):
         lists = self._lists

@@ -11,6 +11,7 @@ from tests.simulator import machines
 from tests.simulator.checks.data import Data
 from tests.simulator.checks.room import card_holds
 from tests.simulator.checks.violations import Violation, require
+from tests.simulator.checks.witnesses import Witnesses
 from tests.simulator.world import (
     CPUS,
     LOCAL_POOL_MIB,
@@ -25,18 +26,24 @@ class Checkers:
         self._history = history
         self._platforms = {}
         self.data = Data(history)
+        self.witnesses = Witnesses(world)
         self._downs = Counter()
         self._running = {}
         """The host of each guest, at the last look."""
 
     def look_at_machines(self):
         world = self._world
-        guests = [(h, each) for h in world.hosts.values() for each in machines.active_domains(h)]
+        guests = [
+            (host, guest)
+            for host in (*world.hosts.values(), *world.clones)
+            for guest in machines.active_domains(host)
+        ]
         volumes = machines.volumes(world, world.hosts.values())
+        _no_host_is_oversold(guests)
+        guests = [each for each in guests if each[1].definition.id not in self._history.unguarded]
         _nothing_runs_twice(guests)
         self._nothing_stops_unasked({guest.definition.id: host for host, guest in guests})
-        _no_host_is_oversold(guests)
-        _no_pool_is_oversold(volumes)
+        _no_pool_is_oversold(each for each in volumes if each.id not in self._history.in_doubt)
         for host, guest in guests:
             disks = {disk: machines.volume_at(host, disk) for disk in guest.live_disks.values()}
             if not all(disks.values()):
@@ -47,18 +54,24 @@ class Checkers:
 
     def overhear(self, subject, reply):
         try:
-            require(not reply.startswith(b'{"error":{"code":"internal"'), "internal error", reply)
-            if subject.endswith(".report") and b'"gpus"' in reply:
+            self.witnesses.overhear(subject, reply)
+            if reply.startswith(b'{"error":{"code":"internal"'):
+                self.failed_internally(reply.decode())
+            if subject.endswith(".report") and b'"gpus"' in reply and b'"paused"' not in reply:
                 host = self._world.hosts[subject.split(".")[-2]]
                 _no_card_is_oversold(host, msgspec.json.decode(reply).get("claims", ()))
         except Violation as violation:
             self._world.network.loop.fail(violation)
 
+    def failed_internally(self, message):
+        is_true = self._history.lost and "no longer holds the record" in message
+        require(is_true, "internal error", message)
+
     def acknowledged(self, request_id, seq=None):
         """A user has been told that the request is done."""
-        recorded = self._history.requests.get(request_id)
+        recorded = self._history.records_of(request_id)
         require(recorded, "request lost", f"{request_id} was acknowledged, and is in no record")
-        require(seq in (None, recorded), "request lost", f"{request_id} is not in record {seq}")
+        require(seq in (None, *recorded), "request lost", f"{request_id} is not in record {seq}")
 
     async def listed(self, listing):
         """One that is listed as running has done all that was asked of it before the listing."""
@@ -72,13 +85,14 @@ class Checkers:
     def _nothing_stops_unasked(self, running):
         for id, host in self._running.items():
             wish = self._history.wishes[id]
-            if id not in running and host.is_on and wish.settled == wish.disturbances:
-                self._downs[wish.name] += 1
-                ended = self._world.guests_that_ended[wish.name] + sum(
+            is_asked = wish.settled != wish.disturbances or id in self._history.in_doubt
+            if id not in running and host.is_on and not is_asked:
+                self._downs[id] += 1
+                ended = self._world.guests_that_ended[id] + sum(
                     each.orphaned_cuts[id] for each in self._world.hosts.values()
                 )
                 story = f"{wish.name} is down on {host.name}"
-                require(self._downs[wish.name] <= ended, "stopped unasked", story)
+                require(self._downs[id] <= ended, "stopped unasked", story)
         self._running = running
 
     def _no_slot_has_moved(self, spec, disks):

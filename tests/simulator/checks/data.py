@@ -26,7 +26,8 @@ class Data:
         """`disks` has the volume behind each of the running guest's disks."""
         spec, history, mark = guest.definition, self._history, next(self._marks)
         held = {volume.id for volume in disks.values()}
-        if lacks := self._disks[spec.id] - held - history.detached - history.given_up:
+        lacks = self._disks[spec.id] - held
+        if lacks := lacks and lacks - history.detached - history.given_up - history.in_doubt:
             raise Violation("data lost", f"{spec.name} runs without its disk {min(lacks)}")
         self._disks[spec.id] |= held
         self._use_variables(host, guest, disks, mark)
@@ -39,11 +40,12 @@ class Data:
 
     def require_kept(self, volumes):
         kept = {volume.id for volume in volumes if self.is_current(volume)}
-        if lost := self._latest.keys() - kept - self._history.given_up:
+        if lost := self._latest.keys() - kept - self._history.given_up - self._history.unguarded:
             raise Violation("data lost", f"no pool has what was last written to {min(lost)}")
 
     def is_current(self, volume):
-        if volume.contents and volume.id in self._history.set_back:
+        history = self._history
+        if volume.id in history.in_doubt or (volume.contents and volume.id in history.set_back):
             return True
         return volume.contents == self._latest.get(volume.id, "")
 
@@ -53,7 +55,8 @@ class Data:
         folders, name = machines.folders_beside(host, guest)
         latest, boot = self._variables.get(spec.id, ("", None))
         is_promised = boot and not any(
-            boot in each for each in (history.detached, history.given_up, history.set_back)
+            boot in each
+            for each in (history.detached, history.given_up, history.set_back, history.in_doubt)
         )
         if is_promised and folders.get(name) != latest:
             raise Violation("data lost", f"{spec.name} runs on {host.name} with other variables")

@@ -36,7 +36,11 @@ class Idleness:
             for reconciling in service.reconciling if service else ():
                 # Once for each state. A deadline that passes later is for the ending to find.
                 moment = replica.name, reconciling.reconciler.name, service.cell.seq
-                if reconciling.idle_since and moment not in self._checked:
+                if (
+                    reconciling.idle_since
+                    and reconciling.reconciler.is_active(service.cell)
+                    and moment not in self._checked
+                ):
                     self._checked.add(moment)
                     self._world.counts["idle reconcilers that were checked"] += 1
                     _require_nothing_left(service, reconciling.reconciler, reconciling.idle_since)
@@ -53,7 +57,7 @@ def _require_nothing_left(service, reconciler, since):
 
 
 class Ledger(list):
-    """The stored records, as a source of history."""
+    """The stored records, as a source of history. Compaction takes none from it."""
 
     async def records(self, after=0):
         for seq, data in enumerate(self[after:], after + 1):

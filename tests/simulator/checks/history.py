@@ -4,13 +4,17 @@ It reads records as plain JSON. From their events it takes ids, places and what 
 and no judgement: what a request allows is worked out here, from the request.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 import structlog
 
 from tests.simulator.checks.violations import require
+
+_ID = re.compile(r"[0-9a-f][0-9a-f-]{30,34}[0-9a-f]")
 
 log = structlog.get_logger()
 
@@ -26,8 +30,10 @@ class Wish:
     own_volumes: set
     slots: dict
     """By volume, the slots that it was given: one, unless it was detached and attached again."""
+    hosts: set
+    """All that it was ever given to."""
     power: str = "on"
-    """on, off or deleted."""
+    """on, off or deleted; or forgotten, if the record that created it is lost."""
     disturbances: int = 0
     """How many requests have let its guest go down, if only for a restart."""
     settled: int = 0
@@ -36,6 +42,18 @@ class Wish:
     """The host and the vCPUs that it will have if its move is finished."""
     own_power_offs: int = 0
     """How often the ledger says that the guest powered itself off."""
+
+
+class _Moment(NamedTuple):
+    """What goes back with the store. What was allowed stays allowed."""
+
+    wishes: dict
+    volumes: frozenset
+    given_up: frozenset
+    removed_hosts: frozenset
+    heard: frozenset
+    accounted: frozenset
+    is_paused: bool
 
 
 @dataclass
@@ -54,10 +72,38 @@ class History:
     """The volumes that were ever asked to leave an instance."""
     removed_hosts: set = field(default_factory=set)
     events: Counter = field(default_factory=Counter)
+    heard: set = field(default_factory=set)
+    """The hosts that the ledger takes for alive."""
+    is_paused: bool = False
+    accounted: set = field(default_factory=set)
+    """The hosts that have told the paused cell what they have."""
+    went_back_to: int = 0
+    is_loss_unnoticed: bool = False
+    lost: dict = field(default_factory=dict)
+    """The records that the store has lost, by id."""
+    in_lost_records: set = field(default_factory=set)
+    """The ids that they speak of."""
+    in_doubt: set = field(default_factory=set)
+    """Instances and volumes that lost records deleted, or that only a silent host knew better."""
+    unguarded: set = field(default_factory=set)
+    """Those of them with which the cell went on unpaused."""
+    found: set = field(default_factory=set)
+    """The volumes of the instances that a resume has brought up to date."""
+    listeners: list = field(default_factory=list)
+    """Each is given every event, before it counts here."""
     records: list = field(default_factory=list)
+    stored: list = field(default_factory=list)
+    """The same, as bytes."""
+    _moments: list = field(default_factory=list)
 
     def read(self, data):
-        self.records.append(record := msgspec.json.decode(data))
+        record = msgspec.json.decode(data)
+        if record["seq"] <= len(self.stored):  # A restore is filling the ledger.
+            if data == self.stored[record["seq"] - 1]:
+                return
+            self.go_back(record["seq"] - 1)
+        self.records.append(record)
+        self.stored.append(data)
         for decision in record["decisions"]:
             self.events.update(event["event"] for event in decision["events"])
             if asked := decision.get("asked"):
@@ -66,7 +112,50 @@ class History:
                 self._take(asked["verb"], asked["command"], decision["events"])
             for event in decision["events"]:
                 log.info(f"record {record['seq']}: {event['event']}", **_facts(event))
+                for listener in self.listeners:
+                    listener(event)
                 self._follow(event, asked and asked["command"].get("vcpus"))
+        wishes = {
+            id: (each.power, each.host, each.vcpus, each.moving, each.name, (*each.own_volumes,))
+            for id, each in self.wishes.items()
+        }
+        sets = self.volumes, self.given_up, self.removed_hosts, self.heard, self.accounted
+        self._moments.append(_Moment(wishes, *map(frozenset, sets), self.is_paused))
+
+    def go_back(self, seq):
+        """The store has lost every record after this one."""
+        for record, data in zip(self.records[seq:], self.stored[seq:], strict=True):
+            self.lost[record["id"]] = record
+            self.in_lost_records.update(_ID.findall(data.decode()))
+            self.is_loss_unnoticed = True
+        del self.records[seq:], self.stored[seq:], self._moments[seq:]
+        self.went_back_to, then = seq, self._moments[-1]
+        self.requests = {id: at for id, at in self.requests.items() if at <= seq}
+        self.in_doubt |= self.given_up - then.given_up
+        for id, wish in self.wishes.items():
+            if wish.power == "deleted" and then.wishes.get(id, ("",))[0] != "deleted":
+                self.in_doubt.add(id)
+            wish.power = "forgotten"
+            if id in then.wishes:
+                wish.power, wish.host, wish.vcpus, wish.moving, wish.name, own = then.wishes[id]
+                wish.own_volumes.update(own)
+        self.volumes, self.removed_hosts = set(then.volumes), set(then.removed_hosts)
+        self.heard, self.accounted = set(then.heard), set(then.accounted)
+        self.is_paused = then.is_paused
+
+    def boot_of(self, host):
+        """The one that the ledger has bound the host to."""
+        events = (e for record in self.records for d in record["decisions"] for e in d["events"])
+        boots = [e["claimant"]["boot"] for e in _tagged("host.bound", events) if e["host"] == host]
+        return boots[-1] if boots else None
+
+    def records_of(self, request_id):
+        """The numbers of those that hold it, or held it until they were lost."""
+        return {self.requests.get(request_id)} - {None} | {
+            record["seq"]
+            for record in self.lost.values()
+            if any(decision["request_id"] == request_id for decision in record["decisions"])
+        }
 
     def _follow(self, event, resized_to):
         wish = self.wishes.get(event.get("instance"))
@@ -80,12 +169,50 @@ class History:
             case "move.begun":  # By itself, or in a drain.
                 wish.disturbances += not event.get("live")
                 wish.moving = event["host"], resized_to or wish.vcpus
+                wish.hosts.add(event["host"])
             case "move.finished":
                 wish.host, wish.vcpus = wish.moving
             case "instance.resized":
                 wish.vcpus = resized_to
             case "claim.placed":
                 wish.host = event["host"]
+                wish.hosts.add(wish.host)
+            case "host.bound" | "host.recovered" | "host.quarantined":
+                self.heard.add(event["host"])
+            case "host.suspected" | "host.fencing-begun" | "host.removed":
+                self.heard.discard(event["host"])
+            case "host.fenced":
+                self.heard.discard(event["host"])
+                self.accounted.discard(event["host"])
+            case "cell.went-back" | "cell.restored":
+                lost = [None, *(record["seq"] for record in self.lost.values())]
+                require(event.get("lost") in lost, "paused for nothing", event)
+                self.is_paused, self.is_loss_unnoticed, self.accounted = True, False, set()
+            case "host.accounted":
+                self.accounted.add(event["host"])
+            case "cell.resumed":
+                self.is_paused = self.is_loss_unnoticed = False
+            case "instance.adopted":
+                wish.name, wish.power = event["description"]["name"], "off"
+            case "instance.renamed":
+                wish.name = event["name"]
+            case "instance.found":
+                self._find(wish, event)
+
+    def _find(self, wish, event):
+        """Its host may or may not have heard of a lost request, so either outcome is right."""
+        self.found.update(wish.slots)
+        if held := event.get("held"):
+            wish.host, wish.vcpus = event["host"], held["vcpus"]
+            wish.own_volumes &= {d["volume"] for d in held.get("disks", ()) if d.get("owned")}
+        if wish.power == "deleted" or event.get("kept"):
+            return
+        if held and held.get("deleting"):
+            require(event["instance"] in self.in_doubt, "data lost", f"{wish.name} is deleted")
+            wish.power = "deleted"
+            self.given_up |= wish.own_volumes
+        else:
+            wish.power = "on" if held and held["order"]["action"] != "stop" else "off"
 
     def _take(self, verb, command, events):
         if verb in ("instance.stop", "instance.reboot", "instance.delete", "instance.resize"):
@@ -128,7 +255,13 @@ class History:
             own = member.get("new_volumes", ())
             given = {volume: {slot} for volume, slot in zip(own, slots, strict=True)}
             self.wishes[member["id"]] = Wish(
-                member["name"], command["labels"], member["host"], command["vcpus"], set(own), given
+                member["name"],
+                command["labels"],
+                member["host"],
+                command["vcpus"],
+                set(own),
+                given,
+                {member["host"]},
             )
 
     def _accept_loss(self, events):
@@ -145,7 +278,7 @@ class History:
         return [
             wish
             for wish in self.wishes.values()
-            if wish.power != "deleted"
+            if wish.power not in ("deleted", "forgotten")
             and (wish.name in names or (labels and labels.items() <= wish.labels.items()))
         ]
 

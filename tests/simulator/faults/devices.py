@@ -8,9 +8,9 @@ from tests.simulator.faults.storm import INJECTED, fault
 async def guest_ends(storm):
     host = storm.any_host()
     hypervisor = host.sim.hypervisor
-    if running := [name for name, state in hypervisor.inspect() if state == "running"]:
-        name = storm.dice.choice(running)
-        storm.world.guests_that_ended[name] += 1
+    if running := [d.definition for d in machines.domains(host).values() if d.state == "running"]:
+        name = (guest := storm.dice.choice(running)).name
+        storm.world.guests_that_ended[guest.id] += 1
         if storm.dice.random() < 0.6:
             storm.note("guest crashes", name)
             hypervisor.guest_crashes(name)
@@ -76,7 +76,7 @@ async def card_fault(storm):
     card = storm.dice.choice(list(driver.cards))
     if how == "vanishes":  # A guest does not outlive a card that falls off the bus.
         for guest in machines.guests_on_card(host, card):
-            storm.world.guests_that_ended[guest.definition.name] += 1
+            storm.world.guests_that_ended[guest.definition.id] += 1
             host.sim.hypervisor.guest_crashes(guest.definition.name)
     driver.fail(card, how)
     storm.world.failed_cards.add((host.name, card))

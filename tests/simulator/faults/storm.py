@@ -31,6 +31,12 @@ class Storm:
         self._faults = {each: FAULTS[each] for each in kinds}
         self._gap_s = dice.choice([2, 4, 8])
         self._over = asyncio.Event()
+        self.at_the_store = asyncio.Lock()
+        """One operator at a time replaces it."""
+
+    @property
+    def is_over(self):
+        return self._over.is_set()
 
     async def rage(self, seconds):
         """When this returns, every fault has ended."""

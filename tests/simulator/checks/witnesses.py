@@ -1,0 +1,92 @@
+"""What nobody could know. This is all that a seed is excused."""
+
+import asyncio
+
+import msgspec
+import structlog
+
+from tests.simulator import machines
+from tests.simulator.checks.violations import Violation
+from tests.simulator.nodes import SUBJECTS
+from tests.simulator.world import HEARTBEAT_S
+
+# A supervisor waits for two beats at the least. This looks a little sooner.
+_SILENT_AFTER_S = 2 * HEARTBEAT_S - 0.5
+
+log = structlog.get_logger()
+
+
+class Witnesses:
+    """A witness is a host that has acted on a record that the store has lost."""
+
+    def __init__(self, world):
+        self._world = world
+        self._history = world.history
+        self._silent_after = None
+        """How many records had been lost when every witness was last silent."""
+        self._history.listeners.append(self._notice)
+
+    async def watch(self):
+        """If a supervisor hears no witness, it goes on from the older state."""
+        history = self._history
+        while True:
+            await asyncio.sleep(0.25 if history.is_loss_unnoticed else 2)
+            if history.is_loss_unnoticed and (witnesses := self.witnesses()):
+                supervisors = (r for r in self._world.replicas if r.is_up and r.is_supervisor)
+                if any(all(_is_silent(h, to) for h in witnesses) for to in supervisors):
+                    self._silent_after = len(history.lost)
+                    for host in witnesses:
+                        self._excuse(host, history.unguarded, "every witness was silent")
+
+    def overhear(self, subject, reply):
+        """No host may get an order of the new records while a witness can be heard."""
+        history = self._history
+        is_due = history.is_loss_unnoticed and self._silent_after != len(history.lost)
+        if is_due and subject.endswith(".report"):
+            desired = msgspec.json.decode(reply)
+            new = [record["id"] for record in history.records[history.went_back_to :]]
+            if not desired.get("paused") and desired.get("point", {}).get("id") in new:
+                for host in self.witnesses():
+                    raise Violation("pause missed", f"{host.name} knows of lost records")
+
+    def witnesses(self):
+        hosts = self._world.hosts.values()
+        return [h for h in hosts if machines.last_record_acted_on(h) in self._history.lost]
+
+    def _notice(self, event):
+        match event["event"]:
+            case "cell.resumed":
+                for host in self.witnesses():
+                    if host.name not in self._history.accounted:
+                        self._excuse(host, self._history.in_doubt, "a witness was fenced")
+            case "host.bound":
+                for clone in self._world.clones:
+                    if clone.is_on and clone.boot == event["claimant"]["boot"]:
+                        self._stop_if_nobody_could_know(clone)
+
+    def _excuse(self, host, excused, why):
+        """Only what the lost records speak of, and this host has had."""
+        history, ids = self._history, machines.volumes_known_to(host)
+        ids &= history.in_lost_records
+        for id, wish in history.wishes.items():
+            if host.name in wish.hosts and id in history.in_lost_records:
+                ids |= {id, *wish.slots}
+        if ids - excused:
+            self._world.counts[f"excused, since {why}"] += 1
+            log.info(f"excused, since {why}", host=host.name, ids=sorted(ids))
+        excused |= ids
+        history.in_doubt |= ids
+
+    def _stop_if_nobody_could_know(self, clone):
+        """It has taken a silent host's place, and looks like its reboot or has nothing to take
+        over. Any other clone that is let in runs on, for the checkers to see."""
+        original = self._world.hosts[clone.name]
+        is_harmless = clone.has_hardware_of(original) or not machines.active_domains(original)
+        if is_harmless and clone.name not in self._history.heard:
+            self._world.counts["excused, since a clone took a silent host's place"] += 1
+            clone.locks.add("noticed")
+            clone.power_off()
+
+
+def _is_silent(host, replica):
+    return replica.silence_s(SUBJECTS.from_host(host.name, "beat")) >= _SILENT_AFTER_S

@@ -1,0 +1,88 @@
+"""What docs/backup.md and docs/hosts.md ask of an operator, when a store or a host has lied."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from moorage.domain.errors import Busy, Conflict, MoorageError, NotFound
+from tests.simulator import machines
+
+log = structlog.get_logger()
+
+
+class Operator:
+    def __init__(self, world, client):
+        self._world = world
+        self._client = client
+        self._history = world.history
+        self._is_patient = world.dice.random() < 0.7
+
+    async def resume_whenever_paused(self):
+        while True:
+            await asyncio.sleep(2)
+            try:
+                if self._history.is_paused:
+                    await self._try_to_resume()
+            except MoorageError as error:
+                log.info("not resumed", cause=error.message)
+
+    async def _try_to_resume(self):
+        world, client, history = self._world, self._client, self._history
+        listed = {view.name: view for view in await client.hosts()}
+        for name, host in list(world.hosts.items()):
+            view = listed.get(name)
+            if name in world.dead or (name in history.removed_hosts and host.locks):
+                if view and name not in history.accounted:
+                    await client.fence_host(name, already_off=True, wait=False)
+            elif view is None or (self._is_patient and name not in history.accounted):
+                return
+            elif view.state == "suspect" and name not in history.accounted:
+                await client.fence_host(name, wait=False)
+        self._shut_down_doubles()
+        for finding in (await client.resume()).findings:
+            world.counts[f"findings of a resume: {finding.noun} {finding.outcome}"] += 1
+
+    def _shut_down_doubles(self):
+        seen = set()
+        for host in self._world.hosts.values():
+            for guest in machines.active_domains(host):
+                if (id := guest.definition.id) in seen and id in self._history.unguarded:
+                    host.sim.hypervisor.guest_crashes(guest.definition.name)
+                seen.add(id)
+
+    async def rebind(self, hosts):
+        for view in hosts:
+            if view.rival and view.state in ("suspect", "fenced"):
+                with contextlib.suppress(Conflict):
+                    await self._client.rebind_host(view.name)
+
+    async def tidy(self, lists):
+        """Delete again what was deleted in lost records, and give up what is in doubt."""
+        client, history = self._client, self._history
+        unwanted = history.in_doubt | (history.given_up & history.in_lost_records)
+        for view in lists.instances:
+            if view.state != "deleting" and unwanted & {view.id, *(d.volume for d in view.disks)}:
+                with contextlib.suppress(Busy, Conflict, NotFound):
+                    await client.delete_instances(view.name, wait=False)
+        for view in lists.volumes:
+            if view.id in unwanted and view.state != "deleting" and not view.instance:
+                with contextlib.suppress(Busy, Conflict, NotFound):
+                    await client.delete_volume(view.id, wait=False)
+        listed = {view.id for view in (*lists.instances, *lists.volumes)}
+        history.given_up |= (unknown := history.in_doubt - listed)
+        for host in self._world.survivors if unknown else ():
+            machines.remove_by_hand(host, unknown)
+        self._remove_stray_copies(lists)
+
+    def _remove_stray_copies(self, lists):
+        """A move that a resume has ended leaves its other copy of a local disk behind."""
+        moving = {view.name for view in lists.instances if view.moving_to}
+        homes = {v.id: v.host for v in lists.volumes if v.instance not in moving}
+        for host in self._world.survivors:
+            held = machines.local_files(host).volumes
+            for path, volume in list(held.items()):
+                is_stray = homes.get(volume.id, host.name) != host.name
+                if is_stray and volume.id in self._history.found:
+                    self._world.counts["stray copies that the operator removed"] += 1
+                    del held[path]
