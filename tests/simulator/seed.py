@@ -84,8 +84,8 @@ class _Run:
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
         self._patch("moorage.agent.gpus.refusals.monotonic", world.network.loop.time)
 
-        every_bytes = self._dice.choice([10_000, 40_000, 4_000_000])
-        self._patch("moorage.ledger.checkpoints.EVERY_BYTES", every_bytes)
+        self._patch("moorage.ledger.checkpointing.EVERY_EVENTS", self._dice.choice([30, 90, 4096]))
+        self._patch("moorage.ledger.checkpointing.EVENTS_PER_ROW", 0)
 
         bus = Bus(world.network.connect(Process("users")), SUBJECTS)
         client = await self._open_cell(bus)

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.ledger import checkpoints
+from moorage.ledger import checkpointing
 from moorage.ledger.stream import Stream
 from tests.simulator import workload
 from tests.simulator.bugs.planting import caught_as
@@ -23,5 +23,5 @@ def taking_no_answer_for_success():
 
 @caught_as("state differs", [processes.service_restart], [workload.cordon])
 def leaving_images_out_of_a_checkpoint():
-    real = checkpoints.checkpoint_of
-    return patch.object(checkpoints, "checkpoint_of", lambda cell: replace(real(cell), images=[]))
+    real = checkpointing.checkpoint_of
+    return patch.object(checkpointing, "checkpoint_of", lambda cell: replace(real(cell), images=[]))

@@ -63,6 +63,9 @@ class Ledger(list):
         for seq, data in enumerate(self[after:], after + 1):
             yield decode_record(data, seq)
 
+    async def checkpoints(self, about=None):
+        return []
+
     async def require_folded_alike(self, replicas):
         """However a service came by its state, that is what the records give from the first on."""
         cells = {r.name: r.service.cell for r in replicas if r.is_up and r.service}
