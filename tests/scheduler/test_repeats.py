@@ -67,19 +67,24 @@ async def test_retry_after_a_lost_reply_learns_of_a_deletion_in_between(cell, mo
     assert await cell.client.instances() == []
 
 
-async def test_create_fails_if_its_instance_is_deleted_while_it_waits(cell):
+@pytest.mark.parametrize("verb", ["create", "reboot"])
+async def test_command_fails_if_its_instance_is_deleted_while_it_waits(cell, verb):
     await cell.add_host("node")
+    if verb == "reboot":
+        await cell.client.create_instances(vm("web"))
     await cell.stop_agent("node")
     told = []
     client = Client(cell.bus, PATIENCE, told.append)
-    creating = asyncio.create_task(client.create_instances(vm("web")))
+    waiting = asyncio.create_task(
+        client.reboot_instances("web") if verb == "reboot" else client.create_instances(vm("web"))
+    )
     await eventually(lambda: told)
 
     await cell.client.delete_instances("web", wait=False)
     await cell.start_agent("node")
 
     with pytest.raises(Conflict, match="web has been deleted since"):
-        await creating
+        await waiting
 
 
 @pytest.mark.parametrize("is_gone", [True, False])

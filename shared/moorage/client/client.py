@@ -354,9 +354,12 @@ class Client:
     ) -> Changed:
         """Change instances, and wait until their hosts have done it."""
         changed = await self._ask(operation, command)
-        reached = (
-            await self._watch.instances([each.id for each in changed.instances]) if wait else {}
-        )
+        if not wait:
+            return changed
+        reached = await self._watch.instances([each.id for each in changed.instances])
+        deleted = [each.name for each in changed.instances if each.id not in reached]
+        if deleted and not isinstance(command, DeleteInstances | StopInstances):
+            raise deleted_since(changed.seq, deleted, len(changed.instances))
         for view in reached.values():
             if isinstance(changed, Relocation) and changed.host not in (None, view.host):
                 raise Failed(f"{view.name} is {view.state} on {view.host}: {view.detail}")
