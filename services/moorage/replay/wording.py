@@ -74,7 +74,7 @@ def _details(event: e.Event) -> Iterable[str]:
             return [status.state, slots and f"disks in slots {slots}", *said]
         case e.VolumeObserved(status=status):
             stored = status.stored and f"{show_mib(status.stored.size_mib)} {status.stored.format}"
-            return [stored or "", status.problem]
+            return [stored or "", status.problem, "missing" * status.missing]
         case e.VolumePlaced(size_mib=size_mib, pool=pool):
             return [f"{show_mib(size_mib)} in {pool}"]
     return _fields(event)

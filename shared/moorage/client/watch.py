@@ -19,6 +19,7 @@ Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
 _SETTLED = ("running", "stopped", "failed")
+_MADE = ("ready", "missing")
 
 
 async def list_all(
@@ -69,8 +70,8 @@ class Watch:
             nonlocal view, left
             query = queries.ShowVolume(volume=id)
             view = await ask(self._bus, operations.SHOW_VOLUME, query, self._patience)
-            state = view.disk.state if view.disk and view.state == "ready" else view.state
-            left = "" if state in ("ready", "attached") else f"volume {view.name} is {state}"
+            state = view.disk.state if view.disk and view.state in _MADE else view.state
+            left = "" if state in (*_MADE, "attached") else f"volume {view.name} is {state}"
             if view.holdup:
                 return ""
             if state == "failed" or (state in ("attaching", "deleting") and view.detail):

@@ -42,6 +42,11 @@ class Shape(Struct, frozen=True, cache_hash=True):
         """The profile of each vGPU, in the order of the guest's ports."""
         return [gpu.profile for gpu in self.gpus for _ in range(gpu.count)]
 
+    def is_within(self, other: "Shape") -> bool:
+        """Whether it has the same vGPUs, and no more of anything else."""
+        is_alike = (self.gpus, self.gpu_policy) == (other.gpus, other.gpu_policy)
+        return is_alike and self.vcpus <= other.vcpus and self.memory_mib <= other.memory_mib
+
 
 class Rules(Struct, frozen=True, omit_defaults=True):
     """Where an instance may run, for life."""
@@ -113,6 +118,13 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     handover: Handover | None = None
     holdup: Holdup | None = None
     """During a holdup, the other fields only repeat what was known before it."""
+    tpm_missing: bool = False
+    """The guest has run, and its last start found its TPM state gone."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """The host cannot start the guest at present, says why, and keeps trying."""
+        return self.state == "pending" and bool(self.detail)
 
 
 class Failure(Struct, frozen=True):

@@ -106,6 +106,13 @@ class LocalTpm(_Reason, frozen=True, tag="local-tpm"):
     instance: str
 
 
+class MissingDisk(_Reason, frozen=True, tag="missing-disk"):
+    """No host can get at a disk of the instance: its pool is absent, or no longer holds it."""
+
+    volume: str
+    instance: str
+
+
 class TiedDisk(_Reason, frozen=True, tag="tied-disk"):
     """The instance has a disk with data on the host that failed to start it."""
 
@@ -158,7 +165,7 @@ class FailedMove(_Reason, frozen=True, tag="failed-move"):
     because: WhyNotMoved
 
 
-Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | FailedMove | str
+Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | MissingDisk | FailedMove | str
 """Why an instance has not left its fenced or draining host."""
 
 Reason = WhyNotStarted | WhyNotMoved | Obstacle

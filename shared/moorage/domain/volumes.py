@@ -72,6 +72,8 @@ class VolumeStatus(Struct, frozen=True, omit_defaults=True):
     leftover: bool = False
     """Creation failed, and the host is still cleaning up after it."""
     holdup: Holdup | None = None
+    missing: bool = False
+    """The pool is there, and no longer holds what was stored."""
 
 
 class Attempt(Struct, frozen=True):

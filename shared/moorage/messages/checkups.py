@@ -31,6 +31,8 @@ class Fleet(Struct, frozen=True, kw_only=True):
     impaired: Sample
     stuck: Sample
     busy: Sample
+    mismatched: Sample = Sample(0, ())
+    """The ready hosts that lack what their instances or volumes need."""
 
 
 class Checkup(Struct, frozen=True, kw_only=True):

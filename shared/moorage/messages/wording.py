@@ -85,6 +85,11 @@ def show_reason(reason: r.Reason | None) -> str:
             return _left_on_the_host(f"disk {volume}", instance)
         case r.LocalTpm(instance):
             return _left_on_the_host("TPM state", instance)
+        case r.MissingDisk(volume, instance):
+            return (
+                f"its disk {volume} is missing (see `volume show`); bring that back, detach it, or "
+                f"stop {instance} and run `moorage instance evacuate {instance} --accept-data-loss`"
+            )
         case r.TiedDisk(volume, host):
             return f"its disk {volume} cannot leave {host}"
         case r.TooManyAttempts(attempts):

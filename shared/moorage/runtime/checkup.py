@@ -14,6 +14,7 @@ from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
 from moorage.planning.explain.census import held_up
 from moorage.runtime.service import Service
+from moorage.state import mismatches
 from moorage.state.cell import Cell
 
 _MOST_NAMED = 5
@@ -97,6 +98,11 @@ def _fleet(cell: Cell) -> Fleet:
         ),
         stuck=held("stuck"),
         busy=held("busy"),
+        mismatched=_sample(
+            f"{host.name}: {', and '.join(lines)}"
+            for host in hosts
+            if host.state == "ready" and (lines := mismatches.of_host(cell, host))
+        ),
     )
 
 

@@ -75,8 +75,9 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
         yield from _of_gpus(instance, claim)
         yield from _of_disks(cell, instance)
     added: defaultdict[HostName, list[Vgpu]] = defaultdict(list)
-    for claim in claims:
-        added[claim.host] += claim.gpus
+    for instance, claim in zip(instances, claims, strict=True):
+        if not any(_inherits(claim, each) for each in instance.claims[:-1]):
+            added[claim.host] += claim.gpus
     for name, vgpus in added.items():
         host, room = cell.hosts[name], cell.rooms[name]
         if len(instances[0].claims) > 1:  # What a predecessor on this host holds passes to it.
@@ -96,6 +97,14 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
                 yield f"card {id} of {name} is oversold, unhealthy or missing"
     if group := instances[0].spec.rules.anti_affinity:
         yield from _of_group(cell, group, [cell.hosts[claim.host] for claim in claims])
+
+
+def _inherits(later: Claim, earlier: Claim) -> bool:
+    """It takes only what its predecessor holds, so it adds nothing even to a host that shrank."""
+    is_in_its_place = (earlier.host, earlier.gpus) == (later.host, later.gpus)
+    return (
+        earlier.role is ClaimRole.ENDED and is_in_its_place and later.shape.is_within(earlier.shape)
+    )
 
 
 def _gives_way(earlier: Claim, later: Claim) -> bool:

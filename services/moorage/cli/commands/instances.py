@@ -226,13 +226,13 @@ async def resize(
 async def evacuate(
     name: str, /, *, accept_data_loss: Switch = False, change: Change = WAIT, call: Call
 ) -> None:
-    """Move an instance off its fenced host, although it has disks there.
+    """Give up an instance's disks that are on its fenced host, or are missing.
 
     Parameters
     ----------
     accept_data_loss
-        Its own local disks start afresh, and are deleted if the host returns. Other local volumes
-        are detached, and stay.
+        Its own such disks start afresh, and are deleted if they return. Other such volumes are
+        detached, and stay.
     """
 
     async def action(

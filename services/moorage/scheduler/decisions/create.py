@@ -19,6 +19,7 @@ from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.mismatches import require_present, why_missing
 
 
 def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[Event]:
@@ -157,8 +158,11 @@ def _new_disks(command: CreateInstances, image: Image | None) -> tuple[NewDisk, 
 def _free_volumes(cell: Cell, reference: str) -> tuple[Volume, ...]:
     volumes = cell.volumes_called(reference)
     unattached = [volume for volume in volumes if not cell.instances_holding[volume.id]]
-    if free := tuple(volume for volume in unattached if volume.state == "ready"):
+    ready = [volume for volume in unattached if volume.state == "ready"]
+    if free := tuple(volume for volume in ready if not why_missing(cell, volume)):
         return free
+    for volume in ready:
+        require_present(cell, volume)
     if any(volume.state in ("pending", "resizing") for volume in unattached):
         raise Busy(f"volume {volumes[0].name} is not ready yet")
     holder = cell.holder(volumes[0].id)

@@ -10,7 +10,7 @@ from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS
 from moorage.domain.names import natural_order
-from moorage.domain.reasons import Cause, HostSilent, Obstacle
+from moorage.domain.reasons import Cause, HostSilent, MissingDisk, Obstacle
 from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import DrainHost
@@ -24,6 +24,7 @@ from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.draft import drafting, try_events
+from moorage.state.mismatches import missing_disks
 
 
 def order(cell: Cell, command: DrainHost, context: Context) -> Iterator[e.Event]:
@@ -86,6 +87,8 @@ def _try_moving(cell: Cell, instance: Instance, context: Context) -> PlannedMove
 def _move_or_obstacle(
     cell: Cell, instance: Instance, claim: Claim, context: Context
 ) -> e.MoveBegun | Obstacle:
+    if missing := missing_disks(cell, instance):
+        return MissingDisk(missing[0].name, instance.name)
     failed = instance.failed_moves
     if len(failed) >= MAX_MOVE_ATTEMPTS:
         return failed[-1]

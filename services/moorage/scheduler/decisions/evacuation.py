@@ -20,6 +20,7 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
+from moorage.scheduler.decisions.changed_hosts import accept_losses, has_losses
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import local_volumes
 from moorage.scheduler.decisions.placing_again import (
@@ -111,6 +112,9 @@ def evacuate_with_loss(
     """The instance's own local disks start afresh elsewhere. Other local volumes are detached."""
     instance = cell.instance(command.name)
     claim = instance.claim
+    if has_losses(cell, instance):
+        yield from accept_losses(cell, instance, context)
+        return
     if claim is None:
         raise Conflict(f"{instance.name} is {instance.phase}, and on no host that it could leave")
     if (state := cell.hosts[claim.host].state) != "fenced":

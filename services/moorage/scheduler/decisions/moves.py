@@ -16,6 +16,11 @@ from moorage.planning.batch import plan
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
+from moorage.scheduler.decisions.changed_hosts import (
+    require_disks,
+    require_startable,
+    require_tpm_state,
+)
 from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -25,6 +30,7 @@ from moorage.state.draft import drafting, try_events
 def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     claim = require_settled(cell, instance)
+    require_disks(cell, instance, "move")
     if command.to == claim.host:
         raise Conflict(f"{instance.name} is on {claim.host} already")
     if command.live and (why := why_not_live(cell, instance)):
@@ -62,6 +68,7 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
     if shape == old:
         yield resized
         return
+    require_tpm_state(cell, instance, claim, "resize")
     # The new claim may have what the old one holds, since their host removes that first.
     with drafting(cell):
         try_events(cell, [resized, e.ClaimReleased(instance.id, claim.epoch)], context)
@@ -69,6 +76,8 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
             spec=cell.instances[instance.id].spec, host=claim.host, machine=instance.machine
         )
         here = plan(cell, need, context.policy, name=instance.name)
+        if isinstance(here, NoFit) and _gives_back(cell, claim, shape, here):
+            here = Fit([Placement(claim.host, claim.gpus, None, ())], kept=0)
         why_not_here = here.nearest_miss() if isinstance(here, NoFit) else ""
     if isinstance(here, Fit):
         yield resized
@@ -76,13 +85,21 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
         yield new_claim(instance, here.placements[0])
         is_stopped = instance.order.action == "stop"
         yield e.PowerOrdered(instance.id, instance.name, "stop" if is_stopped else "reboot")
+        if not is_stopped:
+            require_startable(cell, cell.instances[instance.id])
         return
+    require_disks(cell, instance, "move")
     elsewhere = plan_move(cell, instance, claim, context, shape=shape)
     if isinstance(elsewhere, NoFit):
         refusal = elsewhere.refusal()
         kind = Undecided if here.bound or elsewhere.bound else NoCapacity
         raise kind(f"{refusal.message}\n  where it is now: {why_not_here}", **refusal.detail)
     yield begin_move(cell, instance, elsewhere.placements[0], shape, live=False)
+
+
+def _gives_back(cell: Cell, claim: Claim, shape: Shape, no_fit: NoFit) -> bool:
+    """An instance may shrink where it is, even on a host that has become too small for all."""
+    return shape.is_within(claim.shape) and no_fit.trial.is_open(cell.hosts[claim.host])
 
 
 def require_settled(cell: Cell, instance: Instance) -> Claim:
@@ -104,7 +121,8 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
             "by themselves, once it is fenced"
         )
     is_at_rest = instance.phase in (Phase.RUNNING, Phase.STOPPED)
-    if claim is None or not (is_at_rest or _waits_for_its_card(instance, claim)):
+    is_waiting = claim and claim.status.is_waiting and allows(instance.phase, Trigger.MOVE)
+    if claim is None or not (is_at_rest or is_waiting):
         raise Busy(f"{instance.name} is {instance.phase}")
     if claim.status.holdup:
         raise Busy(f"{instance.name} is held up: {claim.status.holdup.cause}")
@@ -119,12 +137,6 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
         if disk.detaching or is_attaching or volume.state != "ready":
             raise Busy(f"{claim.host} is still working on disk {volume.name} of {instance.name}")
     return claim
-
-
-def _waits_for_its_card(instance: Instance, claim: Claim) -> bool:
-    """A host that cannot start a guest that has run keeps trying, and reports why it waits."""
-    is_refused = claim.status.state == "pending" and claim.status.detail and claim.gpus
-    return bool(is_refused) and allows(instance.phase, Trigger.MOVE)
 
 
 def why_not_live(cell: Cell, instance: Instance) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from moorage.domain.errors import Conflict, Invalid, NotFound
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import Trigger
+from moorage.domain.lifecycle import Phase, Trigger
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
 from moorage.domain.reasons import Deleted
@@ -18,6 +18,7 @@ from moorage.messages.events import (
 )
 from moorage.planning.finalizing import finalize
 from moorage.planning.storage import require_room
+from moorage.scheduler.decisions.changed_hosts import require_startable, require_tpm_state
 from moorage.scheduler.decisions.handovers import interrupted
 from moorage.scheduler.decisions.released import place_released
 from moorage.state.cell import Cell
@@ -26,8 +27,13 @@ from moorage.state.deciding.context import Context
 
 def start(cell: Cell, command: commands.StartInstances, context: Context) -> Iterator[Event]:
     instances = _ready_for(Trigger.START, cell, command)
+    for instance in instances:
+        if instance.claim is None:
+            require_startable(cell, instance)
     yield from place_released(cell, [each for each in instances if each.claim is None], context)
     for instance in instances:
+        if instance.claim and instance.phase is not Phase.RUNNING:
+            require_startable(cell, instance)
         yield from _retry_failed_disks(cell, instance)
         yield PowerOrdered(instance.id, instance.name, "start")
 
@@ -40,6 +46,7 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
             instance.require_allowed(Trigger.STOP)
         yield PowerOrdered(instance.id, instance.name, "stop", command.force)
         if command.release and instance.claim:
+            require_tpm_state(cell, instance, instance.claim, "release")
             _require_tpm_state_kept(instance, instance.claim)
             yield ClaimEnded(instance.id, instance.claim.epoch)
 
@@ -48,6 +55,7 @@ def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> I
     for instance in _ready_for(Trigger.REBOOT, cell, command):
         if instance.order.action == "stop":  # A stopped instance that is being resized.
             raise Conflict(f"{instance.name} is {instance.phase}; start it instead")
+        require_startable(cell, instance)
         yield PowerOrdered(instance.id, instance.name, "reboot", command.force)
 
 

@@ -13,6 +13,7 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.mismatches import require_present, why_missing
 
 
 def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Event]:
@@ -26,6 +27,7 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
     disk = instance.disk(volume.id)
     if not (command.boot and disk and not disk.detaching):
         _require_free(cell, volume)
+        require_present(cell, volume)
         _require_reachable(cell, volume, instance)
         # A slot that is still detaching is taken: the guest may not have let go of it.
         taken = {disk.slot for disk in instance.disks}
@@ -49,7 +51,8 @@ def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Even
     disk = instance.disk(volume.id)
     if disk and disk.boot:
         _require_stopped(instance, "detached")
-    if disk and (disk.boot or disk.former_boot) and instance.claim is None:
+    is_within_reach = not why_missing(cell, volume)
+    if disk and (disk.boot or disk.former_boot) and instance.claim is None and is_within_reach:
         raise Conflict(
             f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
             f"{volume.name}, and no host is there to move them; start it, stop it, and detach then"

@@ -14,6 +14,7 @@ from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.planning.finalizing import finalize
+from moorage.planning.storage import ensure_keeper
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.supervisor.decisions.binding import bind
@@ -104,7 +105,11 @@ def _observe_volume(cell: Cell, host: HostName, report: VolumeReport) -> Iterato
     if volume is None or (volume.host, volume.generation) != (host, report.generation):
         return
     if report.status is None:
-        if volume.deleting:
+        # A host that has lost a shared pool has deleted nothing, so another host is asked.
+        is_cut_off = volume.deleting and volume.pool not in cell.hosts[host].pools
+        if is_cut_off and (handover := list(ensure_keeper(cell, volume))):
+            yield from handover
+        elif volume.deleting:
             holder = cell.holder(volume.id)
             yield e.VolumeRemoved(volume.id)
             if holder:

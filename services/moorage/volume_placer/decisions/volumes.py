@@ -13,6 +13,7 @@ from moorage.planning.storage import NoPoolFit, PoolFit, choose_pool, ensure_kee
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
+from moorage.state.mismatches import require_present
 
 
 def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:
@@ -39,11 +40,16 @@ def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Ev
         raise Busy(f"volume {volume.name} is still {volume.state}")
     if volume.state != "ready":
         raise Conflict(f"volume {volume.name} is {volume.state}")
+    require_present(cell, volume)
     if holder := cell.holder(volume.id):
         holder.require_unmoving()
     if command.size_mib > volume.size_mib:
         require_room(cell, volume, command.size_mib)
     yield from ensure_keeper(cell, volume)
+    if volume.pool not in cell.hosts[keeper := cell.volumes[volume.id].host].pools:
+        raise Conflict(
+            f"{keeper} no longer has the pool of volume {volume.name}; move its instance"
+        )
     yield e.VolumeResized(volume.id, command.size_mib)
 
 

@@ -125,6 +125,10 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("warning", "hosts", "there are none", "run `moorage agent` on a hypervisor")
     elif not (fleet.not_ready.count or fleet.impaired.count):
         yield Finding("ok", "hosts", f"{counted(fleet.hosts, 'host')} ready")
+    cure = "put the hardware back, or move, resize or delete what `moorage host show` names"
+    yield from _some("error", "hardware", fleet.mismatched, "changed", cure)
+    if fleet.hosts and not fleet.mismatched.count:
+        yield Finding("ok", "hardware", "the ready hosts have all that their claims were given")
     cure = "look at libvirtd and the storage on that host; `instance stop --force` ends a guest"
     yield from _some("error", "operations", fleet.stuck, "stuck", cure)
     cure = "the agent keeps trying; end what keeps the host busy"
