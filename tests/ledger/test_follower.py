@@ -7,12 +7,17 @@ import nats.js.errors
 import pytest
 from msgspec.structs import replace
 
-from moorage.client import Invalid
+from moorage.bus.tasks import first_error
+from moorage.client import Conflict, Invalid
+from moorage.ledger.follower import Follower, WentBack
 from moorage.ledger.initialising import initialise
 from moorage.ledger.stream import Stream
+from moorage.messages.events import CellWentBack
 from moorage.messages.records import UnreadableLedger, encode_record
 from tests.harness import ROLES, eventually, vm
 from tests.ledger.faults import DropsRecords
+from tests.replay.stories import go_back
+from tests.scheduler.moving import recorded
 
 BLESSED = {"event": "image.blessed"}
 
@@ -63,26 +68,55 @@ async def test_cell_goes_on_after_nats_is_killed_and_no_guest_is_touched(quick_p
     assert machine.hypervisor.starts("before") == 1
 
 
-@pytest.mark.parametrize("wiped", [False, True])
-async def test_services_stop_when_the_store_loses_records_they_have_read(
-    quick_probes, cell, tmp_path, wiped
-):
-    store = tmp_path / "nats" / "jetstream"
-    shutil.copytree(store, tmp_path / "older")
+async def lose_the_last_record(cell, folder, *, wiped):
+    store = folder / "nats" / "jetstream"
+    shutil.copytree(store, folder / "older")
     await cell.add_image()
-    await cell.client.hosts()
-    await cell.client.instances()
-    assert (await cell.send("volume.detach", {"volume": "none"}))["error"]["code"] == "not_found"
-
     await cell.nats.stop()
     shutil.rmtree(store)
     if not wiped:
-        shutil.copytree(tmp_path / "older", store)
+        shutil.copytree(folder / "older", store)
     await cell.nats.start()
-
-    assert all("lost or replaced records" in message for message in await deaths(cell))
     await eventually(lambda: cell.bus.reconnects)
-    assert wiped or await cell.head() == 1
+
+
+async def test_services_pause_the_cell_when_the_store_loses_records_they_have_read(
+    quick_probes, cell, tmp_path
+):
+    await lose_the_last_record(cell, tmp_path, wiped=False)
+
+    assert await eventually(cell.head, holds=lambda head: head > 1) == 2
+    with pytest.raises(Conflict, match="the cell is paused"):
+        await cell.add_image()
+    await cell.client.resume()
+    await cell.add_image()
+    assert len(await recorded(cell, CellWentBack)) == 1
+
+
+async def test_services_wait_when_the_store_is_wiped(quick_probes, cell, tmp_path, logs):
+    await lose_the_last_record(cell, tmp_path, wiped=True)
+
+    await eventually(
+        lambda: [line for line in logs if line["event"] == "waiting for the ledger"],
+        holds=lambda lines: len(lines) >= len(ROLES),
+    )
+    assert await cell.bus.nats.jetstream().streams_info() == []
+
+
+async def test_follower_that_is_sent_a_record_of_another_history_knows_what_it_lost(cell):
+    """Its connection never broke, and the stream is as long as it was."""
+    first = await cell.stored()
+    await cell.add_image("lost")
+    follower = Follower(Stream(cell.bus))
+    for record in await cell.records():
+        follower.take(record)
+    await go_back(cell, first)
+    await cell.add_image("other")
+    await cell.add_image("next")
+
+    with pytest.raises(WentBack):
+        async with first_error():
+            await follower.run()
 
 
 @pytest.mark.parametrize(

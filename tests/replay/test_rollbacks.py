@@ -198,3 +198,38 @@ async def test_restarts_and_old_notes_pause_nothing(cell):
     await cell.host_reaches("old", lambda host: host.state == "ready")
     await cell.client.create_instances(vm("other"))
     assert await recorded(cell, CellWentBack) == []
+
+
+async def test_what_a_host_has_reported_still_counts_once_it_is_fenced(cell):
+    await add_hosts(cell, "old", "new")
+    stored = await cell.stored()
+    await cell.client.create_instances(shared("db"))
+    await go_back(cell, stored)
+    await plan_with(cell)
+
+    await lose(cell, "old")
+
+    assert ("db", "adopted") in await resume(cell)
+    await runs_on(cell, "db", "new")
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+async def test_disk_that_was_detached_on_either_side_outlives_its_instance(cell, is_lost):
+    (old,) = await add_hosts(cell, "old", fleet={"heartbeat_s": 5})
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="local"))
+    write(old, "precious")
+    stored = await cell.stored()
+    await cell.client.reboot_instances("web", force=True)
+    if is_lost:
+        await cell.client.detach_volume("web-disk1")
+        await cell.client.attach_volume("web-disk1", "web")
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+    if not is_lost:
+        await cell.client.detach_volume("web-disk1", wait=False)
+    await cell.start_agent("old")
+    await resume(cell)
+
+    await cell.client.delete_instances("web")
+
+    assert contents(old) == ["precious"]

@@ -27,7 +27,7 @@ from moorage.state.moments import Moment
 RECENT = 8
 READERS = 3
 MARKS = 200
-MARKED = (e.HostSuspected, e.HostFenced, e.DrainOrdered, e.CellRestored)
+MARKED = (e.HostSuspected, e.HostFenced, e.DrainOrdered, e.CellRestored, e.CellWentBack)
 
 _CHECKPOINTS = 128
 _CLOSEST_CHECKPOINTS = 64

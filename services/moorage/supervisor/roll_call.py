@@ -65,7 +65,13 @@ class RollCall:
         if not point.id:
             await self._service.follower.catch_up()
             return point.seq <= self._cell.generations.get(host, 0)
-        return self._is_quotable(host, point) or await holds(self._service.follower, point)
+        if self._is_quotable(host, point):
+            return True
+        # A host that has seen lost records is ahead of its oldest quotable one. This one has old
+        # notes, as from a backup of its disk.
+        quotable = self._cell.quotable.get(host)
+        is_behind = quotable is not None and point.seq < quotable[0][0]
+        return await holds(self._service.follower, point, if_compacted=is_behind)
 
     async def require_over(self, deadline: float) -> None:
         while self._round() and not self._cell.is_paused:

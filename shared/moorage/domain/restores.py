@@ -113,6 +113,12 @@ class HostMemory(Struct, frozen=True, omit_defaults=True):
     def is_whole(self) -> bool:
         return self.page == self.pages
 
+    def powered_off(self) -> "HostMemory":
+        """What still holds of it once the host is fenced."""
+        if not self.is_whole:
+            return HostMemory()
+        return replace(self, domains=tuple(replace(each, active=False) for each in self.domains))
+
     def joined(self, page: "HostMemory") -> "HostMemory":
         memory = replace(
             self.memory,

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import structlog
 
 from moorage.domain.errors import Unavailable
+from moorage.domain.restores import HistoryPoint
 from moorage.ledger.stream import NoLedger, Stream
-from moorage.messages.records import Compacted, Record, UnreadableLedger, decode_record
+from moorage.messages.records import Compacted, Record, decode_record
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
 
@@ -21,6 +22,14 @@ log = structlog.get_logger()
 
 class FellBehind(Unavailable):
     """The records that the state needs next are compacted. Start again from a checkpoint."""
+
+
+class WentBack(Unavailable):
+    """The stream no longer holds the last record that was read. Start again from what it has."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__(f"the store has lost the record {cell.seq}, which this service has read")
+        self.point = HistoryPoint(cell.origin, cell.ledger, cell.seq, cell.head_id)
 
 
 class Follower:
@@ -76,15 +85,17 @@ class Follower:
                 raise self.fall_behind(error) from error
             self._last_probe_done = self._probes_begun
 
-    def fall_behind(self, error: Compacted) -> FellBehind:
+    def fall_behind(self, error: Compacted) -> Exception:
+        return self._fail(FellBehind(f"this service has fallen behind: {error.message}"))
+
+    def _fail(self, failure: Exception) -> Exception:
         """End `run`, and give the error for those who wait."""
-        self._failure = failure = FellBehind(f"this service has fallen behind: {error.message}")
+        self._failure = failure
         self._resubscribe.set()
         return failure
 
     async def _checked_head(self) -> int:
-        reconnects = self.stream.bus.reconnects
-        seq, head_id = self.cell.seq, self.cell.head_id
+        reconnects, seq = self.stream.bus.reconnects, self.cell.seq
         # A newly elected leader may need a moment before it knows of the last records.
         for _ in range(_DOUBTS):
             head = 0
@@ -93,15 +104,14 @@ class Follower:
             if head >= seq:
                 break
             await asyncio.sleep(_STALL_S)
-        if head < seq or (
-            self.in_doubt and seq and decode_record(await self.stream.read(seq), seq).id != head_id
-        ):
-            raise UnreadableLedger(
-                f"the stream no longer holds the record {seq} that this service has read: "
-                "it lost or replaced records. Check NATS's store before starting again"
-            )
+        if head < seq or (self.in_doubt and not await self._is_last_record_stored()):
+            raise self._fail(WentBack(self.cell))
         self._reconnects_checked = reconnects
         return head
+
+    async def _is_last_record_stored(self) -> bool:
+        seq, id = self.cell.seq, self.cell.head_id
+        return not seq or decode_record(await self.stream.read(seq), seq).id == id
 
     async def _reach(self, head: int) -> None:
         stalls = 0
@@ -135,7 +145,12 @@ class Follower:
         if seq != self.cell.seq + 1 or self._failure:
             return
         try:
-            self.take(decode_record(data, seq))
+            record = decode_record(data, seq)
+            if record.previous != self.cell.head_id and not await self._is_last_record_stored():
+                self._fail(WentBack(self.cell))
+            else:
+                self.take(record)
+        except (Unavailable, Compacted):
+            return  # The next probe finds that the record is still to be read.
         except Exception as error:  # nats-py would log it, and go on to the next record.
-            self._failure = error
-            self._resubscribe.set()
+            self._fail(error)

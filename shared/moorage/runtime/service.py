@@ -22,10 +22,12 @@ from moorage.domain.errors import (
     Undecided,
 )
 from moorage.domain.ids import RequestId
+from moorage.domain.restores import HistoryPoint
 from moorage.ledger.checkpointing import Checkpointer
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import Clock, nats_time
-from moorage.ledger.follower import FellBehind, Follower
+from moorage.ledger.follower import FellBehind, Follower, WentBack
+from moorage.ledger.points import holds
 from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import NoLedger, Stream, check_server
 from moorage.ledger.writer import Writer
@@ -45,6 +47,7 @@ from moorage.state.deciding.tables import Decider, Tables, propose_command
 from moorage.state.draft import rehearse
 from moorage.state.fold import fold
 from moorage.state.moments import Moment
+from moorage.state.rollbacks import ROLLBACKS, Witness
 
 Handler = Callable[[Ask, Call], Awaitable[Reply]]
 
@@ -184,8 +187,8 @@ async def run_service(
     """Wait for the ledger, read it, let `start` say what is served, and serve it until cancelled.
 
     With `ledger_only` it does without what lies beside the ledger: checkpoints and refusals.
-    `now` stands in for NATS's clock. If the records that it needs are compacted, it starts again,
-    and calls `start` again.
+    `now` stands in for NATS's clock. If the records that it needs are compacted, or those that it
+    has read are lost, it starts again, and calls `start` again.
     """
 
     async def ask_the_time() -> datetime:
@@ -211,6 +214,9 @@ async def run_service(
             service = Service(
                 follower, clock, writer, responder, tasks, refusals, checkpoints, policy
             )
+            while lost:
+                await _patiently(partial(_pause_if_lost, service, lost[0]))
+                del lost[0]
             await start(service)
             if not service.makes_checkpoints:
                 follower.folding = fold
@@ -218,6 +224,7 @@ async def run_service(
 
     refusals = None if ledger_only else Refusals(stream.bus)
     checkpoints = None if ledger_only else Checkpoints(stream)
+    lost: list[HistoryPoint] = []
     check_server(stream.bus)
     while True:
         await _patiently(lambda: _require_records(stream))
@@ -228,6 +235,15 @@ async def run_service(
             log.warning("starting again from a checkpoint", cause=error.message)
             waiting("it is behind a compaction, and needs a checkpoint")
             await asyncio.sleep(_RETRY_S)
+        except WentBack as error:
+            log.warning("starting again from what the store holds", cause=error.message)
+            waiting(error.message)
+            lost.append(error.point)
+
+
+async def _pause_if_lost(service: Service, point: HistoryPoint) -> None:
+    if not await holds(service.follower, point, if_compacted=True):
+        await service.record(ROLLBACKS.propose(Witness(point), service.context("service")))
 
 
 async def _wait_for_format(follower: Follower, waiting: Callable[[str], None]) -> None:

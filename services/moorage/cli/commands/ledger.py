@@ -34,6 +34,8 @@ Directly = Annotated[
 
 _FINDINGS = {
     ("guest", "unknown"): "unknown to the ledger: left as it is",
+    ("image", "adopted"): "new: taken over as it is",
+    ("instance", "adopted"): "new: taken over as it is",
     ("instance", "missing"): "on no host that has reported: stopped and released",
     ("instance", "moved"): "moved here: taken over as it is",
     ("instance", "updated"): "changed: taken over as it is",
@@ -175,12 +177,12 @@ async def restore(
 
 @app.command
 async def resume(*, dry_run: Switch = False, change: Change = WAIT, call: Call) -> None:
-    """Bring a restored cell up to what its hosts know, and let their agents work again.
+    """Bring a paused cell up to what its hosts know, and let their agents work again.
 
     Parameters
     ----------
     dry_run
-        Only show what has changed since the export, and what stands in the way.
+        Only show how the hosts differ from the ledger, and what stands in the way.
     """
     async with changing(call, change) as (client, request_id):
         done = await (client.plan_resume() if dry_run else client.resume(request_id=request_id))
@@ -193,7 +195,7 @@ async def resume(*, dry_run: Switch = False, change: Change = WAIT, call: Call) 
             (f.noun, f.name, f.host, _FINDINGS.get((f.noun, f.outcome), f.outcome))
             for f in done.findings
         ),
-        empty="no host that has reported differs from the export",
+        empty="no host that has reported differs from the ledger",
     )
     if done.more_findings:
         say(f"and {done.more_findings:,} more")

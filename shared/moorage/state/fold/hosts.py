@@ -61,7 +61,8 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
         case e.HostFenced(name, attested):
             # A fencing from before the export does not prove that the host is off now.
             if cell.is_paused and (attested or cell.hosts[name].state != "fenced"):
-                cell.host_memories.put(name, HostMemory())
+                known = cell.host_memories.get(name)
+                cell.host_memories.put(name, known.powered_off() if known else HostMemory())
             host = cell.hosts[name]
             if attested and host.state != "fenced":
                 host = replace(

@@ -171,7 +171,7 @@ function drawStatus() {
     byId("mode").textContent = document.body.dataset.mode = mode;
   const stale = picture ? ` This is the cell as of record ${number(picture.seq)}.` : "";
   const paused = picture?.is_paused
-    ? "This cell is restored, and waits for `moorage ledger resume`."
+    ? "This cell's ledger was restored or has lost records, and it waits for `moorage ledger resume`."
     : "";
   const trouble = lost ? `Disconnected: ${lost.message}.${stale} Trying again…` : paused;
   update(byId("trouble"), trouble, () => trouble).hidden = !trouble;

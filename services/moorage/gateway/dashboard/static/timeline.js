@@ -9,6 +9,7 @@ const MARKS = {
   "host.fenced": ["fenced", "was fenced"],
   "host.drain-ordered": ["draining", "was told to drain"],
   "cell.restored": ["restored", "The cell was restored"],
+  "cell.went-back": ["restored", "The store had lost records"],
 };
 const MARK_PX = 20;
 const TICK_PX = 170;
