@@ -1,7 +1,7 @@
 """Faults that strike a cell while it is paused, or just before."""
 
-from tests.harness import vm
-from tests.replay.stories import QUICK, add_hosts, go_back, plan_with, resume
+from tests.harness import GIB, vm
+from tests.replay.stories import QUICK, STORAGE, add_hosts, go_back, plan_with, resume
 
 
 async def test_a_host_accounts_again_when_the_store_loses_its_account(cell):
@@ -16,3 +16,20 @@ async def test_a_host_accounts_again_when_the_store_loses_its_account(cell):
     await go_back(cell, paused[:account])
 
     assert ("db", "adopted") in await resume(cell)
+
+
+async def test_a_disk_detached_just_before_the_pause_outlives_its_instance(cell):
+    await cell.add_host("gpu-1", storage=STORAGE, fleet=QUICK)
+    await cell.client.create_instances(vm("db", disks_mib=(GIB,)))
+    before = await cell.stored()
+    await cell.client.stop_instances("db")
+    await cell.stop_agent("gpu-1")
+    await go_back(cell, before)
+    (data,) = await cell.client.volumes()
+    await cell.client.detach_volume(data.id, wait=False)
+    await cell.start_agent("gpu-1", wait=False)
+    await resume(cell)
+
+    await cell.client.delete_instances("db")
+
+    assert [each.id for each in await cell.client.volumes()] == [data.id]

@@ -231,7 +231,8 @@ def _disks(cell: Cell, instance: Instance, held: HeldClaim) -> tuple[Disk, ...]:
         if disk.volume not in cell.volumes or (holder and holder.id != instance.id):
             continue
         if known := instance.disk(disk.volume):
-            owned = disk.owned if held.description else known.owned and not disk.detaching
+            # Either may know of a detachment: the ledger took requests until it was paused.
+            owned = known.owned and (disk.owned if held.description else not disk.detaching)
             former_boot = known.former_boot or (known.boot and not disk.boot)
             disk = replace(disk, owned=owned, former_boot=former_boot)
         disks.append(disk)
