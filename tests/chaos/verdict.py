@@ -11,9 +11,14 @@ from tests.chaos.load import Promises
 _CONVERGE_S = 90
 
 
-async def judge(cell, promises):
+async def settle(cell, operator, promises):
+    await _none_left(lambda: _unsettled(cell, operator, promises))
+
+
+async def judge(cell, promises, lost=()):
+    """`lost` are records that hosts have acted on, and that the store no longer has."""
     async with client.connect(cell.cluster.url, "default") as operator:
-        await _none_left(lambda: _unsettled(cell, operator, promises))
+        await settle(cell, operator, promises)
         records = await cell.stored()
         checks.check_ledger(records, promises)
 
@@ -22,12 +27,13 @@ async def judge(cell, promises):
             await operator.delete_instances(*(each.name for each in instances))
         for volume in await operator.volumes():
             await operator.delete_volume(volume.id)
-        await _none_left(lambda: _unsettled(cell, operator, Promises()))
+        await settle(cell, operator, Promises())
         for host in await operator.hosts():
             assert (host.free_vcpus, host.free_memory_mib) == (host.vcpus, host.memory_mib)
             assert not any(card.used for card in host.cards)
             assert not any(pool.claimed_mib for pool in host.storage)
-    events = [event for each in records for d in each["decisions"] for event in d["events"]]
+    decisions = [decision for each in [*records, *lost] for decision in each["decisions"]]
+    events = [event for decision in decisions for event in decision["events"]]
     moves = Counter(event["instance"] for event in events if event["event"] == "move.begun")
     states = checks.check_history(cell.folder, promises, moves)
     # A simulated card refuses to be oversold, so an attempt would show only as a failed start.
