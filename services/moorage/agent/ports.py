@@ -32,6 +32,16 @@ class VolumeMissing(HostError):
     """The pool is there, and the volume is not."""
 
 
+class GuestFilesMissing(HostError):
+    """The guest's folder is in none of the places where it could be."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(
+            f"its TPM state is missing from {folder}; put that back, or stop the instance and "
+            "run `moorage instance evacuate --accept-data-loss` on it"
+        )
+
+
 class NotNow(Exception):
     """The machine cannot be asked at present, as while libvirtd restarts. Look again later."""
 
@@ -205,11 +215,14 @@ class Storage(Protocol):
         disks: tuple[DesiredVolume, ...],
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
+        *,
+        must_exist: bool = False,
     ) -> GuestFiles:
         """Put the guest's folder beside `boot`, or on the host if it has no boot disk.
 
         A folder that lies beside another of `disks`, or on the host, is moved. With `cloud_init`,
-        the seed is written if it is missing. The domain is not active.
+        the seed is written if it is missing. The domain is not active. A folder that is nowhere
+        is made, unless it `must_exist`: then this raises `GuestFilesMissing`.
         """
 
     async def has_seed(self, id: InstanceId) -> bool:

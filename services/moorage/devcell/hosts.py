@@ -25,13 +25,17 @@ from moorage.simulation.controls import (
     FAIL_GPU,
     FLIP,
     INSPECT,
+    REFIT,
+    WIPE,
     FailGpu,
     Flip,
     GpuFault,
     Inspection,
+    Refit,
     Switches,
+    Wipe,
 )
-from moorage.simulation.fleet import Fleet, read_fleet
+from moorage.simulation.fleet import Fleet, read_fleet, refitted
 from moorage.simulation.hardware.machine import SharedPools, SimMachine, clone_of, with_clones
 
 _LOOK_EVERY_S = 0.01
@@ -86,13 +90,28 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
             case "heal":
                 host.cable.is_cut = False
                 hypervisor.unstall()
-        return Switches(request.name, host.is_on, host.cable.is_cut, hypervisor.is_stalled)
+        return _switches(host)
+
+    async def refit(request: Refit, _: Call) -> Switches:
+        host = _named(hosts, request.name)
+        hardware = refitted(fleet.file, request)
+        async with host.opened() as machine:
+            machine.refit(hardware)
+        return _switches(host)
+
+    async def wipe(request: Wipe, _: Call) -> Switches:
+        host = _named(hosts, request.name)
+        async with host.opened() as machine:
+            machine.wipe(volumes=request.volumes, domains=request.domains, notes=request.notes)
+        return _switches(host)
 
     async with tasks, responding(bus) as responder:
         await responder.answer(bus.subjects.of(INSPECT), Show, inspect)
         await responder.answer(bus.subjects.of(FAIL_GPU), FailGpu, fail_gpu)
         await responder.answer(bus.subjects.of(FLIP), Flip, flip)
         await responder.answer(bus.subjects.of(CLONE), Show, clone)
+        await responder.answer(bus.subjects.of(REFIT), Refit, refit)
+        await responder.answer(bus.subjects.of(WIPE), Wipe, wipe)
         await bus.flush()
         for host in hosts.values():
             host.power_on()
@@ -103,6 +122,11 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
                 await asyncio.sleep(_LOOK_EVERY_S)
         ready()
         await asyncio.Event().wait()
+
+
+def _switches(host: RackedHost) -> Switches:
+    sim = host.sim
+    return Switches(sim.host.name, host.is_on, host.cable.is_cut, sim.hypervisor.is_stalled)
 
 
 def _named(machines: Mapping[str, RackedHost], name: str) -> RackedHost:

@@ -59,6 +59,16 @@ class RackedHost:
             self.sim.transfers.is_reachable = False
             self._running, self.agent = None, self._new_agent()
 
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[SimMachine]:
+        """The machine is off meanwhile, and boots again if it was on."""
+        was_on = self.is_on
+        await self.power_off()
+        yield self.sim
+        self.agent = self._new_agent()
+        if was_on:
+            self.power_on()
+
     def _new_agent(self) -> Agent:
         sim = self.sim
         return Agent(self.cable, sim.host.settings, sim.machine, sim.gpus, inert=sim.host.inert)

@@ -17,6 +17,8 @@ Fault = Literal["errors", "vanishes", "refuses"]
 INSPECT = "sim.inspect"
 FAIL_GPU = "sim.fail-gpu"
 FLIP = "sim.flip"
+REFIT = "sim.refit"
+WIPE = "sim.wipe"
 CLONE = "sim.clone"
 
 _TIMEOUT_S = 10
@@ -57,6 +59,22 @@ class Flip(Show, frozen=True, kw_only=True):
     """The only one that is held up."""
 
 
+class Refit(Show, frozen=True, kw_only=True):
+    """The host's hardware as in the fleet file, but for what this says."""
+
+    cpus: int | None = None
+    memory_mib: int | None = None
+    gpus: tuple[str, ...] | None = None
+    without_pools: tuple[str, ...] = ()
+    without_networks: tuple[str, ...] = ()
+
+
+class Wipe(Show, frozen=True, kw_only=True):
+    volumes: bool = False
+    domains: bool = False
+    notes: bool = False
+
+
 class Switches(Struct, frozen=True):
     host: str
     powered: bool
@@ -71,6 +89,14 @@ async def flip(bus: Bus, request: Flip) -> Switches:
 async def clone(bus: Bus, host: str) -> Switches:
     require_name(host, "host")
     return await _ask(bus, CLONE, Show(name=host), Switches)
+
+
+async def refit(bus: Bus, request: Refit) -> Switches:
+    return await _ask(bus, REFIT, request, Switches)
+
+
+async def wipe(bus: Bus, request: Wipe) -> Switches:
+    return await _ask(bus, WIPE, request, Switches)
 
 
 async def inspect_host(bus: Bus, host: str) -> Inspection:

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError
+from moorage.agent.ports import GuestFilesMissing, HostError
 from moorage.agent.storage.folders import mark_shared
 from moorage.domain.volumes import Pool
 from moorage.messages.reports import CloudInit
@@ -193,6 +193,18 @@ async def test_guest_files_need_the_boot_disk(storage):
 
     with pytest.raises(HostError, match="data is missing"):
         await storage.ensure_guest_files(new_id(), "web", (boot,), boot, None)
+
+
+async def test_guest_files_that_must_exist_are_moved_but_never_made(storage):
+    id, boot = new_id(), await created(storage, volume())
+
+    for _ in range(2):
+        with pytest.raises(GuestFilesMissing):
+            await storage.ensure_guest_files(id, "web", (boot,), boot, None, must_exist=True)
+
+    on_host = await storage.ensure_guest_files(id, "web", (), None, None)
+    moved = await storage.ensure_guest_files(id, "web", (boot,), boot, None, must_exist=True)
+    assert moved.folder != on_host.folder
 
 
 async def test_seed_is_kept_until_the_guests_files_are_removed(site, storage):

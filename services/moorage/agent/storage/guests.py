@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from moorage.agent.ports import HostError
+from moorage.agent.ports import GuestFilesMissing, HostError
 from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.files import (
     draft_of,
@@ -38,7 +38,9 @@ class GuestFolders:
         self._on_host = state_dir / "guests"
         self._seeds = state_dir / "seeds"
 
-    def ensure_folder(self, id: InstanceId, home: Path | None, others: Iterable[Path]) -> Path:
+    def ensure_folder(
+        self, id: InstanceId, home: Path | None, others: Iterable[Path], *, must_exist: bool
+    ) -> Path:
         """Have the guest's folder in `home`, or on the host, wherever it has been until now.
 
         `others` are consulted only if it is not there yet, since finding them can be slow.
@@ -53,6 +55,9 @@ class GuestFolders:
             if is_present(source):
                 _move(source, folder)
                 break
+        else:
+            if must_exist:
+                raise GuestFilesMissing(str(folder))
         ensure_folder(folder)
         return folder
 

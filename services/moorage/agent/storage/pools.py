@@ -92,6 +92,8 @@ class HostStorage:
         disks: tuple[DesiredVolume, ...],
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
+        *,
+        must_exist: bool = False,
     ) -> GuestFiles:
         def others() -> Iterator[Path]:
             for disk in disks:
@@ -101,7 +103,7 @@ class HostStorage:
 
         def ensure() -> GuestFiles:
             home = self._find(boot).folder if boot else None
-            folder = self._guests.ensure_folder(id, home, others())
+            folder = self._guests.ensure_folder(id, home, others(), must_exist=must_exist)
             seed = self._guests.ensure_seed(id, name, cloud_init)
             return GuestFiles(str(folder), str(seed) if seed else None)
 

@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from moorage.bus.connection import DEFAULT_SERVER
-from moorage.cli.flags import File, LogLevel, Switch, Timeout, Whole
+from moorage.cli.flags import File, LogLevel, Repeated, Size, Switch, Timeout, Whole
 from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
 from moorage.cli.render.output import note, print_json, print_section, print_table, say
 from moorage.cli.session import Session
 from moorage.cli.settings import cell_named
 from moorage.domain.errors import Invalid
+from moorage.domain.sizes import parse_mib
 from moorage.runtime.logs import configure_logs
 
 app = App(name="sim")
@@ -179,6 +180,92 @@ async def stall(
 async def heal(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
     """End a simulated host's partition and stalls."""
     await _flip(host, "heal", timeout, call)
+
+
+@app.command
+async def refit(
+    host: str,
+    /,
+    *,
+    cpus: Whole | None = None,
+    memory: Size | None = None,
+    gpu: Annotated[Repeated, Parameter(metavar="MODEL")] = (),
+    without_gpus: Switch = False,
+    without_pool: Annotated[Repeated, Parameter(metavar="NAME")] = (),
+    without_network: Annotated[Repeated, Parameter(metavar="NAME")] = (),
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Reboot a simulated host with other hardware. With no flags, it gets its own back.
+
+    Parameters
+    ----------
+    cpus
+        How many it has.
+    memory
+        How much it has, as in 128GiB.
+    gpu
+        A card in place of those that it had. Repeat it for each card.
+    without_gpus
+        Take its cards out.
+    without_pool
+        Take this pool away. Its volumes are there again when it is back.
+    without_network
+        Take this network's bridge away.
+    """
+    from moorage.simulation import controls
+
+    if gpu and without_gpus:
+        raise Invalid("--gpu and --without-gpus contradict each other; keep one")
+    request = controls.Refit(
+        name=host,
+        cpus=cpus,
+        memory_mib=None if memory is None else parse_mib(memory, "--memory"),
+        gpus=gpu if gpu or without_gpus else None,
+        without_pools=without_pool,
+        without_networks=without_network,
+    )
+    async with Session(call, timeout, None).bus() as bus:
+        now = await controls.refit(bus, request)
+    if call.json:
+        print_json(now)
+    else:
+        say(f"{host} is refitted, and {'boots' if now.powered else 'still off'}")
+
+
+@app.command
+async def wipe(
+    host: str,
+    /,
+    *,
+    volumes: Switch = False,
+    domains: Switch = False,
+    notes: Switch = False,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Reboot a simulated host with some of its disks wiped.
+
+    Parameters
+    ----------
+    volumes
+        Empty its local pools.
+    domains
+        Remove libvirt's definitions.
+    notes
+        Empty the agent's state directory.
+    """
+    from moorage.simulation import controls
+
+    if not (volumes or domains or notes):
+        raise Invalid("say what to wipe: any of --volumes, --domains and --notes")
+    request = controls.Wipe(name=host, volumes=volumes, domains=domains, notes=notes)
+    async with Session(call, timeout, None).bus() as bus:
+        now = await controls.wipe(bus, request)
+    if call.json:
+        print_json(now)
+    else:
+        say(f"{host} is wiped, and {'boots' if now.powered else 'still off'}")
 
 
 async def _flip(

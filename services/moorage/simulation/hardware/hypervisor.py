@@ -256,6 +256,9 @@ class SimHypervisor:
         self._stalls.clear()
         self._changed(None)
 
+    def refit(self, capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
+
     def set_reachable(self, reachable: bool) -> None:
         self._reachable = reachable
         self._changed(None)

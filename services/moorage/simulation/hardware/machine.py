@@ -128,6 +128,29 @@ class SimMachine:
             boot=derive_uuid(self.host.name, f"boot/{reboots}"),
         )
 
+    def refit(self, host: FleetHost) -> None:
+        """Reboot with the hardware of `host`. The agent that runs next needs the new `gpus`."""
+        self.reboot()
+        self.host, self.driver.version = host, host.gpus.driver_version
+        self.driver.reboot(cards=host.gpus.cards)
+        self.gpus = Gpus(self.sysfs, host.gpus.settings, self.driver.run_tool)
+        self.storage.refit(host.inventory.pools)
+        self.hypervisor.refit(_capabilities(host))
+
+    def wipe(self, *, volumes: bool = False, domains: bool = False, notes: bool = False) -> None:
+        """Reboot with empty local pools, no definitions, or an empty state directory."""
+        self.reboot()
+        hardware = self._kept.value
+        if volumes:
+            hardware.files.volumes.clear()
+        if domains:
+            hardware.domains.own.clear()
+        if notes:
+            hardware.notebook = None
+            hardware.files.guests.clear()
+            hardware.files.seeds.clear()
+        self._kept.save()
+
     def inspect(self) -> Inspection:
         attached = self.hypervisor.attached_pci()
         whole = (card for card in self.driver.cards.values() if card.id in attached)

@@ -6,7 +6,14 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ports import DiskSource, GuestFiles, HostError, PoolUnreachable, VolumeMissing
+from moorage.agent.ports import (
+    DiskSource,
+    GuestFiles,
+    GuestFilesMissing,
+    HostError,
+    PoolUnreachable,
+    VolumeMissing,
+)
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import DiskFormat
 from moorage.domain.sizes import show_mib
@@ -111,14 +118,20 @@ class SimStorage:
         disks: tuple[DesiredVolume, ...],
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
+        *,
+        must_exist: bool = False,
     ) -> GuestFiles:
         guest, seed = _guest_name(id), self._seed_path(id)
         home = self._find(boot).guests if boot else self.local.guests
+        parent = self._folder(boot) if boot else self._guests_folder
         if guest not in home:
             present = (d for d in disks if self._folder(d) in self._files_of(d.pool).volumes)
             places = [(self._find(disk).guests, disk.pool) for disk in present]
+            places_and_host = [*places, (self.local.guests, None)]
+            if must_exist and not any(guest in guests for guests, _ in places_and_host):
+                raise GuestFilesMissing(f"{parent}/{guest}")
             home[guest] = ""
-            for guests, pool in [*places, (self.local.guests, None)]:
+            for guests, pool in places_and_host:
                 if guest in guests and guests is not home:
                     home[guest] = guests.pop(guest)
                     self._save(pool)
@@ -127,7 +140,6 @@ class SimStorage:
         if cloud_init is not None and seed not in self.local.seeds:
             self.local.seeds[seed] = cloud_init
             self._saved()
-        parent = self._folder(boot) if boot else self._guests_folder
         return GuestFiles(f"{parent}/{guest}", seed if seed in self.local.seeds else None)
 
     async def has_seed(self, id: InstanceId) -> bool:
@@ -184,6 +196,10 @@ class SimStorage:
         pool = {pool.name: id for id, pool in self._pools.items()}[pool_name]
         self._files_of(pool).outside_mib[pool] = outside_mib
         self._save(pool)
+
+    def refit(self, pools: Sequence[Pool]) -> None:
+        """A pool that is taken out keeps its volumes, for when it is put back."""
+        self._pools = {pool.id_on(self._host): pool for pool in pools}
 
     def seed(self, instance_id: InstanceId) -> CloudInit | None:
         return self.local.seeds.get(self._seed_path(instance_id))
