@@ -196,7 +196,7 @@ async def test_guest_files_need_the_boot_disk(storage):
 
 
 async def test_guest_files_that_must_exist_are_moved_but_never_made(storage):
-    id, boot = new_id(), await created(storage, volume())
+    id, boot = new_id(), await created(storage)
 
     for _ in range(2):
         with pytest.raises(GuestFilesMissing):
