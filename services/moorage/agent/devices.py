@@ -90,6 +90,10 @@ class Devices:
 
     async def remove(self, claim: DesiredClaim) -> None:
         """The domain is not active. A move's copies go; volumes have tombstones of their own."""
+        if claim.cloud_init and not claim.deleting and await self._storage.has_seed(claim.instance):
+            # The seed may be the last copy. A cell that lacks what it is asked for takes it back.
+            with contextlib.suppress(HostError):
+                await self._fetch_cloud_init(claim.instance)
         await self._hypervisor.undefine(claim.instance)
         await self._gpus.release(claim.instance, claim.gpus)
         for copy in claim.copies:

@@ -1,6 +1,5 @@
 """Writing a live cell's history to an export."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import IO, Protocol, get_args
@@ -25,6 +24,7 @@ from moorage.replay.exports import (
 from moorage.replay.seeking import base_in, headers_of, nearest, take
 from moorage.replay.source import Point, Source, is_beyond
 from moorage.state.cell import Cell
+from moorage.state.secrets import own_copy_name, url_names
 
 
 class Live(Source, Protocol):
@@ -37,7 +37,7 @@ class Exported(Struct, frozen=True):
     seq: int
     refusals: int
     user_data: int
-    """How many batches' user data it holds."""
+    """How many batches' user data, and images' URLs, it holds."""
     user_data_left_out: int
 
 
@@ -57,17 +57,27 @@ async def export(
         if cell.seq == until:
             break
     require_reached(cell, until)
-    digests, kept, refusals = sorted(cell.instances_seeded_by.terms()), 0, 0
-    for digest in digests if with_user_data else ():
-        with contextlib.suppress(NotFound):  # Its last instance has gone since.
-            writer.line(UserData(digest, await live.user_data(digest)))
+    names, kept, refusals = sorted({*cell.instances_seeded_by.terms(), *url_names(cell)}), 0, 0
+    for name in names if with_user_data else ():
+        if await _write_secret(live, writer, name):
             kept += 1
+        elif own := sorted(map(own_copy_name, cell.instances_seeded_by[name])):
+            written = [await _write_secret(live, writer, each) for each in own]
+            kept += all(written)
     async for refusal in live.refusals():
         if refusal.saw <= cell.seq:
             writer.line(Refused(refusal))
             refusals += 1
     writer.end(cell.seq, cell.head_id)
-    return Exported(cell.ledger, cell.seq, refusals, kept, len(digests) - kept)
+    return Exported(cell.ledger, cell.seq, refusals, kept, len(names) - kept)
+
+
+async def _write_secret(live: Live, writer: ExportWriter, name: str) -> bool:
+    try:
+        writer.line(UserData(name, await live.user_data(name)))
+    except NotFound:  # It was lost, or what needed it has gone since.
+        return False
+    return True
 
 
 async def _write_base(

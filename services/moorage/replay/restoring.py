@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid
-from moorage.domain.names import natural_order
 from moorage.ledger.checkpointing import Checkpointer
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
@@ -35,6 +34,7 @@ from moorage.replay.seeking import (
 )
 from moorage.replay.source import Point
 from moorage.state.checkpoint_parts import Packed, key_of
+from moorage.state.secrets import images_lacking, instances_lacking
 
 
 class Restored(Struct, frozen=True):
@@ -44,6 +44,8 @@ class Restored(Struct, frozen=True):
     """The last record that came from the export."""
     without_user_data: tuple[str, ...]
     """The instances whose user data and keys the export lacks."""
+    without_urls: tuple[str, ...]
+    """The images whose URLs' queries or logins the export lacks."""
 
 
 async def restore(
@@ -74,14 +76,10 @@ async def restore(
             raise Failed(f"{export.name} changed while it was being restored")
         for number, data in enumerate(islice(export.stored(start), seq - start), start + 1):
             await checkpointer.take(decode_record(data, number))
-        missing = set(cell.instances_seeded_by.terms())
-        for line in user_data:
-            missing.discard(await CloudInitStore(bus).put(line.content))
+        stored = {await CloudInitStore(bus).put(line.content, line.digest) for line in user_data}
         for refusal in reversed(refusals):
             await Refusals(bus).note(refusal)
-    ids = (id for digest in missing for id in cell.instances_seeded_by[digest])
-    names = sorted((cell.instances[id].name for id in ids), key=natural_order)
-    return Restored(cell.ledger, seq, tuple(names))
+    return Restored(cell.ledger, seq, instances_lacking(cell, stored), images_lacking(cell, stored))
 
 
 async def _packed(export: Export, base: CheckpointHeader) -> Packed:

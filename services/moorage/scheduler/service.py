@@ -17,6 +17,7 @@ from moorage.state.creations import require_undeleted
 async def start(service: Service) -> None:
     user_data = UserData(service)
     service.keep_running(user_data.collect())
+    service.keep_running(user_data.sweep())
 
     async def create(command: CreateInstances, call: Call) -> Batch:
         async with user_data.stored(command) as digest:

@@ -15,6 +15,7 @@ from moorage.messages.events import InstanceRemoved, InstancesCreated
 from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
+from moorage.state.secrets import names_in_use
 
 _SWEEP_EVERY_S = 600
 # Far longer than any request may wait between storing its user data and being recorded.
@@ -64,22 +65,24 @@ class UserData:
             )
 
     async def collect(self) -> None:
-        """Delete what its last instance left, and now and then what a crash did."""
+        """Delete what its last instance left."""
         while True:
-            try:
-                async with asyncio.timeout(_SWEEP_EVERY_S):
-                    await self._removed.wait()
-            except TimeoutError:
-                with contextlib.suppress(MoorageError):
-                    old = await self._store.stored_before(
-                        self._service.clock.now() - _ORPHANED_AFTER
-                    )
-                    await self._service.follower.catch_up()
-                    self._in_use.update(old)
+            await self._removed.wait()
             self._removed.clear()
             for digest in sorted(self._in_use - set(self._cell.instances_seeded_by.terms())):
                 self._in_use.remove(digest)
                 await self._discard(digest)
+
+    async def sweep(self) -> None:
+        """Now and then, delete every secret that nothing needs, such as those left by a crash."""
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY_S)
+            with contextlib.suppress(MoorageError):
+                old = await self._store.stored_before(self._service.clock.now() - _ORPHANED_AFTER)
+                await self._service.follower.catch_up()
+                if not self._cell.is_paused:  # Resuming may adopt the instances that need them.
+                    for name in sorted(set(old) - names_in_use(self._cell)):
+                        await self._discard(name)
 
     def _notice(self, record: Record) -> None:
         for decision in record.decisions:

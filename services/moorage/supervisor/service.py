@@ -16,6 +16,7 @@ from moorage.supervisor.decisions import resuming
 from moorage.supervisor.fence_agents import FencingSettings
 from moorage.supervisor.fencer import Fencer
 from moorage.supervisor.history import serve_history
+from moorage.supervisor.image_urls import serve_image_urls
 from moorage.supervisor.liveness import Liveness
 from moorage.supervisor.roll_call import RollCall
 
@@ -34,6 +35,7 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     service.keep_running(roll_call.call())
     await responder.answer(from_host("*", "report"), Report, agents.answer_report, "supervisor")
     await serve_cloud_init(service)
+    await serve_image_urls(service)
     await service.serve(READ_CONSOLE, agents.read_console)
     await serve_history(service)
     await service.run_tables(

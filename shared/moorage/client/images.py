@@ -7,6 +7,7 @@ from pathlib import Path
 from moorage.domain.errors import Invalid
 from moorage.domain.images import HEADER_BYTES, DiskFormat, read_header
 from moorage.domain.names import require_name
+from moorage.domain.urls import masked
 from moorage.fetching.sources import open_source
 from moorage.messages.commands import AddImage, require_image_source
 
@@ -26,16 +27,17 @@ def _read(source: str) -> tuple[str, str, DiskFormat, int]:
     if "://" not in source:
         source = str(Path(source).expanduser().absolute())
     require_image_source(source)
+    shown = masked(source)
     try:
         with open_source(source) as blocks:
             first = next(blocks, b"")
             header = first[:HEADER_BYTES]
-            read_header(header, len(header), source)  # Refuse a bad one before reading it all.
+            read_header(header, len(header), shown)  # Refuse a bad one before reading it all.
             digest, length = hashlib.sha256(first), len(first)
             for block in blocks:
                 digest.update(block)
                 length += len(block)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise Invalid(f"cannot read the image {source}: {cause}") from error
-    return source, digest.hexdigest(), *read_header(header, length, source)
+        raise Invalid(f"cannot read the image {shown}: {cause}") from error
+    return source, digest.hexdigest(), *read_header(header, length, shown)

@@ -1,4 +1,7 @@
-"""User data and keys. They stay out of the ledger, in an object store, under their digest."""
+"""User data and keys, and images' whole URLs. They stay out of the ledger, in an object store.
+
+`moorage.state.secrets` has their names.
+"""
 
 import asyncio
 import contextlib
@@ -21,17 +24,28 @@ from moorage.messages.reports import CloudInit
 _TIMEOUT_S = 5
 
 
+def digest_of(cloud_init: CloudInit) -> str:
+    return hashlib.sha256(msgspec.json.encode(cloud_init)).hexdigest()
+
+
 class CloudInitStore:
     def __init__(self, bus: Bus) -> None:
         self._js = bus.nats.jetstream()
         self._bucket = bus.subjects.cloud_init_bucket
 
-    async def put(self, cloud_init: CloudInit) -> str:
-        data = msgspec.json.encode(cloud_init)
-        digest = hashlib.sha256(data).hexdigest()
+    async def put(self, cloud_init: CloudInit, name: str | None = None) -> str:
+        """Returns the name, which is the digest unless one is given."""
+        name = name or digest_of(cloud_init)
         async with self._opened() as store:
-            await store.put(digest, data)
-        return digest
+            await store.put(name, msgspec.json.encode(cloud_init))
+        return name
+
+    async def put_url(self, name: str, url: str) -> None:
+        """In the form of user data, so that exports and restores carry both alike."""
+        await self.put(CloudInit(user_data=url), name)
+
+    async def get_url(self, name: str) -> str:
+        return (await self.get(name)).user_data or ""
 
     async def get(self, digest: str) -> CloudInit:
         async with self._opened() as store:
@@ -41,6 +55,12 @@ class CloudInitStore:
         with contextlib.suppress(NotFound):
             async with self._opened() as store:
                 await store.delete(digest)
+
+    async def names(self) -> set[str]:
+        with contextlib.suppress(NotFound):
+            async with self._opened() as store:
+                return {info.name for info in await store.list(ignore_deletes=True)}
+        return set()
 
     async def stored_before(self, time: datetime) -> list[str]:
         with contextlib.suppress(NotFound):

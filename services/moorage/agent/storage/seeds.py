@@ -2,10 +2,13 @@
 
 import io
 import sys
+from pathlib import Path
 
 import pycdlib
 import yaml
+from pycdlib.pycdlibexception import PyCdlibException
 
+from moorage.agent.ports import HostError
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit
 
@@ -21,7 +24,8 @@ def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
     }
     iso = pycdlib.PyCdlib()
     # Linux finds the names through Rock Ridge, and Windows through Joliet.
-    iso.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
+    # With the salt, the cell can check user data that is handed back against its digest.
+    iso.new(vol_ident="cidata", joliet=3, rock_ridge="1.09", app_use=cloud_init.salt)
     for file_name, text in contents.items():
         data = text.encode()
         iso.add_fp(
@@ -35,3 +39,21 @@ def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
     iso.write_fp(image)
     iso.close()
     return image.getvalue()
+
+
+def read_seed(path: Path) -> CloudInit:
+    """What the seed was built from. Those of release 0.1 have no salt."""
+    iso = pycdlib.PyCdlib()
+
+    def text_of(file_name: str) -> str:
+        iso.get_file_from_iso_fp(data := io.BytesIO(), joliet_path=f"/{file_name}")
+        return data.getvalue().decode()
+
+    try:
+        iso.open_fp(io.BytesIO(path.read_bytes()))
+        keys = yaml.safe_load(text_of("meta-data")).get("public-keys", ())
+        salt = iso.pvd.application_use.decode().strip(" \0")
+        return CloudInit(text_of("user-data") or None, tuple(keys), salt)
+    except (PyCdlibException, yaml.YAMLError, ValueError, AttributeError):
+        # The parsers' own words would quote the contents.
+        raise HostError(f"{path} is damaged") from None

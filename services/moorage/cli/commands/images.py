@@ -45,7 +45,7 @@ async def add(
     name
         What `instance create --image` calls it.
     source
-        A path that the hosts can read, or an http(s) URL.
+        A path that everyone on the hosts may read, or an http(s) URL. Its query stays secret.
     guest_os
         The default for its instances, as are the next three.
     firmware
@@ -77,7 +77,7 @@ async def add(
             ("--size", size_mib and f"{size_mib}MiB", f"{request.size_mib}MiB"),
         ):
             if stated not in (None, found):
-                raise Invalid(f"{flag} says {stated}, but {request.source} has {found}")
+                raise Invalid(f"{flag} says {stated}, but {request.image.source} has {found}")
     request = replace(request, os=guest_os, firmware=firmware, secure_boot=secure_boot, tpm=tpm)
     async with changing(call, change) as (client, request_id):
         image = await client.add_image(replace(request, request_id=request_id))

@@ -64,7 +64,7 @@ async def export(
     at
         End at this record or time.
     with_user_data
-        Include user data and SSH keys, which may hold secrets.
+        Include the secrets: user data, SSH keys, and the queries and logins of images' URLs.
     """
     typed = end_of(at)
     with (
@@ -79,9 +79,9 @@ async def export(
         else:
             say(f"exported the ledger up to record {done.seq} to {file}")
     if done.user_data_left_out and not with_user_data:
-        note("user data and SSH keys were left out; for a backup, add --with-user-data")
+        note("user data, SSH keys and the secrets in images' URLs were left out")
     elif done.user_data_left_out:
-        note("some user data and SSH keys are missing: the cell no longer has them")
+        note("some user data, SSH keys or images' URLs are missing: the cell no longer has them")
 
 
 @app.command
@@ -171,7 +171,12 @@ async def restore(
     if done.without_user_data:
         note(
             f"the export lacks the user data and keys of {some(done.without_user_data)}: "
-            "they can start only on the hosts where they have run"
+            "their hosts will hand back what they hold"
+        )
+    if done.without_urls:
+        note(
+            f"the export lacks the secrets in the URLs of {some(done.without_urls)}: "
+            "run `moorage image add` again for each, with its whole URL"
         )
 
 
