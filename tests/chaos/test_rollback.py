@@ -47,11 +47,11 @@ async def delete_again(operator, promises, findings):
     """What was deleted in the lost records is listed again, and the findings say so."""
     missing = {each.name for each in findings if each.outcome == "missing"}
     for each in await operator.instances():
-        if promises.guests[each.id].state == "deleted":
+        if promises.guests[each.id].state == "deleted" and each.state != "deleting":
             assert each.host is None
             await operator.delete_instances(each.name)
     for each in await operator.volumes():
-        if each.id not in promises.volumes:
+        if each.id not in promises.volumes and each.state != "deleting":
             assert each.name in missing
             await operator.delete_volume(each.id)
 
