@@ -235,6 +235,8 @@ def _disks(cell: Cell, instance: Instance, held: HeldClaim) -> tuple[Disk, ...]:
             owned = known.owned and (disk.owned if held.description else not disk.detaching)
             former_boot = known.former_boot or (known.boot and not disk.boot)
             disk = replace(disk, owned=owned, former_boot=former_boot)
+        elif instance.last_epoch:  # It is no adoption, so the ledger may have detached this.
+            disk = replace(disk, owned=False)
         disks.append(disk)
     return tuple(disks)
 
