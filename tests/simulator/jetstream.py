@@ -27,7 +27,7 @@ class JetStream:
         return await self.ask(self._store.add_stream, config.evolve(**changes))
 
     async def update_stream(self, config, **changes):
-        return await self.ask(self._store.update_stream, config.evolve(**changes))
+        return await self._change(self._store.update_stream, config.evolve(**changes))
 
     async def delete_stream(self, name):
         await self.ask(self._store.delete_stream, name)
@@ -42,7 +42,7 @@ class JetStream:
         return await self.ask(self._store.read_last, name, subject)
 
     async def purge_stream(self, name, seq=None, subject=">"):
-        await self.ask(self._store.purge, name, subject, seq)
+        await self._change(self._store.purge, name, subject, seq)
 
     async def publish(self, subject, payload=b"", headers=None):
         after = (headers or {}).get(api.Header.EXPECTED_LAST_SEQUENCE.value)
@@ -54,7 +54,7 @@ class JetStream:
             return stored
 
         try:
-            return await self.ask(append, weather=self._store.append_weather)
+            return await self._change(append, weather=self._store.append_weather)
         except nats.errors.TimeoutError:
             gave_up = True
             self._network.counts["appends of unknown outcome"] += 1
@@ -75,6 +75,15 @@ class JetStream:
     async def object_store(self, bucket):
         await self.stream_info(f"OBJ_{bucket}")
         return ObjectStore(self, self._network, bucket)
+
+    async def _change(self, call, *args, weather=None):
+        def change():
+            outcome = call(*args)
+            if self._store.on_change:
+                self._store.on_change(self._connection.process)
+            return outcome
+
+        return await self.ask(change, weather=weather)
 
     async def ask(self, call, *args, weather=None):
         """Have the server run `call`, and wait for what it returns or raises."""

@@ -3,12 +3,9 @@
 import asyncio
 from abc import ABC, abstractmethod
 
-import structlog
-
 from moorage.bus.connection import Bus
 from moorage.control.roles import start_role
 from moorage.ledger.stream import Stream
-from moorage.messages.records import UnreadableLedger
 from moorage.messages.subjects import Subjects
 from moorage.runtime.service import run_service
 from tests.simulator.clocks import Clock
@@ -18,9 +15,6 @@ SUBJECTS = Subjects("default")
 
 # Three of nats-py's pings, as the product sets them.
 _NOTICED_IN_S = 15
-_RESTARTED_IN_S = 2
-
-log = structlog.get_logger()
 
 
 class Node(ABC):
@@ -76,16 +70,9 @@ class Node(ABC):
     async def _run(self, connection):
         while not connection.is_connected:
             await asyncio.sleep(1)
-        store, losses = self._network.store, self._network.store.losses
         try:
             await self.main(Bus(connection, SUBJECTS))
         except Exception as error:
-            if isinstance(error, UnreadableLedger) and store.losses != losses:
-                self._network.counts["services that saw the store go back"] += 1
-                log.info("ends", cause=error.message)
-                self.crash()
-                self._network.later(_RESTARTED_IN_S, self.start)
-                return
             error.add_note(f"This ended {self.name}.")
             self._network.loop.fail(error)
 
@@ -99,9 +86,13 @@ class Replica(Node):
         self._roles = roles
         self._fencing = fencing
         self.service = None
+        self.on_starting_again = None
+        """Called with the state that a process has given up, once it serves from another."""
 
     async def main(self, bus):
         async def start(service):
+            if self.service:
+                self.on_starting_again(self.service.cell)
             for role in self._roles:
                 await start_role(service, role, self._fencing)
             self.service = service

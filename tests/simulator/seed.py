@@ -12,7 +12,6 @@ from unittest.mock import patch
 
 import structlog
 
-from moorage.bus.connection import Bus
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from moorage.ledger.initialising import initialise
@@ -24,9 +23,8 @@ from tests.simulator.checks.times import require_true_time
 from tests.simulator.clocks import wall_clocks
 from tests.simulator.ending import Ending
 from tests.simulator.faults.storm import Storm
-from tests.simulator.loop import Process, VirtualLoop
+from tests.simulator.loop import VirtualLoop
 from tests.simulator.network import LATEST_S
-from tests.simulator.nodes import SUBJECTS
 from tests.simulator.recovery import Operator
 from tests.simulator.trace import logging_to
 from tests.simulator.world import World
@@ -81,13 +79,14 @@ class _Run:
         self._world = world = World(self._dice, self.counts, self.history)
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
+        world.network.store.watcher = checkers.look_at_the_ledger
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
         self._patch("moorage.agent.gpus.refusals.monotonic", world.network.loop.time)
 
         self._patch("moorage.ledger.checkpointing.EVERY_EVENTS", self._dice.choice([30, 90, 4096]))
         self._patch("moorage.ledger.checkpointing.EVENTS_PER_ROW", 0)
 
-        bus = Bus(world.network.connect(Process("users")), SUBJECTS)
+        bus = world.users_bus
         client = await self._open_cell(bus)
         operator, witnesses = Operator(world, client), checkers.witnesses
         for work in (Idleness(world).watch(), witnesses.watch(), operator.resume_whenever_paused()):

@@ -33,6 +33,8 @@ class StoredStream:
     last_seq: int = 0
     size: int = 0
     objects: dict = field(default_factory=dict)
+    cut: dict = field(default_factory=dict)
+    """What its limit has dropped since NATS started."""
 
     @property
     def first_seq(self):
@@ -55,7 +57,8 @@ class StoredStream:
 
     def keep_to_the_limit(self):
         while self.room < 0:
-            self.drop([self.messages[self.first_seq]])
+            self.cut[self.first_seq] = oldest = self.messages[self.first_seq]
+            self.drop([oldest])
 
     def copy(self):
         return StoredStream(
@@ -69,6 +72,10 @@ class Store:
         self.copies = {}
         """All of the streams, as they were after each record of the ledger."""
         self.losses = 0
+        self.on_change = None
+        """If set, it is called with each process that has changed a stream."""
+        self.watcher = None
+        """Called with the ledger's stream whenever that may have dropped records."""
         self.clock = Clock()
         self.most_ahead_s = 0
         """Of all the times that it has told."""
@@ -121,7 +128,7 @@ class Store:
         if stream.config.deny_purge and not config.deny_purge:
             raise errors.ServerError(code=500, description="can not cancel deny purge")
         stream.config = config
-        stream.keep_to_the_limit()
+        self._keep_to_the_limit(stream)
         return self.info(config.name)
 
     def purge(self, name, pattern, first):
@@ -153,7 +160,7 @@ class Store:
         stream.size += len(data)
         stored = Stored(stream.last_seq, subject, data, self.clock.now())
         stream.messages[stored.seq] = stored
-        stream.keep_to_the_limit()
+        self._keep_to_the_limit(stream)
         if _is_ledger(stream):
             if not stream.config.description:  # Or else a restore is filling it.
                 self.copies[stored.seq] = _copy_of(self.streams)
@@ -188,6 +195,19 @@ class Store:
 
     def forget_consumers(self):
         self._consumers.clear()
+
+    def bring_back_dropped_records(self):
+        """As after `kill -9` on NATS."""
+        for stream in self.streams.values():
+            stream.messages, stream.cut = stream.cut | stream.messages, {}
+            stream.size = sum(len(each.data) for each in stream.messages.values())
+            self._keep_to_the_limit(stream)
+
+    def _keep_to_the_limit(self, stream):
+        if stream.room < 0:
+            stream.keep_to_the_limit()
+            if _is_ledger(stream):
+                self.watcher(stream)
 
     def _stream_of(self, subject):
         for stream in self.streams.values():

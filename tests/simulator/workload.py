@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage import client
 from moorage.domain.errors import MoorageError, OutcomeUnknown
+from tests.simulator.checks.violations import require
 from tests.simulator.world import GIB, PROFILE_SIZES
 
 IMAGE = client.AddImage(name="tiny", source="/tiny", sha256="0" * 64, format="raw", size_mib=64)
@@ -106,6 +107,7 @@ class Users:
             reply = await call(request_id=request_id)
         except MoorageError as error:
             log.info(f"answered {error.code}", request_id=request_id, cause=error.message)
+            require(error.code != "internal", "internal error", error.message)
             self.world.counts[f"answers: {error.code}"] += 1
             if "deleted" in error.detail:  # This error says that the request is recorded.
                 self._checkers.acknowledged(request_id, error.detail["seq"])

@@ -57,6 +57,7 @@ class World:
         self.failed_cards = set()
         """The host and the address of each card that has had a fault."""
         self.clones = []
+        self.users_bus = Bus(self.network.connect(Process("users")), SUBJECTS)
         self.beside_nats = Bus(self.network.connect(Process("operator"), Weather()), SUBJECTS)
         """A connection on NATS's own machine, which only an outage disturbs."""
         self._shared = shared = SharedPools()

@@ -28,6 +28,14 @@ def answering_hosts_before_the_roll_call_is_over():
     return patch.object(RollCall, "require_over", go_on)
 
 
+@caught_as("pause missed", [store.store_goes_back], [workload.cordon])
+def forgetting_what_a_service_has_read():
+    async def go_on(service, point):
+        pass
+
+    return patch("moorage.runtime.service._pause_if_lost", go_on)
+
+
 @caught_as("paused for nothing", [network.echoes], _MOVES)
 def knowing_only_a_hosts_last_record():
     async def holds(roll_call, host, point):

@@ -73,7 +73,11 @@ class Agreement:
         if wish.power != "on":
             return ["stopped"] if wish.power == "off" else []
         keeps_crashing = self._world.guests_that_ended[view.id] > 3 and "crashed" in view.detail
-        cards = (f"{host}: waiting for card {card}" for host, card in self._world.failed_cards)
+        cards = (
+            f"{host}: {cause}"
+            for host, card in self._world.failed_cards
+            for cause in (f"waiting for card {card}", "device not found: mediated device")
+        )
         met_a_fault = any(cause in view.detail for cause in (INJECTED, *cards))
         may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
         return ["running", "failed"] if may_fail else ["running"]

@@ -52,20 +52,19 @@ class Checkers:
             self.data.read_and_write(host, guest, disks)
         self.data.require_kept(volumes)
 
+    def look_at_the_ledger(self, stream):
+        archived, last = self._history.last_archived, stream.first_seq - 1
+        require(last <= archived, "history lost", f"record {last} is dropped, and in no archive")
+
     def overhear(self, subject, reply):
         try:
             self.witnesses.overhear(subject, reply)
-            if reply.startswith(b'{"error":{"code":"internal"'):
-                self.failed_internally(reply.decode())
+            require(not reply.startswith(b'{"error":{"code":"internal"'), "internal error", reply)
             if subject.endswith(".report") and b'"gpus"' in reply and b'"paused"' not in reply:
                 host = self._world.hosts[subject.split(".")[-2]]
                 _no_card_is_oversold(host, msgspec.json.decode(reply).get("claims", ()))
         except Violation as violation:
             self._world.network.loop.fail(violation)
-
-    def failed_internally(self, message):
-        is_true = self._history.lost and "no longer holds the record" in message
-        require(is_true, "internal error", message)
 
     def acknowledged(self, request_id, seq=None):
         """A user has been told that the request is done."""

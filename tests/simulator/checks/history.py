@@ -39,7 +39,7 @@ class Wish:
     settled: int = 0
     """How many of those are known to be over."""
     moving: tuple | None = None
-    """The host and the vCPUs that it will have if its move is finished."""
+    """The epoch, the host and the vCPUs that it will have if its move is finished."""
     own_power_offs: int = 0
     """How often the ledger says that the guest powered itself off."""
 
@@ -89,6 +89,8 @@ class History:
     """Those of them with which the cell went on unpaused."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
+    archived: dict = field(default_factory=dict)
+    """By its id, the number of the last record of each archive."""
     listeners: list = field(default_factory=list)
     """Each is given every event, before it counts here."""
     records: list = field(default_factory=list)
@@ -143,9 +145,27 @@ class History:
         self.heard, self.accounted = set(then.heard), set(then.accounted)
         self.is_paused = then.is_paused
 
+    @property
+    def last_archived(self):
+        """Of this history. An archive that goes on into lost records has its beginning too."""
+        ends = [0]
+        for id in self.archived:
+            while id in self.lost:
+                id = self.lost[id]["previous"]
+            ends += [record["seq"] for record in self.records if record["id"] == id]
+        return max(ends)
+
+    @property
+    def ledger(self):
+        """Its id."""
+        return [event["ledger"] for event in self._all_events() if "ledger" in event][-1]
+
+    def _all_events(self):
+        return (e for record in self.records for d in record["decisions"] for e in d["events"])
+
     def boot_of(self, host):
         """The one that the ledger has bound the host to."""
-        events = (e for record in self.records for d in record["decisions"] for e in d["events"])
+        events = self._all_events()
         boots = [e["claimant"]["boot"] for e in _tagged("host.bound", events) if e["host"] == host]
         return boots[-1] if boots else None
 
@@ -168,10 +188,11 @@ class History:
                 wish.own_power_offs += 1
             case "move.begun":  # By itself, or in a drain.
                 wish.disturbances += not event.get("live")
-                wish.moving = event["host"], resized_to or wish.vcpus
+                wish.moving = event["epoch"], event["host"], resized_to or wish.vcpus
                 wish.hosts.add(event["host"])
             case "move.finished":
-                wish.host, wish.vcpus = wish.moving
+                _, wish.host, wish.vcpus = wish.moving
+                wish.moving = None
             case "instance.resized":
                 wish.vcpus = resized_to
             case "claim.placed":
@@ -205,6 +226,9 @@ class History:
         if held := event.get("held"):
             wish.host, wish.vcpus = event["host"], held["vcpus"]
             wish.own_volumes &= {d["volume"] for d in held.get("disks", ()) if d.get("owned")}
+        elif wish.moving and wish.moving[0] == event.get("kept"):
+            _, wish.host, wish.vcpus = wish.moving
+        wish.moving = None
         if wish.power == "deleted" or event.get("kept"):
             return
         if held and held.get("deleting"):

@@ -6,7 +6,7 @@ import msgspec
 import structlog
 
 from tests.simulator import machines
-from tests.simulator.checks.violations import Violation
+from tests.simulator.checks.violations import Violation, require
 from tests.simulator.nodes import SUBJECTS
 from tests.simulator.world import HEARTBEAT_S
 
@@ -25,6 +25,8 @@ class Witnesses:
         self._silent_after = None
         """How many records had been lost when every witness was last silent."""
         self._history.listeners.append(self._notice)
+        for replica in world.replicas:
+            replica.on_starting_again = self._require_reported
 
     async def watch(self):
         """If a supervisor hears no witness, it goes on from the older state."""
@@ -48,6 +50,14 @@ class Witnesses:
             if not desired.get("paused") and desired.get("point", {}).get("id") in new:
                 for host in self.witnesses():
                     raise Violation("pause missed", f"{host.name} knows of lost records")
+
+    def _require_reported(self, cell):
+        """A service that has read a lost record is a witness too."""
+        history = self._history
+        self._world.counts["services that started again from the store"] += 1
+        if history.is_loss_unnoticed and not history.is_paused and cell.seq > history.last_archived:
+            is_lost = cell.head_id in history.lost and cell.ledger == history.ledger
+            require(not is_lost, "pause missed", f"a service has read the lost record {cell.seq}")
 
     def witnesses(self):
         hosts = self._world.hosts.values()

@@ -21,7 +21,10 @@ async def store_goes_back(storm):
         if not (is_in_time and (copies := list(store.copies.values()))):
             return
         copy = dice.choice(copies[-dice.choice([4, 30, len(copies)]) :])
-        if dice.random() < 0.25:
+        # Without the checkpoint that it starts from, a compacted ledger is only half a copy.
+        first = copy[SUBJECTS.stream].first_seq
+        is_whole = first == 1 or first > max(world.history.archived.values())
+        if is_whole and dice.random() < 0.25:
             storm.note("rollbacks of the ledger alone", "NATS")
             copy = store.streams | {SUBJECTS.stream: copy[SUBJECTS.stream]}
         world.network.go_down()
