@@ -166,5 +166,8 @@ async def test_fencing_that_release_1_dated_a_day_ahead_holds_up_no_fencing_and_
 
         await reaches(cell, "new-1", "fenced")
         head = await cell.head()
+        assert (await moorage(cell, tmp_path, "replay --at 0s"))["seq"] >= head
         await moorage(cell, tmp_path, "ledger export all.jsonl")
         assert (await moorage(cell, tmp_path, "replay --at 0s --from all.jsonl"))["seq"] >= head
+        await moorage(cell, tmp_path, "ledger compact --before 0s --archive old.jsonl")
+        assert (await moorage(cell, tmp_path, "replay --at 0s"))["seq"] >= head

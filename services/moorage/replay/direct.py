@@ -3,11 +3,10 @@
 Services stop at a record that they cannot trust, which is just when an operator needs to look.
 """
 
-import contextlib
 from collections.abc import AsyncIterator
 
 from moorage.bus.connection import Bus
-from moorage.domain.times import CellTime, TimeSetting
+from moorage.domain.times import CellTime
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
 from moorage.ledger.cloud_init import CloudInitStore
@@ -16,10 +15,9 @@ from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import Stream
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal
-from moorage.messages.records import Record, UnreadableLedger
+from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit
-from moorage.replay.seeking import headers_of, start_in
-from moorage.replay.source import settings_in
+from moorage.replay.seeking import time_settings_of
 
 
 class Direct:
@@ -33,12 +31,7 @@ class Direct:
         return await self._cloud_init.get(digest)
 
     async def time(self) -> CellTime:
-        now = await nats_time(self._stream.bus)
-        settings: list[TimeSetting] = []
-        with contextlib.suppress(UnreadableLedger):  # A point may lie before the damage.
-            async for record in self.records(start_in(await headers_of(self))):
-                settings += settings_in(record)
-        return CellTime(now, tuple(settings))
+        return CellTime(await nats_time(self._stream.bus), await time_settings_of(self))
 
     def stored(self, after: int = 0) -> AsyncIterator[bytes]:
         return read_stored(self._stream, after)

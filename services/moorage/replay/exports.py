@@ -25,12 +25,12 @@ from msgspec import Struct
 
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
-from moorage.domain.times import CellTime, TimeSetting
+from moorage.domain.times import CellTime
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal
 from moorage.messages.records import Compacted, Record, UnreadableLedger, decode_record
 from moorage.messages.reports import CloudInit
-from moorage.replay.source import settings_in
+from moorage.replay.seeking import time_settings_of
 
 FORMAT = 1
 FORMAT_WITH_BASE = 2
@@ -119,11 +119,7 @@ class Export:
 
     async def time(self) -> CellTime:
         """With no cell to ask, the present is this machine's."""
-        settings: list[TimeSetting] = []
-        with contextlib.suppress(Invalid):  # A point may lie before the damage.
-            async for record in self.records(self._start()):
-                settings += settings_in(record)
-        return CellTime(datetime.now(UTC), tuple(settings))
+        return CellTime(datetime.now(UTC), await time_settings_of(self))
 
     async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
         return [ListedCheckpoint(each.header) for each in self._opening() if isinstance(each, Base)]

@@ -1,15 +1,17 @@
 """Getting to a point of history from the nearest checkpoint, and past what is of no interest."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
 
-from moorage.domain.errors import NotFound
+from moorage.domain.errors import Invalid, NotFound
+from moorage.domain.times import TimeSetting
 from moorage.messages.checkpoints import CheckpointHeader
 from moorage.messages.records import Compacted, Record, UnreadableLedger
 from moorage.replay.source import Point, Source, is_beyond, is_past
 from moorage.state.cell import Cell
 from moorage.state.checkpoint_parts import unpack
-from moorage.state.fold import fold
+from moorage.state.fold import SETS_THE_TIME, fold
 from moorage.state.moments import Moment
 
 Headers = Sequence[CheckpointHeader]
@@ -48,6 +50,19 @@ async def beginning(source: Source, *, remembering: bool = False) -> Moment:
     """The state before the first record that the source has."""
     base = base_in(await headers_of(source))
     return await load(source, base, remembering=remembering) if base else Moment()
+
+
+async def time_settings_of(source: Source) -> tuple[TimeSetting, ...]:
+    """For a source with no supervisor to tell them. It stops at damage, since a point may lie
+    before that."""
+    start = (await beginning(source)).cell
+    settings = list(start.time_settings)
+    with contextlib.suppress(Invalid, UnreadableLedger):
+        async for record in source.records(start.seq):
+            events = (event for decision in record.decisions for event in decision.events)
+            if any(isinstance(event, SETS_THE_TIME) for event in events):
+                settings.append(TimeSetting(record.seq, record.time))
+    return tuple(settings)
 
 
 async def nearest(

@@ -1,14 +1,13 @@
 """Where history comes from, and the points in it."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Protocol, overload
 
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.times import CellTime, TimeSetting
+from moorage.domain.times import CellTime
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
-from moorage.messages.events import CellRestored, FormatRaised
 from moorage.messages.history import Refusal
 from moorage.messages.records import Record
 
@@ -89,12 +88,6 @@ async def locate(source: Dated, typed: Typed | None) -> Point | None:
     told = await source.time()
     time = told.now - typed if isinstance(typed, timedelta) else typed
     return Instant(time, max((each.seq for each in told.settings if each.time <= time), default=0))
-
-
-def settings_in(record: Record) -> Iterator[TimeSetting]:
-    for decision in record.decisions:
-        if any(isinstance(event, CellRestored | FormatRaised) for event in decision.events):
-            yield TimeSetting(record.seq, record.time)
 
 
 def is_beyond(record: Record, point: Point | None) -> bool:

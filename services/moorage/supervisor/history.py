@@ -50,5 +50,5 @@ class _Pages:
                     await self._grown.wait()
         head = follower.cell.seq
         records = await read_page(follower.stream, query.after, head)
-        time = None if records else CellTime(self._clock.now())
+        time = None if records else CellTime(self._clock.now(), follower.cell.time_settings)
         return LedgerPage(head, tuple(map(Raw, records)), time)

@@ -24,7 +24,7 @@ from moorage.bus.servers import (
     unsafe,
 )
 from moorage.bus.tasks import cancellable
-from moorage.domain.errors import Forbidden, Invalid, OutcomeUnknown, Unavailable
+from moorage.domain.errors import Forbidden, Invalid, MoorageError, OutcomeUnknown, Unavailable
 from moorage.domain.names import require_name
 from moorage.messages.codec import decode_reply, encode, require_sendable
 from moorage.messages.subjects import TIMEOUT_HEADER, Subjects
@@ -98,6 +98,20 @@ class Bus:
             self._asking.pop(denial, None)
         return decode_reply(answer.data, reply)
 
+    @contextlib.asynccontextmanager
+    async def polling(
+        self, subject: str, body: object, reply: type[T], hear: Callable[[T], None]
+    ) -> AsyncIterator[None]:
+        """Ask all who listen, and hear each answer that comes meanwhile, unless it is an error."""
+
+        async def receive(message: Msg) -> None:
+            with contextlib.suppress(MoorageError):
+                hear(decode_reply(message.data, reply))
+
+        async with self.subscribed(inbox := self.nats.new_inbox(), receive):
+            await self.publish(subject, encode(body), inbox)
+            yield
+
     def denied(self, subject: str) -> None:
         """NATS tells only the connection of a denial. Its request would wait for the timeout."""
         for denial, asked in self._asking.items():
@@ -111,11 +125,11 @@ class Bus:
                 f"{what} needs the services' credentials, not those of {self.credentials}"
             )
 
-    async def publish(self, subject: str, data: bytes = b"") -> None:
+    async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """Send what may be lost, and is worthless late."""
         if self.connected:
             with contextlib.suppress(nats.errors.Error), cancellable():
-                await self.nats.publish(subject, data)
+                await self.nats.publish(subject, data, reply)
 
     @contextlib.asynccontextmanager
     async def subscribed(

@@ -43,7 +43,7 @@ class CheckpointHeader(Struct, frozen=True, kw_only=True):
     time: datetime
     """That record's."""
     latest: datetime
-    """The latest time of any record up to it."""
+    """The latest time of any record up to it, since the last restore or raised format."""
     since: int
     """Its index covers the records beyond this one."""
     is_base: bool

@@ -1,5 +1,7 @@
 """What a service sees of its cell, for `moorage doctor`, which may not look at JetStream."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 
@@ -35,9 +37,21 @@ class Fleet(Struct, frozen=True, kw_only=True):
     """The ready hosts that lack what their instances or volumes need."""
 
 
+class Clocks(Struct, frozen=True, kw_only=True):
+    """What three clocks said at one moment."""
+
+    machine: str
+    own: datetime
+    """That machine's, by which the service decides nothing."""
+    nats: datetime
+    cell: datetime
+    """NATS's, unless the ledger is ahead of that."""
+
+
 class Checkup(Struct, frozen=True, kw_only=True):
     version: str
     problem: str = ""
     """Why it cannot tell the rest."""
     storage: Storage | None = None
     fleet: Fleet | None = None
+    clocks: Clocks | None = None

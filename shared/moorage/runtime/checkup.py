@@ -1,7 +1,9 @@
 """A service's answer to `moorage doctor`. It answers even when JetStream does not."""
 
 import asyncio
+import socket
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from nats.js import api
 
@@ -10,7 +12,7 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Unavailable
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
-from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
+from moorage.messages.checkups import Checkup, Clocks, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
 from moorage.planning.explain.census import held_up
 from moorage.runtime.service import Service
@@ -27,10 +29,18 @@ async def check_up(service: Service, query: Request, call: Call) -> Checkup:
         async with asyncio.timeout_at(call.deadline):
             storage = await _storage(service.bus)
             await service.follower.catch_up()
+            clocks = await _clocks(service)
     except (Unavailable, TimeoutError) as error:
         problem = str(error) or f"JetStream does not answer: {WHY_SILENT}"
         return Checkup(version=CODE_VERSION, problem=problem, storage=storage)
-    return Checkup(version=CODE_VERSION, storage=storage, fleet=_fleet(service.cell))
+    return Checkup(version=CODE_VERSION, storage=storage, fleet=_fleet(service.cell), clocks=clocks)
+
+
+async def _clocks(service: Service) -> Clocks:
+    nats = await service.clock.read_nats()
+    return Clocks(
+        machine=socket.gethostname(), own=datetime.now(UTC), nats=nats, cell=service.clock.now()
+    )
 
 
 async def _storage(bus: Bus) -> Storage:

@@ -35,7 +35,7 @@ from moorage.messages.answers import reply_to
 from moorage.messages.commands import Command, Request
 from moorage.messages.events import Event
 from moorage.messages.history import Refusal
-from moorage.messages.operations import Ask, Operation, Reply, Role
+from moorage.messages.operations import CHECKS, Ask, Operation, Reply, Role
 from moorage.messages.records import FORMAT, Compacted
 from moorage.messages.subjects import Subjects
 from moorage.runtime.reconciling import Reconciling
@@ -103,9 +103,11 @@ class Service:
             self.keep_running(self.reconciling[-1].run())
 
     async def serve(self, operation: Operation[Ask, Reply], handle: Handler[Ask, Reply]) -> None:
+        # Every replica answers the doctor, which compares their clocks.
+        queue = "" if operation in CHECKS.values() else operation.role
         for user in (None, "*"):
             subject = Subjects(self.bus.subjects.cell, user).of(operation.verb)
-            await self.responder.answer(subject, operation.request, handle, queue=operation.role)
+            await self.responder.answer(subject, operation.request, handle, queue)
 
     def keep_running(self, work: Coroutine[object, object, None]) -> None:
         """Run `work` for as long as the service does."""

@@ -13,6 +13,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk
+from moorage.domain.times import TimeSetting
 from moorage.domain.volumes import Pool, Volume, is_shared
 from moorage.state.mix import Demand
 from moorage.state.requests import Requests
@@ -43,6 +44,7 @@ class Cell:
         self.requests = Requests()
         self.demand = Demand()
         self.last_fencing: datetime | None = None
+        self.time_settings: tuple[TimeSetting, ...] = ()
         self.generations: dict[HostName, int] = {}
         """The last record that concerned each host."""
         self.quotable: dict[HostName, list[tuple[int, str]]] = {}

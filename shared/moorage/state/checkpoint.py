@@ -9,6 +9,7 @@ from moorage.domain.ids import HostName, InstanceId, PoolId
 from moorage.domain.images import Image
 from moorage.domain.instances import Instance
 from moorage.domain.restores import HostMemory, Restore
+from moorage.domain.times import TimeSetting
 from moorage.domain.volumes import Pool, Volume
 from moorage.state.cell import Cell
 from moorage.state.mix import SavedDemand
@@ -28,6 +29,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     requests: SavedRequests
     demand: SavedDemand
     last_fencing: datetime | None
+    time_settings: tuple[TimeSetting, ...] = ()
     generations: dict[HostName, int]
     quotable: dict[HostName, list[tuple[int, str]]]
     hosts: list[Host]
@@ -54,6 +56,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         requests=cell.requests.dump(),
         demand=cell.demand.dump(),
         last_fencing=cell.last_fencing,
+        time_settings=cell.time_settings,
         generations=dict(cell.generations),
         quotable={host: list(records) for host, records in cell.quotable.items()},
         hosts=list(cell.hosts.values()),
@@ -75,6 +78,7 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     cell.requests.load(checkpoint.requests)
     cell.demand.load(checkpoint.demand)
     cell.last_fencing = checkpoint.last_fencing
+    cell.time_settings = checkpoint.time_settings
     cell.generations = dict(checkpoint.generations)
     cell.quotable = {host: list(records) for host, records in checkpoint.quotable.items()}
     cell.former_ledgers = frozenset(checkpoint.former_ledgers)

@@ -13,8 +13,11 @@ class Moment:
     time: datetime | None = None
     """Of the cell's last record."""
     latest: datetime | None = None
-    """Release 1's writers had clocks of their own, so an earlier record may have a later time."""
+    """Of any record since the time was last set. Release 1's writers had clocks of their own, so
+    an earlier record may have a later time."""
 
     def date(self, record: Record) -> None:
-        """Call this with each record that the cell takes."""
+        """Call this with each record that the cell has taken."""
+        if (settings := self.cell.time_settings) and settings[-1].seq == record.seq:
+            self.latest = None
         self.time, self.latest = record.time, max(record.time, self.latest or record.time)

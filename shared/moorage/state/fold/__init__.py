@@ -7,6 +7,7 @@ either: whatever follows from an event is an event of its own.
 from collections.abc import Callable
 from typing import Any, get_args
 
+from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.state.cell import Cell
@@ -14,7 +15,7 @@ from moorage.state.fold import hosts, instances, moves, restores, volumes
 from moorage.state.fold.stamp import Stamp
 from moorage.state.requests import Committed
 
-__all__ = ["Stamp", "apply", "fold"]
+__all__ = ["SETS_THE_TIME", "Stamp", "apply", "fold"]
 
 _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(
@@ -37,6 +38,9 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
 def _count(cell: Cell, event: e.InstancesCreated, stamp: Stamp) -> None:
     cell.demand.count(event.spec.shape, len(event.members))
 
+
+SETS_THE_TIME = (e.CellRestored, e.FormatRaised)
+"""No service writes these, so they have NATS's time, whatever that of the record before."""
 
 _ONCE_STORED: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     e.CellCreated: lambda cell, event, stamp: setattr(cell, "ledger", event.ledger),
@@ -68,6 +72,9 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
             _APPLIERS[kind](cell, event, stamp)
             if kind in _ONCE_STORED:
                 _ONCE_STORED[kind](cell, event, stamp)
+            if kind in SETS_THE_TIME:
+                setting = TimeSetting(seq, record.time)
+                cell.time_settings = (*cell.time_settings, setting)[-MOST_SETTINGS:]
         if remembering and decision.asked:
             committed = Committed(decision.asked.digest, seq, record.time)
             cell.requests.remember(decision.request_id, committed)

@@ -7,6 +7,7 @@ from pathlib import Path
 from moorage.bus.connection import Absent, Bus, connect
 from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback
+from moorage.cli.commands.doctor.clocks import hearing_clocks, judge_clocks
 from moorage.cli.commands.doctor.findings import Finding, Level, counted
 from moorage.cli.commands.doctor.nodes import check_nodes
 from moorage.domain.errors import Forbidden, MoorageError, Unavailable
@@ -24,7 +25,8 @@ async def check_cell(
     try:
         async with connect(server, cell, credentials, name="moorage doctor", patient=False) as bus:
             findings = [*_connection(bus), *await check_nodes(bus, access)]
-            answers = await asyncio.gather(*(_ask(bus, role) for role in CHECKS))
+            async with hearing_clocks(bus) as clocks:
+                answers = await asyncio.gather(*(_ask(bus, role) for role in CHECKS))
     except Unavailable as error:
         cause, _, cure = error.message.partition("; ")
         return [Finding("error", "nats", cause, cure or "start NATS")], True
@@ -44,6 +46,7 @@ async def check_cell(
     fleet = next((each.fleet for each in checkups if each.fleet), None)
     findings += _storage(storage) if storage else _untold("replicas", "ledger")
     findings += _fleet(fleet) if fleet else _untold("hosts", "operations")
+    findings += judge_clocks(clocks)
     return findings, not checkups
 
 

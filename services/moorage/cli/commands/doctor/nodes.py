@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from moorage.access.roster import Node
 from moorage.bus.connection import Bus, connect
 from moorage.bus.credentials import Credentials
 from moorage.bus.tasks import cancellable
+from moorage.cli.commands.doctor.clocks import judge_node_clocks
 from moorage.cli.commands.doctor.findings import Finding
 from moorage.domain.errors import MoorageError
 
@@ -31,6 +33,8 @@ class _Said(NamedTuple):
     id: str
     version: str
     syncs: bool
+    ahead: timedelta
+    """Of this machine's clock."""
 
 
 async def check_nodes(bus: Bus, access: Path | None) -> list[Finding]:
@@ -41,6 +45,8 @@ async def check_nodes(bus: Bus, access: Path | None) -> list[Finding]:
     if silent := [name for name, said in nodes.items() if not said]:
         message = f"no answer from {', '.join(silent)}"
         findings.append(Finding("warning", "nats-nodes", message, "start NATS there"))
+    if ahead := {name: said.ahead for name, said in nodes.items() if said}:
+        findings += judge_node_clocks(ahead)
     return [*findings, _sync(versions[0], nodes)]
 
 
@@ -99,8 +105,10 @@ async def _ask(node: Node, system: Credentials) -> _Said | None:
         ):
             id, version = bus.server_info["server_id"], bus.server_info["version"]
             reply = await bus.nats.request(f"$SYS.REQ.SERVER.{id}.JSZ", timeout=_ASKING_S)
-            config = json.loads(reply.data).get("data", {}).get("config", {})
-            return _Said(id, version, config.get("sync_always", False))
+            said = json.loads(reply.data)
+            ahead = datetime.fromisoformat(said["server"]["time"]) - datetime.now(UTC)
+            config = said.get("data", {}).get("config", {})
+            return _Said(id, version, config.get("sync_always", False), ahead)
     return None
 
 
