@@ -42,6 +42,14 @@ class GuestFilesMissing(HostError):
         )
 
 
+class ImageUrlLost(HostError):
+    def __init__(self, image: str) -> None:
+        super().__init__(
+            f"the cell has lost the query or login of the URL of the image {image}; "
+            f"run `moorage image add {image}` again, with the whole URL and the same flags"
+        )
+
+
 class NotNow(Exception):
     """The machine cannot be asked at present, as while libvirtd restarts. Look again later."""
 
@@ -227,6 +235,9 @@ class Storage(Protocol):
 
     async def has_seed(self, id: InstanceId) -> bool:
         """Whether the seed is written, so that `ensure_guest_files` finds it without being told."""
+
+    async def read_seed(self, id: InstanceId) -> CloudInit | None:
+        """What the seed was written from, if there is one. Empty user data reads as none."""
 
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         """Remove the seed, and a folder that is on the host. One beside a volume goes with that."""

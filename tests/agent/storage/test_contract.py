@@ -223,6 +223,29 @@ async def test_seed_is_kept_until_the_guests_files_are_removed(site, storage):
     assert not site.exists(files.folder)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        CloudInit("\ufeff#cloud-config\r\nnote: é ⚓\0", ("ssh-rsa AAAA a: é #b", "no"), "5a17"),
+        CloudInit(ssh_keys=("ssh-rsa AAAA",)),
+    ],
+)
+async def test_seed_gives_back_what_it_was_written_from(site, storage, given):
+    id = new_id()
+    assert await storage.read_seed(id) is None
+
+    await storage.ensure_guest_files(id, "web", (), None, given)
+
+    assert await site.storage().read_seed(id) == given
+
+
+async def test_image_whose_url_is_masked_is_not_fetched(storage, tmp_path):
+    image = rig.raw_image(tmp_path, source="http://127.0.0.1:1/disk.img?***")
+
+    with pytest.raises(HostError, match="again, with the whole URL"):
+        await storage.create(volume(image=image))
+
+
 async def test_simulated_failure_leaves_remains_until_they_are_deleted():
     storage, data = Simulated().storage(), volume()
     storage.refuse("create", "disk full")

@@ -18,7 +18,7 @@ from moorage.agent.storage.files import (
     sync,
 )
 from moorage.agent.storage.programs import run_tool
-from moorage.agent.storage.seeds import build_seed
+from moorage.agent.storage.seeds import build_seed, read_seed
 from moorage.domain.errors import quoted
 from moorage.domain.ids import InstanceId
 from moorage.domain.transfers import FileDigest
@@ -82,6 +82,9 @@ class GuestFolders:
 
     def has_seed(self, id: InstanceId) -> bool:
         return is_present(self._seed_path(id))
+
+    def read_seed(self, id: InstanceId) -> CloudInit | None:
+        return read_seed(self._seed_path(id)) if self.has_seed(id) else None
 
     def remove_seed(self, id: InstanceId) -> None:
         for file in (self._seed_path(id), draft_of(self._seed_path(id))):

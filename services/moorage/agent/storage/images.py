@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from moorage.agent.ports import HostError
+from moorage.agent.ports import HostError, ImageUrlLost
 from moorage.agent.storage.copying import Advance
 from moorage.agent.storage.files import (
     blocks_of,
@@ -25,6 +25,7 @@ from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName
 from moorage.domain.images import HEADER_BYTES, Image, read_header
 from moorage.domain.sizes import MIB, show_mib
+from moorage.domain.urls import is_masked, masked
 from moorage.fetching.sources import open_source
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -84,6 +85,8 @@ class ImageCache:
                 if pool.usable and is_present(sibling := pool.images / image.sha256):
                     # A copy, since a link between two caches would keep both for ever.
                     return self._copy(image, open_source(str(sibling)), entry)
+        if is_masked(image.source):
+            raise ImageUrlLost(image.name)
         return self._copy(image, self._open(image.source), entry)
 
     @contextmanager
@@ -150,7 +153,7 @@ def prune(images: Path, unused_s: float) -> None:
 
 def _cannot_fetch(image: Image, error: Exception) -> HostError:
     cause = getattr(error, "strerror", None) or error
-    return HostError(f"cannot fetch the image {image.name} from {image.source}: {cause}")
+    return HostError(f"cannot fetch the image {image.name} from {masked(image.source)}: {cause}")
 
 
 def _entry(image: Image, pool: PoolFolder) -> Path:

@@ -112,6 +112,9 @@ class HostStorage:
     async def has_seed(self, id: InstanceId) -> bool:
         return await self._on_guest(id, lambda: self._guests.has_seed(id))
 
+    async def read_seed(self, id: InstanceId) -> CloudInit | None:
+        return await self._on_guest(id, lambda: self._guests.read_seed(id))
+
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         await self._on_guest(id, lambda: self._guests.remove_seed(id))
         if not only_seed:

@@ -11,12 +11,14 @@ from moorage.agent.ports import (
     GuestFiles,
     GuestFilesMissing,
     HostError,
+    ImageUrlLost,
     PoolUnreachable,
     VolumeMissing,
 )
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import DiskFormat
 from moorage.domain.sizes import show_mib
+from moorage.domain.urls import is_masked
 from moorage.domain.volumes import Pool, Stored, is_shared
 from moorage.messages.reports import CloudInit, DesiredVolume
 
@@ -85,6 +87,8 @@ class SimStorage:
                 f"the image {image.name} needs {show_mib(image.size_mib)}, "
                 f"and the volume has only {show_mib(volume.size_mib)}"
             )
+        if image and is_masked(image.source):
+            raise ImageUrlLost(image.name)
         made = volumes[folder] = SimVolume(volume.id, volume.pool)
         try:
             self._obey_refusal("create")
@@ -144,6 +148,10 @@ class SimStorage:
 
     async def has_seed(self, id: InstanceId) -> bool:
         return self.seed(id) is not None
+
+    async def read_seed(self, id: InstanceId) -> CloudInit | None:
+        seed = self.seed(id)
+        return seed and replace(seed, user_data=seed.user_data or None)
 
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         self.local.seeds.pop(self._seed_path(id), None)
