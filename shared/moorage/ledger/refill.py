@@ -50,7 +50,7 @@ async def refilling(bus: Bus, replicas: int | None, after: int = 0) -> AsyncIter
     if after:
         await _skip(stream, after)
     async with jetstream(bus, "the ledger") as js:
-        await js.update_stream(config, description=mark)
+        await js.update_stream(config, description=mark, deny_purge=True)
     await Checkpoints(stream).drop_all()
     yield stream
     async with jetstream(bus, "the ledger") as js:
