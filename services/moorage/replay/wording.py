@@ -50,6 +50,15 @@ def _details(event: e.Event) -> Iterable[str]:
     match event:
         case e.HostReported(inventory=inventory):
             return _inventory(inventory)
+        case e.HostBound(claimant=claimant) | e.HostDisputed(rival=claimant):
+            hardware, boot = claimant.hardware, claimant.boot[:8]
+            return [hardware and f"machine {hardware}", boot and f"boot {boot}"]
+        case e.CellWentBack(lost=lost):
+            return [f"the store has lost record {lost}"]
+        case e.InstanceAdopted(description=description):
+            return [_shape(description.spec.shape)]
+        case e.InstanceRenamed(name=name):
+            return [f"now {name}"]
         case e.ImageAdded(image=image):
             return [f"{image.name} from {image.source}"]
         case e.HostMemoryReported(account=account):

@@ -33,6 +33,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     impaired: Sample
     stuck: Sample
     busy: Sample
+    disputed: Sample = Sample(0, ())
     mismatched: Sample = Sample(0, ())
     """The ready hosts that lack what their instances or volumes need."""
 

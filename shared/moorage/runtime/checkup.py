@@ -18,6 +18,7 @@ from moorage.planning.explain.census import held_up
 from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
+from moorage.state.views import show_rival
 
 _MOST_NAMED = 5
 _MOST_CHARS = 300
@@ -106,6 +107,7 @@ def _fleet(cell: Cell) -> Fleet:
             for host in hosts
             if host.state == "ready" and host.inventory.problem
         ),
+        disputed=_sample(f"{host.name}: {show_rival(host)}" for host in hosts if host.rival),
         stuck=held("stuck"),
         busy=held("busy"),
         mismatched=_sample(

@@ -118,7 +118,7 @@ def judge_copies(copies: Copies) -> Finding:
 
 def _fleet(fleet: Fleet) -> Iterator[Finding]:
     if fleet.paused:
-        message = "the cell is restored, and changes nothing until it is resumed"
+        message = "the cell is paused: its ledger was restored, or has lost records"
         yield Finding("error", "restore", message, "run `moorage ledger resume`")
     cure = "start a suspect host's agent, or if the host is dead, run `moorage host fence`"
     yield from _some("warning", "hosts", fleet.not_ready, "not ready", cure)
@@ -128,6 +128,8 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("warning", "hosts", "there are none", "run `moorage agent` on a hypervisor")
     elif not (fleet.not_ready.count or fleet.impaired.count):
         yield Finding("ok", "hosts", f"{counted(fleet.hosts, 'host')} ready")
+    cure = "stop the other machine's agent, or if it replaces the host, run `moorage host rebind`"
+    yield from _some("error", "machines", fleet.disputed, "disputed", cure)
     cure = "put the hardware back, or move, resize or delete what `moorage host show` names"
     yield from _some("error", "hardware", fleet.mismatched, "changed", cure)
     if fleet.hosts and not fleet.mismatched.count:
