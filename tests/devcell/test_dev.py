@@ -17,10 +17,11 @@ import pytest
 
 from moorage.bus import connection
 from moorage.client import connect
-from moorage.domain.errors import NotFound
+from moorage.domain.errors import Conflict, NotFound
 from moorage.domain.instances import GpuRequest
 from moorage.messages.commands import CreateInstances
-from moorage.simulation.controls import inspect_host
+from moorage.simulation.controls import clone, inspect_host
+from tests.harness import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
 
@@ -142,6 +143,26 @@ async def test_a_cell_and_its_guests_survive_a_restart(start, tmp_path):
     orphaned = start("--dir", "state")
     assert await orphaned.ended() == 1
     assert "whose ledger is gone" in orphaned.output
+
+
+async def test_clone_is_refused_also_after_a_restart(start):
+    first = start("--fleet", "fleet.yaml", "--dir", "state")
+    url = await first.ready()
+    async with connect(url, "default") as client:
+        await client.create_instances(WEB)
+    async with connection.connect(url, "default", name="test", patient=False) as bus:
+        assert (await clone(bus, "box")).host == "box-clone"
+        with pytest.raises(Conflict, match="box-clone already"):
+            await clone(bus, "box")
+    first.process.terminate()
+    await first.ended()
+
+    url = await start("--dir", "state").ready()
+
+    async with connect(url, "default") as client:
+        await eventually(lambda: client.host("box"), holds=lambda host: host.rival)
+    for name, state in (("box", "running"), ("box-clone", "stopped")):
+        assert [each.state for each in (await inspect(url, name)).domains] == [state] * 2
 
 
 async def test_with_no_flags_there_is_a_fleet_and_ctrl_c_leaves_nothing(start, tmp_path):
