@@ -8,13 +8,11 @@ from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound
 from tests.simulator import machines
 from tests.simulator.checks.agreement import Agreement, Lists
 from tests.simulator.checks.violations import Violation, require
-from tests.simulator.clocks import MOST_WRONG_S
 from tests.simulator.nodes import SUBJECTS
 
 SETTLES_WITHIN_S = 300
 
-# An object is dated by its writer, whose clock may be fast while NATS's is slow.
-_SWEPT_AFTER_S = 2 * MOST_WRONG_S + 2 * 3600
+_SWEPT_AFTER_S = 2 * 3600
 
 
 class Ending:
@@ -69,8 +67,10 @@ class Ending:
         await self._until("leaked", self._delete_what_is_listed)
         await self._until("leaked", self._leftovers)
         if self._user_data():
-            # What a crash left in the object store waits for a sweep.
-            asyncio.get_running_loop().leap(_SWEPT_AFTER_S)
+            # One sweep sees what a crash left in the object store, and a later one deletes it.
+            for _ in range(2):
+                asyncio.get_running_loop().leap(_SWEPT_AFTER_S)
+                await asyncio.sleep(5)
             await self._until("leaked", self._unswept)
 
     async def _until(self, rule, complaints):

@@ -4,6 +4,7 @@ Each call crosses the network twice, so an append may land and go unanswered, la
 gave up, land twice, or never land.
 """
 
+import secrets
 from types import SimpleNamespace
 
 import nats.errors
@@ -114,7 +115,7 @@ class ObjectStore:
         info = api.ObjectInfo(
             name=name,
             bucket=self._bucket,
-            nuid="",
+            nuid=secrets.token_hex(8),
             size=len(data),
             mtime=wall_clock().isoformat(),
             description=meta and meta.description,

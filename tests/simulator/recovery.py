@@ -78,11 +78,13 @@ class Operator:
     def _remove_stray_copies(self, lists):
         """A move that a resume has ended leaves its other copy of a local disk behind."""
         moving = {view.name for view in lists.instances if view.moving_to}
+        listed = {view.id for view in lists.volumes}
         homes = {v.id: v.host for v in lists.volumes if v.instance not in moving}
         for host in self._world.survivors:
             held = machines.local_files(host).volumes
             for path, volume in list(held.items()):
-                is_stray = homes.get(volume.id, host.name) != host.name
+                is_gone = volume.id in self._history.given_up and volume.id not in listed
+                is_stray = is_gone or homes.get(volume.id, host.name) != host.name
                 if is_stray and volume.id in self._history.found:
                     self._world.counts["stray copies that the operator removed"] += 1
                     del held[path]

@@ -43,7 +43,7 @@ class Checkers:
         guests = [each for each in guests if each[1].definition.id not in self._history.unguarded]
         _nothing_runs_twice(guests)
         self._nothing_stops_unasked({guest.definition.id: host for host, guest in guests})
-        _no_pool_is_oversold(each for each in volumes if each.id not in self._history.in_doubt)
+        _no_pool_is_oversold(self._without_strays(volumes) if self._history.lost else volumes)
         for host, guest in guests:
             disks = {disk: machines.volume_at(host, disk) for disk in guest.live_disks.values()}
             if not all(disks.values()):
@@ -80,6 +80,12 @@ class Checkers:
             if view.state == "running" and view.id in asked:
                 self._history.wishes[view.id].settled = asked[view.id]
         return instances
+
+    def _without_strays(self, volumes):
+        """A real pool counts what the ledger does not know as taken from outside."""
+        history, copies = self._history, Counter(each.id for each in volumes)
+        strays = {id for id in history.found if copies[id] > 1 or id in history.given_up}
+        return [v for v in volumes if v.id not in history.in_doubt and v.id not in strays]
 
     def _nothing_stops_unasked(self, running):
         for id, host in self._running.items():

@@ -200,9 +200,9 @@ class History:
                 wish.hosts.add(wish.host)
             case "host.bound" | "host.recovered" | "host.quarantined":
                 self.heard.add(event["host"])
-            case "host.suspected" | "host.fencing-begun" | "host.removed":
+            case "host.suspected" | "host.fencing-begun" | "host.fenced":
                 self.heard.discard(event["host"])
-            case "host.fenced":
+            case "host.removed":
                 self.heard.discard(event["host"])
                 self.accounted.discard(event["host"])
             case "cell.went-back" | "cell.restored":
