@@ -2,14 +2,18 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
+from moorage.ledger.cloud_init import CloudInitStore
+from moorage.scheduler import user_data
 from moorage.supervisor.decisions import fencing
 from tests.cli.program import Program
 from tests.clocks import Clocks, ledger_of_release_1
 from tests.harness import eventually, running_cell, vm
 from tests.intervals import shorten_intervals
+from tests.ledger.faults import Interrupted
 from tests.replay.stories import exported, recover, resume
 from tests.supervisor.test_fencing import Bmc, reaches, supervise
 
@@ -83,6 +87,29 @@ async def test_time_never_goes_back_when_nats_nodes_differ(clocks, cell):
     times = [record.time for record in await cell.records()]
     assert times == sorted(set(times))
     assert times[-1] > datetime.now(UTC) + timedelta(days=1)
+
+
+async def test_user_data_of_a_slow_scheduler_is_not_taken_for_an_orphan(clocks, cell, monkeypatch):
+    sweeps, versions = [], CloudInitStore.versions
+
+    async def counted(store):
+        sweeps.append(store)
+        return await versions(store)
+
+    async def three_sweeps():
+        before = len(sweeps)
+        await eventually(lambda: len(sweeps) > before + 3)
+
+    machine = await cell.add_host("gpu-1")
+    monkeypatch.setattr(CloudInitStore, "versions", counted)
+    monkeypatch.setattr(user_data, "_SWEEP_EVERY_S", 0.02)
+    await cell.stop_service("scheduler")
+    with clocks.machine(days=-2):
+        await cell.start_service("scheduler", partial(Interrupted, meanwhile=three_sweeps))
+
+    (web,) = (await cell.client.create_instances(vm("web", user_data="x"))).instances
+
+    assert machine.storage.seed(web.id).user_data == "x"
 
 
 async def test_commands_cost_no_question_about_the_time(clocks, monkeypatch, tmp_path, logs):

@@ -1,5 +1,3 @@
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from moorage.client import Conflict, NoCapacity
@@ -12,7 +10,7 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGx5 someone@laptop"
 
 
 async def stored(cell):
-    return await CloudInitStore(cell.bus).stored_before(datetime.now(UTC) + timedelta(hours=1))
+    return await CloudInitStore(cell.bus).names()
 
 
 async def test_user_data_reaches_the_guest_and_no_record_log_or_listing(cell, logs):

@@ -74,14 +74,21 @@ class UserData:
                 await self._discard(digest)
 
     async def sweep(self) -> None:
-        """Now and then, delete every secret that nothing needs, such as those left by a crash."""
+        """Now and then, delete every secret that nothing needs, such as those left by a crash.
+
+        An object's own date is by its writer's clock, so its age counts from its first sighting.
+        """
+        first_seen: dict[tuple[str, str], float] = {}
         while True:
             await asyncio.sleep(_SWEEP_EVERY_S)
             with contextlib.suppress(MoorageError):
-                old = await self._store.stored_before(self._service.clock.now() - _ORPHANED_AFTER)
+                stored, now = await self._store.versions(), asyncio.get_running_loop().time()
+                first_seen = {version: first_seen.get(version, now) for version in stored}
+                long_ago = now - _ORPHANED_AFTER.total_seconds()
+                old = {name for (name, _), seen in first_seen.items() if seen < long_ago}
                 await self._service.follower.catch_up()
                 if not self._cell.is_paused:  # Resuming may adopt the instances that need them.
-                    for name in sorted(set(old) - names_in_use(self._cell)):
+                    for name in sorted(old - names_in_use(self._cell)):
                         await self._discard(name)
 
     def _notice(self, record: Record) -> None:

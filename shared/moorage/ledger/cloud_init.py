@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncIterator
-from datetime import datetime
 
 import msgspec
 import nats.errors
@@ -57,20 +56,14 @@ class CloudInitStore:
                 await store.delete(digest)
 
     async def names(self) -> set[str]:
-        with contextlib.suppress(NotFound):
-            async with self._opened() as store:
-                return {info.name for info in await store.list(ignore_deletes=True)}
-        return set()
+        return {name for name, _ in await self.versions()}
 
-    async def stored_before(self, time: datetime) -> list[str]:
+    async def versions(self) -> set[tuple[str, str]]:
+        """Each name, with an id that changes whenever it is stored again."""
         with contextlib.suppress(NotFound):
             async with self._opened() as store:
-                return [
-                    info.name
-                    for info in await store.list(ignore_deletes=True)
-                    if info.mtime and datetime.fromisoformat(str(info.mtime)) < time
-                ]
-        return []
+                return {(info.name, info.nuid) for info in await store.list(ignore_deletes=True)}
+        return set()
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[ObjectStore]:
