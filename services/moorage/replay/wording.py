@@ -59,6 +59,8 @@ def _details(event: e.Event) -> Iterable[str]:
             return [_shape(description.spec.shape)]
         case e.InstanceRenamed(name=name):
             return [f"now {name}"]
+        case e.LedgerCompacted(first=first):
+            return [f"history starts at record {first}"]
         case e.ImageAdded(image=image):
             return [f"{image.name} from {image.source}"]
         case e.HostMemoryReported(account=account):

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from moorage.cli.commands.doctor.findings import counted
 from moorage.cli.commands.history import From, When, end_of, note_compacted
 from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
 from moorage.cli.invocation import Call, Invocation
@@ -129,7 +130,7 @@ async def compact(
     if call.json:
         print_json(done)
     else:
-        moved = f"{done.archived:,} records to {archive}" if done.archived else "nothing"
+        moved = f"{counted(done.archived, 'record')} to {archive}" if done.archived else "nothing"
         say(f"moved {moved}; the cell's history starts at record {done.first}")
 
 
