@@ -1,4 +1,5 @@
 import contextlib
+import zlib
 
 import msgspec
 import pytest
@@ -6,11 +7,16 @@ from msgspec.structs import replace
 
 from moorage.client import NoCapacity, NotFound, ResizeInstance
 from moorage.domain import limits
+from moorage.domain.images import Image
 from moorage.ledger import checkpointing
 from moorage.ledger.checkpoints import Checkpoints
+from moorage.ledger.initialising import lone_record
 from moorage.ledger.names import checkpoint_stream, checkpoint_subject
 from moorage.ledger.stream import Stream
 from moorage.messages.checkpoints import CHECKPOINT_FORMAT
+from moorage.messages.events import ImageAdded
+from moorage.messages.records import decode_record
+from moorage.replay import archiving
 from moorage.replay.entries import Selection, entries, selected
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
@@ -234,3 +240,21 @@ async def test_queries_read_only_the_stretches_that_they_need(cell, monkeypatch)
     with pytest.raises(NotFound, match="history has no"):
         await explain(source := Counted(cell.client.history), "never")
     assert len(source.read) <= 5
+
+
+async def test_secret_that_release_1_recorded_is_only_in_the_operators_part(tmp_path):
+    first = records_of_format_1()[0]
+    record, url = decode_record(first, 1), "https://images.example/a?signature=hunter2"
+    added = ImageAdded(Image(name="a", source=url, sha256="0" * 64, format="raw", size_mib=1))
+    old = [first, lone_record(added, "anonymous", 2, record.id, record.time)]
+    async with running_cell(tmp_path, old) as cell:
+        history = cell.client.history
+        await cell.add_host("node")
+        await archiving.compact(history, 3, tmp_path / "archive")
+        await recover(cell, await exported(cell))
+        (base,) = await headers_of(history)
+
+        assert b"hunter2" not in zlib.decompress(await history.checkpoint_part(base, "state"))
+        page = {"key": base.key, "part": "whole-state", "digest": base.parts["whole-state"].digest}
+        assert (await cell.send("ledger.checkpoint", page))["error"]["code"] == "forbidden"
+        assert (await Checkpoints(Stream(cell.bus)).newest()).cell.image("a").source == url
