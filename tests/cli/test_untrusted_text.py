@@ -16,7 +16,7 @@ from moorage.messages.codec import decode, encode
 from moorage.messages.operations import OPERATIONS
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
-from tests.harness import eventually, vm
+from tests.harness import eventually, pool, vm, volume
 
 FORGERY = "x\nforged\n  forged\x9b2J\x1b[2J\u2028"
 PLACE = {
@@ -142,3 +142,16 @@ def test_json_has_the_same_text_with_no_raw_control(capsys):
     output = capsys.readouterr().out
     assert_harmless(output)
     assert json.loads(output) == text
+
+
+async def test_a_hosts_words_in_a_failed_wait_forge_nothing(cell):
+    machine = await cell.add_host("gpu-1", storage=[pool()])
+    machine.storage.refuse("create", FORGERY)
+
+    with pytest.raises(Failed) as of_volume:
+        await cell.client.create_volume(volume("data"))
+    with pytest.raises(Failed) as of_instance:
+        await cell.client.create_instances(vm("web", disks_mib=(1,)))
+
+    assert_harmless(of_volume.value.message)
+    assert_harmless(of_instance.value.message)

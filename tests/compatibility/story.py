@@ -19,6 +19,7 @@ from moorage.replay.exporting import export
 from moorage.replay.exports import open_export
 from moorage.replay.seeking import headers_of
 from tests.harness import GIB, PATIENCE, end, eventually, vm, volume
+from tests.limits.test_reports import unable_to_fetch
 from tests.replay import stories
 from tests.supervisor.test_fencing import Bmc
 
@@ -29,7 +30,7 @@ async def tell(cell, folder):
     """Returns the export."""
     await anext(cell.client.history.records())
     await stories.add_hosts(cell, 3, fleet={"heartbeat_s": 0.3}, meta={"rack": "a"})
-    for chapter in (going_back, instances, volumes, failures, moves):
+    for chapter in (going_back, instances, volumes, failures, moves, falling_behind):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
@@ -121,6 +122,16 @@ async def moves(cell, client):
     await client.plan_drain("gpu-3")
     await client.drain_host("gpu-3")
     await client.uncordon_host("gpu-3")
+
+
+async def falling_behind(cell, client):
+    await cell.add_host("slow", fleet={"heartbeat_s": 0.3})
+    with unable_to_fetch("slow"):
+        await client.cordon_host("slow")
+        await cell.host_reaches("slow", lambda host: host.problem)
+    await cell.host_reaches("slow", lambda host: not host.problem)
+    await cell.power_off("slow")
+    await client.remove_host("slow")
 
 
 async def fencing(cell, client, bmc):

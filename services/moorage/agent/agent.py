@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable
-from itertools import islice
 from weakref import WeakValueDictionary
 
 import structlog
@@ -13,6 +12,7 @@ from nats.aio.msg import Msg
 
 from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.devices import Devices
+from moorage.agent.differences import claim_reports, volume_reports
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
@@ -34,6 +34,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.restores import HostMemory
+from moorage.domain.trimming import trimmed_inventory
 from moorage.domain.volumes import VolumeStatus
 from moorage.messages.replies import ConsoleText
 from moorage.messages.reports import (
@@ -46,7 +47,6 @@ from moorage.messages.reports import (
 )
 
 _SURVEY_EVERY_BEATS = 6
-_MOST_IN_A_REPORT = 100
 _LULL_S = 0.1
 _COMPLAIN_EVERY_S = 60
 _CONSOLE_BYTES = 256 * 1024
@@ -126,7 +126,7 @@ class Agent:
         backoff = pauses(0.1, self._settings.heartbeat_s)
         while True:
             self._to_say.clear()
-            inventory = self._inventory
+            inventory = self._inventory and trimmed_inventory(self._inventory)
             try:
                 desired = await self._link.exchange(inventory, self._memory, *self._differences())
             except OtherHistory:
@@ -175,18 +175,11 @@ class Agent:
         self._volume_workers.want({})
 
     def _differences(self) -> tuple[tuple[ClaimReport, ...], tuple[VolumeReport, ...]]:
-        claims = (
-            ClaimReport(claim.instance, claim.epoch, claim.generation, status)
-            for claim, status in self._guest_workers.answers()
-            if status != claim.status or _has_let_go(claim, status)
-        )
         known = {volume.id for volume in self._desired.volumes} if self._desired else set()
-        volumes = (
-            VolumeReport(volume.id, volume.generation, status)
-            for volume, status in self._volume_workers.answers()
-            if status != volume.status and volume.id in known
+        return (
+            claim_reports(self._guest_workers.answers()),
+            volume_reports(self._volume_workers.answers(), known),
         )
-        return tuple(islice(claims, _MOST_IN_A_REPORT)), tuple(islice(volumes, _MOST_IN_A_REPORT))
 
     def _take_up(self, desired: Desired) -> None:
         before, self._desired = self._desired, desired
@@ -316,9 +309,3 @@ class Agent:
             )
         except (NotNow, HostError) as error:
             raise Unavailable(str(error)) from error
-
-
-def _has_let_go(claim: DesiredClaim, status: ClaimStatus | None) -> bool:
-    """A disk that the domain never held changes no status, yet its slot waits for a report."""
-    slots = status.slots if status else ()
-    return any(disk.detaching and disk.slot not in slots for disk in claim.disks)

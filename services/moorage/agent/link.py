@@ -15,6 +15,7 @@ from moorage.domain.errors import Conflict
 from moorage.domain.hosts import Inventory
 from moorage.domain.restores import HostMemory
 from moorage.messages.codec import encode
+from moorage.messages.pieces import Pieces
 from moorage.messages.reports import (
     ClaimReport,
     Desired,
@@ -89,6 +90,8 @@ class Link:
         """The pages may be of different generations, which is safe since each item stands alone.
         The whole has the first page's generation, so that a later change is fetched again, and the
         last page's point, since the host acts on that too."""
+        pieces = Pieces()
+        desired = pieces.joined(desired)
         while desired.next is not None:
             so_far = replace(
                 self._known(),
@@ -96,7 +99,7 @@ class Link:
                 generation=desired.generation,
                 point=desired.point,
             )
-            page = await self._send(replace(so_far, after=desired.next))
+            page = pieces.joined(await self._send(replace(so_far, after=desired.next)))
             desired = replace(
                 desired,
                 point=page.point,

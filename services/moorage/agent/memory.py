@@ -17,6 +17,7 @@ from moorage.domain.restores import (
     SeenDomain,
 )
 from moorage.domain.slots import Disk
+from moorage.domain.trimming import trimmed_claim
 from moorage.domain.urls import masked
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
@@ -71,7 +72,7 @@ def _claim(claim: DesiredClaim) -> HeldClaim:
             for disk in claim.disks
         ),
         order=_order_without_its_move(claim),
-        status=replace(claim.status, handover=None, holdup=None),
+        status=trimmed_claim(replace(claim.status, handover=None, holdup=None)),
         ended=claim.ended,
         standby=claim.standby,
         deleting=claim.deleting,

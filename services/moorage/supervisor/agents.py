@@ -3,7 +3,6 @@
 import asyncio
 
 import structlog
-from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 from nats.aio.msg import Msg
 
@@ -11,12 +10,11 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, Invalid, OutcomeUnknown, Unavailable
 from moorage.domain.hosts import Claimant
 from moorage.domain.ids import HostName
-from moorage.domain.inventories import require_sound
-from moorage.domain.limits import require_short_numbers
 from moorage.domain.names import require_name, require_text
 from moorage.domain.restores import HistoryPoint
 from moorage.messages import events as e
 from moorage.messages.codec import decode
+from moorage.messages.pieces import page_or_piece
 from moorage.messages.queries import ReadConsole
 from moorage.messages.records import Record
 from moorage.messages.replies import ConsoleText
@@ -27,6 +25,7 @@ from moorage.messages.reports import (
     Report,
 )
 from moorage.runtime.service import Service
+from moorage.supervisor.decisions.admission import admitted
 from moorage.supervisor.decisions.binding import require_bound
 from moorage.supervisor.decisions.desired import desired_state
 from moorage.supervisor.liveness import Liveness
@@ -59,7 +58,7 @@ class Agents:
             return
         name = HostName(self._subjects.host_in(message.subject))
         if host := self._cell.hosts.get(name):
-            self._liveness.hear(host, beat.claimant)
+            self._liveness.hear(host, beat)
         if not self._is_own_machine(name, beat.claimant):
             return
         self._roll_call.hear(name, beat)
@@ -73,9 +72,7 @@ class Agents:
         structlog.contextvars.unbind_contextvars("request_id")
         host = HostName(self._subjects.host_in(call.subject))
         require_name(host, "the host's name")
-        if report.inventory:
-            require_sound(report.inventory)
-        require_short_numbers(to_builtins(report), "report")
+        report = admitted(report)
         _require_short(report.claimant)
         if self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))
@@ -91,7 +88,10 @@ class Agents:
             log.info(_tag(event), host=host, **causes.get(about, {}))
         await self._roll_call.require_over(call.deadline)
         require_bound(self._cell, host, report.claimant)
-        return desired_state(self._cell, host, report)
+        return page_or_piece(
+            lambda after: desired_state(self._cell, host, replace(report, after=after)),
+            report.after,
+        )
 
     async def read_console(self, query: ReadConsole, call: Call) -> ConsoleText:
         await self._service.follower.catch_up()

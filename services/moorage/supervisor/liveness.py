@@ -6,10 +6,11 @@ import math
 import structlog
 
 from moorage.domain.errors import MoorageError
-from moorage.domain.hosts import Claimant, Host
+from moorage.domain.hosts import Host
 from moorage.domain.liveness import TICK_S, Heartbeats
 from moorage.messages.events import HostEvent
 from moorage.messages.records import Record
+from moorage.messages.reports import Heartbeat
 from moorage.runtime.service import Service
 from moorage.state.views import show_rival
 from moorage.supervisor.table import LIVENESS
@@ -29,12 +30,16 @@ class Liveness:
             self.heartbeats.follow(host.name, host)
         service.follower.listen(self._follow)
 
-    def hear(self, host: Host, claimant: Claimant) -> None:
+    def hear(self, host: Host, beat: Heartbeat) -> None:
+        claimant = beat.claimant
         if is_bound := claimant.is_same_boot(host.bound_to):
+            is_behind = beat.generation != self._cell.generations.get(host.name)
+            self.heartbeats.hear_generation(host, beat.generation, is_behind=is_behind)
             self.heartbeats.hear(host)
         else:
             self.heartbeats.hear_rival(host, claimant)
-        if host.state != "ready" or not (is_bound or host.rival):
+        is_stuck_or_freed = self.heartbeats.stuck_at(host) != host.stuck_at
+        if host.state != "ready" or is_stuck_or_freed or not (is_bound or host.rival):
             self._calm_until = 0
 
     async def beats_within(self, host: Host, seconds: float) -> bool:
@@ -73,7 +78,12 @@ class Liveness:
             return
         for event in events:
             if isinstance(event, HostEvent) and (host := cell.hosts.get(event.host)):
-                log.warning(f"host is {host.state}", host=host.name, rival=show_rival(host) or None)
+                log.warning(
+                    f"host is {host.state}",
+                    host=host.name,
+                    rival=show_rival(host) or None,
+                    problem=host.problem or None,
+                )
 
     def _calm_ticks(self) -> int:
         cell = self._cell

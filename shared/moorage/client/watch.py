@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask, until_done
-from moorage.domain.errors import Busy, Failed, MoorageError, OutcomeUnknown
+from moorage.domain.errors import Busy, Failed, MoorageError, OutcomeUnknown, plain
 from moorage.domain.images import Image
 from moorage.domain.names import natural_order
 from moorage.messages import operations, queries
@@ -75,12 +75,12 @@ class Watch:
             if view.holdup:
                 return ""
             if state == "failed" or (state in ("attaching", "deleting") and view.detail):
-                raise Failed(f"{left}: {view.detail}", volume=view.id)
+                raise Failed(f"{left}: {plain(view.detail)}", volume=view.id)
             return left
 
         await self._until_done(outstanding)
         if left:
-            raise _held_up(view.holdup, f"{left} ({view.detail})")
+            raise _held_up(view.holdup, f"{left} ({plain(view.detail)})")
         return view
 
     async def fencing(self, name: str, *, is_attested: bool) -> None:
@@ -88,7 +88,7 @@ class Watch:
             host = await self._host(name)
             if not is_attested and host.state in ("ready", "suspect"):
                 cause = host.fencing_problem or "see the supervisor's log"
-                raise Failed(f"{name} could not be fenced: {cause}")
+                raise Failed(f"{name} could not be fenced: {plain(cause)}")
             return f"{name} is being fenced" if host.state == "fencing" else ""
 
         await self._until_done(outstanding)
@@ -134,7 +134,7 @@ def _is_leaving(view: InstanceView, host: str) -> bool:
 
 
 def _cannot_leave(host: str, views: Sequence[InstanceView]) -> MoorageError:
-    each = "".join(f"\n  {view.name}: {view.obstacle or view.detail}" for view in views[:20])
+    each = "".join(f"\n  {view.name}: {plain(view.obstacle or view.detail)}" for view in views[:20])
     message = f"{len(views)} cannot leave {host}, which stays draining:{each}"
     if holdup := next((view.holdup for view in views if view.holdup), None):
         return _held_up(holdup, message)
@@ -151,6 +151,6 @@ def _describe(views: Sequence[InstanceView]) -> str:
     if not views:
         return ""
     first = views[0]
-    detail = f" ({first.detail})" if first.detail else ""
+    detail = f" ({plain(first.detail)})" if first.detail else ""
     others = f", and {len(views) - 1} more" if len(views) > 1 else ""
     return f"{first.name} is {first.state}{detail}{others}"

@@ -122,6 +122,15 @@ class Host(Struct, frozen=True):
     """Who ordered the last drain and the last fencing."""
     rival: Claimant | None = None
     """Another machine that says that it is this host, and is refused."""
+    stuck_at: int | None = None
+    """The generation beyond which its agent does not get, though it beats."""
+
+    @property
+    def problem(self) -> str:
+        """Why it takes nothing new, though its agent is alive."""
+        if self.stuck_at is None:
+            return self.inventory.problem
+        return "its agent beats, but does not fetch its orders; the agent's log says why"
 
     @property
     def is_heard(self) -> bool:

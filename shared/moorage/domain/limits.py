@@ -66,15 +66,17 @@ def _require_within(amount: int, limit: int, unit: str, field: str, *, or_zero: 
         raise Invalid(f"{field} is past the limit of {limit:,} {unit}")
 
 
-def require_short_numbers(value: object, path: str) -> None:
-    """Check every whole number in a report's builtins, so that a new field is bounded too."""
+def require_short(value: object, path: str, most_chars: int) -> None:
+    """Check every whole number and text in a report's builtins, so a new field is bounded too."""
     match value:
         case int() if abs(value) >= 10**MAX_REPORTED_DIGITS:
             raise Invalid(f"{path} is past the limit of {MAX_REPORTED_DIGITS} digits a number")
+        case str() if len(value) > most_chars:
+            require_at_most(len(value), most_chars, f"characters in {path}")
         case dict():
             for key, each in value.items():
-                require_short_numbers(key, f"a key of {path}")
-                require_short_numbers(each, f"{path}.{key}")
+                require_short(key, f"a key of {path}", most_chars)
+                require_short(each, f"{path}.{key}", most_chars)
         case list() | tuple():
             for index, each in enumerate(value):
-                require_short_numbers(each, f"{path}[{index}]")
+                require_short(each, f"{path}[{index}]", most_chars)

@@ -6,6 +6,8 @@ from moorage.domain.hosts import MISSED_BEATS, Claimant, Host, HostState
 from moorage.domain.ids import HostName
 
 TICK_S = 0.25
+BEHIND_S = 60
+"""How long a host that beats may go without fetching a newer desired state."""
 
 _MOST_RIVALS = 4
 
@@ -32,6 +34,25 @@ class Heartbeats:
         self._boots: dict[HostName, str] = {}
         self._rivals: dict[HostName, dict[Claimant, tuple[int, int]]] = {}
         """The first and the last tick of each other claimant, the last heard last."""
+        self._generations: dict[HostName, tuple[int, int | None]] = {}
+        """The generation in each host's last beat, and the tick since which that is too old."""
+
+    def hear_generation(self, host: Host, generation: int, *, is_behind: bool) -> None:
+        """Before `hear`, so that the time for which a host was off does not count."""
+        before, since = self._generations.get(host.name, (None, None))
+        if since is None or before != generation or not self._is_recent(host, self.last_tick(host)):
+            since = self.tick
+        self._generations[host.name] = generation, since if is_behind else None
+
+    def stuck_at(self, host: Host) -> int | None:
+        """What `host.stuck_at` should be. A replica that has just started keeps what it finds."""
+        if host.name not in self._generations:
+            return host.stuck_at
+        generation, since = self._generations[host.name]
+        if since is None:
+            return None
+        behind_s = (self.last_tick(host) - max(since, self.listening_since)) * TICK_S
+        return generation if behind_s >= BEHIND_S or generation == host.stuck_at else None
 
     def hear(self, host: Host) -> None:
         self._heard[host.name] = self.tick
@@ -62,7 +83,7 @@ class Heartbeats:
     def follow(self, name: HostName, host: Host | None) -> None:
         """Take note of a host's row. A host that joins, or boots, starts with no silence."""
         if host is None:
-            for each in (self._heard, self._boots, self._rivals):
+            for each in (self._heard, self._boots, self._rivals, self._generations):
                 each.pop(name, None)
         elif self._boots.get(name) != host.bound_to.boot:
             self._heard[name], self._boots[name] = self.tick, host.bound_to.boot

@@ -3,14 +3,12 @@
 What depends on the cell's state, such as whether a profile exists, is checked by the decision.
 """
 
-import contextlib
 import copy
 import re
-from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Self
 
 from msgspec import Struct, convert
+from msgspec.json import encode
 from msgspec.structs import force_setattr
 
 from moorage.domain import limits
@@ -24,19 +22,6 @@ from moorage.domain.names import require_name, require_pairs, require_request_id
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _SSH_KEY = re.compile(r"(?:.+ )?(?:ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+(?: .*)?")
-
-# msgspec checks a command whenever it decodes or copies one, and can pass no argument to the check.
-_REPLAYING = ContextVar("replaying", default=False)
-
-
-@contextlib.contextmanager
-def replaying() -> Iterator[None]:
-    """Admit what 0.1.0 admitted, so that its recorded commands can be decided again."""
-    token = _REPLAYING.set(True)
-    try:
-        yield
-    finally:
-        _REPLAYING.reset(token)
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -123,6 +108,9 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         self._check_cloud_init()
         _check_placement(self.storage, self.node_pool, self.host, self.constraints)
         require_pairs(self.labels, "labels")
+        size = (self.count or 1) * len(encode((self.labels, self.constraints)))
+        what = "bytes of labels and constraints, counted for each member of the batch,"
+        require_at_most(size, limits.MAX_BATCH_TEXT_BYTES, what)
         if self.anti_affinity is not None:
             require_name(self.anti_affinity, "anti_affinity")
         if not _SPREAD_BY.fullmatch(self.spread_by):
@@ -170,8 +158,10 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         require_at_most(size, limits.MAX_USER_DATA_BYTES, "bytes of user data")
         require_at_most(len(self.ssh_keys), limits.MAX_SSH_KEYS, "SSH keys")
         for number, key in enumerate(self.ssh_keys, 1):
+            size = len(key.encode(errors="replace"))
+            require_at_most(size, limits.MAX_SSH_KEY_BYTES, f"bytes in SSH key {number}")
             # The text is not quoted back: it may be a private key, given by mistake.
-            if len(key) > 4096 or not key.isprintable() or not _SSH_KEY.fullmatch(key):
+            if not key.isprintable() or not _SSH_KEY.fullmatch(key):
                 raise Invalid(f"SSH key {number} is not an OpenSSH public key; use the .pub file")
 
 
@@ -395,6 +385,5 @@ def _check_placement(
     require_at_most(len(constraints), limits.MAX_CONSTRAINTS, "constraints")
     for constraint in constraints:
         require_at_most(len(str(constraint)), limits.MAX_TEXT_CHARS, "characters in a constraint")
-        if not _REPLAYING.get():
-            for part in (constraint.attribute, constraint.operator, constraint.value):
-                require_text(part, "a constraint")
+        for part in (constraint.attribute, constraint.operator, constraint.value):
+            require_text(part, "a constraint")

@@ -131,6 +131,17 @@ class HostDisputeEnded(_Event, frozen=True, tag="host.dispute-ended"):
     host: HostName
 
 
+class HostFellBehind(_Event, frozen=True, tag="host.fell-behind"):
+    """Its agent beats, but has long failed to fetch a newer desired state than this one."""
+
+    host: HostName
+    generation: int
+
+
+class HostCaughtUp(_Event, frozen=True, tag="host.caught-up"):
+    host: HostName
+
+
 class HostSuspected(_Event, frozen=True, tag="host.suspected"):
     host: HostName
 
@@ -477,6 +488,8 @@ HostEvent = (
     | HostBound
     | HostDisputed
     | HostDisputeEnded
+    | HostFellBehind
+    | HostCaughtUp
     | HostSuspected
     | HostRecovered
     | FencingBegun

@@ -9,7 +9,7 @@ from moorage.messages.replies import Page
 Row = TypeVar("Row")
 Item = TypeVar("Item")
 
-# A page ends with the item that crosses this, which leaves a message room for a large one.
+# An item that is larger has a page to itself.
 PAGE_BYTES = 256 * 1024
 
 
@@ -23,23 +23,26 @@ def page_of(
 ) -> Page[Item]:
     """The rows beyond `after`, by their unique key. One that stays is on exactly one page."""
     remaining = sorted((row for row in rows if after is None or key(row) > after), key=key)
-    items, size = [], 0
+    items: list[Item] = []
+    size = 0
     for row in remaining:
-        items.append(view(row))
-        size += len(encode(items[-1]))
-        if size >= PAGE_BYTES and len(items) < len(remaining):
-            return Page(seq, tuple(items), next=key(row))
+        size += len(encode(item := view(row)))
+        if items and size > PAGE_BYTES:
+            return Page(seq, tuple(items), next=key(remaining[len(items) - 1]))
+        items.append(item)
     return Page(seq, tuple(items), next=None)
 
 
-def in_parts(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
+def in_parts(
+    items: Iterable[Item], size_of: Callable[[Item], int], most_bytes: int = PAGE_BYTES
+) -> list[list[Item]]:
     """All of the items, in order, cut where `page_of` would."""
     parts: list[list[Item]] = []
-    size = PAGE_BYTES
+    size = 0
     for item in items:
-        if size >= PAGE_BYTES:
+        size += (added := size_of(item))
+        if not parts or size > most_bytes:
             parts.append([])
-            size = 0
+            size = added
         parts[-1].append(item)
-        size += size_of(item)
     return parts

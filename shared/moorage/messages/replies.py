@@ -152,7 +152,7 @@ class HeldVgpu(Struct, frozen=True):
     """Null for one that someone else made."""
 
 
-class CardView(Struct, frozen=True, kw_only=True):
+class CardView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     model: str
     healthy: bool
@@ -164,6 +164,8 @@ class CardView(Struct, frozen=True, kw_only=True):
     vgpus: tuple[HeldVgpu, ...]
     fits: dict[str, int]
     """For each profile, how many more the card takes if it gets no others."""
+    more_vgpus: int = 0
+    """How many did not fit the message, on a host that holds thousands."""
 
 
 class PoolView(Struct, frozen=True, kw_only=True):

@@ -151,6 +151,14 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     created_at: datetime | None = None
 
 
+class Piece(Struct, frozen=True):
+    """Some of the JSON of a page's claims and volumes."""
+
+    offset: int
+    total_bytes: int
+    data: bytes
+
+
 class Desired(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A page of a host's desired state. Absence from it never means delete."""
 
@@ -168,6 +176,8 @@ class Desired(Struct, frozen=True, kw_only=True, omit_defaults=True):
     next: str | None = None
     claims: tuple[DesiredClaim, ...] = ()
     volumes: tuple[DesiredVolume, ...] = ()
+    piece: Piece | None = None
+    """In place of the claims and volumes, if they do not fit a message."""
 
 
 class FetchCloudInit(Struct, frozen=True):

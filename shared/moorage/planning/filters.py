@@ -32,7 +32,7 @@ def host_filters(
     for constraint, test in tests:
         yield excluding("constraint", test, str(constraint))
     yield excluding("not-ready", lambda each: each.state == "ready")
-    yield excluding("problem", lambda each: not each.inventory.problem)
+    yield excluding("problem", lambda each: not each.problem)
     yield excluding("cordoned", lambda each: not each.cordoned)
 
 

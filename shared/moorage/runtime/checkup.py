@@ -103,9 +103,9 @@ def _fleet(cell: Cell) -> Fleet:
             f"{host.name} is {host.state}" for host in hosts if host.state != "ready"
         ),
         impaired=_sample(
-            f"{host.name}: {host.inventory.problem}"
+            f"{host.name}: {host.problem}"
             for host in hosts
-            if host.state == "ready" and host.inventory.problem
+            if host.state == "ready" and host.problem
         ),
         disputed=_sample(f"{host.name}: {show_rival(host)}" for host in hosts if host.rival),
         stuck=held("stuck"),

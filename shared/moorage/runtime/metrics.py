@@ -128,7 +128,7 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
         yield GaugeMetricFamily(
             "moorage_hosts_impaired",
             "Ready hosts that can start nothing, as when libvirtd is down.",
-            sum(host.state == "ready" and bool(host.inventory.problem) for host in hosts),
+            sum(host.state == "ready" and bool(host.problem) for host in hosts),
         )
         yield GaugeMetricFamily(
             "moorage_hosts_disputed",

@@ -3,14 +3,19 @@
 from collections import Counter, defaultdict
 
 from moorage.domain.cards import vacancies
+from moorage.domain.errors import shortened
 from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Host
 from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.slots import Disk, pci_address
+from moorage.domain.trimming import trimmed_failure
 from moorage.domain.volumes import Volume, is_shared, serial_of
 from moorage.messages import replies
+from moorage.messages.codec import encode
+from moorage.messages.paging import PAGE_BYTES
 from moorage.messages.wording import show_reason
 from moorage.state.cell import Cell
 
@@ -61,7 +66,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
             f": {show_reason(claim.obstacle)}" if host_state == "fenced" and claim.obstacle else ""
         )
         detail = f"host {claim.host} is {_HOST_STATES[host_state]}{obstacle}"
-    elif claim and (problem := cell.hosts[claim.host].inventory.problem):
+    elif claim and (problem := cell.hosts[claim.host].problem):
         detail = f"host {claim.host}: {problem}"
     elif instance.deleting and not claim:
         detail = next((volume.status.problem for volume in volumes if volume.status.problem), "")
@@ -69,10 +74,10 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         id=instance.id,
         name=instance.name,
         state=state,
-        detail=detail,
-        failures=instance.failures,
+        detail=shortened(detail, MAX_DETAIL_CHARS),
+        failures=tuple(map(trimmed_failure, instance.failures)),
         holdup=holdup.kind if holdup else None,
-        obstacle=show_reason(claim.obstacle) if claim else "",
+        obstacle=shortened(show_reason(claim.obstacle), MAX_DETAIL_CHARS) if claim else "",
         host=claim.host if claim else None,
         moving_to=target.host if target else None,
         vcpus=spec.shape.vcpus,
@@ -173,7 +178,7 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
         id=volume.id,
         name=volume.name,
         state=volume.state,
-        detail="; ".join(problems),
+        detail=shortened("; ".join(problems), MAX_DETAIL_CHARS),
         holdup=holdup.kind if holdup else None,
         host=volume.host,
         storage=cell.pools[volume.pool].name,
@@ -196,7 +201,7 @@ def host_view(cell: Cell, host: Host) -> replies.HostView:
     return replies.HostView(
         name=host.name,
         state=host.state,
-        problem=inventory.problem,
+        problem=host.problem,
         fencing_problem=host.fencing.problem if host.fencing and host.state == "suspect" else "",
         cordoned=host.cordoned,
         draining=bool(host.draining),
@@ -242,6 +247,8 @@ def _card_views(cell: Cell, host: Host) -> tuple[replies.CardView, ...]:
             held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, instance.name))
     for vgpu in host.inventory.foreign_vgpus:
         held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None))
+    size = len(encode(list(held.values())))
+    shown = {card: vgpus[: len(vgpus) * PAGE_BYTES // size] for card, vgpus in held.items()}
     return tuple(
         replies.CardView(
             id=card.id,
@@ -252,7 +259,8 @@ def _card_views(cell: Cell, host: Host) -> tuple[replies.CardView, ...]:
             sharing=model.sharing,
             capacity=model.capacity,
             used=use.used,
-            vgpus=tuple(held[card.id]),
+            vgpus=tuple(shown.get(card.id, ())),
+            more_vgpus=len(held[card.id]) - len(shown.get(card.id, ())),
             fits={profile.name: vacancies(use, profile.name) for profile in model.profiles},
         )
         for (card, model), use in zip(

@@ -71,6 +71,7 @@ def print_host(host: HostView) -> None:
             f"{count} x {profile} for {instance or 'someone else'}"
             for (profile, instance), count in owners.items()
         ]
+        held += [f"{card.more_vgpus} more"] * bool(card.more_vgpus)
         print(*folded("    holds ", held or ["nothing"]), sep="\n")
         print(*folded("    fits  ", show_fits(card.fits) or ["no more"]), sep="\n")
     print_section(

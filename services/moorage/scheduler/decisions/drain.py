@@ -5,7 +5,9 @@ A live move that fails is never made cold, since the plan promised that it would
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Busy, Conflict
+from msgspec.structs import replace
+
+from moorage.domain.errors import Busy, Conflict, shortened
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS
@@ -25,6 +27,8 @@ from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.draft import drafting, try_events
 from moorage.state.mismatches import missing_disks
+
+_CHARS_OF_ALL_OBSTACLES = 128 * 1024
 
 
 def order(cell: Cell, command: DrainHost, context: Context) -> Iterator[e.Event]:
@@ -60,7 +64,10 @@ def preview(cell: Cell, query: Show, context: Context) -> DrainPlan:
         try_events(cell, [e.DrainOrdered(name, parallel=1)], context)
         active = [each.id for each, claim in cell.claims_on(name) if claim is each.claim]
         in_turn = sorted(active, key=lambda id: _rank(cell, id))
-        planned = tuple(_try_moving(cell, cell.instances[id], context) for id in in_turn)
+        moves = [_try_moving(cell, cell.instances[id], context) for id in in_turn]
+    # Each obstacle may quote every constraint, so they share what a message has room for.
+    most_chars = max(_CHARS_OF_ALL_OBSTACLES // max(len(moves), 1), 40)
+    planned = tuple(replace(each, obstacle=shortened(each.obstacle, most_chars)) for each in moves)
     staying = (
         volume.name
         for volume in (cell.volumes[id] for id in cell.volumes_on[name])

@@ -70,6 +70,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
     if claim.role is ClaimRole.DISCARDED:
         # The disks are another host's, and whatever is left of the guest here has no use.
         instance = replace(instance, disks=(), order=instance.order.then("stop", force=True))
+    volumes = [copies.get(disk.volume) or cell.volumes[disk.volume] for disk in instance.disks]
+    if instance.deleting and claim.role in TOMBSTONES:
+        # No disk is opened again. So the tombstone fits a page, as an agent of 0.1 needs it to.
+        volumes = [replace(volume, parameters={}) for volume in volumes]
     successor = instance.claim if claim.role is ClaimRole.ENDED else None
     return DesiredClaim(
         instance=instance.id,
@@ -84,14 +88,8 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
             for index, gpu in enumerate(claim.gpus)
         ),
         disks=tuple(
-            DesiredDisk(
-                _volume(cell, copies.get(disk.volume) or cell.volumes[disk.volume]),
-                disk.slot,
-                disk.boot,
-                disk.detaching,
-                disk.owned,
-            )
-            for disk in instance.disks
+            DesiredDisk(_volume(cell, volume), disk.slot, disk.boot, disk.detaching, disk.owned)
+            for disk, volume in zip(instance.disks, volumes, strict=True)
         ),
         nics=tuple(map(DesiredNic, instance.spec.networks, instance.macs)),
         cloud_init=instance.spec.cloud_init,

@@ -7,8 +7,10 @@ from moorage.domain.hosts import Host
 from moorage.domain.liveness import Heartbeats
 from moorage.messages.events import (
     Event,
+    HostCaughtUp,
     HostDisputed,
     HostDisputeEnded,
+    HostFellBehind,
     HostQuarantined,
     HostRecovered,
     HostSuspected,
@@ -39,6 +41,8 @@ def _change(cell: Cell, host: Host, heartbeats: Heartbeats) -> Iterator[Event]:
             yield HostSuspected(host.name)
     elif host.state != "ready" and heartbeats.has_spoken(host):
         yield from heard_again(cell, host)
+    if (stuck_at := heartbeats.stuck_at(host)) != host.stuck_at:
+        yield HostCaughtUp(host.name) if stuck_at is None else HostFellBehind(host.name, stuck_at)
     if host.rival:
         if heartbeats.has_left(host, host.rival):
             yield HostDisputeEnded(host.name)

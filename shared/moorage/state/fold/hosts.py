@@ -45,6 +45,10 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             host = replace(cell.hosts[name], rival=rival)
         case e.HostDisputeEnded(name):
             host = replace(cell.hosts[name], rival=None)
+        case e.HostFellBehind(name, generation):
+            host = replace(cell.hosts[name], stuck_at=generation)
+        case e.HostCaughtUp(name):
+            host = replace(cell.hosts[name], stuck_at=None)
         case e.HostSuspected(name):
             host = replace(cell.hosts[name], state="suspect")
         case e.HostRecovered(name):
