@@ -75,6 +75,7 @@ def _claim(claim: DesiredClaim) -> HeldClaim:
         status=trimmed_claim(replace(claim.status, handover=None, holdup=None)),
         ended=claim.ended,
         standby=claim.standby,
+        left_behind=claim.left_behind,
         deleting=claim.deleting,
         generation=claim.generation,
         description=_description(claim),

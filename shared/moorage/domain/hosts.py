@@ -111,6 +111,8 @@ class Host(Struct, frozen=True):
     """Only this one is heard, and given the host's guests."""
     inventory: Inventory
     inventory_generation: int
+    joined: int = 0
+    """The record that first had it."""
     state: HostState = "ready"
     cordoned: bool = False
     fencing: Fencing | None = None

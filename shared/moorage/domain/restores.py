@@ -61,6 +61,7 @@ class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: ClaimStatus
     ended: bool = False
     standby: bool = False
+    left_behind: bool = False
     deleting: bool = False
     generation: int
     description: Description | None = None
@@ -117,7 +118,8 @@ class HostMemory(Struct, frozen=True, omit_defaults=True):
         """What still holds of it once the host is fenced."""
         if not self.is_whole:
             return HostMemory()
-        return replace(self, domains=tuple(replace(each, active=False) for each in self.domains))
+        domains = tuple(replace(each, active=False) for each in self.domains)
+        return replace(self, domains=domains, digest="")
 
     def joined(self, page: "HostMemory") -> "HostMemory":
         memory = replace(

@@ -149,6 +149,8 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rules: Rules = Rules()
     labels: dict[str, str] = {}
     created_at: datetime | None = None
+    left_behind: bool = False
+    """The host was fenced, and the instance has gone on without it."""
 
 
 class Piece(Struct, frozen=True):

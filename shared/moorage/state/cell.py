@@ -37,8 +37,8 @@ class Cell:
         """The last one, if there has been any."""
         self.is_paused = False
         """It is restored, or its store went back, and no operator has resumed it yet."""
-        self.former_ledgers: frozenset[str] = frozenset()
-        """Those whose lost records a resume has accounted for."""
+        self.former_ledgers: dict[str, int] = {}
+        """For each, the resume that accounted for its lost records; 0 until there is one."""
         self.last_cut = 0
         """The last record with which a compaction began to drop records."""
         self.requests = Requests()
@@ -102,6 +102,14 @@ class Cell:
     def origin(self) -> str:
         """The id of the cell's first ledger."""
         return self.restore.origin if self.restore else self.ledger
+
+    def has_accounted_for(self, ledger: str, name: HostName | None) -> bool:
+        """Whether a resume has settled what a host, or else a service, knew of a former ledger.
+        Each host that the cell had by then had to report, or else be fenced."""
+        resumed = self.former_ledgers.get(ledger, 0)
+        if name is None:
+            return resumed > 0
+        return name in self.hosts and self.hosts[name].joined < resumed
 
     def host(self, name: str) -> Host:
         if (host := self.hosts.get(HostName(name))) is None:

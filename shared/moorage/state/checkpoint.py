@@ -25,7 +25,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     last_cut: int
     restore: Restore | None
     is_paused: bool
-    former_ledgers: list[str]
+    former_ledgers: dict[str, int]
     requests: SavedRequests
     demand: SavedDemand
     last_fencing: datetime | None
@@ -52,7 +52,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         last_cut=cell.last_cut,
         restore=cell.restore,
         is_paused=cell.is_paused,
-        former_ledgers=sorted(cell.former_ledgers),
+        former_ledgers=dict(cell.former_ledgers),
         requests=cell.requests.dump(),
         demand=cell.demand.dump(),
         last_fencing=cell.last_fencing,
@@ -81,7 +81,7 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     cell.time_settings = checkpoint.time_settings
     cell.generations = dict(checkpoint.generations)
     cell.quotable = {host: list(records) for host, records in checkpoint.quotable.items()}
-    cell.former_ledgers = frozenset(checkpoint.former_ledgers)
+    cell.former_ledgers = dict(checkpoint.former_ledgers)
     for host in checkpoint.hosts:
         cell.hosts.put(host.name, host)
     for id, pool in checkpoint.pools.items():

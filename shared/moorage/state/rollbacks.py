@@ -28,9 +28,7 @@ def is_unaccounted(cell: Cell, witness: Witness) -> bool:
         return True
     if point.origin != cell.origin or cell.is_paused:
         return False
-    # To resume, each known host had to report, or else be fenced.
-    was_asked = witness.host is None or witness.host in cell.hosts
-    return not (was_asked and point.ledger in cell.former_ledgers)
+    return not cell.has_accounted_for(point.ledger, witness.host)
 
 
 def pause(cell: Cell, witness: Witness, context: Context) -> Iterator[Event]:

@@ -107,6 +107,7 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         rules=instance.spec.rules,
         labels=instance.spec.labels,
         created_at=instance.created_at,
+        left_behind=(instance.id, claim.epoch) in cell.stale,
     )
 
 

@@ -60,7 +60,7 @@ class RestoreMerge:
         self._domain_names: dict[str, str] = {}
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
-                self._take_in(host, reported, _known_until(reported, restore))
+                self._take_in(host, reported, _known_until(cell, host, restore))
         # An instance that is left only as a tombstone was deleted, and is not unheard of.
         known = {id for (id, _), _ in cell.stale.items()}
         unknown = (id for id in list(self.claims) if id not in cell.instances and id not in known)
@@ -100,6 +100,8 @@ class RestoreMerge:
         if (is_news or stranger) and held.pool in cell.pools:
             if held.image and held.image.name not in cell.images and not held.deleting:
                 yield e.ImageAdded(held.image)
+            # An instance's own disk goes only if the instance is found to be going too.
+            held = replace(held, deleting=held.deleting and not held.instance)
             yield e.VolumeFound(id, host, held, stranger)
 
     def of_instance(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
@@ -175,6 +177,7 @@ class RestoreMerge:
             (
                 each
                 for each in candidates
+                if not each.held.left_behind
                 # The target of a live move has the guest before it is told so.
                 if not each.held.standby or (active.get(each.host) and not each.held.ended)
             ),
@@ -198,10 +201,11 @@ class RestoreMerge:
         return not any((s.host, s.held.epoch) == (claim.host, claim.epoch) for s in sightings)
 
 
-def _known_until(reported: HostMemory, restore: Restore) -> int:
+def _known_until(cell: Cell, host: HostName, restore: Restore) -> int:
     """The last of the host's generations that the ledger surely has."""
+    reported = cell.host_memories[host]
     memory = reported.memory
-    if reported.is_in_ledger:
+    if reported.is_in_ledger or cell.has_accounted_for(memory.ledger, host):
         return memory.generation
     is_beyond = reported.is_in_ledger is None or memory.generation > restore.seq
     return restore.seq if memory.ledger == restore.exported and is_beyond else 0
@@ -228,7 +232,8 @@ def _disks(cell: Cell, instance: Instance, held: HeldClaim) -> tuple[Disk, ...]:
     disks = []
     for disk in held.disks:
         holder = cell.holder(disk.volume)
-        if disk.volume not in cell.volumes or (holder and holder.id != instance.id):
+        volume = cell.volumes.get(disk.volume)
+        if volume is None or (holder.id != instance.id if holder else volume.deleting):
             continue
         if known := instance.disk(disk.volume):
             # Either may know of a detachment: the ledger took requests until it was paused.

@@ -28,7 +28,9 @@ def new_generation(cell: Cell, name: HostName, seq: int, id: str) -> None:
 def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
     match event:
         case e.HostReported(name, identity, inventory):
-            host = cell.hosts.get(name) or Host(name, Claimant(identity), inventory, stamp.seq)
+            host = cell.hosts.get(name) or Host(
+                name, Claimant(identity), inventory, stamp.seq, joined=stamp.seq
+            )
             host = replace(
                 host,
                 bound_to=replace(host.bound_to, identity=identity),

@@ -58,12 +58,14 @@ def begin(cell: Cell, event: e.CellRestored | e.CellWentBack, stamp: Stamp) -> N
     else:
         seq = cell.seq if isinstance(event, e.CellRestored) else 0
         cell.restore = Restore(origin=cell.origin, time=time, exported=cell.ledger, seq=seq)
-    cell.former_ledgers |= {cell.ledger}
+    cell.former_ledgers[cell.ledger] = 0
     cell.ledger, cell.is_paused = event.ledger, True
 
 
 def end(cell: Cell, event: e.CellResumed, stamp: Stamp) -> None:
-    cell.former_ledgers |= {each.memory.ledger for each in cell.host_memories.values()} - {""}
+    left = [ledger for ledger, resumed in cell.former_ledgers.items() if not resumed]
+    remembered = [each.memory.ledger for each in cell.host_memories.values() if each.memory.ledger]
+    cell.former_ledgers |= dict.fromkeys(left + remembered, stamp.seq)
     cell.is_paused = False
     _forget_memories(cell)
 
