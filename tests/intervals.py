@@ -7,7 +7,7 @@ The simulator, and the real program when a test starts it, keep the product's in
 import sys
 
 import moorage.supervisor.service  # noqa: F401
-from moorage.agent import agent, link, moves, workers
+from moorage.agent import agent, guests, link, moves, volumes, workers
 from moorage.bus.backoff import pauses
 from moorage.client import waiting
 from moorage.devcell import children
@@ -26,6 +26,8 @@ def shorten_intervals(monkeypatch):
         monkeypatch.setattr(module, "TICK_S", 0.05)
     monkeypatch.setattr(agents, "_HINT_EVERY_S", 0.005)
     monkeypatch.setattr(agent, "_LULL_S", 0.005)
+    monkeypatch.setattr(guests, "_RETRY_S", 0.25)
+    monkeypatch.setattr(volumes, "_RETRY_S", 0.25)
     monkeypatch.setattr(moves, "_LOOK_EVERY_S", 0.1)
     # A report that is in flight when a test stops the supervisor is sent again after this long.
     monkeypatch.setattr(link, "_TIMEOUT_S", 2)

@@ -10,6 +10,7 @@ import structlog
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
+from moorage.agent.admission import Admission
 from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.devices import Devices
 from moorage.agent.differences import claim_reports, volume_reports
@@ -17,6 +18,7 @@ from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
 from moorage.agent.inventory import coarsened, take_inventory
+from moorage.agent.leftovers import Leftovers
 from moorage.agent.link import Link, OtherHistory
 from moorage.agent.memory import host_memory_of
 from moorage.agent.moves import Moves
@@ -31,7 +33,7 @@ from moorage.bus.connection import Bus
 from moorage.bus.responder import Call, Responder, responding
 from moorage.domain.errors import Conflict, MoorageError, Unavailable
 from moorage.domain.hosts import Inventory
-from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.restores import HostMemory
 from moorage.domain.trimming import trimmed_inventory
@@ -69,16 +71,31 @@ class Agent:
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
         self._gpus = Custody(machine, gpus, self._notes, lambda: self._to_survey.set())
-        self._devices = Devices(machine, self._gpus, CloudInitLink(bus, settings.name).fetch)
+        self._leftovers = Leftovers(machine.storage, self._notes)
+        self._devices = Devices(
+            machine,
+            self._gpus,
+            self._notes,
+            self._leftovers,
+            self._volume_missed,
+            CloudInitLink(bus, settings.name).fetch,
+        )
+        admission = Admission(
+            settings,
+            machine.hypervisor,
+            lambda: self._desired.claims if self._desired else (),
+            lambda: self._inventory.foreign_domains if self._inventory else None,
+        )
         self._guests = Guests(
             machine.hypervisor,
             self._devices,
+            admission,
             self._notes,
             settings.stop_grace_s,
             self._has_sick_card,
         )
         self._moves = Moves(machine, self._guests, self._devices, self._gpus, self._notes)
-        self._volumes = Volumes(machine, self._notes)
+        self._volumes = Volumes(machine, self._leftovers)
 
         self._tasks = asyncio.TaskGroup()
         self._to_say = asyncio.Event()
@@ -198,7 +215,7 @@ class Agent:
             is_stuck = claim.status.holdup and claim.status.holdup.kind == "stuck"
             if is_stuck and claim.order.force and (claim.ended or claim.order.action == "stop"):
                 self._tasks.create_task(self._guests.interrupt(claim.instance))
-        volumes = self._volumes.leftovers() | {volume.id: volume for volume in desired.volumes}
+        volumes = self._leftovers.tombstones() | {volume.id: volume for volume in desired.volumes}
         self._volume_workers.want({} if desired.held else volumes)
 
     async def _step_guest(
@@ -222,9 +239,15 @@ class Agent:
     async def _step_volume(self, volume: DesiredVolume, _: object) -> Found[VolumeStatus]:
         volume = replace(volume, status=replace(volume.status, holdup=None))
         # Growing a disk must not cross its guest's start. Making one may take long, and needs not.
-        growing = volume.instance if volume.status.stored else None
-        async with self._lock(growing or volume.id):
+        stored = volume.status.stored
+        is_changing = stored and (volume.deleting or stored.size_mib < volume.size_mib)
+        async with self._lock((is_changing and volume.instance) or volume.id):
             return await self._volumes.step(volume)
+
+    def _volume_missed(self, id: VolumeId) -> None:
+        self._volumes.doubt(id)
+        self._volume_workers.wake(id)
+        self._to_survey.set()
 
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
@@ -257,6 +280,11 @@ class Agent:
         claims_before = self._desired.claims if self._desired else ()
         capabilities = await self._machine.hypervisor.capabilities()
         pools, attributes = await self._machine.storage.probe()
+        if self._volumes.note_pools(
+            frozenset(p.id_on(HostName(self._settings.name)) for p in pools)
+        ):
+            self._volume_workers.wake_all()
+            self._guest_workers.wake_all()
         pools_before = self._inventory.pools if self._inventory else ()
         discovery = await self._gpus.discover(claims_before)
         domains = await self._machine.hypervisor.domains()

@@ -4,20 +4,24 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 import structlog
+from msgspec.structs import replace
 
 from moorage.agent.gpus.custody import Custody
+from moorage.agent.leftovers import Leftovers
+from moorage.agent.notes import Notes
 from moorage.agent.ports import (
     Domain,
     DomainDisk,
     DomainNic,
     DomainSpec,
     GuestFiles,
+    GuestFilesMissing,
     HostError,
     Machine,
     PoolUnreachable,
     VolumeMissing,
 )
-from moorage.domain.ids import InstanceId
+from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.volumes import serial_of
 from moorage.messages.reports import CloudInit, DesiredClaim, DesiredDisk
 
@@ -29,11 +33,18 @@ class Devices:
         self,
         machine: Machine,
         gpus: Custody,
+        notes: Notes,
+        leftovers: Leftovers,
+        missed: Callable[[VolumeId], None],
         fetch_cloud_init: Callable[[InstanceId], Awaitable[CloudInit]],
     ) -> None:
+        """`missed` is called with a volume that turns out not to be there."""
         self._hypervisor = machine.hypervisor
         self._storage = machine.storage
         self._gpus = gpus
+        self._notes = notes
+        self._leftovers = leftovers
+        self._missed = missed
         self._fetch_cloud_init = fetch_cloud_init
 
     async def build(self, claim: DesiredClaim) -> None:
@@ -62,9 +73,27 @@ class Devices:
         """Put a stopped guest's UEFI variables and TPM state beside the disk that boots now."""
         return await self._ensure_guest_files(claim, None)
 
+    async def rescue_guest_files(self, claim: DesiredClaim) -> GuestFiles | None:
+        """The same, as far as the guest's disks are there. None if its files are out of reach;
+        then no blank ones are made, which would hide them once they are back."""
+        with contextlib.suppress(VolumeMissing, PoolUnreachable, GuestFilesMissing):
+            return await self.rehome_guest_files(claim)
+        present = []
+        for disk in claim.disks:
+            with contextlib.suppress(VolumeMissing, PoolUnreachable):
+                if disk.volume.status.stored:
+                    await self._storage.open(disk.volume)
+                    present.append(disk)
+        with contextlib.suppress(GuestFilesMissing):
+            left = replace(claim, disks=tuple(present))
+            return await self._ensure_guest_files(left, None, must_exist=True)
+        return None
+
     async def _ensure_guest_files(
-        self, claim: DesiredClaim, cloud_init: CloudInit | None
+        self, claim: DesiredClaim, cloud_init: CloudInit | None, *, must_exist: bool = False
     ) -> GuestFiles:
+        # UEFI variables can be made again. With a blank TPM, an encrypted disk stays locked.
+        has_tpm_state = claim.platform.tpm and self._has_run(claim)
         made = [disk for disk in claim.disks if disk.volume.status.stored]
         return await self._storage.ensure_guest_files(
             claim.instance,
@@ -72,7 +101,13 @@ class Devices:
             disks=tuple(disk.volume for disk in made),
             boot=next((disk.volume for disk in made if disk.boot), None),
             cloud_init=cloud_init,
+            must_exist=must_exist or has_tpm_state,
         )
+
+    def _has_run(self, claim: DesiredClaim) -> bool:
+        run = self._notes.pages.runs.get(claim.instance)
+        is_noted = run is not None and run.epoch == claim.epoch and run.has_run
+        return is_noted or claim.status.has_run or claim.status.state == "running"
 
     async def match_disks(self, claim: DesiredClaim, domain: Domain) -> dict[int, str]:
         """Plug and unplug the disks of an active domain, and return what the machine refused."""
@@ -97,14 +132,17 @@ class Devices:
         await self._hypervisor.undefine(claim.instance)
         await self._gpus.release(claim.instance, claim.gpus)
         for copy in claim.copies:
-            await self._storage.delete(copy)
+            await self._leftovers.delete(copy)
         # A block device has no room beside it, so what belongs with one stays on the host.
         keeps = not claim.deleting and any(d.boot and d.volume.status.stored for d in claim.disks)
         if keeps:
-            with contextlib.suppress(VolumeMissing, PoolUnreachable):
-                await self.rehome_guest_files(claim)
+            await self.rescue_guest_files(claim)
         await self._storage.remove_guest_files(claim.instance, only_seed=keeps or claim.succeeded)
 
     async def _open(self, disk: DesiredDisk) -> DomainDisk:
-        source = await self._storage.open(disk.volume)
+        try:
+            source = await self._storage.open(disk.volume)
+        except (VolumeMissing, PoolUnreachable):
+            self._missed(disk.volume.id)
+            raise
         return DomainDisk(source, disk.slot, serial_of(disk.volume.id), disk.boot)

@@ -15,13 +15,23 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.admission import Admission, HostLacks
 from moorage.agent.devices import Devices
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.notes import Notes, Run
-from moorage.agent.ports import Domain, HostError, Hypervisor, NotNow
+from moorage.agent.ports import (
+    Domain,
+    GuestFilesMissing,
+    HostError,
+    Hypervisor,
+    NotNow,
+    PoolUnreachable,
+    VolumeMissing,
+)
 from moorage.agent.workers import Found
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import ClaimStatus
+from moorage.domain.volumes import is_shared
 from moorage.messages.reports import DesiredClaim
 
 MAX_RESTARTS = 3
@@ -53,12 +63,14 @@ class Guests:
         self,
         hypervisor: Hypervisor,
         devices: Devices,
+        admission: Admission,
         notes: Notes,
         stop_grace_s: float,
         has_sick_card: Callable[[DesiredClaim], bool],
     ) -> None:
         self._hypervisor = hypervisor
         self._devices = devices
+        self._admission = admission
         self._notes = notes
         self._stop_grace_s = stop_grace_s
         self._has_sick_card = has_sick_card
@@ -137,13 +149,20 @@ class Guests:
         )
         try:
             await self._note_for_sure(claim, run)
-            await self._devices.build(claim)
-            await self._submit_start(claim)
+            async with self._admission.room_for(claim):
+                await self._devices.build(claim)
+                await self._submit_start(claim)
         except HostError as error:
             if (domain := await self._hypervisor.domain(claim.instance)) and domain.active:
                 raise NotNow("a start that an earlier agent submitted has landed") from error
             if self._should_wait(claim, error):
-                pending = ClaimStatus("pending", claim.status.order, detail=str(error))
+                pending = ClaimStatus(
+                    "pending",
+                    claim.status.order,
+                    detail=str(error),
+                    has_run=run.has_run,
+                    tpm_missing=isinstance(error, GuestFilesMissing),
+                )
                 return Found(pending, _RETRY_S)
             return await self._fail(claim, str(error))
         self._clocks[claim.instance] = _Clocks(started_at=_now())
@@ -164,7 +183,7 @@ class Guests:
 
     def _should_wait(self, claim: DesiredClaim, error: HostError) -> bool:
         clocks = self._clocks[claim.instance]
-        if isinstance(error, CardNotReady) and self._run(claim).has_run:
+        if _is_missing_hardware(claim, error) and self._run(claim).has_run:
             return True
         clocks.refused_at = clocks.refused_at or _now()
         if _now() - clocks.refused_at >= PATIENCE_S:
@@ -232,10 +251,12 @@ class Guests:
         self._clocks[claim.instance] = _Clocks()
         run = replace(self._run(claim), order=order, phase=state, restarts=0, detail=detail)
         await self._note(claim, run)
-        status = ClaimStatus(state, order, detail=detail, has_run=run.has_run)
+        status = ClaimStatus(
+            state, order, detail=detail, has_run=run.has_run, tpm_missing=claim.status.tpm_missing
+        )
         if leaving := tuple(disk.slot for disk in claim.disks if disk.detaching):
             try:
-                await self._devices.rehome_guest_files(claim)
+                await self._devices.rescue_guest_files(claim)
             except HostError as error:
                 refusals = dict.fromkeys(leaving, str(error))
                 return Found(replace(status, slots=leaving, refusals=refusals), _RETRY_S)
@@ -264,6 +285,14 @@ class Guests:
     async def _note_for_sure(self, claim: DesiredClaim, run: Run) -> None:
         self._notes.pages.runs[claim.instance] = run
         await self._notes.save_for_sure()
+
+
+def _is_missing_hardware(claim: DesiredClaim, error: HostError) -> bool:
+    """Then a guest keeps its claim, and starts by itself once the hardware is back."""
+    if isinstance(error, PoolUnreachable):
+        # With only shared disks, the guest is better off on a host that reaches them.
+        return not all(is_shared(disk.volume.pool) for disk in claim.disks)
+    return isinstance(error, CardNotReady | HostLacks | VolumeMissing | GuestFilesMissing)
 
 
 def _now() -> float:

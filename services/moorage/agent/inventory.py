@@ -29,33 +29,42 @@ def take_inventory(
         key=lambda domain: domain.name,
     )
     whole_cards = (discovery.whole.get(address) for each in strangers for address in each.pci)
+    return replace(
+        inventory_of(settings, capabilities),
+        card_sets=discovery.card_sets,
+        max_gpus_per_instance=discovery.max_gpus_per_instance,
+        pools=pools,
+        attributes=discovery.attributes | capabilities.attributes | attributes,
+        foreign_domains=tuple(map(as_foreign, strangers)),
+        foreign_vgpus=(
+            *(vgpu for id, vgpu in sorted(discovery.vgpus.items()) if id not in own_vgpus),
+            *dict.fromkeys(filter(None, whole_cards)),
+        ),
+    )
+
+
+def inventory_of(settings: HostSettings, capabilities: Capabilities) -> Inventory:
+    """The host without its cards, pools and domains."""
     return Inventory(
         cpus=Resource(capabilities.cpus, settings.reserved_cpus, settings.cpu_ratio),
         memory_mib=Resource(
             capabilities.memory_mib, settings.reserved_memory_mib, settings.memory_ratio
         ),
         guest_overhead_mib=settings.guest_overhead_mib,
-        card_sets=discovery.card_sets,
-        max_gpus_per_instance=discovery.max_gpus_per_instance,
-        pools=pools,
         networks=capabilities.networks,
         machines=capabilities.machines,
         features=capabilities.features,
         node_pool=settings.node_pool,
         meta=settings.meta,
-        attributes=discovery.attributes | capabilities.attributes | attributes,
         address=capabilities.address,
         heartbeat_s=settings.heartbeat_s,
-        foreign_domains=tuple(
-            # VFIO pins a guest's memory for any device, GPU or not.
-            ForeignDomain(each.name, each.vcpus, each.memory_mib, bool(each.vgpus or each.pci))
-            for each in strangers
-        ),
-        foreign_vgpus=(
-            *(vgpu for id, vgpu in sorted(discovery.vgpus.items()) if id not in own_vgpus),
-            *dict.fromkeys(filter(None, whole_cards)),
-        ),
     )
+
+
+def as_foreign(domain: Domain) -> ForeignDomain:
+    # VFIO pins a guest's memory for any device, GPU or not.
+    is_pinned = bool(domain.vgpus or domain.pci)
+    return ForeignDomain(domain.name, domain.vcpus, domain.memory_mib, is_pinned)
 
 
 def coarsened(pool: Pool, before: Iterable[Pool]) -> Pool:

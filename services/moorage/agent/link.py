@@ -70,6 +70,8 @@ class Link:
             return None
         desired = await self._whole(desired)
         pages = self._notes.pages
+        if desired.ledger != pages.ledger:
+            self._notes.forget_deletions()
         pages.ledger, pages.generation = desired.ledger, desired.generation
         pages.point, pages.restore = desired.point, desired.restore
         if not desired.paused:

@@ -7,7 +7,7 @@ from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests import Guests, Step
 from moorage.agent.notes import Notes, Part
-from moorage.agent.ports import HostError, Machine, NotNow, Pulse
+from moorage.agent.ports import GuestFiles, HostError, Machine, NotNow, PoolUnreachable, Pulse
 from moorage.agent.workers import Found
 from moorage.domain.moves import Handover
 from moorage.domain.transfers import TargetPaths
@@ -93,15 +93,22 @@ class Moves:
         return Handover("preparing")
 
     async def _pack(self, claim: DesiredClaim, pulse: Pulse) -> Handover:
-        files = await self._devices.rehome_guest_files(claim)
         local = tuple(disk.volume for disk in claim.disks if not is_shared(disk.volume.pool))
-        travels = await self._keeps_folder_itself(claim)
-        if not (local or travels):
+        files = await self._files_to_send(claim)
+        if not (local or files):
             return Handover("sending")
-        manifest = await self._transfers.pack(
-            claim.instance, local, files if travels else None, pulse
-        )
+        manifest = await self._transfers.pack(claim.instance, local, files, pulse)
         return Handover("sending", cargo=manifest)
+
+    async def _files_to_send(self, claim: DesiredClaim) -> GuestFiles | None:
+        try:
+            files = await self._devices.rehome_guest_files(claim)
+            return files if await self._keeps_folder_itself(claim) else None
+        except PoolUnreachable:
+            if not any(disk.boot and is_shared(disk.volume.pool) for disk in claim.disks):
+                raise
+            # Whatever lies in the shared pool, the target finds there.
+            return await self._devices.rescue_guest_files(claim)
 
     async def _keeps_folder_itself(self, claim: DesiredClaim) -> bool:
         """Whether the guest's UEFI variables and TPM state are where no other host sees them."""

@@ -57,7 +57,7 @@ class Pages(Struct, kw_only=True):
     runs: dict[InstanceId, Run] = {}
     parts: dict[InstanceId, Part] = {}
     leftovers: dict[VolumeId, DesiredVolume] = {}
-    """Volumes whose creation failed, and which are not cleaned up yet."""
+    """Volumes to remove: failed creations, and those deleted while their pool was gone."""
     gpus: GpuMemory = BLANK
 
 
@@ -99,6 +99,11 @@ class Notes:
         moves = {(claim.instance, claim.move.number) for claim in claims if claim.move}
         parts = self.pages.parts.items()
         self.pages.parts = {id: part for id, part in parts if (id, part.number) in moves}
+
+    def forget_deletions(self) -> None:
+        """Another ledger may lack a deletion that waits for its pool, and have the volume."""
+        leftovers = self.pages.leftovers.items()
+        self.pages.leftovers = {id: volume for id, volume in leftovers if not volume.deleting}
 
     async def save_for_sure(self) -> None:
         await self.save()

@@ -3,11 +3,11 @@
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.notes import Notes
+from moorage.agent.leftovers import Leftovers
 from moorage.agent.ports import HostError, Machine, PoolUnreachable, VolumeMissing
 from moorage.agent.workers import Found
-from moorage.domain.ids import VolumeId
-from moorage.domain.volumes import Stored, VolumeStatus, is_shared, serial_of
+from moorage.domain.ids import PoolId, VolumeId
+from moorage.domain.volumes import Stored, VolumeStatus, serial_of
 from moorage.messages.reports import DesiredVolume
 
 _RETRY_S = 10.0
@@ -18,37 +18,62 @@ Step = Found[VolumeStatus]
 
 
 class Volumes:
-    def __init__(self, machine: Machine, notes: Notes) -> None:
+    def __init__(self, machine: Machine, leftovers: Leftovers) -> None:
         self._storage = machine.storage
         self._hypervisor = machine.hypervisor
-        self._notes = notes
+        self._leftovers = leftovers
+        self._found: dict[VolumeId, PoolId] = {}
+        """The volumes that were seen to be there since their pool last appeared."""
         self._failures: dict[VolumeId, tuple[int, str]] = {}
         """Failures to create that the ledger has yet to hear of, with their generation."""
 
-    def leftovers(self) -> dict[VolumeId, DesiredVolume]:
-        """Tombstones of the agent's own, for failed creations that it has yet to clean up.
+    def note_pools(self, pools: frozenset[PoolId]) -> bool:
+        """Returns whether the host's pools have changed. One that comes back may be empty."""
+        before, self._leftovers.pools = self._leftovers.pools, pools
+        self._found = {id: pool for id, pool in self._found.items() if pool in pools}
+        return pools != before
 
-        Never in a shared pool: once such a volume is not this host's, another may have made it.
-        """
-        leftovers = self._notes.pages.leftovers.values()
-        return {v.id: replace(v, deleting=True) for v in leftovers if not is_shared(v.pool)}
+    def doubt(self, id: VolumeId) -> None:
+        """Have the volume's next step look whether it is still there."""
+        self._found.pop(id, None)
 
     async def step(self, volume: DesiredVolume) -> Step:
         status = volume.status
         if volume.deleting:
             if volume.instance and status.stored:
                 await self._storage.remove_guest_files(volume.instance)
-            if problem := await self._delete(volume):
-                return Found(replace(status, problem=problem), _RETRY_S)
+            try:
+                await self._leftovers.delete(volume)
+            except HostError as error:
+                return Found(replace(status, problem=_not_deleted(error)), _RETRY_S)
+            self.doubt(volume.id)
+            log.info("deleted the volume")
             return Found(None)
         if status.stored is None:
             return await self._create(volume)
         if status.stored.size_mib < volume.size_mib and not status.problem:
             return await self._grow(volume, status.stored)
-        return Found(status)
+        return await self._look_for(volume)
+
+    async def _look_for(self, volume: DesiredVolume) -> Step:
+        """Only in a pool that has answered the survey, since another may hang."""
+        status = volume.status
+        is_known = volume.id in self._found and not status.missing
+        if is_known or volume.pool not in (self._leftovers.pools or ()):
+            return Found(status)
+        try:
+            await self._storage.open(volume)
+        except VolumeMissing as error:
+            if not status.missing:
+                log.warning("the volume is missing", cause=str(error))
+            self.doubt(volume.id)
+            return Found(replace(status, missing=True), _RETRY_S)
+        except HostError:
+            return Found(status, _RETRY_S)  # That proves nothing, and a start would show the cause.
+        self._found[volume.id] = volume.pool
+        return Found(replace(status, missing=False))
 
     async def _create(self, volume: DesiredVolume) -> Step:
-        leftovers = self._notes.pages.leftovers
         generation, problem = self._failures.pop(volume.id, (0, ""))
         problem = volume.status.problem or (problem if generation == volume.generation else "")
         if not problem:
@@ -58,16 +83,21 @@ class Volumes:
                 log.warning("cannot create the volume", cause=str(error))
                 problem = str(error) or "the host refused"
                 if not isinstance(error, PoolUnreachable):
-                    leftovers[volume.id] = volume
-                    await self._notes.save()
+                    await self._leftovers.add(volume)
             else:
                 log.info("created the volume")
-                await self._forget(volume)
+                await self._leftovers.forget(volume)
+                self._found[volume.id] = volume.pool
                 return Found(VolumeStatus(stored))
         if not volume.status.problem:
             self._failures[volume.id] = volume.generation, problem
-        if volume.id in leftovers and await self._delete(volume):
-            return Found(VolumeStatus(problem=problem, leftover=True), _RETRY_S)
+        if volume.id in self._leftovers:
+            try:
+                await self._storage.delete(volume)
+            except HostError as error:
+                _not_deleted(error)
+                return Found(VolumeStatus(problem=problem, leftover=True), _RETRY_S)
+            await self._leftovers.forget(volume)
         return Found(VolumeStatus(problem=problem))
 
     async def _grow(self, volume: DesiredVolume, before: Stored) -> Step:
@@ -81,6 +111,7 @@ class Volumes:
                 await self._hypervisor.grow_disk(instance, slot, volume.size_mib)
         except HostError as error:
             log.warning("cannot grow the volume", cause=str(error))
+            self.doubt(volume.id)
             # An earlier attempt may have grown it unheard, and then those bytes must stay claimed.
             now = before if isinstance(error, VolumeMissing) else await self._storage.create(volume)
             is_done = now.size_mib >= volume.size_mib and slot is None
@@ -88,17 +119,7 @@ class Volumes:
         log.info("grew the volume", size_mib=volume.size_mib)
         return Found(VolumeStatus(stored))
 
-    async def _delete(self, volume: DesiredVolume) -> str:
-        """Returns why it could not."""
-        try:
-            await self._storage.delete(volume)
-        except HostError as error:
-            log.warning("cannot delete the volume", cause=str(error))
-            return str(error) or "the host refused"
-        log.info("deleted the volume")
-        await self._forget(volume)
-        return ""
 
-    async def _forget(self, volume: DesiredVolume) -> None:
-        if self._notes.pages.leftovers.pop(volume.id, None):
-            await self._notes.save()
+def _not_deleted(error: HostError) -> str:
+    log.warning("cannot delete the volume", cause=str(error))
+    return str(error) or "the host refused"

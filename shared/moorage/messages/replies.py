@@ -201,6 +201,8 @@ class HostView(Struct, frozen=True, kw_only=True):
     meta: dict[str, str]
     attributes: dict[str, str]
     foreign_domains: tuple[ForeignDomain, ...]
+    mismatches: tuple[str, ...] = ()
+    """What its instances and volumes were given, and it no longer has."""
     hardware: str = ""
     """What identifies its machine."""
     rival: str = ""

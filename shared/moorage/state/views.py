@@ -17,6 +17,7 @@ from moorage.messages import replies
 from moorage.messages.codec import encode
 from moorage.messages.paging import PAGE_BYTES
 from moorage.messages.wording import show_reason
+from moorage.state import mismatches
 from moorage.state.cell import Cell
 
 _HOST_STATES = {
@@ -54,6 +55,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     troubles = [
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
+        *mismatches.of_instance(cell, instance),
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
         show_reason(instance.gave_up_because),
         holdup.cause if holdup else "",
@@ -161,6 +163,7 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
     disk = holder and holder.disk(volume.id)
     disk_view = _disk_view(cell, holder, disk) if holder and disk else None
     problems = [f"{volume.host}: {volume.status.problem}"] if volume.status.problem else []
+    missing = mismatches.why_missing(cell, volume)
     holdup = None
     if volume.status.holdup:
         problems.append(f"{volume.host}: {volume.status.holdup.cause}")
@@ -174,10 +177,12 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
         problems = [holder.claim.status.refusals.get(disk_view.slot, waiting)]
         if holdup := _holdup(holder):
             problems = [holdup.cause]
+    elif missing:
+        problems = [f"{missing}; bring that back, or delete the volume"]
     return replies.VolumeView(
         id=volume.id,
         name=volume.name,
-        state=volume.state,
+        state="missing" if missing else volume.state,
         detail=shortened("; ".join(problems), MAX_DETAIL_CHARS),
         holdup=holdup.kind if holdup else None,
         host=volume.host,
@@ -228,6 +233,7 @@ def host_view(cell: Cell, host: Host) -> replies.HostView:
         meta=inventory.meta,
         attributes=inventory.attributes,
         foreign_domains=inventory.foreign_domains,
+        mismatches=tuple(mismatches.of_host(cell, host)),
         hardware=host.bound_to.hardware,
         rival=show_rival(host),
     )

@@ -61,6 +61,9 @@ def print_host(host: HostView) -> None:
             "attributes": show_pairs(host.attributes),
         }
     )
+    if host.mismatches:
+        say("", "It no longer has all that it was given:", *(f"    {m}" for m in host.mismatches))
+        say("    Put the hardware back, or move, resize or delete these; `instance show` says how.")
     for card in host.cards:
         node = "" if card.numa_node is None else f", NUMA node {card.numa_node}"
         say("", f"{card.model} {card.id}: {card.sharing}, {show_used(card)} used{node}")
@@ -125,6 +128,7 @@ def _is_open(host: HostView) -> bool:
 def _card_summary(host: HostView) -> Iterator[str]:
     if host.problem:
         yield plain(f"    {host.problem}")
+    yield from (plain(f"    {mismatch}") for mismatch in host.mismatches)
     for card in host.cards:
         if card.vgpus:
             held = tally(vgpu.profile for vgpu in card.vgpus)
