@@ -171,6 +171,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     """Moves that failed since the instance's last order."""
     pristine: bool = True
     """The guest is known never to have run, so its own disks hold nothing."""
+    has_tpm_state_to_move: bool = False
+    """It was given a boot disk after having none, and the state may still be on its host."""
     request_id: RequestId
     """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime
@@ -211,6 +213,20 @@ class Instance(Struct, frozen=True, kw_only=True):
     def has_tpm_state_on_its_host(self) -> bool:
         """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
         return self.spec.platform.tpm and not any(disk.boot for disk in self.disks)
+
+    @property
+    def keeps_its_claim_on_failure(self) -> bool:
+        """The only copy of its TPM's keys would go with the claim."""
+        return self.has_tpm_state_on_its_host and not self.pristine
+
+    @property
+    def disks_holding_boot_files(self) -> list[Disk]:
+        """Former boot disks, beside which the present one's UEFI variables or TPM state may lie."""
+        platform = self.spec.platform
+        has_files = platform.tpm or platform.firmware == "uefi"
+        if not (has_files and any(disk.boot for disk in self.disks)):
+            return []
+        return [disk for disk in self.disks if disk.former_boot and not disk.boot]
 
     @property
     def awaits_a_host(self) -> bool:

@@ -52,8 +52,8 @@ TRANSITIONS = (
     Transition(_IN_PLACE, Trigger.START, Phase.PENDING),
     Transition(_IN_PLACE, Trigger.STOP, Phase.STOPPING),
     Transition((*_ON, Phase.RESIZING), Trigger.REBOOT, Phase.REBOOTING),
-    Transition((*_ON, Phase.STOPPING, Phase.STOPPED), Trigger.RESIZE, Phase.RESIZING),
-    Transition((*_ON, Phase.STOPPED), Trigger.MOVE, Phase.MOVING),
+    Transition((*_ON, Phase.STOPPING, Phase.STOPPED, Phase.FAILED), Trigger.RESIZE, Phase.RESIZING),
+    Transition((*_ON, Phase.STOPPED, Phase.FAILED), Trigger.MOVE, Phase.MOVING),
     Transition((*_IN_PLACE, Phase.MOVING), Trigger.DELETE, Phase.DELETING),
     # A host's report sets the phase, whatever the last order was.
     Transition(_IN_PLACE, Trigger.COMES_UP, Phase.RUNNING),

@@ -12,7 +12,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES
 from moorage.domain.reasons import Cause, HostOff, LocalDisk, LocalTpm
 from moorage.domain.slots import Disk
-from moorage.domain.volumes import is_shared
+from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import EvacuateInstance
 from moorage.planning.batch import plan
@@ -45,9 +45,9 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     leaving = [disk for disk in instance.disks if disk.detaching and not disk.former_boot]
     yield from (e.DiskDetached(id, disk.volume) for disk in leaving)
     instance = cell.instances[id]
-    if local := local_volumes(cell, instance):
+    if local := local_volumes(cell, instance) or _local_former_boot_disks(cell, instance):
         yield from record_obstacle(instance, active, LocalDisk(local[0].name, instance.name))
-    elif instance.has_tpm_state_on_its_host:
+    elif instance.has_tpm_state_on_its_host or instance.has_tpm_state_to_move:
         yield from record_obstacle(instance, active, LocalTpm(instance.name))
     elif instance.move is None:  # Otherwise the move's end settles which claim is left.
         match _plan(cell, instance, active.host, context):
@@ -56,6 +56,12 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
                 yield new_claim(instance, placement)
             case NoFit() as no_fit:
                 yield from record_obstacle(instance, active, no_fit.reason())
+
+
+def _local_former_boot_disks(cell: Cell, instance: Instance) -> list[Volume]:
+    """Detaching or not, they may have what the guest needs to boot from its new disk."""
+    volumes = (cell.volumes[disk.volume] for disk in instance.disks_holding_boot_files)
+    return [volume for volume in volumes if not is_shared(volume.pool)]
 
 
 def _plan(cell: Cell, instance: Instance, host: HostName, context: Context) -> Fit | NoFit:

@@ -107,13 +107,14 @@ def _after_the_switch(
     if status.order != instance.order.number or status.holdup:
         if "fenced" in (of_source, of_target) and not source.copies:
             yield e.MoveFinished(instance.id)
-    elif status.state != "failed":
+    elif status.state != "failed" or status.has_run:
         yield e.MoveFinished(instance.id)
     elif of_source == "ready":
         yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
     elif of_source == "fenced":
         yield e.MoveFinished(instance.id)
-        yield e.StartFailed(instance.id, target.epoch)
+        if not instance.keeps_its_claim_on_failure:
+            yield e.StartFailed(instance.id, target.epoch)
 
 
 def _said(claim: Claim, move: Move) -> Handover | None:

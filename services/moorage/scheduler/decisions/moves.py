@@ -120,7 +120,7 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
             f"{claim.host}, which has {instance.name}, is {state}; instances leave a dead host "
             "by themselves, once it is fenced"
         )
-    is_at_rest = instance.phase in (Phase.RUNNING, Phase.STOPPED)
+    is_at_rest = instance.phase in (Phase.RUNNING, Phase.STOPPED, Phase.FAILED)
     is_waiting = claim and claim.status.is_waiting and allows(instance.phase, Trigger.MOVE)
     if claim is None or not (is_at_rest or is_waiting):
         raise Busy(f"{instance.name} is {instance.phase}")

@@ -47,7 +47,7 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
         yield PowerOrdered(instance.id, instance.name, "stop", command.force)
         if command.release and instance.claim:
             require_tpm_state(cell, instance, instance.claim, "release")
-            _require_tpm_state_kept(instance, instance.claim)
+            _require_tpm_state_kept(cell, instance, instance.claim)
             yield ClaimEnded(instance.id, instance.claim.epoch)
 
 
@@ -98,12 +98,17 @@ def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
     return sorted(labelled, key=lambda instance: natural_order(instance.name))
 
 
-def _require_tpm_state_kept(instance: Instance, claim: Claim) -> None:
+def _require_tpm_state_kept(cell: Cell, instance: Instance, claim: Claim) -> None:
     if instance.has_tpm_state_on_its_host:
         raise Conflict(
             f"cannot release {instance.name}: it has no boot disk, so its TPM state is only on "
             f"{claim.host} and would be lost. Stop it without --release; to release it then, first "
             f"give it a boot disk with `moorage volume attach VOLUME {instance.name} --boot`"
+        )
+    if instance.has_tpm_state_to_move and (state := cell.hosts[claim.host].state) != "ready":
+        raise Conflict(
+            f"cannot release {instance.name}: {claim.host} is {state}, and has yet to move its TPM "
+            "state to its boot disk; wait for the host"
         )
 
 

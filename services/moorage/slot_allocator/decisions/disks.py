@@ -63,6 +63,12 @@ def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Even
             f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
             f"{volume.name}, and its host is fenced; detach it once the instance is evacuated"
         )
+    if is_stranded and disk in instance.disks_holding_boot_files:
+        raise Conflict(
+            f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
+            f"{volume.name}, and its host is fenced; wait for the host, or run "
+            f"`moorage instance evacuate {instance.name} --accept-data-loss`"
+        )
     yield DiskDetachOrdered(instance.id, volume.id)
     yield from finalize(cell, instance.id)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName
+from moorage.domain.instances import ClaimStatus, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
@@ -82,7 +83,6 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
         yield e.ClaimObserved(instance.id, claim.epoch, status)
     if claim.role not in MAY_BE_RUNNING or status.holdup:
         return
-    is_arriving = instance.move and instance.move.is_switched
     if (
         status.order == instance.order.number
         and instance.order.action != "stop"
@@ -90,14 +90,20 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
     ):
         if status.state == "stopped":
             yield e.GuestPoweredOff(instance.id)
-        # A move's target that never got the guest going is the scheduler's to roll back.
-        elif status.state == "failed" and (status.has_run or not is_arriving):
+        elif status.state == "failed" and _ends_its_claim(cell.instances[instance.id], status):
             sick = {card.id for card, _ in cell.hosts[host].inventory.cards if card.problem}
             to_blame = next((vgpu.card for vgpu in claim.gpus if vgpu.card in sick), None)
             yield e.StartFailed(instance.id, claim.epoch, to_blame)
     for disk in instance.disks:
         if disk.detaching and disk.slot not in status.slots:
             yield e.DiskDetached(instance.id, disk.volume)
+
+
+def _ends_its_claim(instance: Instance, failure: ClaimStatus) -> bool:
+    if instance.keeps_its_claim_on_failure:
+        return False
+    # A move's target that never got the guest going is the scheduler's to roll back.
+    return failure.has_run or not (instance.move and instance.move.is_switched)
 
 
 def _observe_volume(cell: Cell, host: HostName, report: VolumeReport) -> Iterator[e.Event]:

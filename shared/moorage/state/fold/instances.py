@@ -94,6 +94,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             claims[epoch] = replace(claims[epoch], status=status)
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):
                 instance = replace(instance, pristine=False)
+            if status.state == "running" and claims[epoch].role is ClaimRole.ACTIVE:
+                instance = _with_files_beside_the_boot_disk(instance)
         case e.InstanceRemoved():
             cell.instances.put(instance.id, None)
             return
@@ -121,7 +123,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         case e.ClaimEnded(epoch=epoch):
             claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.ClaimReleased(epoch=epoch):
-            del claims[epoch]
+            if claims.pop(epoch).role is ClaimRole.ENDED and instance.has_tpm_state_to_move:
+                instance = replace(instance, has_tpm_state_to_move=False)
         case e.ClaimLeftBehind(epoch=epoch):
             tombstone = replace(ended(claims.pop(epoch)), generation=stamp.seq)
             stale = replace(ordered(instance, "stop", force=True), claims=(tombstone,), move=None)
@@ -144,6 +147,8 @@ def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
         case e.DiskAttached(volume=volume, slot=slot):
             disks[volume] = Disk(volume, slot)
         case e.BootDiskChosen(volume=volume):
+            if instance.claim and instance.has_tpm_state_on_its_host:
+                instance = replace(instance, has_tpm_state_to_move=True)
             disks = {
                 id: replace(disk, boot=id == volume, former_boot=disk.former_boot or disk.boot)
                 for id, disk in disks.items()
@@ -216,6 +221,14 @@ def ordered(instance: Instance, action: Action, force: bool = False) -> Instance
     pristine = instance.pristine and action == "start"
     order = instance.order.then(action, force=force)
     return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
+
+
+def _with_files_beside_the_boot_disk(instance: Instance) -> Instance:
+    """A host moves a guest's UEFI variables and TPM state there before each start."""
+    if not (instance.has_tpm_state_to_move or any(disk.former_boot for disk in instance.disks)):
+        return instance
+    disks = tuple(replace(disk, former_boot=False) for disk in instance.disks)
+    return replace(instance, disks=disks, has_tpm_state_to_move=False)
 
 
 def _make_anew(cell: Cell, event: e.DiskReplaced, stamp: Stamp) -> None:
