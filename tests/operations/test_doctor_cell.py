@@ -9,6 +9,7 @@ from moorage.cli.commands.doctor.nodes import judge_versions
 from moorage.client import OutcomeUnknown
 from moorage.control.roles import serve_roles
 from moorage.messages.checkups import Copies
+from moorage.replay import archiving
 from tests.cli.program import Program
 from tests.harness import end, vm
 
@@ -100,3 +101,16 @@ def test_cluster_needs_three_current_copies_and_a_leader(replicas, leader, behin
 )
 def test_no_node_may_run_a_nats_that_loses_records_or_lets_clients_write_them(versions, level):
     assert judge_versions(versions.split(), is_clustered=True).level == level
+
+
+async def test_compaction_is_due_until_it_is_done(cell, port, tmp_path, monkeypatch):
+    monkeypatch.setattr("moorage.cli.commands.doctor.cell.COMPACT_PAST_BYTES", 4000)
+    for _ in range(5):
+        await cell.add_image()
+        await cell.client.delete_image("tiny")
+    due = (await examine(cell))[0]["compaction"]
+
+    await archiving.compact(cell.client.history, await cell.head(), tmp_path / "archive")
+
+    assert (due.level, (await examine(cell))[0]["compaction"].level) == ("warning", "ok")
+    assert "moorage ledger compact" in due.cure

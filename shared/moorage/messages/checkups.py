@@ -18,6 +18,7 @@ class Storage(Struct, frozen=True, kw_only=True):
     copies: tuple[Copies, ...]
     hazards: tuple[str, ...]
     """The settings by which the ledger's stream could lose records."""
+    ledger_bytes: int = 0
 
 
 class Sample(Struct, frozen=True):

@@ -10,7 +10,9 @@ from nats.js import api
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
 from moorage.domain.errors import Unavailable
+from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
+from moorage.ledger.names import checkpoint_stream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
 from moorage.messages.checkups import Checkup, Clocks, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
@@ -48,9 +50,15 @@ async def _storage(bus: Bus) -> Storage:
     async with jetstream(bus, "the ledger") as js:
         ledger = await js.stream_info(bus.subjects.stream)
         user_data = await js.stream_info(f"OBJ_{bus.subjects.cloud_init_bucket}")
+        checkpoints = await js.stream_info(checkpoint_stream(bus))
     return Storage(
-        copies=(_copies("the ledger", ledger), _copies("user data", user_data)),
+        copies=(
+            _copies("the ledger", ledger),
+            _copies("user data", user_data),
+            _copies("the stream of checkpoints", checkpoints),
+        ),
         hazards=_hazards(ledger.config),
+        ledger_bytes=ledger.state.bytes,
     )
 
 
@@ -78,7 +86,8 @@ def _hazards(config: api.StreamConfig) -> tuple[str, ...]:
         "max_age is set": config.max_age,
         "max_msgs_per_subject is set": (config.max_msgs_per_subject or 0) > 0,
         "it has a limit, and discard is old": is_bounded
-        and config.discard != api.DiscardPolicy.NEW,
+        and config.discard != api.DiscardPolicy.NEW
+        and not is_cutting(config),
         "retention is not limits": config.retention != api.RetentionPolicy.LIMITS,
         "storage is not file": config.storage != api.StorageType.FILE,
     }

@@ -11,10 +11,12 @@ from moorage.cli.commands.doctor.clocks import hearing_clocks, judge_clocks
 from moorage.cli.commands.doctor.findings import Finding, Level, counted
 from moorage.cli.commands.doctor.nodes import check_nodes
 from moorage.domain.errors import Forbidden, MoorageError, Unavailable
+from moorage.domain.sizes import MIB
 from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
 from moorage.messages.operations import CHECKS, Role
 
+COMPACT_PAST_BYTES = 256 * MIB
 ANSWER_S = 5.0
 
 
@@ -99,6 +101,15 @@ def _storage(storage: Storage) -> Iterator[Finding]:
         )
     else:
         yield Finding("ok", "ledger", "its stream denies purge and delete, and never expires")
+    yield _compaction(storage.ledger_bytes)
+
+
+def _compaction(ledger_bytes: int) -> Finding:
+    holds = f"the ledger holds {ledger_bytes / MIB:,.1f} MiB"
+    if ledger_bytes < COMPACT_PAST_BYTES:
+        return Finding("ok", "compaction", f"not due: {holds}")
+    cure = "run `moorage ledger compact --before 30d --archive FILE`, and do so from a timer"
+    return Finding("warning", "compaction", f"it is due: {holds}", cure)
 
 
 def judge_copies(copies: Copies) -> Finding:
