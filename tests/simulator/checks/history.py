@@ -53,6 +53,7 @@ class _Moment(NamedTuple):
     removed_hosts: frozenset
     heard: frozenset
     accounted: frozenset
+    settled: frozenset
     is_paused: bool
 
 
@@ -81,6 +82,8 @@ class History:
     is_loss_unnoticed: bool = False
     lost: dict = field(default_factory=dict)
     """The records that the store has lost, by id."""
+    settled: frozenset = frozenset()
+    """The ids of those that were lost before the last resume."""
     in_lost_records: set = field(default_factory=set)
     """The ids that they speak of."""
     in_doubt: set = field(default_factory=set)
@@ -122,7 +125,7 @@ class History:
             for id, each in self.wishes.items()
         }
         sets = self.volumes, self.given_up, self.removed_hosts, self.heard, self.accounted
-        self._moments.append(_Moment(wishes, *map(frozenset, sets), self.is_paused))
+        self._moments.append(_Moment(wishes, *map(frozenset, sets), self.settled, self.is_paused))
 
     def go_back(self, seq):
         """The store has lost every record after this one."""
@@ -143,7 +146,7 @@ class History:
                 wish.own_volumes.update(own)
         self.volumes, self.removed_hosts = set(then.volumes), set(then.removed_hosts)
         self.heard, self.accounted = set(then.heard), set(then.accounted)
-        self.is_paused = then.is_paused
+        self.settled, self.is_paused = then.settled, then.is_paused
 
     @property
     def last_archived(self):
@@ -213,6 +216,7 @@ class History:
                 self.accounted.add(event["host"])
             case "cell.resumed":
                 self.is_paused = self.is_loss_unnoticed = False
+                self.settled = frozenset(self.lost)
             case "instance.adopted":
                 wish.name, wish.power = event["description"]["name"], "off"
             case "instance.renamed":

@@ -33,7 +33,7 @@ class Witnesses:
         history = self._history
         while True:
             await asyncio.sleep(0.25 if history.is_loss_unnoticed else 2)
-            if history.is_loss_unnoticed and (witnesses := self.witnesses()):
+            if history.is_loss_unnoticed and (witnesses := self._unheard_of()):
                 supervisors = (r for r in self._world.replicas if r.is_up and r.is_supervisor)
                 if any(all(_is_silent(h, to) for h in witnesses) for to in supervisors):
                     self._silent_after = len(history.lost)
@@ -48,7 +48,7 @@ class Witnesses:
             desired = msgspec.json.decode(reply)
             new = [record["id"] for record in history.records[history.went_back_to :]]
             if not desired.get("paused") and desired.get("point", {}).get("id") in new:
-                for host in self.witnesses():
+                for host in self._unheard_of():
                     raise Violation("pause missed", f"{host.name} knows of lost records")
 
     def _require_reported(self, cell):
@@ -62,6 +62,11 @@ class Witnesses:
     def witnesses(self):
         hosts = self._world.hosts.values()
         return [h for h in hosts if machines.last_record_acted_on(h) in self._history.lost]
+
+    def _unheard_of(self):
+        """The witnesses that no resume has dealt with."""
+        settled = self._history.settled
+        return [h for h in self.witnesses() if machines.last_record_acted_on(h) not in settled]
 
     def _notice(self, event):
         match event["event"]:
