@@ -33,3 +33,17 @@ async def test_a_disk_detached_just_before_the_pause_outlives_its_instance(cell)
     await cell.client.delete_instances("db")
 
     assert [each.id for each in await cell.client.volumes()] == [data.id]
+
+
+async def test_a_busy_host_that_was_off_during_a_compaction_pauses_nothing(cell):
+    await cell.add_host("gpu-1", fleet=QUICK)
+    for number in range(8):
+        await cell.client.create_instances(vm(f"web{number}", vcpus=1))
+    await cell.power_off("gpu-1")
+    await cell.client.cordon_host("gpu-1")
+    *_, last, head = [record async for record in cell.client.history.records()]
+    await cell.client.history.compact(head.seq, last.id)
+
+    await cell.start_agent("gpu-1")
+
+    await cell.client.stop_instances("web0")

@@ -19,9 +19,10 @@ def new_generation(cell: Cell, name: HostName, seq: int, id: str) -> None:
     """A host that is heard quotes a recent generation, and a silent one what it had by then."""
     cell.generations[name] = seq
     quotable = cell.quotable.setdefault(name, [])
-    if len(quotable) == _MOST_QUOTABLE:
-        host = cell.hosts.get(name)
-        del quotable[0 if host and host.is_heard else -1]
+    if (host := cell.hosts.get(name)) and host.is_heard:
+        del quotable[: 1 - _MOST_QUOTABLE]
+    else:  # It may go on for a while, as it does until a fencing has cut its power.
+        del quotable[2 * _MOST_QUOTABLE - 1 :]
     quotable.append((seq, id))
 
 
