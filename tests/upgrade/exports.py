@@ -3,6 +3,20 @@
 import asyncio
 
 
+def without_empty_additions(ours, theirs):
+    """A view may have gained fields, but they must say nothing of release 1's records."""
+    match ours, theirs:
+        case dict(), dict():
+            return {
+                key: without_empty_additions(value, theirs.get(key))
+                for key, value in ours.items()
+                if key in theirs or value
+            }
+        case list(), list() if len(ours) == len(theirs):
+            return list(map(without_empty_additions, ours, theirs))
+    return ours
+
+
 async def check_export(old, new, export):
     """The new release takes it to mean what release 1 does, at every record."""
     theirs, ours = await asyncio.gather(old.states(export), new.states(export))
@@ -10,9 +24,9 @@ async def check_export(old, new, export):
 
     assert [state["seq"] for state in ours] == list(range(1, verified["seq"] + 1))
     for their_state, our_state in zip(theirs, ours, strict=True):
-        assert our_state == their_state
-    middle = ours[len(ours) // 2]
-    for release in (old, new):
+        assert without_empty_additions(our_state, their_state) == their_state
+    for release, states in ((old, theirs), (new, ours)):
+        middle = states[len(states) // 2]
         assert await release(f"replay --from {export} --at {middle['seq']}") == middle
 
     redecided = await new(f"replay --redecide --from {export}")

@@ -20,33 +20,23 @@ async def start_release_1(cell, old):
     return services
 
 
-async def grow_until_a_checkpoint_is_due(cell):
-    """To 4 MiB. Each of these leaves 145 KiB in the ledger, and nothing in the state."""
-    async with client.connect(cell.nats.url) as moorage:
-        for _ in range(32):
-            request = client.CreateVolume(
-                name="brief", size_mib=1, host="gpu-3", parameters=pairs()
-            )
-            await moorage.create_volume(request)
-            await moorage.delete_volume("brief")
-
-
 async def upgrade(cell, new, old_services):
-    """Return once a service has started from a checkpoint of the old ledger."""
     await stop(old_services)
     await new("init")
     services = cell.start_services(new)
     await ready(*services)
-    await services[0].says("stored a checkpoint", PATIENCE_S)
-    (replica,) = cell.start_services(new, ["scheduler"])
-    await replica.says("starting from a checkpoint", PATIENCE_S)
-    await ready(replica)
-    return [*services, replica]
+    return services
 
 
-async def check_backup(cell, new):
+async def start_from_a_checkpoint(cell, new):
+    """Compaction stores one at once. Return services that have only that to start from."""
     await new(f"ledger export {cell.folder}/after.jsonl --with-user-data")
-    await new(f"ledger verify --from {cell.folder}/after.jsonl")
+    seq = (await new(f"ledger verify --from {cell.folder}/after.jsonl"))["seq"]
+    await new(f"ledger compact --before {seq} --archive {cell.folder}/archive.jsonl")
+    services = cell.start_services(new, ["all"])
+    await services[0].says("starting from a checkpoint", PATIENCE_S)
+    await ready(*services)
+    return services
 
 
 @pytest.mark.timeout(300)
@@ -54,27 +44,25 @@ async def test_ledger_with_sizes_of_twenty_digits_is_upgraded(cell, old, new):
     old_services = await start_release_1(cell, old)
     await old(f"instance create web {SMALL}")
     await old("instance stop web --release")
-    # In the other order, release 1's supervisor would die on the way, and leave a traceback.
-    await grow_until_a_checkpoint_is_due(cell)
-    await old_services[0].says("stored a snapshot", PATIENCE_S)
     async with connect(cell.nats.url, "default", name="test", patient=False) as bus:
         resize = {"name": "web", "memory_mib": HUGE}
         await bus.request(bus.subjects.of("instance.resize"), resize, dict, PATIENCE_S)
 
     services = await upgrade(cell, new, old_services)
+    restarted = await start_from_a_checkpoint(cell, new)
+    assert all(each.running for each in services)
+    await stop(services)
 
     assert (await new("instance show web"))["memory_mib"] == HUGE
-    await check_backup(cell, new)
     await new(f"instance create next {SMALL}")
     await new("instance delete web")
     assert [each["name"] for each in await new("instance list")] == ["next"]
-    assert all(each.running for each in services)
+    assert all(each.running for each in restarted)
 
 
 @pytest.mark.timeout(300)
 async def test_host_that_twelve_large_volumes_cut_off_takes_orders_again(cell, old, new):
     old_services = await start_release_1(cell, old)
-    await grow_until_a_checkpoint_is_due(cell)
     guests = {"kept": "gpu-1", "unwanted": "gpu-2"}
     async with client.connect(cell.nats.url) as moorage:
         for guest, host in guests.items():
@@ -103,9 +91,9 @@ async def test_host_that_twelve_large_volumes_cut_off_takes_orders_again(cell, o
         lambda: new("instance show kept"),
         lambda kept: [disk["state"] for disk in kept["disks"]] == ["attached"] * 12,
     )
+    services += await start_from_a_checkpoint(cell, new)
     await new("volume detach kept-0")
     await new("volume delete kept-0")
-    await check_backup(cell, new)
     assert {key: (each["state"], each["starts"]) for key, each in cell.guests().items()} == {
         ("kept", "gpu-1"): ("running", 1),
         ("late", "gpu-1"): ("running", 1),
