@@ -8,7 +8,7 @@ from moorage.client import Conflict
 from moorage.messages.events import CellWentBack
 from moorage.replay.redecide import redecide
 from tests.harness import GIB, ROLES, eventually, vm, volume
-from tests.replay.stories import go_back, plan_with, resume, start_services
+from tests.replay.stories import exported, go_back, plan_with, recover, resume, start_services
 from tests.scheduler.moving import add_hosts, lose, recorded, runs_on
 from tests.scheduler.test_moves import contents, hold_in, local, shared, write
 
@@ -233,3 +233,39 @@ async def test_disk_that_was_detached_on_either_side_outlives_its_instance(cell,
     await cell.client.delete_instances("web")
 
     assert contents(old) == ["precious"]
+
+
+async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):
+    await add_hosts(cell, "old")
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("web"))
+    await go_back(cell, stored)
+    await plan_with(cell)
+    await cell.stop_agent("old")
+    await cell.client.resume()
+    await cell.client.stop_instances("web", force=True, wait=False)
+
+    await recover(cell, await exported(cell))
+    await cell.start_agent("old")
+
+    assert await resume(cell) == set()
+    await runs_on(cell, "web", "old", "stopped")
+
+
+async def test_tombstone_of_a_fenced_host_takes_no_shared_disk_from_its_instance(cell):
+    """It names none, and the host that the guest went to has never heard of that."""
+    old, _ = await add_hosts(cell, "old", "new", fleet={"heartbeat_s": 0.3})
+    await cell.client.create_instances(shared("db"))
+    before, data = await cell.client.instance("db"), await exported(cell)
+    await lose(cell, "old")
+    await runs_on(cell, "db", "new")
+    old.hypervisor.stall("db")
+    await cell.start_agent("old")
+    await lose(cell, "new")
+    await recover(cell, data)
+    old.hypervisor.unstall()
+    await cell.client.fence_host("new", already_off=True)
+
+    await resume(cell)
+
+    assert (await cell.client.instance("db")).disks == before.disks
