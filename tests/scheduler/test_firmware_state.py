@@ -41,11 +41,30 @@ async def test_state_with_no_boot_disk_moves_with_its_instance(cell, tpm):
     await eventually(lambda: not old.storage.local.guests)
 
 
+async def test_uefi_variables_of_a_guest_that_boots_from_a_volume_survive_a_release(cell):
+    old, new = await run_web(cell, volumes=("disk",))
+
+    await cell.client.stop_instances("web", release=True)
+    await cell.client.cordon_host("old")
+    await cell.client.start_instances("web")
+
+    assert (state_on(new), old.storage.local.guests) == ("sealed", {})
+
+
+async def test_uefi_variables_of_a_guest_that_boots_from_a_volume_survive_a_failed_start(cell):
+    old, new = await run_web(cell, volumes=("disk",))
+    old.hypervisor.refuse_starts("QEMU is broken")
+
+    await cell.client.reboot_instances("web")
+
+    assert state_on(new) == "sealed"
+
+
 async def test_failed_start_keeps_the_host_that_has_the_tpm_state(cell):
     old, _ = await run_web(cell, tpm=True)
     old.hypervisor.refuse_starts("QEMU is broken")
 
-    with pytest.raises(Failed):
+    with pytest.raises(Failed, match="QEMU is broken"):
         await cell.client.resize_instance(ResizeInstance(name="web", vcpus=3))
 
     assert (await cell.client.instance("web")).host == "old"
@@ -59,7 +78,7 @@ async def test_guest_that_keeps_crashing_keeps_its_tpm_state_and_can_be_drained(
     for starts in range(1, MAX_RESTARTS + 2):
         await eventually(lambda n=starts: old.hypervisor.starts("web") == n)
         old.hypervisor.guest_crashes("web")
-    await runs_on(cell, "web", "old", "failed")
+    assert "crashed" in (await runs_on(cell, "web", "old", "failed")).detail
 
     await cell.client.drain_host("old")
 

@@ -133,6 +133,8 @@ class Devices:
         await self._gpus.release(claim.instance, claim.gpus)
         for copy in claim.copies:
             await self._leftovers.delete(copy)
+        if not claim.succeeded:
+            claim = _with_implied_boot_disk(claim)
         # A block device has no room beside it, so what belongs with one stays on the host.
         keeps = not claim.deleting and any(d.boot and d.volume.status.stored for d in claim.disks)
         if keeps:
@@ -146,3 +148,13 @@ class Devices:
             self._missed(disk.volume.id)
             raise
         return DomainDisk(source, disk.slot, serial_of(disk.volume.id), disk.boot)
+
+
+def _with_implied_boot_disk(claim: DesiredClaim) -> DesiredClaim:
+    """With no boot disk, the firmware boots from the first. Its variables wait beside that disk
+    while no host has the instance, and the next start finds them there."""
+    staying = [disk for disk in claim.disks if not disk.detaching]
+    if claim.platform.firmware != "uefi" or not staying or any(disk.boot for disk in staying):
+        return claim
+    first = min(staying, key=lambda disk: disk.slot)
+    return replace(claim, disks=tuple(replace(disk, boot=disk is first) for disk in claim.disks))

@@ -51,7 +51,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     state = shown_state(cell, instance)
     gpus = _gpu_views(cell, instance, claim) if claim else ()
     causes = [f"{failure.host}: {failure.cause}" for failure in instance.failures]
-    said = _host_says(claim) if claim and claim.status.state != "failed" else ""
+    is_current = claim and (claim.status.state != "failed" or instance.phase is Phase.FAILED)
+    said = _host_says(claim) if claim and is_current else ""
     troubles = [
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
