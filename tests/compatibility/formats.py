@@ -25,6 +25,8 @@ MESSAGES = {
     "report reply": reports.Desired,
     "cloud-init request": reports.FetchCloudInit,
     "cloud-init reply": reports.CloudInit,
+    "image-url request": reports.FetchImageUrl,
+    "image-url reply": reports.ImageUrl,
     "console request": reports.FetchConsole,
     "console reply": OPERATIONS["instance.logs"].reply,
     "check reply": checkups.Checkup,

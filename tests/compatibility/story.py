@@ -13,7 +13,8 @@ from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
 from moorage.messages.checkpoints import ReadCheckpoint
 from moorage.messages.commands import Request
-from moorage.messages.operations import CHECKS, READ_WHOLE_CHECKPOINT
+from moorage.messages.history import ReadLedger
+from moorage.messages.operations import CHECKS, READ_WHOLE_CHECKPOINT, READ_WHOLE_LEDGER
 from moorage.replay import archiving
 from moorage.replay.exporting import export
 from moorage.replay.exports import open_export
@@ -29,6 +30,7 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA=="
 async def tell(cell, folder):
     """Returns the export."""
     await anext(cell.client.history.records())
+    await ask(cell.bus, READ_WHOLE_LEDGER, ReadLedger(), PATIENCE)
     await stories.add_hosts(cell, 3, fleet={"heartbeat_s": 0.3}, meta={"rack": "a"})
     for chapter in (going_back, instances, volumes, failures, moves, falling_behind):
         await chapter(cell, cell.client)
@@ -53,7 +55,7 @@ async def going_back(cell, client):
 async def instances(cell, client):
     await cell.add_image("unused")
     await client.delete_image("unused")
-    await cell.add_image()
+    await cell.add_image(source="https://images.example/tiny?signature=1")
     await client.images()
     await stories.meet_a_conflict(cell, "gpu-3")
     await client.create_instances(

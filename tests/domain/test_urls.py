@@ -20,6 +20,12 @@ def test_only_the_query_and_the_login_of_a_url_are_masked(source, shown):
     assert is_masked(shown) == (shown != source)
 
 
+def test_login_of_a_stored_image_is_masked():
+    stored = b'{"source":"http://me:p@ss@a.example/v@2","sha256":"0"}'
+
+    assert mask_stored(stored) == b'{"source":"http://***@a.example/v@2","sha256":"0"}'
+
+
 def test_stored_queries_are_masked_and_other_text_is_left():
     def message(url):
         return {

@@ -17,6 +17,7 @@ from moorage.agent.differences import claim_reports, volume_reports
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
+from moorage.agent.image_urls import with_image_url
 from moorage.agent.inventory import coarsened, take_inventory
 from moorage.agent.leftovers import Leftovers
 from moorage.agent.link import Link, OtherHistory
@@ -72,13 +73,14 @@ class Agent:
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
         self._gpus = Custody(machine, gpus, self._notes, lambda: self._to_survey.set())
         self._leftovers = Leftovers(machine.storage, self._notes)
+        self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)
         self._devices = Devices(
             machine,
             self._gpus,
             self._notes,
             self._leftovers,
             self._volume_missed,
-            CloudInitLink(bus, settings.name).fetch,
+            self._cloud_init.fetch,
         )
         admission = Admission(
             settings,
@@ -127,6 +129,7 @@ class Agent:
         async with self._tasks, responding(self._bus) as responder:
             await responder.hear(to_host(name, "hint"), self._hear_hint)
             await responder.hear(to_host(name, "roll-call"), self._link.hear_roll_call)
+            await self._cloud_init.serve(responder)
             self._tasks.create_task(self._serve_consoles(responder))
             self._tasks.create_task(self._machine.hypervisor.watch(self._domain_changed))
             self._tasks.create_task(self._keep_surveying())
@@ -238,6 +241,7 @@ class Agent:
 
     async def _step_volume(self, volume: DesiredVolume, _: object) -> Found[VolumeStatus]:
         volume = replace(volume, status=replace(volume.status, holdup=None))
+        volume = await with_image_url(self._bus, self._settings.name, volume)
         # Growing a disk must not cross its guest's start. Making one may take long, and needs not.
         stored = volume.status.stored
         is_changing = stored and (volume.deleting or stored.size_mib < volume.size_mib)

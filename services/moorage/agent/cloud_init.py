@@ -1,7 +1,8 @@
-"""How the agent comes by a guest's user data and keys."""
+"""How the agent comes by a guest's user data and keys, and hands them back."""
 
-from moorage.agent.ports import HostError, NotNow
+from moorage.agent.ports import HostError, NotNow, Storage
 from moorage.bus.connection import Bus
+from moorage.bus.responder import Call, Responder
 from moorage.domain.errors import MoorageError, NotFound
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit, FetchCloudInit
@@ -10,15 +11,29 @@ _TIMEOUT_S = 10
 
 
 class CloudInitLink:
-    def __init__(self, bus: Bus, host: str) -> None:
+    def __init__(self, bus: Bus, host: str, storage: Storage) -> None:
         self._bus = bus
-        self._subject = bus.subjects.from_host(host, "cloud-init")
+        self._host = host
+        self._storage = storage
 
     async def fetch(self, instance: InstanceId) -> CloudInit:
-        request = FetchCloudInit(instance)
+        subject = self._bus.subjects.from_host(self._host, "cloud-init")
         try:
-            return await self._bus.request(self._subject, request, CloudInit, _TIMEOUT_S)
+            return await self._bus.request(subject, FetchCloudInit(instance), CloudInit, _TIMEOUT_S)
         except NotFound as error:
             raise HostError(error.message) from error
         except MoorageError as error:
             raise NotNow(error.message) from error
+
+    async def serve(self, responder: Responder) -> None:
+        subject = self._bus.subjects.to_host(self._host, "cloud-init")
+        await responder.answer(subject, FetchCloudInit, self._hand_back)
+
+    async def _hand_back(self, request: FetchCloudInit, call: Call) -> CloudInit:
+        try:
+            held = await self._storage.read_seed(request.instance)
+        except (HostError, NotNow) as error:
+            raise NotFound(f"its seed cannot be read: {error}") from error
+        if held in (None, CloudInit()):  # An empty one only stands in for what was lost.
+            raise NotFound(f"{self._host} holds no user data of that instance")
+        return held

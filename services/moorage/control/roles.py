@@ -15,12 +15,15 @@ from moorage.scheduler import service as scheduler
 from moorage.state.deciding.context import DEFAULT_POLICY
 from moorage.supervisor import service as supervisor
 from moorage.supervisor.fence_agents import FencingSettings
+from moorage.volume_placer import service as volume_placer
 
 
 async def start_role(service: Service, role: Role, fencing: FencingSettings | None = None) -> None:
     match role:
         case "scheduler":
             await scheduler.start(service)
+        case "volume-placer":
+            await volume_placer.start(service)
         case "supervisor":
             await supervisor.start(service, fencing)
         case _:  # It does no I/O beyond its tables.

@@ -22,7 +22,9 @@ async def serve_history(service: Service) -> None:
     async def read_user_data(query: ReadUserData, call: Call) -> CloudInit:
         return await CloudInitStore(service.bus).get(query.digest)
 
-    await service.serve(operations.READ_LEDGER, _Pages(service).answer)
+    pages = _Pages(service)
+    await service.serve(operations.READ_LEDGER, pages.answer)
+    await service.serve(operations.READ_WHOLE_LEDGER, pages.answer)
     await service.serve(operations.READ_USER_DATA, read_user_data)
     if service.checkpoints:
         await serve_checkpoints(service, service.checkpoints)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask
-from moorage.domain.errors import Conflict, Unavailable
+from moorage.domain.errors import Conflict, Forbidden, Unavailable
 from moorage.domain.times import CellTime
 from moorage.messages import history, operations
 from moorage.messages.checkpoints import (
@@ -18,7 +18,7 @@ from moorage.messages.checkpoints import (
     ReadCheckpoint,
 )
 from moorage.messages.history import LedgerPage, Refusal
-from moorage.messages.records import Record, decode_record
+from moorage.messages.records import Record, decode_record, is_masked_record
 from moorage.messages.reports import CloudInit
 
 _RETRY_S = 1
@@ -48,15 +48,21 @@ class History:
         Once it has begun, following outlasts any outage of the cell. A record that is compacted
         raises `NotFound`, whose `detail["first"]` is the first that is left.
         """
-        async for data in self.stored(after, follow=follow):
+        async for data in self._read(after, follow=follow, whole=False):
             after += 1
-            yield decode_record(data, after)
+            yield decode_record(data, after, may_be_masked=True)
 
-    async def stored(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[bytes]:
-        """Like `records`, as the bytes that the ledger holds."""
+    def stored(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[bytes]:
+        """Like `records`, as the bytes that the ledger holds. Where release 0.1 stored a URL's
+        query, which `records` masks, this is for operators only."""
+        return self._read(after, follow=follow, whole=True)
+
+    async def _read(self, after: int, *, follow: bool, whole: bool) -> AsyncIterator[bytes]:
         page = await self._page(after, wait=False)
         end = page.head
         while True:
+            if whole and any(is_masked_record(bytes(raw)) for raw in page.records):
+                page = await self._whole_page(after)
             for raw in page.records if follow else page.records[: end - after]:
                 yield bytes(raw)
             after += len(page.records)
@@ -115,6 +121,16 @@ class History:
     async def _page(self, after: int, *, wait: bool) -> LedgerPage:
         query = history.ReadLedger(after=after, wait=wait)
         return await ask(self._bus, operations.READ_LEDGER, query, self._patience)
+
+    async def _whole_page(self, after: int) -> LedgerPage:
+        query = history.ReadLedger(after=after)
+        try:
+            return await ask(self._bus, operations.READ_WHOLE_LEDGER, query, self._patience)
+        except Forbidden as error:
+            raise Forbidden(
+                "this ledger holds the query of an image's URL, as 0.1.0 stored it, so only an "
+                "operator may export it"
+            ) from error
 
     async def _next_page(self, after: int) -> LedgerPage:
         while True:

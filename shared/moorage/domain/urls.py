@@ -9,6 +9,8 @@ _QUERY = re.compile(r"^(\w+://[^?]*\?).+", re.DOTALL)
 # A query that is shorter than its mask stays, so that no message grows.
 _CHAR = rb'(?:[^"\\]|\\.)'
 _IN_AN_IMAGE = re.compile(rb'("source":"https?://%b*?\?)%b{3,}(?=","sha256":")' % (_CHAR, _CHAR))
+# An agent's note of a volume that it failed to make has the URL that it tried.
+_LOGIN_IN_AN_IMAGE = re.compile(rb'("source":"https?://)[^"/?#]{3,}(?=@%b*","sha256":")' % _CHAR)
 _BEFORE_THE_CAUSE = rb"(?:(?!: )%b)" % _CHAR
 _IN_AN_ERROR = re.compile(
     rb"(cannot fetch the image [a-z0-9-]+ from https?://%b*?\?)%b{3,}"
@@ -27,7 +29,9 @@ def is_masked(source: str) -> bool:
 
 
 def mask_stored(json: bytes) -> bytes:
-    """Mask the queries that release 0.1 stored, wherever they are in a message."""
+    """Mask the URLs of images, wherever they are in a message or in an agent's notes."""
+    if b"@" in json:
+        json = _LOGIN_IN_AN_IMAGE.sub(rb"\1***", json)
     if b"?" not in json:
         return json
     return _IN_AN_ERROR.sub(rb"\1***", _IN_AN_IMAGE.sub(rb"\1***", json))

@@ -18,9 +18,12 @@ from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.instances import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
 from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
+from moorage.domain.urls import masked
 
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+# What would be the host's port is no number, and an @ follows.
+_SPLIT_LOGIN = re.compile(r"\w+://[^/?#@\[:]*:(?!\d*[/?#])[^/?#@]*[/?#].*@")
 _SSH_KEY = re.compile(r"(?:.+ )?(?:ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+(?: .*)?")
 
 
@@ -290,7 +293,10 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
 
     @property
     def image(self) -> Image:
-        return convert(self, Image, from_attributes=True)
+        return convert(self.as_recorded(), Image, from_attributes=True)
+
+    def as_recorded(self) -> Self:
+        return self._unchecked_copy(request_id=None, source=masked(self.source))
 
     def check(self) -> None:
         super().check()
@@ -359,11 +365,16 @@ def require_bootable(firmware: Firmware, *, secure_boot: bool) -> None:
 
 
 def require_image_source(source: str) -> None:
-    if re.match(r"https?://[^/]*@", source):
-        raise Invalid("an image's URL is kept in the ledger, so it may not hold a password")
-    require_text(source, "source")
+    """No refusal quotes the secret parts of a URL."""
+    shown = masked(source)
+    if _SPLIT_LOGIN.match(source):
+        raise Invalid("the URL's password has a /, ? or #; write them as %2F, %3F and %23")
+    require_text(shown, "source")
+    if not source.isprintable():
+        raise Invalid(f"source {quoted(shown)} has a character that cannot be printed; remove it")
+    require_at_most(len(source), limits.MAX_URL_CHARS, "characters in source")
     if not source.startswith(("/", "http://", "https://")):
-        raise Invalid(f"source must be an absolute path or an http(s) URL, not {quoted(source)}")
+        raise Invalid(f"source must be an absolute path or an http(s) URL, not {quoted(shown)}")
 
 
 def _check_gpus(gpus: tuple[GpuRequest, ...]) -> None:

@@ -308,8 +308,15 @@ READ_LEDGER = Operation(
     "supervisor",
     history.ReadLedger,
     history.LedgerPage,
-    {"GET /v1/ledger": "Read records as they are stored"},
+    {"GET /v1/ledger": "Read records"},
     for_viewers=True,
+)
+READ_WHOLE_LEDGER = Operation(
+    "ledger.read-whole",
+    "supervisor",
+    history.ReadLedger,
+    history.LedgerPage,
+    {"GET /v1/ledger/whole": "Read records, with the URLs' queries that 0.1.0 stored in them"},
 )
 LIST_REFUSALS = Operation(
     "ledger.refusals",

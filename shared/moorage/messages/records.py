@@ -110,7 +110,7 @@ def encode_record(record: Record) -> bytes:
     return b"".join((_BEFORE_ID, _id_of(body).encode(), b'",', body))
 
 
-def decode_record(data: bytes, seq: int) -> Record:
+def decode_record(data: bytes, seq: int, *, may_be_masked: bool = False) -> Record:
     """Read what should be record `seq`."""
     try:
         record = _records.decode(data)
@@ -118,11 +118,16 @@ def decode_record(data: bytes, seq: int) -> Record:
         raise _unreadable(data, seq, str(error)) from error
     if record.format > FORMAT:
         raise _unreadable(data, seq, f"it has format {record.format}")
-    if record.id != _id_of(data[_BODY_AT:]):
+    if record.id != _id_of(data[_BODY_AT:]) and not (may_be_masked and is_masked_record(data)):
         raise _edited(seq)
     if record.seq != seq:
         raise UnreadableLedger(f"record {record.seq} stands where record {seq} should")
     return record
+
+
+def is_masked_record(data: bytes) -> bool:
+    """Whether a URL's query was masked on the way to the reader, so that the id no longer fits."""
+    return b"?***" in data and not data.startswith(_BEFORE_ID + _id_of(data[_BODY_AT:]).encode())
 
 
 def _id_of(body: bytes) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import structlog
+from msgspec import Raw
 
 from moorage.bus.responder import DEFAULT_TIMEOUT_S, Call, Responder, responding
 from moorage.bus.tasks import first_error
@@ -23,6 +24,7 @@ from moorage.domain.errors import (
 )
 from moorage.domain.ids import RequestId
 from moorage.domain.restores import HistoryPoint
+from moorage.domain.urls import mask_stored
 from moorage.ledger.checkpointing import Checkpointer
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import Clock, nats_time
@@ -32,6 +34,7 @@ from moorage.ledger.refusals import Refusals
 from moorage.ledger.stream import NoLedger, Stream, check_server
 from moorage.ledger.writer import Writer
 from moorage.messages.answers import reply_to
+from moorage.messages.codec import encode
 from moorage.messages.commands import Command, Request
 from moorage.messages.events import Event
 from moorage.messages.history import Refusal
@@ -103,11 +106,16 @@ class Service:
             self.keep_running(self.reconciling[-1].run())
 
     async def serve(self, operation: Operation[Ask, Reply], handle: Handler[Ask, Reply]) -> None:
+        async def masking(request: Ask, call: Call) -> object:
+            return Raw(mask_stored(encode(await handle(request, call))))
+
+        # A subject does not tell the caller's role, so operators get the masked answer too.
+        answer = masking if operation.for_viewers else handle
         # Every replica answers the doctor, which compares their clocks.
         queue = "" if operation in CHECKS.values() else operation.role
         for user in (None, "*"):
             subject = Subjects(self.bus.subjects.cell, user).of(operation.verb)
-            await self.responder.answer(subject, operation.request, handle, queue)
+            await self.responder.answer(subject, operation.request, answer, queue)
 
     def keep_running(self, work: Coroutine[object, object, None]) -> None:
         """Run `work` for as long as the service does."""

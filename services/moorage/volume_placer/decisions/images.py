@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from moorage.domain.errors import Conflict
+from moorage.domain.urls import masked
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
 from moorage.state.cell import Cell
@@ -10,7 +13,9 @@ from moorage.state.deciding.context import Context
 
 
 def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
-    if cell.images.get(command.name) not in (None, command.image):
+    """Adding an image again is how its URL gets a new signature."""
+    known = cell.images.get(command.name)
+    if known and replace(known, source=masked(known.source)) != command.image:
         raise Conflict(
             f"another image is named {command.name}; choose another name, or delete that one"
         )
