@@ -90,3 +90,13 @@ def copy_of(sim, shared, reboots):
     shared.network[sim.host.name] = sim.transfers
     twin.reboot()
     return twin
+
+
+def size_of(host):
+    """Its CPUs, and its memory in MiB."""
+    inventory = host.sim.host.inventory
+    return inventory.cpus.total, inventory.memory_mib.total
+
+
+def offers(host, card, profile):
+    return card in (cards := host.sim.driver.cards) and cards[card].model.name == profile[0]

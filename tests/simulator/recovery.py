@@ -58,9 +58,9 @@ class Operator:
                     await self._client.rebind_host(view.name)
 
     async def tidy(self, lists):
-        """Delete again what was deleted in lost records, and give up what is in doubt."""
+        """Delete again what was deleted in lost records, and give up what is in doubt or wiped."""
         client, history = self._client, self._history
-        unwanted = history.in_doubt | (history.given_up & history.in_lost_records)
+        unwanted = history.in_doubt | history.wiped | (history.given_up & history.in_lost_records)
         for view in lists.instances:
             if view.state != "deleting" and unwanted & {view.id, *(d.volume for d in view.disks)}:
                 with contextlib.suppress(Busy, Conflict, NotFound):
@@ -69,11 +69,21 @@ class Operator:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.delete_volume(view.id, wait=False)
+        await self._release_what_waits_for_hardware(lists)
         listed = {view.id for view in (*lists.instances, *lists.volumes)}
         history.given_up |= (unknown := history.in_doubt - listed)
         for host in self._world.survivors if unknown else ():
             machines.remove_by_hand(host, unknown)
         self._remove_stray_copies(lists)
+
+    async def _release_what_waits_for_hardware(self, lists):
+        world = self._world
+        for view in lists.instances:
+            is_changed = view.host in world.changed_hosts and view.host not in world.dead
+            if is_changed and view.state != "running" and f"host {view.host} has" in view.detail:
+                with contextlib.suppress(Busy, Conflict, NotFound):
+                    await self._client.stop_instances(view.name, release=True, wait=False)
+                    world.counts["instances released from a host that lacks their hardware"] += 1
 
     def _remove_stray_copies(self, lists):
         """A move that a resume has ended leaves its other copy of a local disk behind."""

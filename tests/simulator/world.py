@@ -1,6 +1,8 @@
 """One seed's cell: its fleet, its replicas and the network between them."""
 
 import asyncio
+import functools
+import json
 import typing
 from collections import Counter
 
@@ -26,6 +28,8 @@ PROFILE_SIZES = {"E-2": 2, "E-4": 4, "P-2": 2, "P-4": 4}
 """The card E takes vGPUs of one size at a time, and the card P any mix."""
 LOCAL_POOL_MIB = 60 * GIB
 SHARED_POOL_MIB = 150 * GIB
+LOCAL_POOL = {"name": "local", "size_gib": LOCAL_POOL_MIB // GIB, "headroom_percent": 0}
+SHARED_POOL = LOCAL_POOL | {"name": "nfs", "size_gib": SHARED_POOL_MIB // GIB, "shared": True}
 
 HEARTBEAT_S = 2
 
@@ -61,9 +65,12 @@ class World:
         self.beside_nats = Bus(self.network.connect(Process("operator"), Weather()), SUBJECTS)
         """A connection on NATS's own machine, which only an outage disturbs."""
         self._shared = shared = SharedPools()
+        self.fitted = {entry["name"]: entry for entry in _fleet(dice)}
+        """What each host has at first, as in a fleet file."""
+        self.changed_hosts = set()
         self.hosts = {
-            each.name: Host(SimMachine(each, shared), self.network, self.changed)
-            for each in _fleet(dice).hosts
+            name: Host(SimMachine(fleet_host(entry), shared), self.network, self.changed)
+            for name, entry in self.fitted.items()
         }
         fencing = FencingSettings(
             hosts={name: FenceAgent("fence_simulated", {"plug": name}) for name in self.hosts},
@@ -121,19 +128,25 @@ class World:
 
 
 def _fleet(dice):
-    local = {"name": "local", "size_gib": LOCAL_POOL_MIB // GIB, "headroom_percent": 0}
-    shared = {"name": "nfs", "size_gib": SHARED_POOL_MIB // GIB, "headroom_percent": 0}
-    hosts = [
+    return [
         {
             "name": f"host-{number}",
             "cpus": CPUS,
             "memory_mib": MEMORY_MIB,
             "gpus": dice.choice([["E"], ["E"], ["P"], ["E", "P"]]),
             "meta": {"rack": "ab"[number % 2]},
-            "storage": [local, shared | {"shared": True}],
+            "storage": [LOCAL_POOL, SHARED_POOL],
         }
         for number in range(1, dice.choice([3, 3, 4]) + 1)
     ]
+
+
+def fleet_host(entry):
+    return _parsed(json.dumps(entry))
+
+
+@functools.cache
+def _parsed(entry):
     cards = {
         card: {
             "sharing": sharing,
@@ -150,4 +163,4 @@ def _fleet(dice):
         "busy_timeout_s": 20,
         "result_timeout_s": 15,
     }
-    return parse_fleet({"hosts": hosts, "cards": cards} | times)
+    return parse_fleet({"hosts": [json.loads(entry)], "cards": cards} | times).hosts[0]

@@ -79,6 +79,7 @@ class Agreement:
             for cause in (f"waiting for card {card}", "device not found: mediated device")
         )
         met_a_fault = any(cause in view.detail for cause in (INJECTED, *cards))
+        met_a_fault |= any(f"{host}: " in view.detail for host in self._world.changed_hosts)
         may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
         return ["running", "failed"] if may_fail else ["running"]
 
@@ -95,7 +96,7 @@ class Agreement:
         for view in lists.instances:
             if view.name not in tied and (view.name in self._stranded or view.host in draining):
                 for host in lists.hosts:
-                    if fits(view, host, taken):
+                    if fits(view, host, taken, machines.size_of(self._world.hosts[host.name])):
                         yield f"{view.name} stays on {view.host}, and fits on {host.name}"
 
     def _with_parked_sources(self):
@@ -147,7 +148,7 @@ class Agreement:
                 continue
             if view.id in self._history.given_up:
                 yield f"volume {view.name} should be gone"
-            elif view.state == "failed" and INJECTED in view.detail and volume is None:
+            elif view.state == "failed" and self._has_met_a_fault(view) and volume is None:
                 continue
             elif view.state != "ready" or self._is_changing_hands(view):
                 yield f"volume {view.name} is {view.state}, {view.disk} ({view.detail})"
@@ -159,6 +160,10 @@ class Agreement:
         for id, pool in seen:
             if id not in copies:
                 yield f"the ledger does not have the volume {id} in {pool}"
+
+    def _has_met_a_fault(self, volume):
+        had_no_pool = volume.host in self._world.changed_hosts and "cannot reach" in volume.detail
+        return had_no_pool or INJECTED in volume.detail
 
     def _is_changing_hands(self, volume):
         if volume.disk is None or volume.disk.state == "attached":

@@ -13,9 +13,7 @@ from tests.simulator.checks.room import card_holds
 from tests.simulator.checks.violations import Violation, require
 from tests.simulator.checks.witnesses import Witnesses
 from tests.simulator.world import (
-    CPUS,
     LOCAL_POOL_MIB,
-    MEMORY_MIB,
     SHARED_POOL_MIB,
 )
 
@@ -127,7 +125,8 @@ def _no_host_is_oversold(guests):
     for host, guest in guests:
         vcpus[host] += guest.definition.vcpus
         memory_mib[host] += guest.definition.memory_mib
-        if vcpus[host] > CPUS or memory_mib[host] > MEMORY_MIB:
+        has_cpus, has_mib = machines.size_of(host)
+        if vcpus[host] > has_cpus or memory_mib[host] > has_mib:
             story = f"{host.name} runs {vcpus[host]} vCPUs and {memory_mib[host]} MiB"
             raise Violation("oversold", story)
 
@@ -147,7 +146,11 @@ def _no_card_is_oversold(host, claims):
     vgpus = {id: (vgpu.card, vgpu.profile) for id, vgpu in machines.vgpus(host).items()}
     staying = {claim["instance"] for claim in claims if not claim.get("ended")}
     for claim in claims:
-        gpus = {gpu["id"]: (gpu["card"], gpu["profile"]) for gpu in claim.get("gpus", ())}
+        gpus = {
+            gpu["id"]: (gpu["card"], gpu["profile"])
+            for gpu in claim.get("gpus", ())
+            if machines.offers(host, gpu["card"], gpu["profile"])
+        }
         if not claim.get("ended"):
             vgpus |= gpus
         elif claim["instance"] in staying:  # A resize: these go before its new ones are made.

@@ -40,7 +40,13 @@ class Data:
 
     def require_kept(self, volumes):
         kept = {volume.id for volume in volumes if self.is_current(volume)}
-        if lost := self._latest.keys() - kept - self._history.given_up - self._history.unguarded:
+        if (
+            lost := self._latest.keys()
+            - kept
+            - self._history.given_up
+            - self._history.unguarded
+            - self._history.wiped
+        ):
             raise Violation("data lost", f"no pool has what was last written to {min(lost)}")
 
     def is_current(self, volume):

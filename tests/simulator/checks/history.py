@@ -88,6 +88,8 @@ class History:
     """The ids that they speak of."""
     in_doubt: set = field(default_factory=set)
     """Instances and volumes that lost records deleted, or that only a silent host knew better."""
+    wiped: set = field(default_factory=set)
+    """The volumes that were on a disk when it was wiped."""
     unguarded: set = field(default_factory=set)
     """Those of them with which the cell went on unpaused."""
     found: set = field(default_factory=set)

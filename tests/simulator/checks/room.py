@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from tests.simulator.world import CARD_SIZE, CPUS, LOCAL_POOL_MIB, MEMORY_MIB, PROFILE_SIZES
+from tests.simulator.world import CARD_SIZE, LOCAL_POOL_MIB, PROFILE_SIZES
 
 
 def card_holds(profiles):
@@ -10,8 +10,8 @@ def card_holds(profiles):
     return sum(map(PROFILE_SIZES.get, profiles)) <= CARD_SIZE and not mixes
 
 
-def fits(instance, host, lists):
-    """With its local disks. Nothing may be moving."""
+def fits(instance, host, lists, size):
+    """With its local disks. Nothing may be moving. `size` is the CPUs and memory of the host."""
     there = [each for each in lists.instances if each.host == host.name]
     stored_mib = sum(
         volume.size_mib
@@ -21,8 +21,8 @@ def fits(instance, host, lists):
     return (
         host.state == "ready"
         and not host.cordoned
-        and sum(each.vcpus for each in [instance, *there]) <= CPUS
-        and sum(each.memory_mib for each in [instance, *there]) <= MEMORY_MIB
+        and sum(each.vcpus for each in [instance, *there]) <= size[0]
+        and sum(each.memory_mib for each in [instance, *there]) <= size[1]
         and stored_mib <= LOCAL_POOL_MIB
         and _has_cards_for(instance, host, [gpu for each in there for gpu in each.gpus])
         and _keeps_its_group_apart(instance, host, lists)

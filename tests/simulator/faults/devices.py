@@ -73,6 +73,8 @@ async def refusing_storage(storm):
 async def card_fault(storm):
     host, how = storm.any_host(), storm.dice.choice(["errors", "vanishes", "refuses"])
     driver = host.sim.driver
+    if not driver.cards:
+        return
     card = storm.dice.choice(list(driver.cards))
     if how == "vanishes":  # A guest does not outlive a card that falls off the bus.
         for guest in machines.guests_on_card(host, card):

@@ -46,7 +46,7 @@ async def restore_from_an_export(storm):
     async with _alone_at_the_store(storm) as is_in_time:
         try:
             exported = is_in_time and await export(
-                Direct(world.beside_nats), file, with_user_data=True
+                Direct(world.beside_nats), file, with_user_data=storm.dice.random() < 0.5
             )
         except MoorageError:
             return

@@ -58,6 +58,9 @@ class Storm:
         self.world.counts[what] += 1
         log.info(f"fault: {what}", at=where)
 
+    def has(self, kind):
+        return kind in self._faults
+
     def any_host(self):
         return self.dice.choice(list(self.world.hosts.values()))
 
