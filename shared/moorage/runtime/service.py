@@ -12,7 +12,7 @@ import structlog
 from msgspec import Raw
 
 from moorage.bus.responder import DEFAULT_TIMEOUT_S, Call, Responder, responding
-from moorage.bus.tasks import first_error
+from moorage.bus.tasks import cancellable, first_error
 from moorage.domain.errors import (
     Conflict,
     Invalid,
@@ -239,8 +239,9 @@ async def run_service(
     while True:
         await _patiently(lambda: _require_records(stream))
         try:
-            async with first_error(), asyncio.TaskGroup() as tasks:
-                await serve(tasks, await checkpoints.newest() if checkpoints else Moment())
+            with cancellable():  # A task group drops a cancellation that comes with an error.
+                async with first_error(), asyncio.TaskGroup() as tasks:
+                    await serve(tasks, await checkpoints.newest() if checkpoints else Moment())
         except (FellBehind, Compacted) as error:
             log.warning("starting again from a checkpoint", cause=error.message)
             waiting("it is behind a compaction, and needs a checkpoint")
