@@ -12,11 +12,6 @@ from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
 from moorage.replay.states import Replay
 from moorage.replay.verify import verify
-from moorage.state.cell import Cell
-from moorage.state.checkpoint import checkpoint_of
-from moorage.state.checkpoint_parts import pack, unpack
-from moorage.state.fold import fold
-from moorage.state.table import Index, Table
 from tests.compatibility import formats
 from tests.compatibility.formats import UPDATE, breaks, lost, schemas
 from tests.replay.stories import export_of
@@ -95,31 +90,3 @@ def test_incompatible_change_is_noticed(changed, words):
     found = list(breaks(thing(NAME, STATE, SIZE), changed))
 
     assert any(each.startswith(words) for each in found) if words else found == []
-
-
-def contents(cell):
-    """All that a cell holds, found by looking, so that a part which checkpoints lack shows."""
-
-    def plain(part):
-        match part:
-            case Table():
-                return dict(part.items())
-            case Index():
-                return {term: set(part[term]) for term in part.terms()}
-        return vars(part) if hasattr(part, "dump") else part
-
-    parts = {name: plain(part) for name, part in vars(cell).items()}
-    rooms = {host.name: cell.rooms[host.name] for host in cell.hosts.values()}
-    return parts | {"rooms": rooms, "journal": None, "touched": None, "has_opened": None}
-
-
-@each_export
-async def test_checkpoint_at_any_record_holds_the_whole_state(path):
-    cell = Cell()
-    async for record in export_of(path.read_bytes()).records():
-        fold(cell, record)
-
-        header, parts = pack(checkpoint_of(cell), record.time, record.time)
-
-        loaded = unpack(header, parts[header.whole_state], parts["requests"])
-        assert contents(loaded) == contents(cell)

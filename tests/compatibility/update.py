@@ -20,7 +20,7 @@ from moorage.messages.records import Asked
 from moorage.replay.entries import KINDS, entries
 from moorage.replay.states import Replay
 from moorage.runtime.logs import configure_logs
-from tests.compatibility import formats
+from tests.compatibility import checkpoints, formats
 from tests.compatibility.story import tell
 from tests.harness import running_cell
 from tests.replay.stories import export_of
@@ -96,3 +96,4 @@ if __name__ == "__main__":
     for old in formats.FIXTURES.iterdir() if sys.argv[1:] == ["--afresh"] else ():
         old.unlink()
     asyncio.run(update())
+    asyncio.run(checkpoints.update())
