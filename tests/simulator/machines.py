@@ -98,5 +98,5 @@ def size_of(host):
     return inventory.cpus.total, inventory.memory_mib.total
 
 
-def offers(host, card, profile):
-    return card in (cards := host.sim.driver.cards) and cards[card].model.name == profile[0]
+def cards_that_offer(host, profile):
+    return [id for id, card in host.sim.driver.cards.items() if card.model.name == profile[0]]

@@ -80,7 +80,8 @@ class Operator:
         world = self._world
         for view in lists.instances:
             is_changed = view.host in world.changed_hosts and view.host not in world.dead
-            if is_changed and view.state != "running" and f"host {view.host} has" in view.detail:
+            waits = any(each in view.detail for each in (f"host {view.host} has", "no such card"))
+            if is_changed and waits and view.state != "running":
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await self._client.stop_instances(view.name, release=True, wait=False)
                     world.counts["instances released from a host that lacks their hardware"] += 1

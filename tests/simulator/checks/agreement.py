@@ -96,7 +96,7 @@ class Agreement:
         for view in lists.instances:
             if view.name not in tied and (view.name in self._stranded or view.host in draining):
                 for host in lists.hosts:
-                    if fits(view, host, taken, machines.size_of(self._world.hosts[host.name])):
+                    if fits(view, host, taken, self._world.hosts[host.name]):
                         yield f"{view.name} stays on {view.host}, and fits on {host.name}"
 
     def _with_parked_sources(self):

@@ -149,7 +149,7 @@ def _no_card_is_oversold(host, claims):
         gpus = {
             gpu["id"]: (gpu["card"], gpu["profile"])
             for gpu in claim.get("gpus", ())
-            if machines.offers(host, gpu["card"], gpu["profile"])
+            if gpu["card"] in machines.cards_that_offer(host, gpu["profile"])
         }
         if not claim.get("ended"):
             vgpus |= gpus

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from tests.simulator import machines
 from tests.simulator.world import CARD_SIZE, LOCAL_POOL_MIB, PROFILE_SIZES
 
 
@@ -10,8 +11,9 @@ def card_holds(profiles):
     return sum(map(PROFILE_SIZES.get, profiles)) <= CARD_SIZE and not mixes
 
 
-def fits(instance, host, lists, size):
-    """With its local disks. Nothing may be moving. `size` is the CPUs and memory of the host."""
+def fits(instance, host, lists, machine):
+    """With its local disks. Nothing may be moving."""
+    cpus, memory_mib = machines.size_of(machine)
     there = [each for each in lists.instances if each.host == host.name]
     stored_mib = sum(
         volume.size_mib
@@ -21,17 +23,17 @@ def fits(instance, host, lists, size):
     return (
         host.state == "ready"
         and not host.cordoned
-        and sum(each.vcpus for each in [instance, *there]) <= size[0]
-        and sum(each.memory_mib for each in [instance, *there]) <= size[1]
+        and sum(each.vcpus for each in [instance, *there]) <= cpus
+        and sum(each.memory_mib for each in [instance, *there]) <= memory_mib
         and stored_mib <= LOCAL_POOL_MIB
-        and _has_cards_for(instance, host, [gpu for each in there for gpu in each.gpus])
+        and _has_cards_for(instance, machine, [gpu for each in there for gpu in each.gpus])
         and _keeps_its_group_apart(instance, host, lists)
     )
 
 
-def _has_cards_for(instance, host, held):
+def _has_cards_for(instance, machine, held):
     wanted = [gpu.profile for gpu in instance.gpu_requests for _ in range(gpu.count)]
-    choices = [[card.id for card in host.cards if name in card.fits] for name in wanted]
+    choices = [machines.cards_that_offer(machine, name) for name in wanted]
     for chosen in product(*choices):
         vgpus = [*zip(chosen, wanted, strict=True), *((gpu.card, gpu.profile) for gpu in held)]
         if all(card_holds([name for at, name in vgpus if at == card]) for card in chosen):
