@@ -1,7 +1,9 @@
 """Faults that strike a cell while it is paused, or just before."""
 
+from moorage.client import ResizeInstance
 from tests.harness import GIB, vm
 from tests.replay.stories import QUICK, STORAGE, add_hosts, go_back, plan_with, resume
+from tests.replay.test_resume import has_heard
 
 
 async def test_a_host_accounts_again_when_the_store_loses_its_account(cell):
@@ -47,3 +49,21 @@ async def test_a_busy_host_that_was_off_during_a_compaction_pauses_nothing(cell)
     await cell.start_agent("gpu-1")
 
     await cell.client.stop_instances("web0")
+
+
+async def test_a_resize_that_was_under_way_ends_and_leaves_no_vgpu_behind(cell):
+    await add_hosts(cell, 1, fleet={"heartbeat_s": 0.3})
+    machine = cell.machines["gpu-1"]
+    await cell.client.create_instances(vm("db", gpu="T4-4Q"))
+    before = await cell.stored()
+    machine.hypervisor.stall("db", "busy")
+    await cell.client.resize_instance(ResizeInstance(name="db", vcpus=8), wait=False)
+    await has_heard(cell, machine)
+    await go_back(cell, before)
+    await plan_with(cell)
+    machine.hypervisor.unstall()
+
+    await resume(cell)
+
+    await cell.reaches("db", "running")
+    assert (machine.hypervisor.spec("db").vcpus, len(machine.inspect().vgpus)) == (8, 1)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import serial_of
@@ -25,6 +26,9 @@ class Sighting(NamedTuple):
     held: HeldClaim
     is_news: bool
     ledger: str
+
+    def is_resized_to(self, other: "Sighting") -> bool:
+        return self.held.ended and not self.held.standby and self.held.epoch < other.held.epoch
 
     def overrules(self, other: "Sighting") -> bool:
         """The other's host fell silent, and never heard that the instance went back."""
@@ -142,11 +146,12 @@ class RestoreMerge:
         if best or (own and self._is_forgotten(instance.id, own, but_for_its_domain=True)):
             own = None
         # On the guest's own host, a tombstone would end it: claims of one instance share a domain.
+        # That is right only for a resize that is still under way, by the account that is believed.
         home = best.host if best else own.host if own else None
         ended = tuple(
             claim.epoch
             for claim in instance.claims
-            if claim.host != home
+            if (claim.host != home or (own and claim.role is ClaimRole.ENDED))
             and claim.epoch != (best and best.held.epoch)
             and not self._is_forgotten(instance.id, claim)
         )
@@ -154,10 +159,13 @@ class RestoreMerge:
         leftovers = {
             each.held.epoch: (each.host, replace(each.held, disks=(), description=None))
             for each in sightings
-            if each.host != home
-            and each.held.epoch not in taken
+            if each.held.epoch not in taken
             and (instance.id, each.held.epoch) not in cell.stale
-            and not self.domains[instance.id].get(each.host)
+            and (
+                best and each.is_resized_to(best)
+                if each.host == home
+                else not self.domains[instance.id].get(each.host)
+            )
         }
         return e.InstanceFound(
             instance.id,

@@ -122,12 +122,18 @@ def _adopt(cell: Cell, event: e.InstanceAdopted, stamp: Stamp) -> None:
 
 def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
+    kept = [claim for claim in instance.claims if claim.epoch == event.kept]
+    home = kept[0].host if kept else event.host
+
+    def role_on(host: HostName) -> ClaimRole:
+        return ClaimRole.ENDED if host == home else ClaimRole.DISCARDED
+
     claims = [
-        claim if claim.epoch == event.kept else replace(claim, role=ClaimRole.DISCARDED, copies=())
+        claim if claim in kept else replace(claim, role=role_on(claim.host), copies=())
         for claim in instance.claims
-        if claim.epoch == event.kept or claim.epoch in event.ended
+        if claim in kept or claim.epoch in event.ended
     ]
-    claims += (_claim(instance, *each, ClaimRole.DISCARDED) for each in event.leftovers)
+    claims += (_claim(instance, host, held, role_on(host)) for host, held in event.leftovers)
     instance = replace(
         instance,
         last_epoch=event.last_epoch,
