@@ -146,7 +146,7 @@ class Agent:
         backoff = pauses(0.1, self._settings.heartbeat_s)
         while True:
             self._to_say.clear()
-            inventory = self._inventory and trimmed_inventory(self._inventory)
+            inventory = self._inventory
             try:
                 desired = await self._link.exchange(inventory, self._memory, *self._differences())
             except OtherHistory:
@@ -267,12 +267,13 @@ class Agent:
                 inventory, problem = await self._survey(), self._notes.problem
             except (NotNow, HostError) as error:
                 inventory, problem = self._inventory, str(error)
+            inventory = inventory and trimmed_inventory(replace(inventory, problem=problem))
             if problem and problem != self._problem:
                 log.warning("the host can start nothing", cause=problem)
             if inventory and self._inventory and inventory.card_sets != self._inventory.card_sets:
                 self._guest_workers.wake_all()
             self._problem = problem
-            if inventory and (inventory := replace(inventory, problem=problem)) != self._inventory:
+            if inventory != self._inventory:
                 self._inventory = inventory
                 self._to_say.set()
             wait_s = self._settings.heartbeat_s * (1 if problem else _SURVEY_EVERY_BEATS)

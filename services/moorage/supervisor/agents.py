@@ -72,7 +72,7 @@ class Agents:
         structlog.contextvars.unbind_contextvars("request_id")
         host = HostName(self._subjects.host_in(call.subject))
         require_name(host, "the host's name")
-        report = admitted(report)
+        report = admitted(report, self._cell.hosts.get(host))
         _require_short(report.claimant)
         if self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))

@@ -4,6 +4,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.domain import limits
+from moorage.domain.hosts import Host
 from moorage.domain.inventories import require_sound
 from moorage.domain.limits import require_at_most, require_short
 from moorage.domain.trimming import trimmed_claim, trimmed_inventory, trimmed_volume
@@ -11,8 +12,11 @@ from moorage.messages.codec import encode
 from moorage.messages.reports import Report
 
 
-def admitted(report: Report) -> Report:
+def admitted(report: Report, host: Host | None) -> Report:
     """The report with its sentences cut to length. Anything else past a limit is `Invalid`."""
+    # Every report has the inventory, and checking it takes half of the time of an exchange.
+    if host and report.inventory == host.inventory:
+        return replace(admitted(replace(report, inventory=None), None), inventory=host.inventory)
     report = replace(
         report,
         inventory=report.inventory and trimmed_inventory(report.inventory),
