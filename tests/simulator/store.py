@@ -71,7 +71,6 @@ class Store:
         self.streams = {}
         self.copies = {}
         """All of the streams, as they were after each record of the ledger."""
-        self.losses = 0
         self.on_change = None
         """If set, it is called with each process that has changed a stream."""
         self.watcher = None
@@ -95,7 +94,6 @@ class Store:
 
     def put_back(self, streams):
         self.streams = _copy_of(streams)
-        self.losses += 1
         ledger = (each for each in streams.values() if _is_ledger(each))
         last = max((each.last_seq for each in ledger), default=0)
         self.copies = {seq: copy for seq, copy in self.copies.items() if seq <= last}

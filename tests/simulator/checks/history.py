@@ -4,7 +4,6 @@ It reads records as plain JSON. From their events it takes ids, places and what 
 and no judgement: what a request allows is worked out here, from the request.
 """
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,9 +11,8 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
+from tests.simulator.checks.records import Records
 from tests.simulator.checks.violations import require
-
-_ID = re.compile(r"[0-9a-f][0-9a-f-]{30,34}[0-9a-f]")
 
 log = structlog.get_logger()
 
@@ -58,7 +56,7 @@ class _Moment(NamedTuple):
 
 
 @dataclass
-class History:
+class History(Records):
     requests: dict = field(default_factory=dict)
     """The number of the record that holds each request."""
     wishes: dict = field(default_factory=dict)
@@ -78,29 +76,19 @@ class History:
     is_paused: bool = False
     accounted: set = field(default_factory=set)
     """The hosts that have told the paused cell what they have."""
-    went_back_to: int = 0
     is_loss_unnoticed: bool = False
-    lost: dict = field(default_factory=dict)
-    """The records that the store has lost, by id."""
     settled: frozenset = frozenset()
-    """The ids of those that were lost before the last resume."""
-    in_lost_records: set = field(default_factory=set)
-    """The ids that they speak of."""
+    """The ids of the records that were lost before the last resume."""
     in_doubt: set = field(default_factory=set)
     """Instances and volumes that lost records deleted, or that only a silent host knew better."""
-    wiped: set = field(default_factory=set)
-    """The volumes that were on a disk when it was wiped."""
     unguarded: set = field(default_factory=set)
     """Those of them with which the cell went on unpaused."""
+    wiped: set = field(default_factory=set)
+    """The volumes that were on a disk when it was wiped."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
-    archived: dict = field(default_factory=dict)
-    """By its id, the number of the last record of each archive."""
     listeners: list = field(default_factory=list)
     """Each is given every event, before it counts here."""
-    records: list = field(default_factory=list)
-    stored: list = field(default_factory=list)
-    """The same, as bytes."""
     _moments: list = field(default_factory=list)
 
     def read(self, data):
@@ -131,12 +119,10 @@ class History:
 
     def go_back(self, seq):
         """The store has lost every record after this one."""
-        for record, data in zip(self.records[seq:], self.stored[seq:], strict=True):
-            self.lost[record["id"]] = record
-            self.in_lost_records.update(_ID.findall(data.decode()))
-            self.is_loss_unnoticed = True
-        del self.records[seq:], self.stored[seq:], self._moments[seq:]
-        self.went_back_to, then = seq, self._moments[-1]
+        self.is_loss_unnoticed |= seq < len(self.records)
+        self.lose_those_after(seq)
+        del self._moments[seq:]
+        then = self._moments[-1]
         self.requests = {id: at for id, at in self.requests.items() if at <= seq}
         self.in_doubt |= self.given_up - then.given_up
         for id, wish in self.wishes.items():
@@ -149,30 +135,6 @@ class History:
         self.volumes, self.removed_hosts = set(then.volumes), set(then.removed_hosts)
         self.heard, self.accounted = set(then.heard), set(then.accounted)
         self.settled, self.is_paused = then.settled, then.is_paused
-
-    @property
-    def last_archived(self):
-        """Of this history. An archive that goes on into lost records has its beginning too."""
-        ends = [0]
-        for id in self.archived:
-            while id in self.lost:
-                id = self.lost[id]["previous"]
-            ends += [record["seq"] for record in self.records if record["id"] == id]
-        return max(ends)
-
-    @property
-    def ledger(self):
-        """Its id."""
-        return [event["ledger"] for event in self._all_events() if "ledger" in event][-1]
-
-    def _all_events(self):
-        return (e for record in self.records for d in record["decisions"] for e in d["events"])
-
-    def boot_of(self, host):
-        """The one that the ledger has bound the host to."""
-        events = self._all_events()
-        boots = [e["claimant"]["boot"] for e in _tagged("host.bound", events) if e["host"] == host]
-        return boots[-1] if boots else None
 
     def records_of(self, request_id):
         """The numbers of those that hold it, or held it until they were lost."""
