@@ -49,6 +49,7 @@ class Host(Node):
         """If set, the next change calls it, and then sticks."""
         self.locks = set()
         """Operators who have said that it is off see to it that it stays so."""
+        self.is_to_be_removed = False
         self.orphaned_cuts = Counter()
         """How often each guest's power was cut late, for an agent that had died."""
         self._changed = changed

@@ -87,15 +87,26 @@ class Operator:
                     world.counts["instances released from a host that lacks their hardware"] += 1
 
     def _remove_stray_copies(self, lists):
-        """A move that a resume has ended leaves its other copy of a local disk behind."""
         moving = {view.name for view in lists.instances if view.moving_to}
         listed = {view.id for view in lists.volumes}
-        homes = {v.id: v.host for v in lists.volumes if v.instance not in moving}
+        homes = {v.id: not v.shared and v.host for v in lists.volumes if v.instance not in moving}
         for host in self._world.survivors:
             held = machines.local_files(host).volumes
             for path, volume in list(held.items()):
-                is_gone = volume.id in self._history.given_up and volume.id not in listed
-                is_stray = is_gone or homes.get(volume.id, host.name) != host.name
-                if is_stray and volume.id in self._history.found:
+                is_stray = volume.id not in listed or homes.get(volume.id, host.name) != host.name
+                if is_stray and self._is_left_for_the_operator(host, volume, volume.id in listed):
                     self._world.counts["stray copies that the operator removed"] += 1
                     del held[path]
+
+    def _is_left_for_the_operator(self, host, volume, is_listed):
+        """The other copy of a disk whose move a resume has ended; or, in a pool that was away, an
+        empty volume that its host never reported, or one whose deletion the host has forgotten."""
+        world, history = self._world, self._history
+        is_unwanted = is_listed or volume.id in history.given_up
+        if volume.id in history.found and is_unwanted:
+            return True
+        if host.name not in world.changed_hosts:
+            return False
+        if volume.id in history.failed_volumes and not volume.contents:
+            return True
+        return is_unwanted and bool(history.lost or host.name in world.notes_wiped)

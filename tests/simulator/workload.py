@@ -320,9 +320,11 @@ def remove_host(users):
     """If the cell forgets it, it is scrapped."""
     host = _any_that_is_off(users)
     users.pick([each for each in users.hosts if each.name == host.name and not each.instances])
-    if not users.world.can_spare(host):
+    # A removed host's name is free, so a clone would rightly join under it.
+    if not users.world.can_spare(host) or any(c.name == host.name for c in users.world.clones):
         raise NothingToActOn
     host.locks.add(object())
+    host.is_to_be_removed = True
     return partial(users.client.remove_host, host.name)
 
 

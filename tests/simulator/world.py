@@ -68,6 +68,7 @@ class World:
         self.fitted = {entry["name"]: entry for entry in _fleet(dice)}
         """What each host has at first, as in a fleet file."""
         self.changed_hosts = set()
+        self.notes_wiped = set()
         self.hosts = {
             name: Host(SimMachine(fleet_host(entry), shared), self.network, self.changed)
             for name, entry in self.fitted.items()

@@ -85,6 +85,8 @@ class History(Records):
     """Those of them with which the cell went on unpaused."""
     wiped: set = field(default_factory=set)
     """The volumes that were on a disk when it was wiped."""
+    failed_volumes: set = field(default_factory=set)
+    """Those that the cell has given up where they were first placed."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
     listeners: list = field(default_factory=list)
@@ -148,6 +150,7 @@ class History(Records):
         wish = self.wishes.get(event.get("instance"))
         match event["event"]:
             case "disk.replaced":
+                self.failed_volumes.add(event["old_volume"])
                 wish.own_volumes.add(event["volume"])
                 wish.slots[event["volume"]] = wish.slots[event["old_volume"]]
             case "instance.powered-itself-off":
@@ -181,6 +184,8 @@ class History(Records):
             case "cell.resumed":
                 self.is_paused = self.is_loss_unnoticed = False
                 self.settled = frozenset(self.lost)
+            case "volume.retried" | "volume.abandoned":
+                self.failed_volumes.add(event["volume"])
             case "instance.adopted":
                 wish.name, wish.power = event["description"]["name"], "off"
             case "instance.renamed":

@@ -47,6 +47,8 @@ async def wiped_disks(storm):
     host.power_off()
     if "volumes" in wiped:
         world.history.wiped.update(v.id for v in machines.local_files(host).volumes.values())
+    if "notes" in wiped:
+        world.notes_wiped.add(host.name)
     host.sim.wipe(**dict.fromkeys(wiped, True))
     for part in wiped[1:]:
         storm.note(f"hosts that returned without their {part}", host.name)

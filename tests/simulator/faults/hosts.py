@@ -38,7 +38,7 @@ async def clone(storm):
     twin = world.clone_of(host)
     if dice.random() < 0.5:
         machines.replace_mainboard(twin.sim, dice.randbytes(4).hex())
-    if await storm.ends_within(dice.choice([0, 20]) * dice.random()):
+    if await storm.ends_within(dice.choice([0, 20]) * dice.random()) or host.is_to_be_removed:
         return
     world.clones.append(twin)
     twin.power_on()
