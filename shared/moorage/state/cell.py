@@ -195,7 +195,7 @@ class Cell:
         if before == after:
             return
         self.instances_on.move(id, [each[0] for each in before], [each[0] for each in after])
-        if any(holding not in after for holding in before):
+        if any(after.count(holding) < before.count(holding) for holding in before):
             self.has_opened = True
         for host, _, _, _ in before + after:
             self.touched.add(host)
