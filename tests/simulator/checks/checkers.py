@@ -73,11 +73,19 @@ class Checkers:
     async def listed(self, listing):
         """One that is listed as running has done all that was asked of it before the listing."""
         asked = {id: wish.disturbances for id, wish in self._history.wishes.items()}
+        unsure = self._with_lost_orders()
         instances = await listing
+        unsure |= self._with_lost_orders()
         for view in instances:
-            if view.state == "running" and view.id in asked:
+            if view.state == "running" and view.id in asked and view.id not in unsure:
                 self._history.wishes[view.id].settled = asked[view.id]
         return instances
+
+    def _with_lost_orders(self):
+        """Until a resume, a host may yet carry out what the ledger no longer knows of."""
+        history = self._history
+        is_open = history.is_loss_unnoticed or history.is_paused
+        return set(history.in_lost_records if is_open else ())
 
     def _without_strays(self, volumes):
         """A real pool counts what the ledger does not know as taken from outside."""
