@@ -97,7 +97,9 @@ class World:
         return Host(sim, self.network, self.changed)
 
     def scrap(self, name):
-        del self.hosts[name]
+        """The cell cannot have warned of volumes that only this host knew."""
+        held = {each.id for each in machines.local_files(self.hosts.pop(name)).volumes.values()}
+        self.history.given_up |= held & self.history.in_doubt
         self.dead.discard(name)
 
     def changed(self):
