@@ -65,8 +65,9 @@ class Host(Node):
     def boot(self):
         return self.sim.machine.nameplate().boot
 
-    def has_hardware_of(self, other):
-        return self.sim.machine.nameplate().hardware == other.sim.machine.nameplate().hardware
+    @property
+    def hardware(self):
+        return self.sim.machine.nameplate().hardware
 
     async def main(self, bus):
         sim = self.sim

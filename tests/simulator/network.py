@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import itertools
+import re
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ LATEST_S = 15.0
 """No message is later than this."""
 
 _HOP_S = 0.0002, 0.002
+_BOOT = re.compile(rb'"boot":"([^"]*)"')
 _NO_RESPONDERS = object()
 
 
@@ -167,7 +169,7 @@ class Connection:
         self.weather = weather
         self.connected_at = network.loop.time()
         self.heard_at = {}
-        """By subject."""
+        """When each boot of a machine last beat."""
         self.is_connected = True
         """What both ends believe. Across a cut cable, they are wrong for a while."""
         self.stats = {"reconnects": 0}
@@ -261,7 +263,9 @@ class Subscription:
         self._task = asyncio.create_task(self._hand_over(receive))
 
     def hear(self, message):
-        self.connection.heard_at[message.subject] = self.connection.network.loop.time()
+        if message.subject.endswith(".beat"):
+            boot = _BOOT.search(message.data)[1].decode()
+            self.connection.heard_at[boot] = self.connection.network.loop.time()
         self.take(message)
 
     def take(self, message):

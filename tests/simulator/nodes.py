@@ -61,10 +61,10 @@ class Node(ABC):
             self._is_cut = False
             self._connection.mend()
 
-    def silence_s(self, subject):
-        """For how long it has been connected, and has heard nothing on the subject."""
+    def silence_s(self, boot):
+        """For how long it has been connected, and has heard no beat of that boot."""
         connection = self._connection
-        since = max(connection.connected_at, connection.heard_at.get(subject, 0))
+        since = max(connection.connected_at, connection.heard_at.get(boot, 0))
         return self._network.loop.time() - since if connection.is_connected else 0
 
     async def _run(self, connection):

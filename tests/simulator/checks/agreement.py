@@ -40,7 +40,7 @@ class Agreement:
                 yield f"{name} is {states.get(name)}"
                 return
         for host in self._world.survivors:
-            if self._history.boot_of(host.name) != host.boot:
+            if self._history.claimant_of(host.name).get("boot") != host.boot:
                 yield f"the ledger takes another machine or boot for {host.name}"
                 return
         yield from self._unmet_wishes()

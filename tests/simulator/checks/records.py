@@ -42,10 +42,10 @@ class Records:
         """Its id."""
         return [event["ledger"] for event in self._events() if "ledger" in event][-1]
 
-    def boot_of(self, host):
-        """The one that the ledger has bound the host to."""
+    def claimant_of(self, host):
+        """The machine and the boot that the ledger has bound the host to."""
         bound = (event for event in self._events() if event["event"] == "host.bound")
-        return [None, *(each["claimant"]["boot"] for each in bound if each["host"] == host)][-1]
+        return [{}, *(each["claimant"] for each in bound if each["host"] == host)][-1]
 
     def _events(self):
         return (e for record in self.records for d in record["decisions"] for e in d["events"])

@@ -7,7 +7,6 @@ import structlog
 
 from tests.simulator import machines
 from tests.simulator.checks.violations import Violation, require
-from tests.simulator.nodes import SUBJECTS
 from tests.simulator.world import HEARTBEAT_S
 
 # A supervisor waits for two beats at the least. This looks a little sooner.
@@ -35,7 +34,7 @@ class Witnesses:
             await asyncio.sleep(0.25 if history.is_loss_unnoticed else 2)
             if history.is_loss_unnoticed and (witnesses := self._unheard_of()):
                 supervisors = (r for r in self._world.replicas if r.is_up and r.is_supervisor)
-                if any(all(_is_silent(h, to) for h in witnesses) for to in supervisors):
+                if any(all(self._is_silent(h, to) for h in witnesses) for to in supervisors):
                     self._silent_after = len(history.lost)
                     for host in witnesses:
                         self._excuse(host, history.unguarded, "every witness was silent")
@@ -96,12 +95,16 @@ class Witnesses:
         """It has taken a silent host's place, and looks like its reboot or has nothing to take
         over. Any other clone that is let in runs on, for the checkers to see."""
         original = self._world.hosts[clone.name]
-        is_harmless = clone.has_hardware_of(original) or not machines.active_domains(original)
+        is_harmless = clone.hardware == original.hardware or not machines.active_domains(original)
         if is_harmless and clone.name not in self._history.heard:
             self._world.counts["excused, since a clone took a silent host's place"] += 1
             clone.locks.add("noticed")
             clone.power_off()
 
-
-def _is_silent(host, replica):
-    return replica.silence_s(SUBJECTS.from_host(host.name, "beat")) >= _SILENT_AFTER_S
+    def _is_silent(self, host, replica):
+        """One with a new mainboard is not believed until it is rebound, as a clone is not."""
+        is_refused = self._history.claimant_of(host.name).get("hardware") not in (
+            None,
+            host.hardware,
+        )
+        return is_refused or replica.silence_s(host.boot) >= _SILENT_AFTER_S

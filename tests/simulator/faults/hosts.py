@@ -42,7 +42,7 @@ async def clone(storm):
         return
     world.clones.append(twin)
     twin.power_on()
-    kind = "the same" if twin.has_hardware_of(host) else "another"
+    kind = "the same" if twin.hardware == host.hardware else "another"
     await storm.lasting(f"clones with {kind} hardware id", host.name, 50)
     twin.power_off()
     world.clones.remove(twin)
