@@ -1,6 +1,7 @@
 """A default export holds no user data. The hosts do, and hand it back."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,13 @@ async def rewrite_seed(cell, name, **fields):
     seeds[path] = replace(seeds[path], **fields)
 
 
+async def exported_before_its_first_boot(cell):
+    for name in cell.machines:
+        await cell.stop_agent(name)
+    await cell.client.create_instances(web(), wait=False)
+    return await exported(cell)
+
+
 @pytest.fixture
 async def cell(cell):
     await add_hosts(cell, 2, fleet=QUICK)
@@ -71,6 +79,7 @@ async def test_guest_is_released_and_started_after_a_restore_from_a_default_expo
     await release_and_start(cell, "web")
 
     assert await seed_of(cell, "web") == GIVEN
+    assert (await cell.client.instance("web")).detail == ""
     assert b"hunter2" not in data + await exported(cell)
 
 
@@ -146,6 +155,47 @@ async def test_guest_that_has_run_starts_though_no_host_holds_its_user_data(cell
 
     assert await seed_of(cell, "web") == (None, ())
     assert await CloudInitStore(cell.bus).names() == set()
+
+
+async def test_instance_says_that_it_was_given_an_empty_seed(cell):
+    await cell.client.create_instances(web())
+    await cell.client.stop_instances("web", release=True)
+    await recover(cell, await exported(cell))
+    await resume(cell)
+
+    for order in (
+        cell.client.start_instances,
+        cell.client.start_instances,
+        partial(cell.client.move_instance, live=True),
+        cell.client.stop_instances,
+    ):
+        await order("web")
+        assert "user data and SSH keys were lost" in (await cell.client.instance("web")).detail
+
+
+async def test_guest_that_first_ran_after_the_export_starts_without_its_user_data(cell):
+    data = await exported_before_its_first_boot(cell)
+    for name in cell.machines:
+        await cell.start_agent(name)
+    await cell.reaches("web", "running")
+    await cell.client.stop_instances("web", release=True)
+    await recover(cell, data)
+    await resume(cell)
+
+    await cell.client.start_instances("web")
+
+    assert "user data and SSH keys were lost" in (await cell.client.instance("web")).detail
+
+
+async def test_restore_does_not_let_a_guest_boot_for_the_first_time_without_its_keys(cell):
+    await recover(cell, await exported_before_its_first_boot(cell))
+    for name in cell.machines:
+        await cell.start_agent(name)
+
+    await resume(cell)
+
+    await cell.reaches("web", "failed")
+    assert "lost before it first ran" in (await cell.client.instance("web")).detail
 
 
 async def test_guest_that_never_ran_is_not_started_without_its_keys(cell):

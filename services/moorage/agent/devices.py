@@ -18,10 +18,12 @@ from moorage.agent.ports import (
     GuestFilesMissing,
     HostError,
     Machine,
+    NotNow,
     PoolUnreachable,
     VolumeMissing,
 )
 from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.instances import ClaimStatus
 from moorage.domain.volumes import serial_of
 from moorage.messages.reports import CloudInit, DesiredClaim, DesiredDisk
 
@@ -89,11 +91,17 @@ class Devices:
             return await self._ensure_guest_files(left, None, must_exist=True)
         return None
 
+    async def discard_blank_files(self, claim: DesiredClaim) -> None:
+        """The guest never arrived, and the folder that was made for it would pass for its own."""
+        await self._storage.remove_guest_files(claim.instance)
+
     async def _ensure_guest_files(
         self, claim: DesiredClaim, cloud_init: CloudInit | None, *, must_exist: bool = False
     ) -> GuestFiles:
         # UEFI variables can be made again. With a blank TPM, an encrypted disk stays locked.
-        has_tpm_state = claim.platform.tpm and self._has_run(claim)
+        # The target of a live move gets the state from QEMU.
+        is_expected = claim.has_tpm_state and not claim.standby
+        has_tpm_state = is_expected or (claim.platform.tpm and self._has_run(claim))
         made = [disk for disk in claim.disks if disk.volume.status.stored]
         return await self._storage.ensure_guest_files(
             claim.instance,
@@ -107,7 +115,15 @@ class Devices:
     def _has_run(self, claim: DesiredClaim) -> bool:
         run = self._notes.pages.runs.get(claim.instance)
         is_noted = run is not None and run.epoch == claim.epoch and run.has_run
-        return is_noted or claim.status.has_run or claim.status.state == "running"
+        return is_noted or claim.status.shows_a_run
+
+    async def with_seed_noted(self, claim: DesiredClaim, status: ClaimStatus) -> ClaimStatus:
+        """Whether the guest runs, or last ran, with an empty seed in place of its own."""
+        is_empty = claim.status.has_empty_seed
+        if claim.cloud_init and status.state == "running":
+            with contextlib.suppress(HostError, NotNow):
+                is_empty = await self._storage.read_seed(claim.instance) == CloudInit()
+        return replace(status, has_empty_seed=is_empty)
 
     async def match_disks(self, claim: DesiredClaim, domain: Domain) -> dict[int, str]:
         """Plug and unplug the disks of an active domain, and return what the machine refused."""

@@ -6,10 +6,10 @@ newer order, such as --force during a slow shutdown, is taken up at once.
 
 import asyncio
 import contextlib
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import structlog
@@ -48,7 +48,7 @@ log = structlog.get_logger()
 Step = Found[ClaimStatus]
 
 
-@dataclass
+@dataclasses.dataclass
 class _Clocks:
     """What need not outlive the agent: at worst, a wait begins again."""
 
@@ -91,6 +91,11 @@ class Guests:
 
     async def step(self, claim: DesiredClaim, *, if_started: str = "") -> Step:
         """`if_started` is what to say of the guest, should its new order find it not running."""
+        found = await self._step(claim, if_started)
+        status = found.status and await self._devices.with_seed_noted(claim, found.status)
+        return dataclasses.replace(found, status=status)
+
+    async def _step(self, claim: DesiredClaim, if_started: str) -> Step:
         if interruption := self._interruptions.get(claim.instance):
             await interruption.wait()
         run = self._run(claim)
@@ -104,6 +109,9 @@ class Guests:
         self._clocks[claim.instance].asked_to_stop_at = None
         if claim.ended:
             return await self._remove(claim)
+        if run.awaits_tpm_state and not (domain or run.has_run):
+            await self._devices.discard_blank_files(claim)
+            await self._note_for_sure(claim, replace(run, awaits_tpm_state=False))
         if claim.order.action == "stop":
             detail = "" if is_new_order or run.phase != "stopped" else run.detail
             return await self._rest(claim, "stopped", detail)
@@ -185,6 +193,8 @@ class Guests:
         clocks = self._clocks[claim.instance]
         if _is_missing_hardware(claim, error) and self._run(claim).has_run:
             return True
+        if isinstance(error, GuestFilesMissing) and not claim.move:
+            return True  # No other host would find them. A move, though, can be rolled back.
         clocks.refused_at = clocks.refused_at or _now()
         if _now() - clocks.refused_at >= PATIENCE_S:
             return False

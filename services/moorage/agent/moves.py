@@ -6,8 +6,16 @@ from msgspec.structs import replace
 from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests import Guests, Step
-from moorage.agent.notes import Notes, Part
-from moorage.agent.ports import GuestFiles, HostError, Machine, NotNow, PoolUnreachable, Pulse
+from moorage.agent.notes import Notes, Part, Run
+from moorage.agent.ports import (
+    GuestFiles,
+    GuestFilesMissing,
+    HostError,
+    Machine,
+    NotNow,
+    PoolUnreachable,
+    Pulse,
+)
 from moorage.agent.workers import Found
 from moorage.domain.moves import Handover
 from moorage.domain.transfers import TargetPaths
@@ -57,6 +65,8 @@ class Moves:
                     handover = await self._carry_out(claim, move, pulse)
                 except HostError as error:
                     handover = Handover(move.task, str(error) or "the host refused")
+                    if isinstance(error, GuestFilesMissing):
+                        claim = replace(claim, status=replace(claim.status, tpm_missing=True))
             log.info(f"done {move.task}", problem=handover.problem)
         await self._note(claim, Part(move.number, handover))
         return Found(replace(claim.status, handover=handover))
@@ -79,6 +89,9 @@ class Moves:
         if await self._hypervisor.domain(claim.instance):
             raise HostError("it has a domain with the instance's id already")
         if move.live:
+            if claim.has_tpm_state and await self._keeps_folder_itself(claim):
+                run = Run(epoch=claim.epoch, order=claim.status.order, phase="starting")
+                self._notes.pages.runs[claim.instance] = replace(run, awaits_tpm_state=True)
             spec = await self._devices.gather(claim)
             return Handover("preparing", berth=await self._transfers.target_paths(spec))
         if any(copy.id in self._notes.pages.leftovers for copy in claim.copies):

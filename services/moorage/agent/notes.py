@@ -33,6 +33,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Crashes in quick succession."""
     has_run: bool = False
     """Under this claim, a start was submitted and not seen to fail."""
+    awaits_tpm_state: bool = False
+    """Its folder on this host was made blank, for a live move to fill."""
     detail: str = ""
 
 

@@ -81,7 +81,8 @@ def _details(event: e.Event) -> Iterable[str]:
             slots = " ".join(map(str, status.slots))
             done = status.handover and f"done {status.handover.phase} {status.handover.problem}"
             holdup = status.holdup and f"{status.holdup.kind}: {status.holdup.cause}"
-            said = (status.detail, (done or "").strip(), holdup or "", *refusals)
+            seed = "empty seed" * status.has_empty_seed
+            said = (status.detail, (done or "").strip(), holdup or "", *refusals, seed)
             return [status.state, slots and f"disks in slots {slots}", *said]
         case e.VolumeObserved(status=status):
             stored = status.stored and f"{show_mib(status.stored.size_mib)} {status.stored.format}"

@@ -60,7 +60,7 @@ class _Seeds:
         with contextlib.suppress(Absent):
             if held := await self._take_back(instance):
                 return held
-        if instance.pristine:
+        if not instance.ran_in_epoch:
             raise NotFound(
                 f"the user data and keys of {instance.name} were lost before it first ran; "
                 "delete it, and create it again"

@@ -119,7 +119,13 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     holdup: Holdup | None = None
     """During a holdup, the other fields only repeat what was known before it."""
     tpm_missing: bool = False
-    """The guest has run, and its last start found its TPM state gone."""
+    """The guest has run, and its last start or move found its TPM state gone."""
+    has_empty_seed: bool = False
+    """The guest's user data and keys were lost, and it was started without them."""
+
+    @property
+    def shows_a_run(self) -> bool:
+        return self.has_run or self.state == "running"
 
     @property
     def is_waiting(self) -> bool:
@@ -171,6 +177,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     """Moves that failed since the instance's last order."""
     pristine: bool = True
     """The guest is known never to have run, so its own disks hold nothing."""
+    ran_in_epoch: int = 0
+    """The last claim under which the guest has run, or may have with no host left to tell."""
+    tpm_lost_in_epoch: int = 0
+    """The last claim whose TPM state an operator has given up."""
     has_tpm_state_to_move: bool = False
     """It was given a boot disk after having none, and the state may still be on its host."""
     request_id: RequestId
@@ -208,6 +218,11 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def deleting(self) -> bool:
         return self.phase is Phase.DELETING
+
+    @property
+    def has_tpm_state(self) -> bool:
+        """Then no host may give the guest a blank TPM."""
+        return self.spec.platform.tpm and self.ran_in_epoch > self.tpm_lost_in_epoch
 
     @property
     def has_tpm_state_on_its_host(self) -> bool:

@@ -138,6 +138,8 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The instance goes too, and with it what would be kept for a later claim."""
     succeeded: bool = False
     """A later claim on this host takes over the guest's files."""
+    has_tpm_state: bool = False
+    """The guest has run with its TPM, under this claim or an earlier one."""
     move: DesiredMove | None = None
     copies: tuple[DesiredVolume, ...] = ()
     status: ClaimStatus = ClaimStatus()

@@ -26,6 +26,7 @@ _HOST_STATES = {
     "fenced": "fenced",
     "quarantined": "back, and quarantined until it is clean",
 }
+_EMPTY_SEED = "its user data and SSH keys were lost, so it has only what is on its disks already"
 
 
 def shown_claim(instance: Instance) -> Claim | None:
@@ -139,7 +140,8 @@ def _gpu_views(cell: Cell, instance: Instance, claim: Claim) -> tuple[replies.Gp
 
 def _host_says(claim: Claim) -> str:
     refusals = (f"slot {slot}: {cause}" for slot, cause in claim.status.refusals.items())
-    return "; ".join(filter(None, [claim.status.detail, *refusals]))
+    seed = _EMPTY_SEED if claim.status.has_empty_seed else ""
+    return "; ".join(filter(None, [claim.status.detail, *refusals, seed]))
 
 
 def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:

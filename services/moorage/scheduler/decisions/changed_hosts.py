@@ -43,7 +43,7 @@ def require_disks(cell: Cell, instance: Instance, verb: str) -> None:
 
 
 def require_tpm_state(cell: Cell, instance: Instance, claim: Claim, verb: str) -> None:
-    """The guest's next claim would not know that it had any, and would start with a new TPM."""
+    """The loss can be accepted only under the claim that has found it."""
     if claim.status.tpm_missing and not missing_disks(cell, instance):
         raise Conflict(
             f"cannot {verb} {instance.name}: its TPM state is missing from {claim.host}; put it "

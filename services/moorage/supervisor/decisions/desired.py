@@ -98,6 +98,7 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         standby=claim.role not in MAY_BE_RUNNING,
         deleting=instance.deleting,
         succeeded=bool(successor and successor.host == claim.host),
+        has_tpm_state=instance.has_tpm_state,
         move=_move(cell, instance, claim),
         copies=tuple(_volume(cell, copy) for copy in claim.copies),
         status=claim.status,

@@ -94,6 +94,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             claims[epoch] = replace(claims[epoch], status=status)
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):
                 instance = replace(instance, pristine=False)
+            if status.shows_a_run:
+                instance = having_run(instance, epoch)
             if status.state == "running" and claims[epoch].role is ClaimRole.ACTIVE:
                 instance = _with_files_beside_the_boot_disk(instance)
         case e.InstanceRemoved():
@@ -121,11 +123,13 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             claims[epoch] = Claim(epoch=epoch, host=host, shape=shape, gpus=gpus, generation=0)
             instance = replace(instance, last_epoch=epoch, failed_moves=())
         case e.ClaimEnded(epoch=epoch):
+            instance = _with_any_unheard_run(cell, instance, claims[epoch])
             claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.ClaimReleased(epoch=epoch):
             if claims.pop(epoch).role is ClaimRole.ENDED and instance.has_tpm_state_to_move:
                 instance = replace(instance, has_tpm_state_to_move=False)
         case e.ClaimLeftBehind(epoch=epoch):
+            instance = _with_any_unheard_run(cell, instance, claims[epoch])
             tombstone = replace(ended(claims.pop(epoch)), generation=stamp.seq)
             stale = replace(ordered(instance, "stop", force=True), claims=(tombstone,), move=None)
             cell.stale.put((instance.id, epoch), stale)
@@ -134,7 +138,10 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         case e.EvacuationBlocked(epoch=epoch, obstacle=obstacle):
             claims[epoch] = replace(claims[epoch], obstacle=obstacle)
         case e.EvacuationOrdered():
-            pass
+            # Giving up a missing data disk is no consent to a blank TPM.
+            claim = None if instance.move else instance.claim
+            if claim and (claim.status.tpm_missing or cell.hosts[claim.host].state == "fenced"):
+                instance = replace(instance, tpm_lost_in_epoch=instance.last_epoch)
         case _:
             assert_never(event)
     store(cell, instance, claims.values(), event, stamp, *triggers)
@@ -156,6 +163,8 @@ def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
         case e.DiskReplaced(volume=volume, old_volume=old_volume):
             disks[volume] = replace(disks.pop(old_volume), volume=volume)
             _make_anew(cell, event, stamp)
+            if disks[volume].boot and event.loss_accepted:
+                instance = replace(instance, tpm_lost_in_epoch=instance.last_epoch)
         case e.DiskDetachOrdered(volume=volume):
             former_boot = disks[volume].boot or disks[volume].former_boot
             disks[volume] = Disk(
@@ -221,6 +230,27 @@ def ordered(instance: Instance, action: Action, force: bool = False) -> Instance
     pristine = instance.pristine and action == "start"
     order = instance.order.then(action, force=force)
     return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
+
+
+def having_run(instance: Instance, epoch: int) -> Instance:
+    return replace(instance, ran_in_epoch=epoch) if epoch > instance.ran_in_epoch else instance
+
+
+def has_its_disks(cell: Cell, instance: Instance) -> bool:
+    """No host starts a guest before the ledger knows that all of its disks are made."""
+    volumes = (cell.volumes[disk.volume] for disk in instance.disks)
+    return all(volume.status.stored is not None for volume in volumes)
+
+
+def _with_any_unheard_run(cell: Cell, instance: Instance, claim: Claim) -> Instance:
+    """The claim is over, so its host will never say what came of a start that it was sent."""
+    status, order = claim.status, instance.order
+    unanswered = order.number - status.order
+    # Of several orders, any but the last may have been a start.
+    may_have_started = unanswered > 1 or (unanswered == 1 and order.action != "stop")
+    if claim.role is ClaimRole.ACTIVE and may_have_started and has_its_disks(cell, instance):
+        return instance if status.is_waiting else having_run(instance, claim.epoch)
+    return instance
 
 
 def _with_files_beside_the_boot_disk(instance: Instance) -> Instance:

@@ -14,7 +14,7 @@ from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import store
+from moorage.state.fold.instances import has_its_disks, having_run, store
 from moorage.state.fold.stamp import Stamp
 
 
@@ -44,8 +44,22 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             # Any of them may have run since the export.
             for instance in [each for each in cell.instances.values() if each.pristine]:
                 cell.instances.put(instance.id, replace(instance, pristine=False))
+            _note_unheard_runs(cell)
         case _:
             assert_never(event)
+
+
+def _note_unheard_runs(cell: Cell) -> None:
+    """A host that remembers its claims will say which have run. For the others, nobody can."""
+    memories = dict(cell.host_memories.items())
+    is_nothing_lost = all(each.is_in_ledger for each in memories.values())
+    for instance in [each for each in cell.instances.values() if not each.ran_in_epoch]:
+        if claim := instance.claim:
+            may_have_run = claim.host not in memories or not memories[claim.host].memory.ledger
+        else:
+            may_have_run = not is_nothing_lost and has_its_disks(cell, instance)
+        if may_have_run:
+            cell.instances.put(instance.id, having_run(instance, instance.last_epoch))
 
 
 def begin(cell: Cell, event: e.CellRestored | e.CellWentBack, stamp: Stamp) -> None:
@@ -134,6 +148,10 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         if claim in kept or claim.epoch in event.ended
     ]
     claims += (_claim(instance, host, held, role_on(host)) for host, held in event.leftovers)
+    if event.held and event.held.status.shows_a_run:
+        instance = having_run(instance, event.held.epoch)
+    elif event.last_epoch > instance.last_epoch:  # Claims have ended in the lost records.
+        instance = having_run(instance, event.last_epoch - 1)
     instance = replace(
         instance,
         last_epoch=event.last_epoch,
