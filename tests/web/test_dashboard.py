@@ -7,6 +7,8 @@ from playwright.async_api import expect
 from moorage.gateway.tokens import Caller, Tokens, add_token
 from tests.gateway.serving import WEB, refusal, reply, serving
 from tests.harness import pool, vm
+from tests.scheduler.changing import returns
+from tests.scheduler.moving import add_hosts
 
 expect.set_options(timeout=30_000)
 
@@ -66,6 +68,30 @@ async def test_a_batch_appears_is_evacuated_and_is_found_again_in_the_past(cell,
         await expect(page.locator("#moment")).to_contain_text(f"record {before} of")
         await page.goto(f"{http.base_url}/?at=1")
         await expect(page.locator("main")).to_contain_text("At this moment the cell has no hosts")
+
+
+async def test_a_host_that_has_changed_and_one_that_is_disputed_need_attention(cell, page):
+    await add_hosts(cell, "gpu-1")
+    await cell.client.create_instances(vm("web", gpu="T4-4Q"))
+    (reinstalled,) = await add_hosts(cell, "gpu-2")
+    await cell.client.create_instances(vm("db", host="gpu-2"))
+    async with serving(cell.bus) as http:
+        await page.goto(str(http.base_url))
+        await expect(tile(page, "gpu-2")).to_be_visible()
+
+        await returns(cell, "gpu-1", gpus=[])
+        await cell.power_off("gpu-2")
+        reinstalled.wipe(notes=True)
+        await cell.start_agent("gpu-2", wait=False)
+
+        (mismatch,) = (await cell.client.host("gpu-1")).mismatches
+        rival = (await cell.host_reaches("gpu-2", lambda now: now.rival)).rival
+        await expect(tile(page, "gpu-1")).to_contain_text("unwell")
+        for text in (mismatch, rival):
+            await expect(panel(page, "Worth a look")).to_contain_text(text)
+        for host, text in (("gpu-1", mismatch), ("gpu-2", f"{rival}, and is refused")):
+            await page.goto(f"{http.base_url}/?host={host}")
+            await expect(page.locator("main .notice")).to_contain_text([text])
 
 
 async def test_users_text_stays_text(cell, page):

@@ -36,6 +36,8 @@ class Tile(Struct, frozen=True, kw_only=True):
     name: str
     state: str
     problem: str
+    rival: str
+    mismatches: tuple[str, ...]
     cordoned: bool
     draining: bool
     is_open: bool
@@ -143,6 +145,8 @@ class Painter:
             name=view.name,
             state=view.state,
             problem=view.problem,
+            rival=view.rival,
+            mismatches=view.mismatches,
             cordoned=view.cordoned,
             draining=view.draining,
             is_open=is_open,

@@ -4,7 +4,18 @@ import { facts, h, panel, quiet, table } from "./dom.js";
 import { fitsOf, lines, refusal, storage } from "./side.js";
 import { cardRow } from "./tiles.js";
 import { link, toHost, toInstance } from "./view.js";
-import { badge, conditionOf, count, naturally, number, pairs, size, tally, time } from "./words.js";
+import {
+  badge,
+  conditionOf,
+  count,
+  naturally,
+  number,
+  pairs,
+  problemsOf,
+  size,
+  tally,
+  time,
+} from "./words.js";
 
 const MOST_NAMED = 5;
 
@@ -159,7 +170,7 @@ function survey([name, { able, removed, best }]) {
 }
 
 export function hostPage({ host, instances }, tile) {
-  const problem = host.problem || host.fencing_problem;
+  const problems = [...problemsOf(host), host.fencing_problem].filter(Boolean);
   const guests = instances
     .toSorted((a, b) => naturally(a.name, b.name))
     .map((each) => [
@@ -175,7 +186,7 @@ export function hostPage({ host, instances }, tile) {
   ]);
   return [
     title(host.name, badge(conditionOf(host))),
-    problem && h("p.notice", {}, problem),
+    problems.map((problem) => h("p.notice", {}, problem)),
     columns(
       [
         panel("Cards", cards.length ? cards : quiet("None.")),

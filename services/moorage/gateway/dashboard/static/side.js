@@ -2,7 +2,7 @@
 
 import { arrange, byId, h, panel, quiet, update } from "./dom.js";
 import { link, toHost, toInstance } from "./view.js";
-import { badge, conditionOf, count, number, share, size, time } from "./words.js";
+import { badge, conditionOf, count, number, problemsOf, share, size, time } from "./words.js";
 
 const MOST_HOSTS = 6;
 const MOST_REFUSALS = 4;
@@ -35,9 +35,9 @@ function troubleOf(host) {
   const state = conditionOf(host);
   const sick = host.cards.filter((card) => card.problem);
   const name = host.name;
-  if (state !== "ready")
-    return [{ name, state, detail: host.problem, rank: host.state === "ready" ? 2 : 0 }];
-  const detail = sick.map((card) => `${card.id}: ${card.problem}`).join("; ");
+  const ofCards = sick.map((card) => `${card.id}: ${card.problem}`);
+  const detail = [...problemsOf(host), ...ofCards].join("; ");
+  if (state !== "ready") return [{ name, state, detail, rank: host.state === "ready" ? 2 : 0 }];
   return sick.length
     ? [{ name, state: "failed", text: count(sick.length, "unhealthy card"), detail, rank: 1 }]
     : [];

@@ -62,9 +62,13 @@ export function badge(state, text = state) {
   return h(`span.badge.${tone}`, {}, h("span", { "aria-hidden": true }, sign), text);
 }
 
+/** What is wrong with a host, a sentence each. */
+export const problemsOf = (host) =>
+  [host.problem, host.rival && `${host.rival}, and is refused`, ...host.mismatches].filter(Boolean);
+
 /** The most that there is to say against a host, in a word. */
 export function conditionOf(host) {
   if (host.state !== "ready") return host.state;
-  if (host.problem) return "unwell";
+  if (problemsOf(host).length) return "unwell";
   return host.draining ? "draining" : host.cordoned ? "cordoned" : "ready";
 }
