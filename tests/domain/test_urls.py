@@ -1,6 +1,7 @@
 import msgspec
 import pytest
 
+from moorage.domain.images import Image
 from moorage.domain.urls import is_masked, mask_stored, masked
 
 
@@ -20,16 +21,20 @@ def test_only_the_query_and_the_login_of_a_url_are_masked(source, shown):
     assert is_masked(shown) == (shown != source)
 
 
-def test_login_of_a_stored_image_is_masked():
-    stored = b'{"source":"http://me:p@ss@a.example/v@2","sha256":"0"}'
+def image(source):
+    return Image(name="a", source=source, sha256="0" * 64, format="raw", size_mib=1)
 
-    assert mask_stored(stored) == b'{"source":"http://***@a.example/v@2","sha256":"0"}'
+
+def test_login_of_a_stored_image_is_masked():
+    stored = msgspec.json.encode(image("http://me:p@ss@a.example/v@2"))
+
+    assert mask_stored(stored) == msgspec.json.encode(image("http://***@a.example/v@2"))
 
 
 def test_stored_queries_are_masked_and_other_text_is_left():
     def message(url):
         return {
-            "image": {"source": url, "sha256": "0"},
+            "image": msgspec.to_builtins(image(url)),
             "problem": f"cannot fetch the image a from {url}: HTTP 403. Why? Ask",
             "cut short": f"disk a: cannot fetch the image a from {url}",
             "plain": "cannot fetch the image b from http://a.example/b: what? no",
@@ -39,3 +44,10 @@ def test_stored_queries_are_masked_and_other_text_is_left():
     stored = msgspec.json.encode(message('https://a.example:80/d?sig="é\\'))
 
     assert msgspec.json.decode(mask_stored(stored)) == message("https://a.example:80/d?***")
+
+
+def test_labels_with_the_keys_of_an_image_are_left():
+    fields = msgspec.to_builtins(image("https://git@git.example/tree?ref=main"))
+    labels = msgspec.json.encode({key: str(value) for key, value in fields.items()})
+
+    assert mask_stored(labels) == labels

@@ -8,9 +8,15 @@ _QUERY = re.compile(r"^(\w+://[^?]*\?).+", re.DOTALL)
 # Release 0.1 took no login, and stored a query in two places: an image, and a host's error.
 # A query that is shorter than its mask stays, so that no message grows.
 _CHAR = rb'(?:[^"\\]|\\.)'
-_IN_AN_IMAGE = re.compile(rb'("source":"https?://%b*?\?)%b{3,}(?=","sha256":")' % (_CHAR, _CHAR))
+# Labels and parameters may have an image's keys, but never a number.
+_NEXT_FIELDS = rb'","sha256":"\w*","format":"\w*","size_mib":\d'
+_IN_AN_IMAGE = re.compile(
+    rb'("source":"https?://%b*?\?)%b{3,}(?=%b)' % (_CHAR, _CHAR, _NEXT_FIELDS)
+)
 # An agent's note of a volume that it failed to make has the URL that it tried.
-_LOGIN_IN_AN_IMAGE = re.compile(rb'("source":"https?://)[^"/?#]{3,}(?=@%b*","sha256":")' % _CHAR)
+_LOGIN_IN_AN_IMAGE = re.compile(
+    rb'("source":"https?://)[^"/?#]{3,}(?=@%b*%b)' % (_CHAR, _NEXT_FIELDS)
+)
 _BEFORE_THE_CAUSE = rb"(?:(?!: )%b)" % _CHAR
 _IN_AN_ERROR = re.compile(
     rb"(cannot fetch the image [a-z0-9-]+ from https?://%b*?\?)%b{3,}"
