@@ -6,7 +6,7 @@ from moorage.agent.nameplate import read_nameplate
 from moorage.client import Conflict
 from tests.harness import eventually, vm
 from tests.scheduler.moving import add_hosts, runs_on
-from tests.scheduler.test_moves import shared
+from tests.scheduler.test_moves import local, shared
 
 of_any_firmware = pytest.mark.parametrize("same_firmware", [False, True])
 
@@ -79,6 +79,18 @@ async def test_host_with_a_new_mainboard_comes_back_when_an_operator_says_so(cel
     assert (host.rival, host.hardware != before) == ("", True)
     await eventually(lambda: old.hypervisor.starts("db") == 2)
     await runs_on(cell, "db", "old")
+
+
+async def test_copy_of_a_disk_replaces_its_machine_with_the_local_volumes(cell, old):
+    await cell.client.create_instances(local())
+    clone = await cell.clone("old")
+    await cell.power_off("old")
+    await is_disputed(cell)
+
+    await cell.client.rebind_host("old")
+
+    both_run = [("db", "running"), ("web", "running")]
+    await eventually(lambda: sorted(clone.hypervisor.inspect()), holds=both_run.__eq__)
 
 
 async def test_host_that_lost_its_notes_comes_back_with_its_guests_running(cell, old):

@@ -70,7 +70,7 @@ class SimMachine:
             else Gpus(self.sysfs, gpus.settings, self.driver.run_tool)
         )
         self.storage = SimStorage(
-            host.name,
+            HostName(host.settings.name),
             inventory.pools,
             hardware.files,
             shared.value,
