@@ -1,9 +1,22 @@
 """Faults that strike a cell while it is paused, or just before."""
 
+import pytest
+
 from moorage.client import ResizeInstance
-from tests.harness import GIB, vm
-from tests.replay.stories import QUICK, STORAGE, add_hosts, go_back, plan_with, resume
+from tests.harness import GIB, eventually, vm
+from tests.replay.stories import (
+    QUICK,
+    STORAGE,
+    add_hosts,
+    exported,
+    go_back,
+    plan_with,
+    recover,
+    resume,
+)
 from tests.replay.test_resume import has_heard
+from tests.scheduler import moving
+from tests.scheduler.test_moves import contents, hold_in, local, write
 
 
 async def test_a_host_accounts_again_when_the_store_loses_its_account(cell):
@@ -67,3 +80,55 @@ async def test_a_resize_that_was_under_way_ends_and_leaves_no_vgpu_behind(cell):
 
     await cell.reaches("db", "running")
     assert (machine.hypervisor.spec("db").vcpus, len(machine.inspect().vgpus)) == (8, 1)
+
+
+@pytest.mark.parametrize("fenced", ["during the pause", "before it too"])
+async def test_target_of_a_lost_move_keeps_the_only_disk_though_it_was_fenced(cell, fenced):
+    """Neither host of the move can tell the paused cell that it finished."""
+    old, new, _ = await moving.add_hosts(cell, "old", "new", "witness", fleet={"heartbeat_s": 0.3})
+    await cell.client.create_instances(local())
+    await hold_in(cell, "receiving")
+    before = await cell.stored()
+    old.transfers.takes_s = 0
+    await moving.runs_on(cell, "web", "new")
+    await cell.host_reaches("old", lambda host: not host.instances)
+    write(new, "written since")
+    await cell.client.create_instances(vm("db", host="witness"))
+    for name in cell.machines:
+        await cell.power_off(name)
+    await go_back(cell, before)
+    if fenced == "before it too":
+        await cell.client.fence_host("new", already_off=True)
+        await cell.host_reaches("new", lambda host: not host.instances)
+    await cell.start_agent("witness", wait=False)
+    await plan_with(cell, obstacles=2)
+    for name in ("old", "new"):
+        await cell.client.fence_host(name, already_off=True)
+    await resume(cell)
+
+    await cell.start_agent("new", wait=False)
+
+    await cell.host_reaches("new", lambda host: host.state == "ready" and not host.instances)
+    assert contents(new) == ["written since"] * 2
+
+
+@pytest.mark.parametrize("fenced", [["new"], ["new", "old"]])
+async def test_guest_runs_again_on_its_source_if_the_target_is_fenced_in_a_pause(cell, fenced):
+    old, _ = await moving.add_hosts(cell, "old", "new", fleet={"heartbeat_s": 0.3})
+    await cell.client.create_instances(local())
+    write(old, "precious")
+    await hold_in(cell, "receiving")
+    data = await exported(cell)
+    for name in fenced:
+        await cell.power_off(name)
+    await recover(cell, data)
+    for name in fenced:
+        await cell.client.fence_host(name, already_off=True)
+    await resume(cell)
+
+    for name in fenced:
+        await cell.start_agent(name, wait=False)
+
+    await eventually(old.hypervisor.inspect, holds=[("web", "running")].__eq__)
+    await moving.runs_on(cell, "web", "old")
+    assert contents(old) == ["precious"] * 2

@@ -111,6 +111,11 @@ class Cell:
             return resumed > 0
         return name in self.hosts and self.hosts[name].joined < resumed
 
+    def is_unheard(self, name: HostName) -> bool:
+        """In a pause, whether a host cannot say what it has seen, as when it was fenced instead."""
+        reported = self.host_memories.get(name)
+        return reported is not None and not reported.memory.ledger
+
     def host(self, name: str) -> Host:
         if (host := self.hosts.get(HostName(name))) is None:
             raise _not_found("host", name, [each.name for each in self.hosts.values()])

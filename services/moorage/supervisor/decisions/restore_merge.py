@@ -139,6 +139,8 @@ class RestoreMerge:
             any(each.is_news for each in sightings)
             or any(self._is_forgotten(instance.id, claim) for claim in instance.claims)
             or (instance.awaits_a_host and self.knowing)
+            # A copy may have become the only one, and would be deleted when its move is given up.
+            or any(claim.copies and cell.is_unheard(claim.host) for claim in instance.claims)
         ):
             return None
         best = self._best(instance.id, [s for s in sightings if _is_current(instance, s)])

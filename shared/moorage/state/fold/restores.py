@@ -45,6 +45,7 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             for instance in [each for each in cell.instances.values() if each.pristine]:
                 cell.instances.put(instance.id, replace(instance, pristine=False))
             _note_unheard_runs(cell)
+            _spare_unheard_copies(cell)
         case _:
             assert_never(event)
 
@@ -55,11 +56,20 @@ def _note_unheard_runs(cell: Cell) -> None:
     is_nothing_lost = all(each.is_in_ledger for each in memories.values())
     for instance in [each for each in cell.instances.values() if not each.ran_in_epoch]:
         if claim := instance.claim:
-            may_have_run = claim.host not in memories or not memories[claim.host].memory.ledger
+            may_have_run = claim.host not in memories or cell.is_unheard(claim.host)
         else:
             may_have_run = not is_nothing_lost and has_its_disks(cell, instance)
         if may_have_run:
             cell.instances.put(instance.id, having_run(instance, instance.last_epoch))
+
+
+def _spare_unheard_copies(cell: Cell) -> None:
+    """A tombstone deletes the copies of a move that was given up. In the lost records that move
+    may have finished, and made them the only ones."""
+    for key, stale in list(cell.stale.items()):
+        (claim,) = stale.claims
+        if claim.copies and cell.is_unheard(claim.host):
+            cell.stale.put(key, replace(stale, claims=(replace(claim, copies=()),)))
 
 
 def begin(cell: Cell, event: e.CellRestored | e.CellWentBack, stamp: Stamp) -> None:
