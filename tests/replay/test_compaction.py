@@ -323,9 +323,11 @@ async def test_operator_compacts_and_reads_the_archive_from_the_shell(cell, web,
 
     done, _ = await asyncio.to_thread(moorage.run, command)
     events, note = await asyncio.to_thread(moorage.run, "events")
+    _, unchecked = await asyncio.to_thread(moorage.run, "replay --redecide")
     told = await asyncio.to_thread(moorage.text, "explain old --from a.jsonl")
 
     assert json.loads(done) == {"first": web.seq, "archived": web.seq - 1}
     assert int(events.split()[0]) == web.seq
     assert f"before {web.seq} are compacted" in note
+    assert note == unchecked
     assert "instance.removed" in told

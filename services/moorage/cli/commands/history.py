@@ -156,6 +156,7 @@ async def replay(
         if redecide:
             found = await redeciding.redecide(source, policy, start, end)
             (print_json if call.json else shown.print_redecided)(found)
+            note_compacted(start_in(await headers_of(source)) + 1)
         elif start is None:
             (print_json if call.json else shown.print_state)(await past.seek(end))
         else:
