@@ -190,6 +190,21 @@ async def test_archive_is_continued_and_never_replaced(cell, web, archive):
         assert (taken.read_bytes(), await first_stored(cell)) == (kept, web.seq + 1)
 
 
+async def test_archive_never_shares_its_file_with_a_backup(cell, web, archive, tmp_path):
+    (backup := tmp_path / "backup.jsonl").write_bytes(await exported(cell))
+    with pytest.raises(Conflict, match="it is an export"):
+        await compact(cell, backup)
+    moorage = Program(cell.nats.url, tmp_path)
+
+    for before in (4, web.seq):
+        await compact(cell, archive, before)
+        kept = archive.read_bytes()
+        _, error = await asyncio.to_thread(moorage.run, f"ledger export {archive}", status=1)
+
+        assert ("is an archive" in error, archive.read_bytes()) == (True, kept)
+    await asyncio.to_thread(moorage.run, f"ledger export {backup}")
+
+
 async def test_nothing_is_dropped_unless_the_archive_reads_back(cell, web, archive, monkeypatch):
     async def writing_badly(history, path, start, last, real=archiving._write):
         await real(history, path, start, last)

@@ -15,7 +15,7 @@ from moorage.messages.history import Refusal
 from moorage.messages.records import Record, decode_record
 from moorage.messages.reports import CloudInit
 from moorage.replay.exporting import export
-from moorage.replay.exports import Export, open_export
+from moorage.replay.exports import Export, is_archive, open_export
 from moorage.replay.replacing import replacing
 from moorage.replay.seeking import (
     advance,
@@ -62,7 +62,7 @@ async def compact(history: History, before: Point, path: Path) -> Archived:
 async def _write(history: History, path: Path, start: int, last: int) -> None:
     if _is_empty(path):
         with replacing(path) as file:
-            await export(history, file, until=last)
+            await export(history, file, until=last, is_archive=True)
         return
     with open_export(path) as old:
         try:
@@ -71,8 +71,8 @@ async def _write(history: History, path: Path, start: int, last: int) -> None:
             end = (await advance(old, moment, None)).cell
         except Invalid as error:
             raise _taken(path, error.message) from error
-        if any(old.user_data()):
-            raise _taken(path, "it is a backup, with user data")
+        if not is_archive(path):
+            raise _taken(path, "it is an export, which the next export would replace")
         if not first <= start <= end.seq:
             cause = (
                 f"it holds records {first + 1} to {end.seq}, and the cell's start at {start + 1}"
@@ -82,7 +82,7 @@ async def _write(history: History, path: Path, start: int, last: int) -> None:
             if (await anext(history.records(end.seq))).previous != end.head_id:
                 raise _taken(path, "it holds another history")
             with replacing(path) as file:
-                await export(Continued(old, end.seq, history), file, until=last)
+                await export(Continued(old, end.seq, history), file, until=last, is_archive=True)
 
 
 async def _read_back(path: Path, start: int, last: int) -> str:

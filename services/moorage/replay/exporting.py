@@ -42,11 +42,17 @@ class Exported(Struct, frozen=True):
 
 
 async def export(
-    live: Live, file: IO[bytes], *, until: Point | None = None, with_user_data: bool = False
+    live: Live,
+    file: IO[bytes],
+    *,
+    until: Point | None = None,
+    with_user_data: bool = False,
+    is_archive: bool = False,
 ) -> Exported:
     """Each record is folded on its way out, so an export that was finished can be read."""
     writer, base = ExportWriter(file), base_in(await headers_of(live))
-    writer.line(Header(FORMAT_WITH_BASE if base else FORMAT, CODE_VERSION, datetime.now(UTC)))
+    format = FORMAT_WITH_BASE if base else FORMAT
+    writer.line(Header(format, CODE_VERSION, datetime.now(UTC), is_archive))
     cell = await _write_base(live, writer, base, until) if base else Cell()
     async for data in live.stored(cell.seq):
         record = decode_record(data, cell.seq + 1)

@@ -45,10 +45,11 @@ class _Line(Struct, frozen=True, tag_field="line"):
     pass
 
 
-class Header(_Line, frozen=True, tag="moorage-export"):
+class Header(_Line, frozen=True, tag="moorage-export", omit_defaults=True):
     format: int
     code: str
     time: datetime
+    is_archive: bool = False
 
 
 class Base(_Line, frozen=True, tag="base"):
@@ -237,6 +238,16 @@ def open_export(path: Path) -> Iterator[Export]:
         except OSError as error:
             raise Invalid(f"cannot read {name}: {error.strerror or error}") from error
         yield Export(file, name)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether compaction wrote the file, which may then be the only copy of its records."""
+    with contextlib.suppress(OSError, UnreadableLedger):
+        if path.is_file():
+            with path.open("rb") as file:
+                header = _decode_line(file.readline(_LONGEST_LINE))
+            return isinstance(header, Header) and header.is_archive
+    return False
 
 
 def _decode_line(data: bytes) -> Line:

@@ -89,7 +89,8 @@ class Compactor:
             moment.date(record)
         if moment.cell.head_id != request.archived_id or not (moment.time and moment.latest):
             raise Conflict(
-                f"the archive's record {last} is not the ledger's, so nothing was dropped"
+                f"the archive's record {last} is not the ledger's, so nothing was dropped; if the "
+                "store has gone back since it was written, name a new archive"
             )
         # A request that the cell has forgotten by now need not be remembered then.
         requests = [each for each in self._follower.cell.requests.dump() if each[1].seq <= last]

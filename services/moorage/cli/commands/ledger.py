@@ -16,11 +16,12 @@ from moorage.cli.invocation import Call, Invocation
 from moorage.cli.render.output import note, print_json, print_table, say
 from moorage.cli.session import Session, asking, changing
 from moorage.client.history import History
+from moorage.domain.errors import Conflict
 from moorage.ledger.clock import nats_time
 from moorage.replay import exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
-from moorage.replay.exports import open_export
+from moorage.replay.exports import is_archive, open_export
 from moorage.replay.replacing import replacing
 from moorage.replay.source import locate, parse_point
 from moorage.replay.wording import some
@@ -61,13 +62,17 @@ async def export(
     Parameters
     ----------
     file
-        It is replaced only once the export is whole. - is standard output.
+        It is replaced once the export is whole, unless it is an archive. - is standard output.
     at
         End at this record or time.
     with_user_data
         Include the secrets: user data, SSH keys, and the queries and logins of images' URLs.
     """
     typed = end_of(at)
+    if str(file) != "-" and is_archive(file):
+        raise Conflict(
+            f"{file} is an archive, whose records the cell has dropped; name another file"
+        )
     with (
         contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file) as output
     ):
