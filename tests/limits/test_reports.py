@@ -11,11 +11,13 @@ from moorage.client import Failed, NoCapacity
 from moorage.control.roles import serve_roles
 from moorage.domain import liveness
 from moorage.domain.errors import Internal
+from moorage.messages.events import CellWentBack
 from moorage.supervisor import agents
 from moorage.supervisor.decisions.desired import desired_state
-from tests.harness import end, offline, pool, vm, volume
+from tests.harness import end, eventually, offline, pool, vm, volume
 from tests.harness import host as host_entry
 from tests.operations.test_doctor_cell import examine
+from tests.scheduler.moving import recorded
 
 NOVEL = f"libvirt says {'blah ' * 200_000}and so the disk is full"
 
@@ -72,6 +74,19 @@ async def test_report_with_too_much_of_what_cannot_be_cut_is_refused(cell):
         assert (error["code"], await cell.head()) == ("invalid", head)
         assert what in error["message"]
         assert "past the limit" in error["message"]
+
+
+async def test_heartbeat_with_a_number_past_the_limit_is_not_recorded(cell):
+    machine = await cell.add_host("node")
+    await cell.stop_agent("node")
+    point = json.loads(await machine.machine.notebook.read())["point"]
+
+    for name, seq in (("first", 10**20), ("second", 10**17)):
+        beat = {"identity": "a", "generation": 1, "point": point | {"seq": seq}}
+        await cell.bus.publish(cell.bus.subjects.from_host(name, "beat"), json.dumps(beat).encode())
+
+    (pause,) = await eventually(lambda: recorded(cell, CellWentBack))
+    assert pause.host == "second"
 
 
 @contextlib.contextmanager

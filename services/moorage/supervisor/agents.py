@@ -3,6 +3,7 @@
 import asyncio
 
 import structlog
+from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 from nats.aio.msg import Msg
 
@@ -10,6 +11,7 @@ from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, Invalid, OutcomeUnknown, Unavailable
 from moorage.domain.hosts import Claimant
 from moorage.domain.ids import HostName
+from moorage.domain.limits import MAX_REPORTED_CHARS, require_short
 from moorage.domain.names import require_name, require_text
 from moorage.domain.restores import HistoryPoint
 from moorage.messages import events as e
@@ -53,7 +55,8 @@ class Agents:
     async def hear_beat(self, message: Msg) -> None:
         try:
             beat = decode(message.data, Heartbeat)
-            _require_short(beat.claimant)
+            _require_plain(beat.claimant)
+            require_short(to_builtins(beat), "beat", MAX_REPORTED_CHARS)
         except Invalid:
             return
         name = HostName(self._subjects.host_in(message.subject))
@@ -73,7 +76,7 @@ class Agents:
         host = HostName(self._subjects.host_in(call.subject))
         require_name(host, "the host's name")
         report = admitted(report, self._cell.hosts.get(host))
-        _require_short(report.claimant)
+        _require_plain(report.claimant)
         if self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))
         if self._still_hears(host):
@@ -168,7 +171,7 @@ def _point_in(report: Report) -> HistoryPoint | None:
     return HistoryPoint(report.ledger, report.ledger, report.generation, id="")
 
 
-def _require_short(claimant: Claimant) -> None:
+def _require_plain(claimant: Claimant) -> None:
     for field, text in asdict(claimant).items():
         require_text(text, field)
 
