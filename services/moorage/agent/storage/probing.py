@@ -44,7 +44,9 @@ class _Probe(Generic[T]):
         try:
             if (left_s := self._deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            found = await asyncio.wait_for(asyncio.wrap_future(self._looking), left_s)
+            # Python 3.11's `wait_for` loses a cancellation that comes together with the result.
+            async with asyncio.timeout(left_s):
+                found = await asyncio.wrap_future(self._looking)
         except (HostError, OSError) as error:
             fault = str(error) or f"no answer within {self._limit_s:g} s"
             if fault != self._fault:
