@@ -63,8 +63,18 @@ def volumes_known_to(host):
     return noted | {volume.id for volume in local_files(host).volumes.values()}
 
 
+def abandoned_vgpus(host):
+    """Those that the agent will remove when their card is back, and before it makes another."""
+    holdings = _notes(host).get("gpus", {}).get("holdings", {})
+    return {id for id, holding in holdings.items() if holding.get("abandoned")}
+
+
 def _last_desired(host):
-    return msgspec.json.decode(host.sim._kept.value.notebook or b"{}").get("memory", {})
+    return _notes(host).get("memory", {})
+
+
+def _notes(host):
+    return msgspec.json.decode(host.sim._kept.value.notebook or b"{}")
 
 
 def remove_by_hand(host, ids):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.agent.gpus.tools import run_tool
 from moorage.agent.ports import PciDevices
-from moorage.client import Constraint, NoCapacity
+from moorage.client import Constraint, NoCapacity, ResizeInstance
 from tests.agent.gpus.rig import PARTITIONS, card
 from tests.harness import cards_of, eventually, vm
 from tests.scheduler.moving import QUICK
@@ -222,6 +222,24 @@ async def test_a_dead_card_blocks_no_other_and_comes_back(cell, watchful, gpu, p
     machine.driver.partition(FIRST, gpu.get("partitions", ()))
     await cell.reaches("web", "running")
     await health_reaches(cell, True, True)
+
+
+async def test_what_was_left_on_a_dead_card_goes_before_the_next_vgpu_is_made(cell):
+    machine = await cell.add_host("gpu-1", gpus=["T4"])
+    await cell.client.create_instances(vm("web", gpu="T4-16Q"))
+    await cell.client.stop_instances("web")
+    await cell.stop_agent("gpu-1")
+    await cell.client.resize_instance(ResizeInstance(name="web", vcpus=4), wait=False)
+    machine.driver.fail(FIRST)
+    await cell.start_agent("gpu-1")
+    await cell.reaches("web", "stopped")
+    await health_reaches(cell, False)
+
+    machine.driver.heal(FIRST)
+    await cell.client.start_instances("web")
+
+    assert (await cell.client.instance("web")).failures == ()
+    assert profiles_on(machine) == ["T4-16Q"]
 
 
 @of_every_kind

@@ -151,7 +151,8 @@ def _no_pool_is_oversold(volumes):
 def _no_card_is_oversold(host, claims):
     """A driver refuses a vGPU too many, so a card is oversold when its host is told to make one:
     what it holds and what it is to hold must fit together."""
-    vgpus = {id: (vgpu.card, vgpu.profile) for id, vgpu in machines.vgpus(host).items()}
+    held, going = machines.vgpus(host), machines.abandoned_vgpus(host)
+    vgpus = {id: (vgpu.card, vgpu.profile) for id, vgpu in held.items() if id not in going}
     staying = {claim["instance"] for claim in claims if not claim.get("ended")}
     for claim in claims:
         gpus = {

@@ -55,6 +55,11 @@ class Custody:
         async with self._turn:
             boot_id, domains = await self._this_boot()
             try:
+                # The cell has given their room away, and the next survey may come too late.
+                for id, holding in self._memory.holdings.items():
+                    on_a_card = any(each.card == holding.device.vgpu.card for each in vgpus)
+                    if holding.abandoned and on_a_card:
+                        await self._remove(id, holding.device, domains)
                 for vgpu in vgpus:
                     choose = partial(self._gpus.choose, vgpu, self._memory, domains)
                     device = await self._offload(choose)
