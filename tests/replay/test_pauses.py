@@ -132,3 +132,24 @@ async def test_guest_runs_again_on_its_source_if_the_target_is_fenced_in_a_pause
     await eventually(old.hypervisor.inspect, holds=[("web", "running")].__eq__)
     await moving.runs_on(cell, "web", "old")
     assert contents(old) == ["precious"] * 2
+
+
+async def test_a_disk_that_went_to_another_guest_outlives_its_old_instance(cell):
+    """That instance is deleted after the store has gone back, and before anyone has noticed."""
+    await add_hosts(cell, 1)
+    await cell.client.create_instances(vm("old", disks_mib=(GIB,), storage="local"))
+    await cell.client.stop_instances("old", release=True, force=True)
+    await cell.client.create_instances(vm("new"))
+    before = await cell.stored()
+    await cell.client.detach_volume("old-disk1")
+    await cell.client.attach_volume("old-disk1", "new")
+    await cell.stop_agent("gpu-1")
+    await go_back(cell, before)
+    await cell.client.delete_instances("old", wait=False)
+    await cell.start_agent("gpu-1")
+
+    await resume(cell)
+
+    assert [each.name for each in await cell.client.instances()] == ["new"]
+    (disk,) = await cell.client.volumes()
+    assert (disk.state, disk.instance) == ("ready", "new")

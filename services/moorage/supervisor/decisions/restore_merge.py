@@ -101,6 +101,7 @@ class RestoreMerge:
         # Changing hands is no new generation of a volume, but it is one of its host.
         if holder and holder.id != held.instance and (host in self.knowing or stranger):
             yield e.DiskDetached(holder.id, id)
+            is_news = True
         if (is_news or stranger) and held.pool in cell.pools:
             if held.image and held.image.name not in cell.images and not held.deleting:
                 yield e.ImageAdded(held.image)
@@ -110,8 +111,9 @@ class RestoreMerge:
 
     def of_instance(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
         """After `of_volume` for all."""
-        if (instance := cell.instances.get(id)) and (found := self.found(cell, instance)):
-            yield found
+        if instance := cell.instances.get(id):
+            if found := self.found(cell, instance):
+                yield found
             yield from finalize(cell, id)
 
     def of_adoption(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:

@@ -76,7 +76,9 @@ def _merge(cell: Cell) -> RestoreMerge:
 
 
 def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
-    changed = sorted(each.id for each in cell.instances.values() if merge.found(cell, each))
+    changed = sorted(
+        each.id for each in cell.instances.values() if each.deleting or merge.found(cell, each)
+    )
     # Of two with one name, the later one gets it.
     adopted = sorted(merge.adoptions, key=lambda id: (-merge.adoptions[id].held.generation, id))
     return [
