@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from moorage import client
 from moorage.agent.agent import Agent
+from moorage.bus.backoff import pauses
 from moorage.bus.connection import connect
 from moorage.cli.commands.doctor.cell import check_cell
 from moorage.control.roles import serve_roles, start_role
@@ -69,14 +70,14 @@ async def eventually(look, within_s=30, *, holds=bool):
     last = "the first look never returned"
     try:
         async with asyncio.timeout(within_s):
-            while True:
+            for pause_s in pauses(0.005, 0.05):
                 seen = look()
                 if inspect.isawaitable(seen):
                     seen = await seen
                 if holds(seen):
                     return seen
                 last = seen
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(pause_s)
     except TimeoutError as timeout:
         timeout.add_note(f"last seen: {last!r}")
         raise
