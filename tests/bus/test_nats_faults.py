@@ -64,6 +64,27 @@ async def server(tmp_path):
         yield Server(tmp_path, exits)
 
 
+async def test_what_a_lost_connection_left_unsent_is_sent_on_the_next(server):
+    await server.start()
+
+    async def is_sent(kind):
+        client, heard = await server.connect(kind, reconnect_time_wait=0.01), []
+
+        async def hear(message):
+            heard.append(message.data)
+
+        await client.subscribe("ledger", cb=hear)
+        await client._process_op_err(ConnectionResetError())
+        await client.publish("ledger", b"stale")
+        await eventually(lambda: client.is_connected)
+        await client.publish("ledger", b"fresh")
+        await eventually(lambda: heard, holds=lambda heard: b"fresh" in heard)
+        return b"stale" in heard
+
+    assert await is_sent(Client), fixed("PatchedNats._process_connect_init")
+    assert not await is_sent(PatchedNats)
+
+
 async def test_flush_overtakes_what_was_published(server):
     await server.start("trace: true")
 

@@ -48,7 +48,7 @@ class Network:
         self.overhear = lambda subject, reply: None
         """Called with the subject of each request and its reply, as its caller gets that."""
         self.loop = asyncio.get_running_loop()
-        self._outages = self._downs = 0
+        self._outages = self._downs = self._new_store_since = 0
         self._connections = []
         self._subscriptions = []
         self._routes = {}
@@ -69,6 +69,11 @@ class Network:
         self.store.forget_consumers()
         for connection in self._connections:
             connection.is_connected = False
+
+    def put_back(self, streams):
+        """While NATS is down. Every connection has ended, and clients drop what is unsent."""
+        self.store.put_back(streams)
+        self._new_store_since = self._outages
 
     def come_up(self):
         self._downs -= 1
@@ -102,7 +107,8 @@ class Network:
 
     def _land(self, connection, outages, arrive, args):
         """Only a client that lives through an outage can have kept a message from before it."""
-        if self.is_up and (outages == self._outages or connection.process.is_alive):
+        is_kept = connection.process.is_alive and outages >= self._new_store_since
+        if self.is_up and (outages == self._outages or is_kept):
             arrive(*args)
 
     def open_inbox(self, connection, answer):

@@ -30,6 +30,12 @@ class PatchedNats(Nats):
             return None
         return message
 
+    async def _process_connect_init(self) -> None:
+        """nats-py sends on a new connection what the old one left in its buffer. If the store was
+        put back meanwhile, an append could then pass its guard in another history."""
+        self._pending, self._pending_data_size = [], 0
+        await super()._process_connect_init()
+
     def _connect_command(self) -> bytes:
         """Send it together with the PING that follows. NATS hangs up on a CONNECT that it refuses,
         and a second write could then fail before the reason has been read."""

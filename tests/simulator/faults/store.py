@@ -31,7 +31,7 @@ async def store_goes_back(storm):
         stopped = world.replicas if dice.random() < 0.6 else []
         for replica in stopped:
             replica.crash()
-        store.put_back(copy)
+        world.network.put_back(copy)
         world.history.go_back(seq := copy[SUBJECTS.stream].last_seq)
         await storm.lasting("stores that went back", f"record {seq}", 5)
         world.network.come_up()
@@ -56,7 +56,7 @@ async def restore_from_an_export(storm):
         world.network.go_down()
         for replica in world.replicas:
             replica.crash()
-        world.network.store.put_back({})
+        world.network.put_back({})
         world.history.go_back(exported.seq)
         world.network.come_up()
         await _restore(world.beside_nats, Export(file, "the export"))
