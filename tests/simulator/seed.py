@@ -131,7 +131,11 @@ class _Run:
             # A late request, the time that it may then take, and its late append.
             await asyncio.sleep(LATEST_S + 10 + LATEST_S)
         for name in self.history.removed_hosts:
-            world.scrap(name)
+            if self.history.has_joined_again(name):
+                world.dead.add(name)
+                world.hosts[name].locks.add("dead")
+            else:
+                world.scrap(name)
         for host in world.survivors:
             host.locks.clear()
             host.sim.transfers.takes_s = 0.2

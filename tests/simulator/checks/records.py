@@ -1,5 +1,6 @@
 """Every record that the store has held, as plain JSON: also those that it lost or compacted."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -41,6 +42,11 @@ class Records:
     def ledger(self):
         """Its id."""
         return [event["ledger"] for event in self._events() if "ledger" in event][-1]
+
+    def has_joined_again(self, host):
+        """Since its removal, by a report that was still on its way."""
+        tags = [event["event"] for event in self._events() if event.get("host") == host]
+        return "host.reported" in itertools.takewhile(lambda tag: tag != "host.removed", tags[::-1])
 
     def claimant_of(self, host):
         """The machine and the boot that the ledger has bound the host to."""
