@@ -70,6 +70,7 @@ class Witnesses:
     def _notice(self, event):
         match event["event"]:
             case "cell.resumed":
+                self._excuse_what_no_host_has_noted()
                 for host in self.witnesses():
                     if host.name not in self._history.accounted:
                         self._excuse(host, self._history.in_doubt, "a witness was fenced")
@@ -77,6 +78,16 @@ class Witnesses:
                 for clone in self._world.clones:
                     if clone.is_on and clone.boot == event["claimant"]["boot"]:
                         self._stop_if_nobody_could_know(clone)
+
+    def _excuse_what_no_host_has_noted(self):
+        """A shared volume had left one host's care, and the next had not heard of it."""
+        history, world = self._history, self._world
+        ids = {volume.id for volume in machines.shared_files(world).volumes.values()}
+        ids = ids.difference(*map(machines.volumes_known_to, world.hosts.values()))
+        for id in (ids & history.in_lost_records) - history.in_doubt:
+            if not any(id.encode() in data for data in history.stored):
+                world.counts["excused, since no host had noted a shared volume"] += 1
+                history.in_doubt.add(id)
 
     def _excuse(self, host, excused, why):
         """Only what the lost records speak of, and this host has had."""
