@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.bus.tasks import first_error
-from moorage.client import Conflict, Invalid
+from moorage.client import Conflict, Invalid, Unavailable
 from moorage.ledger.follower import Follower, WentBack
 from moorage.ledger.initialising import initialise
 from moorage.ledger.stream import Stream
@@ -91,6 +91,12 @@ async def test_services_pause_the_cell_when_the_store_loses_records_they_have_re
     await cell.client.resume()
     await cell.add_image()
     assert len(await recorded(cell, CellWentBack)) == 1
+
+
+async def test_reading_beyond_the_head_may_be_tried_again(cell):
+    """A service does that until it notices that the store has gone back."""
+    with pytest.raises(Unavailable, match="ends before record 2"):
+        await Stream(cell.bus).read(2)
 
 
 async def test_services_wait_when_the_store_is_wiped(quick_probes, cell, tmp_path, logs):

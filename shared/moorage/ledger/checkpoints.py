@@ -20,7 +20,7 @@ from moorage.domain.ids import RequestId
 from moorage.ledger import stores
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.names import checkpoint_stream, checkpoint_subject
-from moorage.ledger.stream import Stream
+from moorage.ledger.stream import BeyondHead, Stream
 from moorage.messages.checkpoints import (
     CHECKPOINT_FORMAT,
     CheckpointHeader,
@@ -184,7 +184,7 @@ class Checkpoints:
             header = msgspec.json.decode(data, type=CheckpointHeader)
             if header.format <= CHECKPOINT_FORMAT and await self._id_of(header.seq) == header.id:
                 return header
-        except (NotFound, UnreadableLedger, msgspec.DecodeError):
+        except (NotFound, BeyondHead, UnreadableLedger, msgspec.DecodeError):
             pass
         return None
 

@@ -37,6 +37,10 @@ _CLUSTER_REPLICAS = 3
 log = structlog.get_logger()
 
 
+class BeyondHead(Unavailable):
+    """Whoever knows of that record has yet to notice that the store has gone back."""
+
+
 class NoLedger(Unavailable):
     pass
 
@@ -74,8 +78,11 @@ class Stream:
             try:
                 return (await self._js.get_msg(self._name, seq)).data or b""
             except nats.js.errors.NotFoundError as error:
-                if seq < (first := (await self._js.stream_info(self._name)).state.first_seq):
-                    raise Compacted.before(first) from error
+                state = (await self._js.stream_info(self._name)).state
+                if seq < state.first_seq:
+                    raise Compacted.before(state.first_seq) from error
+                if seq > state.last_seq:
+                    raise BeyondHead(f"the ledger ends before record {seq}") from error
                 raise UnreadableLedger(f"the stream has lost record {seq}") from error
 
     async def append(self, data: bytes, after: int) -> Appended:
