@@ -16,7 +16,7 @@ from tests.replay.stories import (
 )
 from tests.replay.test_resume import has_heard
 from tests.scheduler import moving
-from tests.scheduler.test_moves import contents, hold_in, local, write
+from tests.scheduler.test_moves import contents, hold_in, local, shared, write
 
 
 async def test_a_host_accounts_again_when_the_store_loses_its_account(cell):
@@ -153,3 +153,20 @@ async def test_a_disk_that_went_to_another_guest_outlives_its_old_instance(cell)
     assert [each.name for each in await cell.client.instances()] == ["new"]
     (disk,) = await cell.client.volumes()
     assert (disk.state, disk.instance) == ("ready", "new")
+
+
+async def test_a_cell_is_not_resumed_while_a_guest_may_yet_arrive_elsewhere(cell):
+    old, new = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+    await go_back(cell, before)
+
+    await eventually(
+        lambda: plan_with(cell, obstacles=1), holds=lambda plan: "migrating" in plan.obstacles[0]
+    )
+    old.transfers.takes_s = 0
+
+    await resume(cell)
+    await cell.reaches("web", "running")
+    assert old.hypervisor.inspect() + new.hypervisor.inspect() == [("web", "running")]

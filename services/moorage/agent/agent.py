@@ -292,9 +292,13 @@ class Agent:
             self._guest_workers.wake_all()
         pools_before = self._inventory.pools if self._inventory else ()
         discovery = await self._gpus.discover(claims_before)
+        is_paused = self._desired and self._desired.paused
+        # Before the domains, or one that has just left would pass for one that stays.
+        moving = list(self._notes.pages.parts) if is_paused else []
+        migrating = [id for id in moving if await self._machine.transfers.is_migrating(id)]
         domains = await self._machine.hypervisor.domains()
-        if self._desired and self._desired.paused:
-            memory = host_memory_of(self._notes.pages.memory, domains)
+        if is_paused:
+            memory = host_memory_of(self._notes.pages.memory, domains, migrating)
             if memory != self._memory:
                 self._memory = memory
                 self._to_say.set()

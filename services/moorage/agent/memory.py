@@ -1,7 +1,7 @@
 """What a host can tell a ledger that has lost its last records."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
@@ -31,9 +31,17 @@ def gist_of(desired: Desired) -> LastDesired:
     )
 
 
-def host_memory_of(memory: LastDesired, domains: Iterable[Domain]) -> HostMemory:
+def host_memory_of(
+    memory: LastDesired, domains: Iterable[Domain], migrating: Container[str]
+) -> HostMemory:
     seen = (
-        SeenDomain(each.id, each.name, each.active, tuple(sorted(each.disks.values())))
+        SeenDomain(
+            each.id,
+            each.name,
+            each.active,
+            tuple(sorted(each.disks.values())),
+            migrating=each.id in migrating,
+        )
         for each in sorted(domains, key=lambda each: each.id)
     )
     return HostMemory(memory, tuple(seen))

@@ -96,6 +96,7 @@ class SeenDomain(Struct, frozen=True, omit_defaults=True):
     name: str
     active: bool
     serials: tuple[str, ...] = ()
+    migrating: bool = False
 
 
 class HostMemory(Struct, frozen=True, omit_defaults=True):

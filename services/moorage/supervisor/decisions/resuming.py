@@ -102,6 +102,10 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
     for name in sorted(host.name for host in cell.hosts.values()):
         if not ((memory := cell.host_memories.get(name)) and memory.is_whole):
             yield f"{name} has not reported; start its agent, or fence it"
+    for name, memory in sorted(cell.host_memories.items()):
+        for domain in memory.domains:
+            if domain.active and domain.migrating:  # It could arrive after the cell has gone on.
+                yield f"{domain.name} is migrating on {name}; wait until that has ended"
     for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
