@@ -86,7 +86,8 @@ class Agreement:
     def _lacks_its_user_data(self, view):
         """It was lost with the store, and no living host had fetched it."""
         is_held = any(host.sim.storage.seed(view.id) for host in self._world.survivors)
-        return self._history.lost and "user data" in view.detail and not is_held
+        is_replaced = self._history.lost or self._history.events["cell.restored"]
+        return is_replaced and "user data" in view.detail and not is_held
 
     def _left_where_they_may_not_stay(self):
         lists = self._lists
