@@ -105,7 +105,10 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
     for name, memory in sorted(cell.host_memories.items()):
         for domain in memory.domains:
             if domain.active and domain.migrating:  # It could arrive after the cell has gone on.
-                yield f"{domain.name} is migrating on {name}; wait until that has ended"
+                yield (
+                    f"{domain.name} is migrating on {name}; wait until that has ended, or run "
+                    "`virsh domjobabort` there"
+                )
     for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
