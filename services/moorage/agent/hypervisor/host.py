@@ -9,6 +9,7 @@ import libvirt
 from moorage.agent.hypervisor import descriptions
 from moorage.agent.hypervisor.definition import Site
 from moorage.agent.hypervisor.settings import DomainType
+from moorage.agent.nameplate import boot_id
 from moorage.agent.ports import Capabilities, HostError
 
 
@@ -35,7 +36,7 @@ def read_capabilities(
             "libvirt.version": _dotted(connection.getLibVersion()),
             "qemu.version": _dotted(connection.getVersion()),
         },
-        boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        boot_id=boot_id(),
     )
 
 
