@@ -116,6 +116,31 @@ async def test_host_that_knows_nothing_is_told_nothing_until_the_others_are_hear
     assert guests(old, new) == [[], [("db", "running")]]
 
 
+async def test_no_host_is_told_anything_before_one_that_joined_later_can_be_heard(cell):
+    """The older ledger cannot call `new`, which alone knows that the guest runs."""
+    (old,) = await add_hosts(cell, "old", fleet={"heartbeat_s": 0.3})
+    await cell.client.create_instances(vm("db"))
+    await cell.client.stop_instances("db", release=True)
+    await cell.stop_agent("old")
+    stored = await cell.stored()
+    await cell.client.cordon_host("old")
+    (new,) = await add_hosts(cell, "new")
+    await cell.client.start_instances("db")
+    await cell.stop_agent("new")
+
+    await go_back(cell, stored)
+    beats = await cell.bus.nats.subscribe(cell.bus.subjects.from_host("old", "beat"))
+    await cell.client.start_instances("db", wait=False)
+    await cell.start_agent("old", wait=False)
+    for _ in range(2):
+        await beats.next_msg(timeout=30)
+    await cell.start_agent("new")
+
+    assert guests(old, new) == [[], [("db", "running")]]
+    await resume(cell)
+    await runs_on(cell, "db", "new")
+
+
 async def test_instances_that_the_ledger_never_heard_of_are_adopted_whole(cell):
     old, _ = await add_hosts(cell, "old", "new")
     stored = await cell.stored()

@@ -1,7 +1,8 @@
 """Checking that the ledger holds what the hosts have acted on, before any host is told more.
 
 A store that has gone back looks like any other, and only a host that has seen the lost records can
-tell. So after its start, and whenever NATS was away, a supervisor first hears every host.
+tell. So after its start, and whenever NATS was away, a supervisor first hears every host. It also
+listens for a while for hosts that it cannot call, since the record of their joining may be lost.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from moorage.state.rollbacks import ROLLBACKS, Witness, is_unaccounted
 _CALL_EVERY_TICKS = 4
 # An older state may have a host as silent that has long been back.
 _BEATS_FOR_THE_SILENT = 2
+_MOST_FOR_STRANGERS_S = 10
 
 log = structlog.get_logger()
 
@@ -34,6 +36,8 @@ class RollCall:
         self._reconnects: int | None = None
         self._began = 0
         self._missing: set[HostName] = set()
+        self._for_strangers_s = 0.0
+        """How long to listen for hosts that the ledger lacks; 0 once that is done."""
         self._checking: set[HostName] = set()
         self._is_over = asyncio.Event()
 
@@ -74,14 +78,14 @@ class RollCall:
         return await holds(self._service.follower, point, if_compacted=is_behind)
 
     async def require_over(self, deadline: float) -> None:
-        while self._round() and not self._cell.is_paused:
+        while (self._round() or self._for_strangers_s) and not self._cell.is_paused:
             try:
                 async with asyncio.timeout_at(deadline):
                     await self._is_over.wait()
             except TimeoutError as error:
                 raise Busy(
                     "the supervisor has just started, or NATS was away, and it waits to hear from "
-                    f"{len(self._missing)} hosts whether the store has gone back"
+                    "the hosts whether the store has gone back"
                 ) from error
 
     async def call(self) -> None:
@@ -91,23 +95,31 @@ class RollCall:
                 await bus.publish(bus.subjects.to_host(name, "roll-call"))
             for _ in range(_CALL_EVERY_TICKS):
                 await asyncio.sleep(TICK_S)
-                missing = self._round()
-                for name in list(missing) if self._is_listening() else ():
-                    if not self._may_answer(self._cell.hosts.get(name)):
-                        self._strike(missing, name)
+                self._give_up_on_the_silent()
+
+    def _give_up_on_the_silent(self) -> None:
+        missing = self._round()
+        if self._is_over.is_set() or not self._is_listening():
+            return
+        if self._heartbeats.listened_s >= self._for_strangers_s and not self._checking:
+            self._for_strangers_s = 0
+        hosts = self._cell.hosts
+        self._strike(missing, *(name for name in missing if not self._may_answer(hosts.get(name))))
 
     def _round(self) -> set[HostName]:
         """The hosts that are yet to be heard."""
         if self._reconnects != self._service.bus.reconnects:
             self._reconnects = self._service.bus.reconnects
             self._missing = {host.name for host in self._cell.hosts.values()}
+            beat_s = max((h.inventory.heartbeat_s for h in self._cell.hosts.values()), default=0)
+            self._for_strangers_s = min(_BEATS_FOR_THE_SILENT * beat_s, _MOST_FOR_STRANGERS_S)
             self._began = self._heartbeats.tick
             self._is_over.clear()
         return self._missing
 
-    def _strike(self, missing: set[HostName], host: HostName) -> None:
-        missing.discard(host)
-        if not self._missing:
+    def _strike(self, missing: set[HostName], *hosts: HostName) -> None:
+        missing.difference_update(hosts)
+        if not (self._missing or self._for_strangers_s):
             self._is_over.set()
 
     def _is_listening(self) -> bool:

@@ -93,6 +93,10 @@ class Heartbeats:
     def last_tick(self, host: Host) -> int:
         return self._heard.get(host.name, self.tick)
 
+    @property
+    def listened_s(self) -> float:
+        return self._since_s(self.listening_since)
+
     def silence_s(self, host: Host) -> float:
         return self._since_s(max(self.last_tick(host), self.listening_since))
 
