@@ -1,5 +1,6 @@
 import asyncio
 import errno
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -7,7 +8,7 @@ from moorage.agent.agent import Agent
 from moorage.agent.guests import MAX_RESTARTS
 from moorage.agent.settings import HostSettings
 from moorage.client import Conflict, Failed, NoCapacity
-from tests.harness import eventually, pool, vm
+from tests.harness import GIB, eventually, pool, vm
 
 # The cell takes a rebooted host back once its last boot has missed six heartbeats.
 beating_fast = pytest.mark.parametrize("fleet", [{"heartbeat_s": 0.1}], ids=["quick"])
@@ -287,3 +288,25 @@ async def test_renamed_host_is_told_its_name(cell, machine):
 
     with pytest.raises(Conflict, match="set `name: gpu-1`"):
         await renamed.run()
+
+
+async def test_a_removal_is_not_repeated_once_the_host_has_reported_it(cell, monkeypatch):
+    """By then the guest may be on another host, with whatever it has in a shared pool."""
+    machine = await cell.add_host("node")
+    await cell.client.create_instances(vm("web"))
+    undefine = AsyncMock(wraps=machine.hypervisor.undefine)
+    monkeypatch.setattr(machine.hypervisor, "undefine", undefine)
+
+    await cell.client.stop_instances("web", release=True)
+
+    assert undefine.await_count == 1
+
+
+async def test_a_release_leaves_no_blank_variables_in_place_of_those_that_are_elsewhere(cell):
+    machine = await cell.add_host("node", storage=[pool("nfs", shared=True)])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,)))
+    machine.storage.local.guests.clear()
+
+    await cell.client.stop_instances("web", release=True)
+
+    assert [each.guests for each in machine.storage._shared.volumes.values()] == [{}]

@@ -76,19 +76,21 @@ class Devices:
         return await self._ensure_guest_files(claim, None)
 
     async def rescue_guest_files(self, claim: DesiredClaim) -> GuestFiles | None:
-        """The same, as far as the guest's disks are there. None if its files are out of reach;
-        then no blank ones are made, which would hide them once they are back."""
-        with contextlib.suppress(VolumeMissing, PoolUnreachable, GuestFilesMissing):
-            return await self.rehome_guest_files(claim)
+        """The same, as far as the guest's disks are there. None if its files are not found: blank
+        ones would hide them, once their pool is back or another host has put them back."""
+        with contextlib.suppress(VolumeMissing, PoolUnreachable):
+            return await self._find_guest_files(claim)
         present = []
         for disk in claim.disks:
             with contextlib.suppress(VolumeMissing, PoolUnreachable):
                 if disk.volume.status.stored:
                     await self._storage.open(disk.volume)
                     present.append(disk)
+        return await self._find_guest_files(replace(claim, disks=tuple(present)))
+
+    async def _find_guest_files(self, claim: DesiredClaim) -> GuestFiles | None:
         with contextlib.suppress(GuestFilesMissing):
-            left = replace(claim, disks=tuple(present))
-            return await self._ensure_guest_files(left, None, must_exist=True)
+            return await self._ensure_guest_files(claim, None, must_exist=True)
         return None
 
     async def discard_blank_files(self, claim: DesiredClaim) -> None:

@@ -140,6 +140,10 @@ class Workers(Generic[Key, Want, Status]):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(again_in_s):
                     await worker.wake.wait()
+            # Once a thing is reported gone, what it had in a shared pool may be another host's.
+            while worker.answer == (worker.want, None):
+                worker.wake.clear()
+                await worker.wake.wait()
         del self._workers[key]
 
     def _overdue(self, worker: _Worker[Want, Status]) -> None:
