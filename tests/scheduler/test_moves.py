@@ -211,6 +211,29 @@ async def test_live_move_is_not_submitted_again_by_a_restarted_agent(cell):
     assert (old.transfers._leaving, new.hypervisor.starts("web")) == (submitted, 0)
 
 
+@pytest.mark.parametrize("notes", ["wiped", "from a backup"])
+async def test_source_that_forgets_a_migration_does_not_start_the_guest_again(cell, notes):
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    backup = await old.machine.notebook.read()
+    await hold_in(cell, "sending", live=True)
+    await cell.stop_agent("old")
+    old.transfers.takes_s = 0
+    await eventually(new.hypervisor.inspect)
+    await cell.client.cancel_move("web", wait=False)
+
+    old.wipe(notes=True)
+    if notes == "from a backup":
+        await old.machine.notebook.write(backup)
+    await cell.start_agent("old", wait=False)
+    if notes == "wiped":
+        await cell.host_reaches("old", lambda host: host.rival and host.state == "suspect")
+        await cell.client.rebind_host("old")
+
+    await runs_on(cell, "web", "new")
+    assert (new.hypervisor.inspect(), new.hypervisor.starts("web")) == ([("web", "running")], 0)
+
+
 async def test_source_that_dies_in_a_live_move_must_be_fenced_before_the_target_starts(cell):
     _, new = await add_hosts(cell, "old", "new")
     await cell.client.create_instances(shared())

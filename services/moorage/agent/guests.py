@@ -150,7 +150,7 @@ class Guests:
             epoch=claim.epoch,
             order=claim.order.number,
             phase="starting",
-            boot_id=await self._boot_id(),
+            boot_id=await self.boot_id(),
             restarts=restarts,
             has_run=self._run(claim).has_run,
             detail=detail,
@@ -206,7 +206,7 @@ class Guests:
     async def _keep_running(self, claim: DesiredClaim, run: Run, domain: Domain) -> Step:
         order = claim.order.number
         if (run.order, run.phase) != (order, "running") or not run.boot_id:
-            boot_id = await self._boot_id()
+            boot_id = await self.boot_id()
             run = replace(
                 run, order=order, phase="running", boot_id=boot_id, has_run=True, detail=""
             )
@@ -235,7 +235,7 @@ class Guests:
         return Found(replace(claim.status, slots=tuple(sorted(domain.disks))), again_in_s)
 
     async def _after_it_ended(self, claim: DesiredClaim, run: Run, domain: Domain | None) -> Step:
-        if run.boot_id != await self._boot_id():
+        if run.boot_id != await self.boot_id():
             log.info("starting it again after the host's reboot")
             self._clocks[claim.instance].after_reboot = True
             return await self._start(claim, run.restarts)
@@ -284,7 +284,7 @@ class Guests:
         await self._notes.save()
         return Found(None)
 
-    async def _boot_id(self) -> str:
+    async def boot_id(self) -> str:
         return (await self._hypervisor.capabilities()).boot_id
 
     async def _note(self, claim: DesiredClaim, run: Run) -> None:

@@ -68,6 +68,8 @@ class Moves:
                     if isinstance(error, GuestFilesMissing):
                         claim = replace(claim, status=replace(claim.status, tpm_missing=True))
             log.info(f"done {move.task}", problem=handover.problem)
+        if handover.phase == "sending" and not handover.problem:
+            self._note_down_for_the_move(claim)
         await self._note(claim, Part(move.number, handover))
         return Found(replace(claim.status, handover=handover))
 
@@ -133,8 +135,12 @@ class Moves:
     ) -> Handover | None:
         """Submit it once at most, and then let the domain tell how it ended; None if it has not."""
         id, problem = claim.instance, "the migration was cut short"
-        if not is_submitted:
+        run = self._notes.pages.runs.get(id)
+        # Notes that were lost, or that are from a backup, cannot say that the guest has not left.
+        if run and not is_submitted:
             domain = await self._hypervisor.domain(id)
+            if not (domain and domain.active) and run.boot_id != await self._guests.boot_id():
+                return Handover("sending")
             if move.cancelled or domain is None or domain.state != "running":
                 return Handover(
                     "sending", "it was cancelled" if move.cancelled else "the guest is not running"
@@ -155,6 +161,12 @@ class Moves:
         if domain and domain.active:
             await self._hypervisor.cut_power(id)
         return Handover("sending")
+
+    def _note_down_for_the_move(self, claim: DesiredClaim) -> None:
+        """A resume may give the guest back with no new order, and it never powered itself off."""
+        runs = self._notes.pages.runs
+        if (run := runs.get(claim.instance)) and run.phase == "running":
+            runs[claim.instance] = replace(run, phase="starting")
 
     async def _note(self, claim: DesiredClaim, part: Part) -> None:
         self._notes.pages.parts[claim.instance] = part
