@@ -26,6 +26,8 @@ class Wish:
     host: str
     vcpus: int
     own_volumes: set
+    made_with_it: set
+    """Its own volumes, and those of them that were detached."""
     slots: dict
     """By volume, the slots that it was given: one, unless it was detached and attached again."""
     hosts: set
@@ -134,6 +136,8 @@ class History(Records):
             if id in then.wishes:
                 wish.power, wish.host, wish.vcpus, wish.moving, wish.name, own = then.wishes[id]
                 wish.own_volumes.update(own)
+            else:
+                wish.own_volumes.update(wish.made_with_it)
         self.volumes, self.removed_hosts = set(then.volumes), set(then.removed_hosts)
         self.heard, self.accounted = set(then.heard), set(then.accounted)
         self.settled, self.is_paused = then.settled, then.is_paused
@@ -152,6 +156,7 @@ class History(Records):
             case "disk.replaced":
                 self.failed_volumes.add(event["old_volume"])
                 wish.own_volumes.add(event["volume"])
+                wish.made_with_it.add(event["volume"])
                 wish.slots[event["volume"]] = wish.slots[event["old_volume"]]
             case "instance.powered-itself-off":
                 wish.power = "off"
@@ -256,6 +261,7 @@ class History(Records):
                 command["labels"],
                 member["host"],
                 command["vcpus"],
+                set(own),
                 set(own),
                 given,
                 {member["host"]},
