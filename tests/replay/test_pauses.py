@@ -1,8 +1,11 @@
 """Faults that strike a cell while it is paused, or just before."""
 
 import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from moorage.client import ResizeInstance
+from moorage.messages.events import HostMemoryReported, MoveSwitched
 from tests.harness import GIB, eventually, vm
 from tests.replay.stories import (
     QUICK,
@@ -132,6 +135,42 @@ async def test_guest_runs_again_on_its_source_if_the_target_is_fenced_in_a_pause
     await eventually(old.hypervisor.inspect, holds=[("web", "running")].__eq__)
     await moving.runs_on(cell, "web", "old")
     assert contents(old) == ["precious"] * 2
+
+
+async def test_a_guest_that_is_given_back_to_its_source_never_powered_itself_off(cell):
+    """The source has heard that the move switched, and the target is fenced unheard."""
+    old, new = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(local())
+    await hold_in(cell, "receiving")
+    stored = await cell.stored()
+    new.hypervisor.stall("web")
+    old.transfers.takes_s = 0
+    await eventually(lambda: moving.recorded(cell, MoveSwitched))
+    await has_heard(cell, old)
+    await cell.stop_agent("new")
+    await go_back(cell, stored)
+    await plan_with(cell, obstacles=1)
+    await cell.client.fence_host("new", already_off=True)
+
+    await resume(cell)
+
+    await eventually(old.hypervisor.inspect, holds=[("web", "running")].__eq__)
+
+
+async def test_a_late_account_does_not_stand_for_good(cell):
+    machine = await cell.add_host("gpu-1", fleet=QUICK)
+    before = await cell.stored()
+    await cell.client.create_instances(vm("db"))
+    await go_back(cell, before)
+    await plan_with(cell)
+    (reported,) = await moving.recorded(cell, HostMemoryReported)
+    domains = [replace(each, migrating=True) for each in reported.account.domains]
+    late = replace(reported.account, domains=domains, digest="late")
+
+    await cell.desired(machine, account=to_builtins(late))
+
+    assert len(await moving.recorded(cell, HostMemoryReported)) > 1
+    assert ("db", "adopted") in await resume(cell)
 
 
 async def test_a_disk_that_went_to_another_guest_outlives_its_old_instance(cell):
