@@ -1,11 +1,13 @@
 """A host returns with fewer CPUs, less memory, or other cards or bridges."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.client import NoCapacity, ResizeInstance
 from tests.harness import GIB, eventually, pool, vm
 from tests.scheduler.changing import hardware_finding, returns, running
 from tests.scheduler.moving import add_hosts, runs_on, says
+from tests.scheduler.test_moves import shared
 
 HALF = {"cpus": 32, "memory_mib": 128 * GIB}
 QUARTERS = vm("web", count=4, vcpus=16, memory_mib=64 * GIB)
@@ -143,3 +145,16 @@ async def test_pool_that_returns_smaller_shows_and_takes_nothing_more(cell):
     assert "claim 100 GiB more than all of pool local" in (await hardware_finding(cell)).message
     with pytest.raises(NoCapacity):
         await cell.client.resize_volume("db-disk1", 601 * GIB)
+
+
+async def test_a_guest_does_not_move_live_to_a_host_that_has_come_back_too_small(cell):
+    old, new = await add_hosts(cell, "old", "new", fleet={"heartbeat_s": 5})
+    await cell.client.create_instances(shared(vcpus=48))
+    await cell.stop_agent("new")
+    await cell.client.move_instance("web", live=True, wait=False)
+    new.hypervisor.refit(replace(await new.hypervisor.capabilities(), cpus=32))
+
+    await cell.start_agent("new")
+
+    await says(cell, "web", "no room for 48 more vCPUs")
+    assert (running(old), running(new), old.hypervisor.starts("web")) == (["web"], [], 1)

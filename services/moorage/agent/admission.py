@@ -59,7 +59,11 @@ class Admission:
         if strangers is not None and not _lacks(machine, (*strangers, *claimed), claim):
             return []
         # Copied first: a start that ends during the listing may be in neither.
-        others = dict(self._starting)
+        others = self._starting | {
+            each.instance: _share(each)
+            for each in self._claims()
+            if _may_arrive(each) and each.instance != claim.instance
+        }
         for domain in await self._hypervisor.domains():
             if domain.active and domain.id != claim.instance:
                 others[domain.id] = as_foreign(domain)
@@ -69,6 +73,13 @@ class Admission:
 def _lacks(machine: Inventory, others: tuple[ForeignDomain, ...], claim: DesiredClaim) -> list[str]:
     room = room_left(replace(machine, foreign_domains=others), ())
     return list(shortages.of_room(room, claim.vcpus, claim.memory_mib, pinned=bool(claim.gpus)))
+
+
+def _may_arrive(claim: DesiredClaim) -> bool:
+    """The guest of a live move comes without a start."""
+    return bool(
+        claim.standby and claim.move and claim.move.live and claim.move.number == claim.epoch
+    )
 
 
 def _share(claim: DesiredClaim) -> ForeignDomain:

@@ -96,7 +96,9 @@ class Agent:
             settings.stop_grace_s,
             self._has_sick_card,
         )
-        self._moves = Moves(machine, self._guests, self._devices, self._gpus, self._notes)
+        self._moves = Moves(
+            machine, self._guests, self._devices, self._gpus, admission, self._notes
+        )
         self._volumes = Volumes(machine, self._leftovers)
 
         self._tasks = asyncio.TaskGroup()

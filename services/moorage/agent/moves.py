@@ -3,6 +3,7 @@
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.admission import Admission
 from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests import Guests, Step
@@ -30,7 +31,13 @@ log = structlog.get_logger()
 
 class Moves:
     def __init__(
-        self, machine: Machine, guests: Guests, devices: Devices, gpus: Custody, notes: Notes
+        self,
+        machine: Machine,
+        guests: Guests,
+        devices: Devices,
+        gpus: Custody,
+        admission: Admission,
+        notes: Notes,
     ) -> None:
         self._hypervisor = machine.hypervisor
         self._storage = machine.storage
@@ -38,6 +45,7 @@ class Moves:
         self._guests = guests
         self._devices = devices
         self._gpus = gpus
+        self._admission = admission
         self._notes = notes
 
     async def step(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Step:
@@ -94,7 +102,8 @@ class Moves:
             if claim.has_tpm_state and await self._keeps_folder_itself(claim):
                 run = Run(epoch=claim.epoch, order=claim.status.order, phase="starting")
                 self._notes.pages.runs[claim.instance] = replace(run, awaits_tpm_state=True)
-            spec = await self._devices.gather(claim)
+            async with self._admission.room_for(claim):
+                spec = await self._devices.gather(claim)
             return Handover("preparing", berth=await self._transfers.target_paths(spec))
         if any(copy.id in self._notes.pages.leftovers for copy in claim.copies):
             raise HostError("it is still cleaning up after it failed to create one of the disks")
