@@ -260,6 +260,22 @@ async def test_disk_that_was_detached_on_either_side_outlives_its_instance(cell,
     assert contents(old) == ["precious"]
 
 
+async def test_volume_that_was_deleted_before_the_loss_was_noticed_stays_deleted(cell):
+    (old,) = await add_hosts(cell, "old")
+    await cell.client.create_volume(volume("data", storage="local"))
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("web"))
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+    await cell.client.delete_volume("data", wait=False)
+    await cell.start_agent("old")
+
+    await resume(cell)
+
+    await eventually(cell.client.volumes, holds=lambda volumes: not volumes)
+    assert contents(old) == []
+
+
 async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):
     await add_hosts(cell, "old")
     stored = await cell.stored()

@@ -106,7 +106,8 @@ class RestoreMerge:
             if held.image and held.image.name not in cell.images and not held.deleting:
                 yield e.ImageAdded(held.image)
             # An instance's own disk goes only if the instance is found to be going too.
-            held = replace(held, deleting=held.deleting and not held.instance)
+            is_doomed = held.deleting or (not (holder or user) and _is_deleting(cell, id))
+            held = replace(held, deleting=is_doomed and not held.instance)
             yield e.VolumeFound(id, host, held, stranger)
 
     def of_instance(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
@@ -221,6 +222,11 @@ def _known_until(cell: Cell, host: HostName, restore: Restore) -> int:
         return memory.generation
     is_beyond = reported.is_in_ledger is None or memory.generation > restore.seq
     return restore.seq if memory.ledger == restore.exported and is_beyond else 0
+
+
+def _is_deleting(cell: Cell, id: VolumeId) -> bool:
+    """The ledger took requests until it was paused, and the host may not have heard this one."""
+    return id in cell.volumes and cell.volumes[id].deleting
 
 
 def _is_current(instance: Instance, sighting: Sighting) -> bool:
