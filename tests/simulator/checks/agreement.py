@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from moorage.messages.replies import PlacedGpu
@@ -9,6 +10,7 @@ from tests.simulator import machines
 from tests.simulator.checks.room import fits
 from tests.simulator.checks.violations import require
 from tests.simulator.faults.storm import INJECTED
+from tests.simulator.nodes import SUBJECTS
 
 
 class Lists(NamedTuple):
@@ -47,6 +49,7 @@ class Agreement:
         yield from self._left_where_they_may_not_stay()
         yield from self._wrong_about_guests()
         yield from self._wrong_about_volumes()
+        yield from self._user_data_on_a_host_alone()
 
     def _unmet_wishes(self):
         history, views = self._history, {view.id: view for view in self._lists.instances}
@@ -88,6 +91,16 @@ class Agreement:
         is_held = any(host.sim.storage.seed(view.id) for host in self._world.survivors)
         is_replaced = self._history.lost or self._history.events["cell.restored"]
         return is_replaced and "user data" in view.detail and not is_held
+
+    def _user_data_on_a_host_alone(self):
+        stored = self._world.network.store.bucket(SUBJECTS.cloud_init_bucket).objects
+        for view in self._lists.instances:
+            if view.host and view.name not in self._stranded:
+                seed = self._world.hosts[view.host].sim.storage.seed(view.id)
+                if seed and seed.user_data:
+                    text = msgspec.json.encode(seed.user_data)
+                    if not any(text in each.data for each in stored.values()):
+                        yield f"the user data of {view.name} would die with {view.host}"
 
     def _left_where_they_may_not_stay(self):
         lists = self._lists

@@ -23,6 +23,8 @@ class Witnesses:
         self._history = world.history
         self._silent_after = None
         """How many records had been lost when every witness was last silent."""
+        self._strangers = set()
+        """The witnesses of which the ledger had never heard when it was last resumed."""
         self._history.listeners.append(self._notice)
         for replica in world.replicas:
             replica.on_starting_again = self._require_reported
@@ -42,6 +44,10 @@ class Witnesses:
     def overhear(self, subject, reply):
         """No host may get an order of the new records while a witness can be heard."""
         history = self._history
+        if self._strangers and subject.endswith(".report"):
+            name, desired = subject.split(".")[-2], msgspec.json.decode(reply)
+            is_ordered = "point" in desired and not desired.get("paused")
+            require(not (is_ordered and name in self._strangers), "pause missed", f"{name} is back")
         is_due = history.is_loss_unnoticed and self._silent_after != len(history.lost)
         if is_due and subject.endswith(".report"):
             desired = msgspec.json.decode(reply)
@@ -71,9 +77,13 @@ class Witnesses:
         match event["event"]:
             case "cell.resumed":
                 self._excuse_what_no_host_has_noted()
+                names = (host.name for host in self.witnesses())
+                self._strangers = {each for each in names if not self._history.claimant_of(each)}
                 for host in self.witnesses():
                     if host.name not in self._history.accounted:
                         self._excuse(host, self._history.in_doubt, "a witness was fenced")
+            case "cell.went-back" | "cell.restored":
+                self._strangers.clear()
             case "host.bound":
                 for clone in self._world.clones:
                     if clone.is_on and clone.boot == event["claimant"]["boot"]:

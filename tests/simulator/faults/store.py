@@ -27,16 +27,20 @@ async def store_goes_back(storm):
         if is_whole and dice.random() < 0.25:
             storm.note("rollbacks of the ledger alone", "NATS")
             copy = store.streams | {SUBJECTS.stream: copy[SUBJECTS.stream]}
-        world.network.go_down()
-        stopped = world.replicas if dice.random() < 0.6 else []
-        for replica in stopped:
-            replica.crash()
-        world.network.put_back(copy)
-        world.history.go_back(seq := copy[SUBJECTS.stream].last_seq)
-        await storm.lasting("stores that went back", f"record {seq}", 5)
-        world.network.come_up()
-        for replica in stopped:
-            replica.start()
+        await put_back(storm, copy, stopped=world.replicas if dice.random() < 0.6 else [])
+
+
+async def put_back(storm, copy, stopped=()):
+    world = storm.world
+    world.network.go_down()
+    for replica in stopped:
+        replica.crash()
+    world.network.put_back(copy)
+    world.history.go_back(seq := copy[SUBJECTS.stream].last_seq)
+    await storm.lasting("stores that went back", f"record {seq}", 5)
+    world.network.come_up()
+    for replica in stopped:
+        replica.start()
 
 
 @fault(0.4)

@@ -28,7 +28,7 @@ class Storm:
         self.dice = dice = world.dice
         share = dice.choice([0.15, 0.3, 0.7])
         kinds = only or [each for each in FAULTS if dice.random() < share] or FAULTS
-        self._faults = {each: FAULTS[each] for each in kinds}
+        self._faults = {each: FAULTS.get(each, 1) for each in kinds}
         self._gap_s = dice.choice([2, 4, 8])
         self._over = asyncio.Event()
         self.at_the_store = asyncio.Lock()
