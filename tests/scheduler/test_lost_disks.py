@@ -1,5 +1,7 @@
 """A host returns without a pool, or with wiped disks."""
 
+from functools import partial
+
 import pytest
 
 from moorage.client import Conflict, Failed, ResizeInstance
@@ -165,6 +167,21 @@ async def test_host_without_a_shared_pool_gives_its_instances_and_volumes_to_oth
     await cell.client.delete_volume("spare")
     assert running(other) == ["db"]
     assert other.storage.inspect() == [(await cell.client.volume("db-boot")).id]
+
+
+async def test_shared_volume_keeps_its_room_until_a_host_that_has_its_pool_is_back(cell):
+    await add_hosts(cell, "gpu-1")
+    await cell.client.create_volume(volume("spare", storage="nfs"))
+    (other,) = await add_hosts(cell, "gpu-2")
+    await cell.power_off("gpu-2")
+    await returns(cell, "gpu-1", storage=[LOCAL])
+
+    await cell.client.delete_volume("spare", wait=False)
+
+    await eventually(partial(cell.client.volume, "spare"), holds=lambda now: now.host == "gpu-2")
+    await cell.start_agent("gpu-2")
+    await eventually(cell.client.volumes, holds=lambda volumes: not volumes)
+    assert other.storage.inspect() == []
 
 
 async def test_volume_of_a_shared_pool_that_no_host_has_can_be_deleted(cell):

@@ -124,6 +124,13 @@ def ensure_keeper(cell: Cell, volume: Volume) -> Iterator[Event]:
         yield VolumeHandedOver(volume.id, min(able))
 
 
+def heir_of(cell: Cell, volume: Volume) -> HostName | None:
+    """Another host that has the volume's pool: a ready one, if there is any."""
+    heirs = (h for h in cell.hosts.values() if h.name != volume.host and volume.pool in h.pools)
+    heir = min(heirs, key=lambda each: (each.state != "ready", each.name), default=None)
+    return heir.name if heir else None
+
+
 def _free_in(cell: Cell, host: HostName, id: PoolId) -> str:
     pool = cell.pools[id]
     return (

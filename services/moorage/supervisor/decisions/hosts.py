@@ -15,6 +15,7 @@ from moorage.messages.events import (
     VolumeRemoved,
 )
 from moorage.planning.finalizing import finalize
+from moorage.planning.storage import heir_of
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 
@@ -50,13 +51,11 @@ def remove(cell: Cell, command: RemoveHost, context: Context) -> Iterator[Event]
 
 def _hand_over(cell: Cell, host: Host, volume: Volume) -> Iterator[Event]:
     """A shared volume, or its tombstone, outlives the host while any other has its pool."""
-    heirs = [each for each in cell.hosts.values() if each != host and volume.pool in each.pools]
-    if not heirs:
+    if (heir := heir_of(cell, volume)) is None:
         return
     if host.state != "fenced" and not volume.is_at_rest:
         raise Conflict(f"{host.name} may still be working on volume {volume.name}; fence it first")
-    heir = min(heirs, key=lambda each: (each.state != "ready", each.name))
-    yield VolumeHandedOver(volume.id, heir.name)
+    yield VolumeHandedOver(volume.id, heir)
 
 
 def _some(names: list[str]) -> str:

@@ -15,7 +15,7 @@ from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.planning.finalizing import finalize
-from moorage.planning.storage import ensure_keeper
+from moorage.planning.storage import heir_of
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.supervisor.decisions.binding import bind
@@ -113,8 +113,8 @@ def _observe_volume(cell: Cell, host: HostName, report: VolumeReport) -> Iterato
     if report.status is None:
         # A host that has lost a shared pool has deleted nothing, so another host is asked.
         is_cut_off = volume.deleting and volume.pool not in cell.hosts[host].pools
-        if is_cut_off and (handover := list(ensure_keeper(cell, volume))):
-            yield from handover
+        if is_cut_off and (heir := heir_of(cell, volume)):
+            yield e.VolumeHandedOver(volume.id, heir)
         elif volume.deleting:
             holder = cell.holder(volume.id)
             yield e.VolumeRemoved(volume.id)
