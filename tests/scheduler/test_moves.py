@@ -102,6 +102,25 @@ async def test_refusals_say_why(cell):
         await cell.client.cancel_move("web")
 
 
+async def test_instance_whose_disk_was_never_made_says_so_to_a_move_and_a_drain(cell):
+    old, _ = await add_hosts(cell, "old", "new")
+    old.storage.refuse("create", "disk full")
+    await cell.stop_agent("old")
+    await cell.client.create_instances(local(), wait=False)
+    await cell.client.stop_instances("web", wait=False)
+    await cell.start_agent("old")
+    await eventually(cell.client.volumes, holds=lambda all: {v.state for v in all} == {"failed"})
+
+    with pytest.raises(Conflict, match=r"web-boot could not be created.*start web to try again"):
+        await cell.client.move_instance("web")
+    await cell.client.drain_host("old", wait=False)
+    await cell.instance_reaches("web", lambda now: "could not be created" in now.obstacle)
+
+    old.storage.refuse("create", None)
+    await cell.client.start_instances("web", wait=False)
+    await runs_on(cell, "web", "new")
+
+
 async def test_volume_takes_its_constraints_along(cell):
     await add_hosts(cell, "old", "same", node_pool="fast")
     await add_hosts(cell, "other")

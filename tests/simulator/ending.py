@@ -57,6 +57,9 @@ class Ending:
         except NoCapacity:
             return
         except MoorageError as error:
+            failed = (each.name for each in await self._client.volumes() if each.state == "failed")
+            if isinstance(error, Conflict) and any(f"disk {v} " in error.message for v in failed):
+                return
             raise Violation("makes no progress", f"the {what}: {error.message}") from error
         is_done = self._history.events["move.abandoned"] == abandoned
         require(is_done, "makes no progress", f"the {what} was given up")

@@ -113,6 +113,13 @@ class MissingDisk(_Reason, frozen=True, tag="missing-disk"):
     instance: str
 
 
+class FailedDisk(_Reason, frozen=True, tag="failed-disk"):
+    """The instance's host could not create one of its disks."""
+
+    volume: str
+    instance: str
+
+
 class TiedDisk(_Reason, frozen=True, tag="tied-disk"):
     """The instance has a disk with data on the host that failed to start it."""
 
@@ -165,7 +172,7 @@ class FailedMove(_Reason, frozen=True, tag="failed-move"):
     because: WhyNotMoved
 
 
-Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | MissingDisk | FailedMove | str
+Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | MissingDisk | FailedDisk | FailedMove | str
 """Why an instance has not left its fenced or draining host."""
 
 Reason = WhyNotStarted | WhyNotMoved | Obstacle

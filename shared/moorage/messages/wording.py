@@ -90,6 +90,11 @@ def show_reason(reason: r.Reason | None) -> str:
                 f"its disk {volume} is missing (see `volume show`); bring that back, detach it, or "
                 f"stop {instance} and run `moorage instance evacuate {instance} --accept-data-loss`"
             )
+        case r.FailedDisk(volume, instance):
+            return (
+                f"its disk {volume} could not be created (see `volume show`); "
+                f"start {instance} to try again, or delete it"
+            )
         case r.TiedDisk(volume, host):
             return f"its disk {volume} cannot leave {host}"
         case r.TooManyAttempts(attempts):

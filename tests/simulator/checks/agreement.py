@@ -106,6 +106,7 @@ class Agreement:
         lists = self._lists
         draining = {host.name for host in lists.hosts if host.draining}
         tied = {v.instance for v in lists.volumes if not v.shared and v.host in self._world.dead}
+        tied |= {v.instance for v in lists.volumes if v.state == "failed"}
         taken = self._with_parked_sources()
         for view in lists.instances:
             if view.name not in tied and (view.name in self._stranded or view.host in draining):

@@ -21,7 +21,13 @@ from moorage.messages.replies import DrainPlan, PlannedMove
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
-from moorage.scheduler.decisions.moves import begin_move, plan_move, require_settled, why_not_live
+from moorage.scheduler.decisions.moves import (
+    begin_move,
+    failed_disk,
+    plan_move,
+    require_settled,
+    why_not_live,
+)
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
@@ -96,6 +102,8 @@ def _move_or_obstacle(
 ) -> e.MoveBegun | Obstacle:
     if missing := missing_disks(cell, instance):
         return MissingDisk(missing[0].name, instance.name)
+    if unmade := failed_disk(cell, instance):
+        return unmade
     failed = instance.failed_moves
     if len(failed) >= MAX_MOVE_ATTEMPTS:
         return failed[-1]

@@ -9,9 +9,11 @@ from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance, Shape, Spec
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
+from moorage.domain.reasons import FailedDisk
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
+from moorage.messages.wording import show_reason
 from moorage.planning.batch import plan
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
@@ -30,6 +32,7 @@ from moorage.state.draft import drafting, try_events
 def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     claim = require_settled(cell, instance)
+    _require_no_failed_disk(cell, instance, "move")
     require_disks(cell, instance, "move")
     if command.to == claim.host:
         raise Conflict(f"{instance.name} is on {claim.host} already")
@@ -68,6 +71,7 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
     if shape == old:
         yield resized
         return
+    _require_no_failed_disk(cell, instance, "resize")
     require_tpm_state(cell, instance, claim, "resize")
     # The new claim may have what the old one holds, since their host removes that first.
     with drafting(cell):
@@ -134,9 +138,19 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
     for disk in instance.disks:
         volume = cell.volumes[disk.volume]
         is_attaching = instance.phase is Phase.RUNNING and disk.slot not in claim.status.slots
-        if disk.detaching or is_attaching or volume.state != "ready":
+        if disk.detaching or is_attaching or not volume.is_at_rest:
             raise Busy(f"{claim.host} is still working on disk {volume.name} of {instance.name}")
     return claim
+
+
+def failed_disk(cell: Cell, instance: Instance) -> FailedDisk | None:
+    volumes = (cell.volumes[disk.volume] for disk in instance.disks)
+    return next((FailedDisk(v.name, instance.name) for v in volumes if v.state == "failed"), None)
+
+
+def _require_no_failed_disk(cell: Cell, instance: Instance, verb: str) -> None:
+    if reason := failed_disk(cell, instance):
+        raise Conflict(f"cannot {verb} {instance.name}: {show_reason(reason)}")
 
 
 def why_not_live(cell: Cell, instance: Instance) -> str:
