@@ -207,6 +207,20 @@ async def test_host_that_joined_after_the_copy_pauses_the_cell_whenever_it_retur
     assert late.hypervisor.starts("web") == 1
 
 
+async def test_first_report_from_a_new_mainboard_pauses_the_cell_before_it_is_answered(cell):
+    """The older ledger has nothing on the host, so it takes the new mainboard without a rebind."""
+    (old,) = await add_hosts(cell, "old")
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("web"))
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+    await cell.host_reaches("old", lambda host: host.state == "suspect")
+
+    reply = await cell.desired(old, hardware="another", boot="another")
+
+    assert reply["paused"]
+
+
 async def test_restarts_and_old_notes_pause_nothing(cell):
     (old,) = await add_hosts(cell, "old")
     await cell.client.create_instances(vm("web"))

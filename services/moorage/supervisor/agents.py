@@ -77,7 +77,7 @@ class Agents:
         require_name(host, "the host's name")
         report = admitted(report, self._cell.hosts.get(host))
         _require_plain(report.claimant)
-        if self._is_own_machine(host, report.claimant):
+        if was_own := self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))
         if self._still_hears(host):
             require_bound(self._cell, host, report.claimant)
@@ -89,6 +89,8 @@ class Agents:
         for event in events:
             about = getattr(event, "instance", None) or getattr(event, "volume", None)
             log.info(_tag(event), host=host, **causes.get(about, {}))
+        if not was_own and self._is_own_machine(host, report.claimant):
+            await self._roll_call.check(host, _point_in(report))
         await self._roll_call.require_over(call.deadline)
         require_bound(self._cell, host, report.claimant)
         return page_or_piece(
