@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 import shutil
+from functools import partial
 
 import nats.js.errors
 import pytest
@@ -15,7 +16,7 @@ from moorage.ledger.stream import Stream
 from moorage.messages.events import CellWentBack
 from moorage.messages.records import UnreadableLedger, encode_record
 from tests.harness import ROLES, eventually, vm
-from tests.ledger.faults import DropsRecords
+from tests.ledger.faults import DropsRecords, Silent
 from tests.replay.stories import go_back
 from tests.scheduler.moving import recorded
 
@@ -68,11 +69,12 @@ async def test_cell_goes_on_after_nats_is_killed_and_no_guest_is_touched(quick_p
     assert machine.hypervisor.starts("before") == 1
 
 
-async def lose_the_last_record(cell, folder, *, wiped):
+async def lose_the_last_record(cell, folder, *, wiped, meanwhile=lambda: None):
     store = folder / "nats" / "jetstream"
     shutil.copytree(store, folder / "older")
     await cell.add_image()
     await cell.nats.stop()
+    meanwhile()
     shutil.rmtree(store)
     if not wiped:
         shutil.copytree(folder / "older", store)
@@ -91,6 +93,24 @@ async def test_services_pause_the_cell_when_the_store_loses_records_they_have_re
     await cell.client.resume()
     await cell.add_image()
     assert len(await recorded(cell, CellWentBack)) == 1
+
+
+async def test_service_keeps_trying_to_pause_a_store_that_takes_no_record(
+    quick_probes, cell, tmp_path, logs, monkeypatch
+):
+    for role in ROLES:
+        await cell.stop_service(role)
+    healed = asyncio.Event()
+    healed.set()
+    await cell.start_service("scheduler", partial(Silent, healed=healed))
+    await cell.start_service("volume-placer", partial(Silent, healed=healed))
+    monkeypatch.setattr("moorage.runtime.service.DEFAULT_TIMEOUT_S", 0.1)
+
+    await lose_the_last_record(cell, tmp_path, wiped=False, meanwhile=healed.clear)
+    await eventually(lambda: any("has not confirmed" in line.get("cause", "") for line in logs))
+    healed.set()
+
+    await eventually(lambda: recorded(cell, CellWentBack))
 
 
 async def test_reading_beyond_the_head_may_be_tried_again(cell):

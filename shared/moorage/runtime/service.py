@@ -14,11 +14,13 @@ from msgspec import Raw
 from moorage.bus.responder import DEFAULT_TIMEOUT_S, Call, Responder, responding
 from moorage.bus.tasks import cancellable, first_error
 from moorage.domain.errors import (
+    Busy,
     Conflict,
     Invalid,
     MoorageError,
     NoCapacity,
     NotFound,
+    OutcomeUnknown,
     Unavailable,
     Undecided,
 )
@@ -285,7 +287,7 @@ async def _patiently(call: Callable[[], Awaitable[object]]) -> None:
         try:
             await call()
             return
-        except Unavailable as error:
+        except (Unavailable, Busy, OutcomeUnknown) as error:
             if error.message != cause:
                 cause = error.message
                 log.warning("waiting for the ledger", cause=cause)
