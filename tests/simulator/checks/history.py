@@ -48,6 +48,7 @@ class _Moment(NamedTuple):
     """What goes back with the store. What was allowed stays allowed."""
 
     wishes: dict
+    own_power_offs: dict
     volumes: frozenset
     given_up: frozenset
     removed_hosts: frozenset
@@ -119,7 +120,9 @@ class History(Records):
             for id, each in self.wishes.items()
         }
         sets = self.volumes, self.given_up, self.removed_hosts, self.heard, self.accounted
-        self._moments.append(_Moment(wishes, *map(frozenset, sets), self.settled, self.is_paused))
+        offs = {id: each.own_power_offs for id, each in self.wishes.items()}
+        moment = _Moment(wishes, offs, *map(frozenset, sets), self.settled, self.is_paused)
+        self._moments.append(moment)
 
     def go_back(self, seq):
         """The store has lost every record after this one."""
@@ -132,7 +135,7 @@ class History(Records):
         for id, wish in self.wishes.items():
             if wish.power == "deleted" and then.wishes.get(id, ("",))[0] != "deleted":
                 self.in_doubt.add(id)
-            wish.power = "forgotten"
+            wish.power, wish.own_power_offs = "forgotten", then.own_power_offs.get(id, 0)
             if id in then.wishes:
                 wish.power, wish.host, wish.vcpus, wish.moving, wish.name, own = then.wishes[id]
                 wish.own_volumes.update(own)
