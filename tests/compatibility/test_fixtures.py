@@ -32,7 +32,8 @@ async def test_export_gives_the_state_that_it_gave_when_it_was_written(path):
     assert lost(json.loads(path.with_suffix(".state.json").read_text()), as_json(state)) == []
     assert (await verify(export)).seq == state.seq
     assert (await explain(export, "refused")).refusals[0].now.refusal
-    assert [each.content.user_data for each in export.user_data()] == ["#cloud-config"]
+    urls = [] if path.stem == "export-1" else ["https://images.example/tiny?signature=1"]
+    assert [each.content.user_data for each in export.user_data()] == ["#cloud-config", *urls]
     # A later planner may choose otherwise, but it must be able to decide each one.
     assert [each.refusal for each in (await redecide(export)).differences if each.refusal] == []
 

@@ -290,6 +290,25 @@ async def test_volume_that_was_deleted_before_the_loss_was_noticed_stays_deleted
     assert contents(old) == []
 
 
+async def test_disk_that_was_being_deleted_with_an_instance_now_unknown_does_not_return(cell):
+    (old,) = await add_hosts(cell, "old")
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="local"))
+    await cell.client.stop_instances("web", force=True, release=True)
+    old.storage.refuse("delete", "the disk is busy")
+    await cell.client.delete_instances("web", wait=False)
+    await eventually(cell.client.volumes, holds=lambda volumes: "busy" in volumes[0].detail)
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+    old.storage.refuse("delete", None)
+    await cell.start_agent("old")
+
+    await resume(cell)
+
+    await eventually(cell.client.volumes, holds=lambda volumes: not volumes)
+    assert contents(old) == []
+
+
 async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):
     await add_hosts(cell, "old")
     stored = await cell.stored()

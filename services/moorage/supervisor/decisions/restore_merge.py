@@ -107,8 +107,12 @@ class RestoreMerge:
                 yield e.ImageAdded(held.image)
             # An instance's own disk goes only if the instance is found to be going too.
             is_doomed = held.deleting or (not (holder or user) and _is_deleting(cell, id))
-            held = replace(held, deleting=is_doomed and not held.instance)
+            is_owned = held.instance and (user or self._may_exist(cell, held.instance))
+            held = replace(held, deleting=is_doomed and not is_owned)
             yield e.VolumeFound(id, host, held, stranger)
+
+    def _may_exist(self, cell: Cell, id: InstanceId) -> bool:
+        return id in cell.instances or bool(self.claims.get(id))
 
     def of_instance(self, cell: Cell, id: InstanceId) -> Iterator[e.Event]:
         """After `of_volume` for all."""
