@@ -309,6 +309,20 @@ async def test_disk_that_was_being_deleted_with_an_instance_now_unknown_does_not
     assert contents(old) == []
 
 
+async def test_disk_that_was_attached_in_lost_records_stays_with_its_released_instance(cell):
+    await add_hosts(cell, "old")
+    await cell.client.create_instances(vm("web"))
+    await cell.client.create_volume(volume("data", storage="local"))
+    stored = await cell.stored()
+    await cell.client.attach_volume("data", "web")
+    await cell.client.stop_instances("web", force=True, release=True)
+    await go_back(cell, stored)
+
+    await resume(cell)
+
+    assert [(each.name, each.instance) for each in await cell.client.volumes()] == [("data", "web")]
+
+
 async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):
     await add_hosts(cell, "old")
     stored = await cell.stored()

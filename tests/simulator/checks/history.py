@@ -161,6 +161,8 @@ class History(Records):
                 wish.own_volumes.add(event["volume"])
                 wish.made_with_it.add(event["volume"])
                 wish.slots[event["volume"]] = wish.slots[event["old_volume"]]
+            case "disk.attached" if self.is_paused and event["volume"] in wish.slots:
+                wish.slots[event["volume"]].add(event["slot"])  # Its first slot is lost.
             case "instance.powered-itself-off":
                 wish.power = "off"
                 wish.own_power_offs += 1

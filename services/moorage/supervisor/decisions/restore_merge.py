@@ -74,6 +74,13 @@ class RestoreMerge:
             if (best := self._best(id, self.claims[id])) and best.is_news and best.held.description
         }
         """The instances that the ledger has never heard of."""
+        self.attachments = {
+            id: instance
+            for id, seen in self.volumes.items()
+            if seen.host in self.knowing and (instance := seen.held.instance)
+            if not self._best(instance, self.claims[instance])
+        }
+        """The disks of released instances, which have no claim to list them."""
 
     def _take_in(self, host: HostName, reported: HostMemory, known_until: int) -> None:
         memory = reported.memory
@@ -134,6 +141,19 @@ class RestoreMerge:
                 yield e.InstanceRenamed(other.id, _spare_name(name, other.id))
         yield e.InstanceAdopted(id, description)
         yield from self.of_instance(cell, id)
+
+    def of_attachment(self, cell: Cell, id: VolumeId) -> Iterator[e.Event]:
+        """After `of_instance` for all. No host remembers the disk's slot."""
+        instance, volume = cell.instances.get(self.attachments[id]), cell.volumes.get(id)
+        if not instance or instance.claim or instance.deleting:
+            return
+        if not volume or volume.state != "ready" or cell.holder(id):
+            return
+        pools = {volume.pool, *(cell.volumes[disk.volume].pool for disk in instance.disks)}
+        slots = set(range(instance.spec.platform.topology.disks))
+        slots -= {disk.slot for disk in instance.disks}
+        if slots and any(pools <= host.pools.keys() for host in cell.hosts.values()):
+            yield e.DiskAttached(instance.id, id, min(slots))
 
     def of_tombstone(self, cell: Cell, key: tuple[InstanceId, int]) -> Iterator[e.Event]:
         """Carried out a second time, it would end a guest that has since moved back."""

@@ -43,6 +43,9 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
             match event:
                 case e.VolumeFound(id, host, held) if id not in known_volumes:
                     findings.append(Finding("volume", held.name, host, "adopted"))
+                case e.DiskAttached(volume=id) if id in known_volumes:
+                    volume = cell.volumes[id]
+                    findings.append(Finding("volume", volume.name, volume.host, "updated"))
                 case e.ImageAdded(image):
                     findings.append(Finding("image", image.name, None, "adopted"))
                 case e.InstanceFound(id, kept=None) if id in cell.instances:
@@ -89,6 +92,7 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
         *(Step(partial(merge.of_tombstone, key=key)) for key in sorted(dict(cell.stale.items()))),
         *(Step(partial(merge.of_instance, id=id), merge.claims[id]) for id in changed),
         *(Step(partial(merge.of_adoption, id=id), merge.claims[id]) for id in adopted),
+        *(Step(partial(merge.of_attachment, id=id)) for id in sorted(merge.attachments)),
     ]
 
 
