@@ -6,9 +6,12 @@ import pytest
 
 from moorage.agent.agent import Agent
 from moorage.agent.guests import MAX_RESTARTS
+from moorage.agent.leftovers import Leftovers
+from moorage.agent.notes import Notes
 from moorage.agent.settings import HostSettings
+from moorage.agent.volumes import Volumes
 from moorage.client import Conflict, Failed, NoCapacity
-from tests.harness import GIB, eventually, pool, vm
+from tests.harness import GIB, eventually, pool, vm, volume
 
 # The cell takes a rebooted host back once its last boot has missed six heartbeats.
 beating_fast = pytest.mark.parametrize("fleet", [{"heartbeat_s": 0.1}], ids=["quick"])
@@ -300,6 +303,22 @@ async def test_a_removal_is_not_repeated_once_the_host_has_reported_it(cell, mon
     await cell.client.stop_instances("web", release=True)
 
     assert undefine.await_count == 1
+
+
+async def test_a_shared_volume_is_not_made_again_while_the_host_waits_to_hear(cell, monkeypatch):
+    """By then another host may have been given the volume, and have deleted it."""
+    machine = await cell.add_host("node", storage=[pool("nfs", shared=True)])
+    monkeypatch.setattr(
+        machine.storage, "create", create := AsyncMock(wraps=machine.storage.create)
+    )
+    await cell.client.create_volume(volume("data"))
+    (wanted,) = create.await_args.args
+    volumes = Volumes(machine.machine, Leftovers(machine.storage, Notes(machine.machine.notebook)))
+    made = await volumes.step(wanted)
+    await cell.client.delete_volume("data")
+
+    assert await volumes.step(wanted) == made
+    assert machine.storage.inspect() == []
 
 
 async def test_a_release_leaves_no_blank_variables_in_place_of_those_that_are_elsewhere(cell):

@@ -7,7 +7,7 @@ from moorage.agent.leftovers import Leftovers
 from moorage.agent.ports import HostError, Machine, PoolUnreachable, VolumeMissing
 from moorage.agent.workers import Found
 from moorage.domain.ids import PoolId, VolumeId
-from moorage.domain.volumes import Stored, VolumeStatus, serial_of
+from moorage.domain.volumes import Stored, VolumeStatus, is_shared, serial_of
 from moorage.messages.reports import DesiredVolume
 
 _RETRY_S = 10.0
@@ -26,6 +26,8 @@ class Volumes:
         """The volumes that were seen to be there since their pool last appeared."""
         self._failures: dict[VolumeId, tuple[int, str]] = {}
         """Failures to create that the ledger has yet to hear of, with their generation."""
+        self._made: dict[VolumeId, tuple[DesiredVolume, Stored]] = {}
+        """Shared volumes that were made, and that the ledger may have handed on already."""
 
     def note_pools(self, pools: frozenset[PoolId]) -> bool:
         """Returns whether the host's pools have changed. One that comes back may be empty."""
@@ -39,6 +41,10 @@ class Volumes:
 
     async def step(self, volume: DesiredVolume) -> Step:
         status = volume.status
+        if (made := self._made.pop(volume.id, None)) and made[0] == volume:
+            # Made again, it could come back after another host has deleted it.
+            self._made[volume.id] = made
+            return Found(VolumeStatus(made[1]))
         if volume.deleting:
             if volume.instance and status.stored:
                 await self._storage.remove_guest_files(volume.instance)
@@ -88,6 +94,8 @@ class Volumes:
                 log.info("created the volume")
                 await self._leftovers.forget(volume)
                 self._found[volume.id] = volume.pool
+                if is_shared(volume.pool):
+                    self._made[volume.id] = volume, stored
                 return Found(VolumeStatus(stored))
         if not volume.status.problem:
             self._failures[volume.id] = volume.generation, problem
