@@ -65,6 +65,8 @@ class Operator:
             if view.state != "deleting" and unwanted & {view.id, *(d.volume for d in view.disks)}:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.delete_instances(view.name, wait=False)
+        replaced = history.failed_volumes & history.in_lost_records
+        unwanted |= replaced & {view.id for view in lists.volumes if view.state == "missing"}
         for view in lists.volumes:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
                 with contextlib.suppress(Busy, Conflict, NotFound):
