@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from moorage.client import ResizeInstance
 from moorage.messages.events import HostMemoryReported, MoveSwitched
+from moorage.state.cell import Cell
+from moorage.state.fold.hosts import new_generation
 from tests.harness import GIB, eventually, vm
 from tests.replay.stories import (
     QUICK,
@@ -65,6 +67,15 @@ async def test_a_busy_host_that_was_off_during_a_compaction_pauses_nothing(cell)
     await cell.start_agent("gpu-1")
 
     await cell.client.stop_instances("web0")
+
+
+def test_a_host_that_came_back_during_its_fencing_can_quote_what_it_heard_then():
+    state = Cell()
+    for seq in range(1, 100):
+        new_generation(state, "gpu-1", seq, f"id-{seq}")
+
+    assert {(1, "id-1"), (95, "id-95")} <= set(state.quotable["gpu-1"])
+    assert len(state.quotable["gpu-1"]) < 50
 
 
 async def test_a_resize_that_was_under_way_ends_and_leaves_no_vgpu_behind(cell):

@@ -21,8 +21,8 @@ def new_generation(cell: Cell, name: HostName, seq: int, id: str) -> None:
     quotable = cell.quotable.setdefault(name, [])
     if (host := cell.hosts.get(name)) and host.is_heard:
         del quotable[: 1 - _MOST_QUOTABLE]
-    else:  # It may go on for a while, as it does until a fencing has cut its power.
-        del quotable[2 * _MOST_QUOTABLE - 1 :]
+    else:  # It may go on for a while, or come back, until a fencing has cut its power.
+        del quotable[2 * _MOST_QUOTABLE - 1 : 1 - _MOST_QUOTABLE]
     quotable.append((seq, id))
 
 
