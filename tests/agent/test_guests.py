@@ -329,3 +329,15 @@ async def test_a_release_leaves_no_blank_variables_in_place_of_those_that_are_el
     await cell.client.stop_instances("web", release=True)
 
     assert [each.guests for each in machine.storage._shared.volumes.values()] == [{}]
+
+
+async def test_variables_that_cannot_follow_a_released_guest_do_not_stay_behind(cell):
+    machine = await cell.add_host("node", storage=[pool("nfs", shared=True)])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,)))
+    await cell.stop_agent("node")
+    machine.storage.refit([])
+    await cell.start_agent("node")
+
+    await cell.client.stop_instances("web", release=True)
+
+    assert machine.storage.local.guests == {}

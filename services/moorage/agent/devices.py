@@ -24,7 +24,7 @@ from moorage.agent.ports import (
 )
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import serial_of
+from moorage.domain.volumes import is_shared, serial_of
 from moorage.messages.reports import CloudInit, DesiredClaim, DesiredDisk
 
 log = structlog.get_logger()
@@ -152,7 +152,7 @@ class Devices:
         for copy in claim.copies:
             await self._leftovers.delete(copy)
         if not claim.succeeded:
-            claim = _with_implied_boot_disk(claim)
+            claim = self._with_implied_boot_disk(claim)
         # A block device has no room beside it, so what belongs with one stays on the host.
         keeps = not claim.deleting and any(d.boot and d.volume.status.stored for d in claim.disks)
         if keeps:
@@ -167,12 +167,15 @@ class Devices:
             raise
         return DomainDisk(source, disk.slot, serial_of(disk.volume.id), disk.boot)
 
-
-def _with_implied_boot_disk(claim: DesiredClaim) -> DesiredClaim:
-    """With no boot disk, the firmware boots from the first. Its variables wait beside that disk
-    while no host has the instance, and the next start finds them there."""
-    staying = [disk for disk in claim.disks if not disk.detaching]
-    if claim.platform.firmware != "uefi" or not staying or any(disk.boot for disk in staying):
-        return claim
-    first = min(staying, key=lambda disk: disk.slot)
-    return replace(claim, disks=tuple(replace(disk, boot=disk is first) for disk in claim.disks))
+    def _with_implied_boot_disk(self, claim: DesiredClaim) -> DesiredClaim:
+        """With no boot disk, the firmware boots from the first. Its variables wait beside that disk
+        while no host has the instance, and the next start finds them there."""
+        staying = [disk for disk in claim.disks if not disk.detaching]
+        if claim.platform.firmware != "uefi" or not staying or any(disk.boot for disk in staying):
+            return claim
+        first = min(staying, key=lambda disk: disk.slot)
+        is_leaving_for_good = all(is_shared(disk.volume.pool) for disk in staying)
+        if is_leaving_for_good and self._leftovers.lacks_pool_of(first.volume):
+            return claim  # Its next host would not find them here, and nobody would remove them.
+        disks = tuple(replace(disk, boot=disk is first) for disk in claim.disks)
+        return replace(claim, disks=disks)
