@@ -5,6 +5,7 @@ import pytest
 from moorage.agent.nameplate import read_nameplate
 from moorage.client import Conflict
 from tests.harness import eventually, vm
+from tests.replay.stories import go_back, resume
 from tests.scheduler.moving import add_hosts, runs_on
 from tests.scheduler.test_moves import local, shared
 
@@ -62,6 +63,27 @@ async def test_clone_does_not_take_the_place_of_a_host_that_is_only_cut_off(cell
     finding = (await cell.doctor())["machines"]
     assert (finding.level, "a copy of its disk" in finding.message) == ("error", True)
     assert clone.hypervisor.inspect() == [("db", "stopped")]
+
+
+@pytest.mark.parametrize("lost", ["its joining", "its guests"])
+async def test_clone_does_not_take_a_host_of_which_the_store_has_lost(cell, lost):
+    await add_hosts(cell, "other", fleet={"heartbeat_s": 0.2})
+    stored = await cell.stored()
+    (old,) = await add_hosts(cell, "old", fleet={"heartbeat_s": 0.2})
+    stored = stored if lost == "its joining" else await cell.stored()
+    await cell.client.create_instances(vm("db", host="old"))
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+
+    clone = await cell.clone("old")
+    await eventually(cell.client.hosts, holds=lambda hosts: len(hosts) == 2)
+    await cell.host_reaches("old", lambda host: host.rival and host.state == "suspect")
+    await cell.stop_agent("old-clone")
+    await cell.start_agent("old")
+    await resume(cell)
+
+    await runs_on(cell, "db", "old")
+    assert (old.hypervisor.starts("db"), clone.hypervisor.inspect()) == (1, [("db", "stopped")])
 
 
 async def test_host_with_a_new_mainboard_comes_back_when_an_operator_says_so(cell, old):

@@ -75,7 +75,7 @@ class Link:
         pages.ledger, pages.generation = desired.ledger, desired.generation
         pages.point, pages.restore = desired.point, desired.restore
         if not desired.paused:
-            pages.memory = gist_of(desired)
+            pages.memory, pages.hardware = gist_of(desired), self._nameplate.hardware
         await self._notes.save()
         self._has_desired = True
         return desired
@@ -119,10 +119,12 @@ class Link:
             await self._send(replace(known, **{field: page}))
 
     def _known(self) -> Report:
-        pages = self._notes.pages
+        pages, hardware = self._notes.pages, self._nameplate.hardware
+        is_copy = hardware and hardware != pages.hardware and pages.memory.claims
         return Report(
             identity=pages.identity,
-            hardware=self._nameplate.hardware,
+            hardware=hardware,
+            former_hardware=pages.hardware if is_copy else "",
             boot=self._nameplate.boot,
             point=pages.point,
             ledger=pages.ledger,

@@ -56,6 +56,8 @@ class Pages(Struct, kw_only=True):
     point: HistoryPoint | None = None
     restore: Restore | None = None
     memory: LastDesired = LastDesired()
+    hardware: str = ""
+    """Of the machine that was told what `memory` holds."""
     runs: dict[InstanceId, Run] = {}
     parts: dict[InstanceId, Part] = {}
     leftovers: dict[VolumeId, DesiredVolume] = {}

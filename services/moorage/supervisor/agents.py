@@ -77,6 +77,7 @@ class Agents:
         require_name(host, "the host's name")
         report = admitted(report, self._cell.hosts.get(host))
         _require_plain(report.claimant)
+        require_text(report.former_hardware, "former_hardware")
         if was_own := self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))
         if self._still_hears(host):

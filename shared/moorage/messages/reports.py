@@ -55,6 +55,8 @@ class Report(FromHost, frozen=True, kw_only=True):
     """The ledger that the host has worked for so far."""
     generation: int = 0
     """The highest generation that the host has seen."""
+    former_hardware: str = ""
+    """Set if its notes list guests that were given to another machine: that one's hardware id."""
     has_desired: bool = False
     """It holds the desired state of that generation, and needs it only if it has changed."""
     after: str | None = None

@@ -86,7 +86,7 @@ class Witnesses:
                 self._strangers.clear()
             case "host.bound":
                 for clone in self._world.clones:
-                    if clone.is_on and clone.boot == event["claimant"]["boot"]:
+                    if clone.is_on and clone.boot == event["claimant"].get("boot"):
                         self._stop_if_nobody_could_know(clone)
 
     def _excuse_what_no_host_has_noted(self):

@@ -9,13 +9,23 @@ from moorage.domain.hosts import MISSED_BEATS, Claimant, Host
 from moorage.domain.ids import HostName
 from moorage.messages.commands import RebindHost
 from moorage.messages.events import Event, HostBound
+from moorage.messages.reports import Report
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.supervisor.decisions.liveness import heard_again
 
 
-def bind(cell: Cell, host: Host, claimant: Claimant) -> Iterator[Event]:
+def bind_new(cell: Cell, host: Host, report: Report) -> Iterator[Event]:
+    """A ledger that has lost a host's joining must not give its guests to a copy of its disk."""
+    if report.former_hardware:
+        yield HostBound(host.name, Claimant(report.identity, report.former_hardware))
+    else:
+        yield from bind(cell, host, report)
+
+
+def bind(cell: Cell, host: Host, report: Report) -> Iterator[Event]:
     """Let the claimant be the host, unless another machine or boot may still be."""
+    claimant = report.claimant
     if claimant.is_same_boot(host.bound_to):
         return
     if claimant.is_same_machine(host.bound_to):
@@ -24,7 +34,8 @@ def bind(cell: Cell, host: Host, claimant: Claimant) -> Iterator[Event]:
     else:
         name = host.name
         is_empty = not (cell.instances_on[name] or cell.volumes_on[name] or cell.stale_on[name])
-        is_free = is_empty and not host.is_heard
+        # The ledger may have lost the records of guests that the claimant's notes list.
+        is_free = is_empty and not (host.is_heard or report.former_hardware)
     if not is_free:
         raise _refusal(host, claimant)
     yield HostBound(host.name, claimant)

@@ -18,13 +18,13 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.storage import heir_of
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.supervisor.decisions.binding import bind
+from moorage.supervisor.decisions.binding import bind, bind_new
 
 
 def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Iterator[e.Event]:
     host, report = heard
     if known := cell.hosts.get(host):
-        yield from bind(cell, known, report.claimant)
+        yield from bind(cell, known, report)
     if report.ledger != cell.ledger or report.generation > cell.generations.get(host, 0):
         return  # The host knows another history than this one, and will see so in the reply.
     if report.inventory and (
@@ -32,7 +32,8 @@ def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Ite
         or (report.generation >= known.inventory_generation and report.inventory != known.inventory)
     ):
         yield e.HostReported(host, report.identity, report.inventory)
-        yield from bind(cell, cell.hosts[host], report.claimant)
+        if known is None:
+            yield from bind_new(cell, cell.hosts[host], report)
         yield from _free_volumes(cell, host, report.inventory)
     if cell.is_paused:
         yield from _observe_memory(cell, host, report.account or report.account_page)
