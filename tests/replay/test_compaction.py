@@ -7,7 +7,7 @@ from datetime import timedelta
 import nats.js.errors
 import pytest
 
-from moorage.client import Conflict, Invalid, NotFound
+from moorage.client import Busy, Conflict, Invalid, NotFound
 from moorage.ledger import compaction, cuts
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.initialising import initialise
@@ -283,6 +283,21 @@ async def test_limit_that_reaches_nats_late_drops_nothing(cell, web, archive, mo
         await compact(cell, archive, web.seq)
 
     assert (await first_stored(cell), meanwhile) == (web.seq, [])
+
+
+async def test_late_limit_drops_nothing_after_the_late_end_of_an_earlier_cut(cell, web, archive):
+    js, names = cell.bus.nats.jetstream(), list(cuts.cut_subjects(cell.bus, "any"))
+    before = [(await js.stream_info(name)).config for name in names]
+    await compact(cell, archive, web.seq)
+    *_, cut = [record async for record in cell.client.history.records(after=web.seq - 1)]
+
+    for config in before:
+        await js.update_stream(config)
+        with pytest.raises(Busy, match="each other's way"):
+            await cuts.drop(cell.bus, cut.seq, cut.id, cut.seq)
+        await cuts.end(cell.bus, cut.id)
+
+    assert await first_stored(cell) == web.seq
 
 
 async def test_writers_wait_for_each_cut_of_a_long_compaction(cell, web, archive, monkeypatch):

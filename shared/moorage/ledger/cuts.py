@@ -9,7 +9,9 @@ and that drops the right ones only while none is appended. So a **cut** goes lik
 
 A request for the limit could arrive after that, and drop records that no archive has. NATS gives
 no subject to two streams, so the limit claims a subject that is named after the record of step 1,
-and a cut ends by giving that subject to another stream.
+and a cut ends by giving that subject to another stream. The end of an earlier cut could arrive late
+too, and take the subject from that stream again. So there are two subjects and two streams, of
+which a process that stalls can set back only one.
 """
 
 import asyncio
@@ -23,7 +25,7 @@ from moorage.bus.backoff import pauses
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Busy
 from moorage.ledger.jetstream import jetstream
-from moorage.ledger.names import checkpoint_stream, cut_subject
+from moorage.ledger.names import cut_subjects
 
 ENDED_BY_OTHERS_AFTER_S = 3.0
 
@@ -42,7 +44,7 @@ async def drop(bus: Bus, seq: int, id: str, first: int) -> None:
         with _unless_taken():
             await js.update_stream(
                 info.config,
-                subjects=[subjects.ledger, cut_subject(bus, id)],
+                subjects=[subjects.ledger, *cut_subjects(bus, id).values()],
                 max_msgs=seq - first + 1,
                 # A replica that lifts the limit late must not refuse the records that follow.
                 discard=api.DiscardPolicy.OLD,
@@ -58,22 +60,23 @@ async def end(bus: Bus, id: str) -> None:
             await js.update_stream(
                 ledger, subjects=[subjects.ledger], max_msgs=-1, discard=api.DiscardPolicy.NEW
             )
-        other = (await js.stream_info(checkpoint_stream(bus))).config
-        own, *ended = other.subjects or []
-        if cut_subject(bus, id) not in ended:
-            with _unless_taken():
-                kept = ended[-_MOST_ENDED:]
-                await js.update_stream(other, subjects=[own, *kept, cut_subject(bus, id)])
+        for stream, subject in cut_subjects(bus, id).items():
+            with _unless_taken(), contextlib.suppress(nats.js.errors.NotFoundError):
+                other = (await js.stream_info(stream)).config
+                own, *ended = other.subjects or []
+                if subject not in ended:
+                    await js.update_stream(other, subjects=[own, *ended[-_MOST_ENDED:], subject])
 
 
 async def wait_for_end(bus: Bus, id: str) -> None:
     clock, backoff = asyncio.get_running_loop().time, pauses(0.005, 0.1)
     give_up = clock() + ENDED_BY_OTHERS_AFTER_S
+    *_, (stream, subject) = cut_subjects(bus, id).items()
     while clock() < give_up:
         async with jetstream(bus, "the ledger") as js:
-            other = (await js.stream_info(checkpoint_stream(bus))).config
-        if cut_subject(bus, id) in (other.subjects or ()):
-            return
+            with contextlib.suppress(nats.js.errors.NotFoundError):
+                if subject in ((await js.stream_info(stream)).config.subjects or ()):
+                    return
         await asyncio.sleep(next(backoff))
     await end(bus, id)
 

@@ -1,4 +1,4 @@
-"""The stream and subjects of a cell's checkpoints and cuts. Only services use them."""
+"""The streams and subjects of a cell's checkpoints and cuts. Only services use them."""
 
 from moorage.bus.connection import Bus
 
@@ -11,6 +11,11 @@ def checkpoint_subject(bus: Bus, name: str) -> str:
     return f"moorage.{bus.subjects.cell}.checkpoints.{name}"
 
 
-def cut_subject(bus: Bus, id: str) -> str:
-    """Nothing is sent there. Which stream has it tells whether a compaction may still cut."""
-    return f"moorage.{bus.subjects.cell}.cut.{id}"
+def refusal_stream(bus: Bus) -> str:
+    return f"MOORAGE_REFUSALS_{bus.subjects.cell}"
+
+
+def cut_subjects(bus: Bus, id: str) -> dict[str, str]:
+    """By the stream that has it once the cut has ended. Nothing is ever sent to these."""
+    streams = checkpoint_stream(bus), refusal_stream(bus)
+    return {name: f"moorage.{bus.subjects.cell}.cut.{n}.{id}" for n, name in enumerate(streams)}

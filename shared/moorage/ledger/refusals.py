@@ -13,6 +13,7 @@ from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.domain.sizes import MIB
 from moorage.ledger import stores
 from moorage.ledger.jetstream import jetstream
+from moorage.ledger.names import refusal_stream
 from moorage.messages.history import Refusal, RefusalPage
 from moorage.messages.paging import PAGE_BYTES
 
@@ -26,7 +27,7 @@ _MOST_ON_A_PAGE = 64
 class Refusals:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._stream = f"MOORAGE_REFUSALS_{bus.subjects.cell}"
+        self._stream = refusal_stream(bus)
         self._subject = f"moorage.{bus.subjects.cell}.refusals"
 
     async def note(self, refusal: Refusal) -> None:
