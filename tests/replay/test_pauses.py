@@ -1,5 +1,7 @@
 """Faults that strike a cell while it is paused, or just before."""
 
+import json
+
 import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -76,6 +78,26 @@ def test_a_host_that_came_back_during_its_fencing_can_quote_what_it_heard_then()
 
     assert {(1, "id-1"), (95, "id-95")} <= set(state.quotable["gpu-1"])
     assert len(state.quotable["gpu-1"]) < 50
+
+
+async def test_vgpu_is_removed_though_the_store_has_lost_the_order_to_remove_it(cell):
+    machine = await cell.add_host("gpu-1", gpus=["T4"], fleet=QUICK)
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("web", gpu="T4-4Q"))
+    await cell.stop_agent("gpu-1")
+    (domain,) = await machine.hypervisor.domains()
+    await machine.hypervisor.cut_power(domain.id)
+    await machine.hypervisor.undefine(domain.id)
+    notes = json.loads(await machine.machine.notebook.read())
+    del notes["memory"]["claims"]
+    await machine.machine.notebook.write(json.dumps(notes).encode())
+    await go_back(cell, stored)
+    await cell.start_agent("gpu-1")
+    assert machine.gpus.discover().vgpus
+
+    await resume(cell)
+
+    await eventually(lambda: not machine.gpus.discover().vgpus)
 
 
 async def test_a_resize_that_was_under_way_ends_and_leaves_no_vgpu_behind(cell):

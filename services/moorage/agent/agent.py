@@ -71,7 +71,9 @@ class Agent:
         self._inert = inert
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
-        self._gpus = Custody(machine, gpus, self._notes, lambda: self._to_survey.set())
+        self._gpus = Custody(
+            machine, gpus, self._notes, lambda: self._to_survey.set(), self._is_unclaimed
+        )
         self._leftovers = Leftovers(machine.storage, self._notes)
         self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)
         self._devices = Devices(
@@ -312,6 +314,11 @@ class Agent:
             # A claim that came or went meanwhile is no stranger.
             claims=claims_before + (self._desired.claims if self._desired else ()),
         )
+
+    def _is_unclaimed(self, id: InstanceId) -> bool:
+        if self._desired is None or self._desired.paused:
+            return False
+        return all(claim.instance != id for claim in self._desired.claims)
 
     def _has_sick_card(self, claim: DesiredClaim) -> bool:
         """By the inventory, which goes with every report: so the cell hears of the card first."""

@@ -114,7 +114,9 @@ class Rig:
         machine = fuse.guard_machine(self.machine) if fuse else self.machine
         notes = Notes(machine.notebook)
         await notes.load("gpu-1", None)
-        self._custody = Custody(machine, self._gpus_on(machine.sysfs), notes, lambda: None)
+        self._custody = Custody(
+            machine, self._gpus_on(machine.sysfs), notes, lambda: None, lambda owner: False
+        )
         return self
 
     async def stranger(self):

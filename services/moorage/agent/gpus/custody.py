@@ -25,9 +25,15 @@ log = structlog.get_logger()
 
 class Custody:
     def __init__(
-        self, machine: Machine, gpus: Gpus, notes: Notes, surprised: Callable[[], None]
+        self,
+        machine: Machine,
+        gpus: Gpus,
+        notes: Notes,
+        surprised: Callable[[], None],
+        is_unclaimed: Callable[[InstanceId], bool],
     ) -> None:
         """`surprised` is called when a card turns out not to be as the last discovery had it."""
+        self._is_unclaimed = is_unclaimed
         self._hypervisor = machine.hypervisor
         self._offload = machine.offload
         self._gpus = gpus
@@ -96,8 +102,11 @@ class Custody:
     async def _look(self, claims: Collection[DesiredClaim]) -> Discovery:
         async with self._turn:
             boot_id, domains = await self._this_boot()
+            defined = {domain.id for domain in domains}
             for id, holding in self._memory.holdings.items():
-                if holding.abandoned:
+                # A store that goes back can lose a claim before its host has removed all of it.
+                is_orphan = holding.owner not in defined and self._is_unclaimed(holding.owner)
+                if holding.abandoned or is_orphan:
                     try:
                         await self._remove(id, holding.device, domains)
                     except HostError as error:
