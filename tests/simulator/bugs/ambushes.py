@@ -166,3 +166,20 @@ async def source_forgets_a_migration(stage):
     stage.old.sim.wipe(notes=True)
     await asyncio.sleep(1)
     stage.old.power_on()
+
+
+@ambush
+async def clone_joins_a_store_that_has_lost_its_original(stage):
+    world = stage.world
+    await stage.create()
+    twin = world.clone_of(stage.old)
+    machines.replace_mainboard(twin.sim, "another")
+    stage.old.crash()
+    await put_back(stage.storm, next(iter(world.network.store.copies.values())))
+    world.clones.append(twin)
+    twin.power_on()
+    await asyncio.sleep(15)
+    stage.old.start()
+    await stage.storm.ends_within(30)
+    twin.power_off()
+    world.clones.remove(twin)

@@ -2,7 +2,10 @@
 
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from moorage.agent import agent
+from moorage.agent.link import Link
 from moorage.agent.moves import Moves
 from moorage.agent.notes import Notes, Run
 from moorage.scheduler.user_data import UserData
@@ -73,3 +76,9 @@ def trusting_empty_notes_that_a_guest_has_not_left():
 
     real = Moves._migrate
     return patch.object(Moves, "_migrate", migrate)
+
+
+@caught_as("runs twice", [ambushes.clone_joins_a_store_that_has_lost_its_original], _CALM)
+def letting_the_first_machine_have_a_host_that_the_store_has_lost():
+    real = Link._known
+    return patch.object(Link, "_known", lambda link: replace(real(link), former_hardware=""))

@@ -163,7 +163,7 @@ class Agreement:
                 continue
             if view.id in self._history.given_up:
                 yield f"volume {view.name} should be gone"
-            elif view.state == "failed" and self._has_met_a_fault(view) and volume is None:
+            elif view.state == "failed" and self._has_met_a_fault(view, volume):
                 continue
             elif view.state != "ready" or self._is_changing_hands(view):
                 yield f"volume {view.name} is {view.state}, {view.disk} ({view.detail})"
@@ -176,9 +176,11 @@ class Agreement:
             if id not in copies:
                 yield f"the ledger does not have the volume {id} in {pool}"
 
-    def _has_met_a_fault(self, volume):
-        had_no_pool = volume.host in self._world.changed_hosts and "cannot reach" in volume.detail
-        return had_no_pool or INJECTED in volume.detail
+    def _has_met_a_fault(self, view, stored):
+        """Its host has removed what was begun, unless another began it in a pool that it lacked."""
+        if view.host in self._world.changed_hosts and "cannot reach" in view.detail:
+            return stored is None or (view.shared and not stored.contents)
+        return INJECTED in view.detail and stored is None
 
     def _is_changing_hands(self, volume):
         if volume.disk is None or volume.disk.state == "attached":
