@@ -40,6 +40,8 @@ class Wish:
     """How many of those are known to be over."""
     moving: tuple | None = None
     """The epoch, the host and the vCPUs that it will have if its move is finished."""
+    is_live: bool = False
+    """Its last move."""
     own_power_offs: int = 0
     """How often the ledger says that the guest powered itself off."""
 
@@ -49,6 +51,7 @@ class _Moment(NamedTuple):
 
     wishes: dict
     own_power_offs: dict
+    moving_cold: frozenset
     volumes: frozenset
     given_up: frozenset
     removed_hosts: frozenset
@@ -121,7 +124,9 @@ class History(Records):
         }
         sets = self.volumes, self.given_up, self.removed_hosts, self.heard, self.accounted
         offs = {id: each.own_power_offs for id, each in self.wishes.items()}
-        moment = _Moment(wishes, offs, *map(frozenset, sets), self.settled, self.is_paused)
+        cold = (id for id, each in self.wishes.items() if each.moving and not each.is_live)
+        sets = map(frozenset, (cold, *sets))
+        moment = _Moment(wishes, offs, *sets, self.settled, self.is_paused)
         self._moments.append(moment)
 
     def go_back(self, seq):
@@ -136,6 +141,8 @@ class History(Records):
             if wish.power == "deleted" and then.wishes.get(id, ("",))[0] != "deleted":
                 self.in_doubt.add(id)
             wish.power, wish.own_power_offs = "forgotten", then.own_power_offs.get(id, 0)
+            if id in then.moving_cold:  # The move is under way again, however it had ended.
+                wish.is_live, wish.disturbances = False, wish.disturbances + 1
             if id in then.wishes:
                 wish.power, wish.host, wish.vcpus, wish.moving, wish.name, own = then.wishes[id]
                 wish.own_volumes.update(own)
@@ -167,7 +174,8 @@ class History(Records):
                 wish.power = "off"
                 wish.own_power_offs += 1
             case "move.begun":  # By itself, or in a drain.
-                wish.disturbances += not event.get("live")
+                wish.is_live = event.get("live", False)
+                wish.disturbances += not wish.is_live
                 wish.moving = event["epoch"], event["host"], resized_to or wish.vcpus
                 wish.hosts.add(event["host"])
             case "move.finished":
