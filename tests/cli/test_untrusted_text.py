@@ -8,15 +8,17 @@ import pytest
 
 from moorage.cli.render.history import print_explanation
 from moorage.cli.render.hosts import print_host
+from moorage.cli.render.instances import print_instance
 from moorage.cli.render.output import note, print_error, print_json, say
 from moorage.client import Failed, GpuRequest, Invalid, NoCapacity
 from moorage.domain.constraints import Constraint
 from moorage.messages import commands
 from moorage.messages.codec import decode, encode
-from moorage.messages.operations import OPERATIONS
+from moorage.messages.operations import CREATE_VOLUME, OPERATIONS
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
-from tests.harness import eventually, pool, vm, volume
+from moorage.state.views import instance_view
+from tests.harness import eventually, host, offline, pool, vm, volume
 
 FORGERY = "x\nforged\n  forged\x9b2J\x1b[2J\u2028"
 PLACE = {
@@ -64,7 +66,7 @@ def forgeries(value, text):
                 yield from (value | {key: each} for each in forgeries(inner, text))
 
 
-@pytest.mark.parametrize("control", ["\n", "\x9b"])
+@pytest.mark.parametrize("control", ["\n", "\x9b", "\u2028"])
 def test_every_text_of_every_request_must_be_printable(control):
     for operation in OPERATIONS.values():
         kind = operation.request
@@ -78,6 +80,33 @@ def test_every_text_of_every_request_must_be_printable(control):
             for forged in forgeries(body, control):
                 with pytest.raises(Invalid):
                     decode(encode(forged), kind)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Salle\N{NO-BREAK SPACE}2",
+        "\N{WOMAN}\N{ZERO WIDTH JOINER}\N{PERSONAL COMPUTER}",
+        "\u0645\u06cc\N{ZERO WIDTH NON-JOINER}\u0631\u0648\u0645\N{RIGHT-TO-LEFT MARK}",
+        "東京\N{IDEOGRAPHIC SPACE}第二",
+        "\U0001fae9",  # An emoji of Unicode 16.
+    ],
+)
+def test_text_of_any_script_is_taken_and_shown_as_it_is(text, capsys):
+    planner = offline(host("gpu-1", meta={"room": text}, storage=[pool()]))
+    there = (Constraint("meta.room", "=", text),)
+
+    planner.create(vm("web", labels={"room": text}, constraints=there))
+    planner.obey(CREATE_VOLUME, volume("data", parameters={"room": text}, constraints=there))
+
+    print_instance(instance_view(planner.cell, planner.cell.instance("web")))
+    assert f"room={text}\n" in capsys.readouterr().out
+
+
+def test_a_change_of_direction_is_taken_and_reorders_no_line(capsys):
+    say(vm("web", labels={"a": "b\N{RIGHT-TO-LEFT OVERRIDE}"}).labels["a"])
+
+    assert capsys.readouterr().out == "b\\u202e\n"
 
 
 def assert_harmless(output):
@@ -114,10 +143,10 @@ async def test_old_commands_with_any_text_are_decided_again_and_forge_nothing(
 
 async def test_a_hosts_report_forges_nothing(cell, capsys):
     await cell.add_host("gpu-1", gpus=["T4"])
-    host = await cell.client.host("gpu-1")
-    card = msgspec.structs.replace(host.cards[0], id=FORGERY, healthy=False, problem=FORGERY)
+    view = await cell.client.host("gpu-1")
+    card = msgspec.structs.replace(view.cards[0], id=FORGERY, healthy=False, problem=FORGERY)
 
-    print_host(msgspec.structs.replace(host, cards=(card,), problem=FORGERY))
+    print_host(msgspec.structs.replace(view, cards=(card,), problem=FORGERY))
 
     assert_harmless(capsys.readouterr().out)
 

@@ -9,7 +9,10 @@ from moorage.domain.images import read_header
 from moorage.domain.sizes import MIB, parse_mib, show_mib
 
 
-@pytest.mark.parametrize("text", ["4GiB", "4 gib", "4G", "4096MiB", " 4GB ", "4.0g", "4194304k"])
+@pytest.mark.parametrize(
+    "text",
+    ["4GiB", "4 gib", "4G", "4Gi", "4\xa0GB", "4096MiB", " 4GB ", "4.0g", "4194304k", f"{2**32}B"],
+)
 def test_size_is_the_same_however_it_is_written(text):
     assert parse_mib(text, "memory") == 4096
 
@@ -18,7 +21,8 @@ def test_size_is_the_same_however_it_is_written(text):
     ("text", "words"),
     [
         ("4", "give a number and a unit"),
-        ("4,5G", "give a number and a unit"),
+        ("4,5G", "give a number and a unit.*no comma"),
+        ("+4G", "nothing to add to"),
         ("0G", "more than zero"),
         ("-1G", "more than zero"),
         ("0.1G", "try 103MiB"),

@@ -81,6 +81,8 @@ VALUES = dict(
         ),
         _number("vcpus", CPUS),
         _number("memory_mib", SIZE),
+        _number("add_vcpus", CPUS, least=-CPUS, vcpus=None),
+        _number("add_memory_mib", SIZE, least=-SIZE, memory_mib=None),
         _number("size_mib", SIZE),
         _number("boot_size_mib", SIZE, image=IMAGE),
         _number("parallel", 64),

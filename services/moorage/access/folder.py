@@ -20,7 +20,7 @@ from moorage.access.certificates import Authority, new_authority
 from moorage.access.nats_config import USERS_FILE, node_config, users_config
 from moorage.access.roster import FORMAT, Identity, Node, Roster
 from moorage.bus.credentials import Credentials, Role, read_credentials
-from moorage.domain.errors import Conflict, Invalid, NotFound, quoted, suggestion
+from moorage.domain.errors import Conflict, Invalid, NotFound, is_text, quoted, suggestion
 from moorage.domain.names import require_name
 
 _FIRST: tuple[tuple[Role, str], ...] = (
@@ -110,7 +110,7 @@ class AccessFolder:
 def create_folder(path: Path, cell: str, nodes: tuple[Node, ...], store: str) -> None:
     """It appears whole or not at all, and never in the place of another."""
     require_name(cell, "cell")
-    if not (store.startswith("/") and store.isprintable()):
+    if not (store.startswith("/") and is_text(store)):
         raise Invalid(f"the store must be an absolute path, not {quoted(store)}")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise Conflict(f"{path} is not an empty folder; new keys would lock the cell's hosts out")

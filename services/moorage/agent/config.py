@@ -13,7 +13,7 @@ from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.settings import HostSettings
 from moorage.agent.storage.settings import PoolSettings, require_consistent
 from moorage.config.files import read_document
-from moorage.domain.errors import Invalid, quoted
+from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.names import require_name
 from moorage.runtime.listening import parse_address
 
@@ -46,7 +46,7 @@ class AgentConfig(HostSettings, frozen=True, kw_only=True):
         super().__post_init__()
         paths = [("state_dir", self.state_dir), ("plugin_dir", self.plugin_dir)]
         for key, path in paths + [("each of image_folders", each) for each in self.image_folders]:
-            if path is not None and not (path.startswith("/") and path.isprintable()):
+            if path is not None and not (path.startswith("/") and is_text(path)):
                 raise Invalid(f"{key} must be an absolute path, not {quoted(path)}")
         if self.metrics is not None:
             parse_address(str(self.metrics), "metrics")

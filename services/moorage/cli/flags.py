@@ -1,7 +1,7 @@
 """Flags that several commands share, and the reading of their values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,17 +9,29 @@ from typing import Annotated, Literal
 from cyclopts import Group, Parameter, Token
 
 from moorage.domain.errors import Invalid, quoted
+from moorage.domain.sizes import require_no_plus
 
 _DURATION = re.compile(r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|)\s*", re.ASCII | re.IGNORECASE)
+_WHOLE = re.compile(r"\s*(-?[0-9]{1,18})(?:\.0{1,2})?\s*")
+"""Some people write a thousand as 1.000."""
+_SIGNED = re.compile(r"\s*([+-])\s*([^\s+-].*)")
 _UNIT_S = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 
 WAITING = Group("Waiting", sort_key=2)
 
 
 def parse_whole(text: str, field: str) -> int:
-    if not re.fullmatch(r"\s*[+-]?[0-9]{1,18}\s*", text):
+    require_no_plus(text, field)
+    if not (match := _WHOLE.fullmatch(text)):
         raise Invalid(f"{field} must be a whole number of at most 18 digits, not {quoted(text)}")
-    return int(text)
+    return int(match[1])
+
+
+def parse_amount(text: str, field: str, parse: Callable[[str, str], int]) -> tuple[int, bool]:
+    """An amount, and whether its sign says that it is to be added to the present one."""
+    if signed := _SIGNED.fullmatch(text):
+        return parse(signed[2], field) * (1 if signed[1] == "+" else -1), True
+    return parse(text, field), False
 
 
 def parse_pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -49,6 +61,7 @@ def _seconds(_: type, tokens: Sequence[Token]) -> float:
 
 Whole = Annotated[int, Parameter(converter=_whole, metavar="N")]
 Size = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="SIZE")]
+Amount = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="N")]
 File = Annotated[Path, Parameter(metavar="FILE", allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(show_default=False)]
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.files import read_document
-from moorage.domain.errors import Invalid, quoted
+from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.names import require_name
 
 _OPTION = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
@@ -73,7 +73,7 @@ def _require_usable(fence: FenceAgent, where: str) -> None:
             "install the fence-agents package"
         )
     for key, value in fence.options.items():
-        if not _OPTION.fullmatch(key) or not value.isprintable():
+        if not _OPTION.fullmatch(key) or not is_text(value):
             raise Invalid(f"{where}: each option must be a word, and its value one line")
         if key.lower().replace("-", "_") in _NOT_FOR_FENCING:
             raise Invalid(f"{where}: remove the option {key}, which keeps the host from going off")

@@ -290,11 +290,19 @@ class Client:
         return await self._change_volume(operations.CREATE_VOLUME, request, wait)
 
     async def resize_volume(
-        self, volume: str, size_mib: int, *, wait: bool = True, request_id: str | None = None
+        self,
+        volume: str,
+        size_mib: int,
+        *,
+        add: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
     ) -> VolumeView:
-        command = ResizeVolume(volume=volume, size_mib=size_mib, request_id=request_id)
-        view = await self._change_volume(operations.RESIZE_VOLUME, command, wait)
-        if view.size_mib < size_mib:
+        """Grow a volume to `size_mib`, or with `add` by that much."""
+        command = ResizeVolume(volume=volume, size_mib=size_mib, add=add, request_id=request_id)
+        changed = await self._ask(operations.RESIZE_VOLUME, command)
+        view = await (self._watch.volume if wait else self.volume)(changed.volume)
+        if view.size_mib < (changed.size_mib or size_mib):
             raise Failed(f"volume {view.name} could not grow: {view.detail}")
         return view
 

@@ -14,7 +14,8 @@ from moorage.messages.codec import explain
 
 T = TypeVar("T")
 
-_WHOLE = re.compile(r"([+-]?[0-9](?:_?[0-9]){0,30})(?:\.0)?")
+_WHOLE = re.compile(r"([+-]?[0-9](?:_?[0-9]){0,30})(?:\.0{1,2})?")
+"""Some people write a thousand as 1.000."""
 _FRACTION = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBERS = (inspect.IntType, inspect.FloatType, inspect.DecimalType)

@@ -1,10 +1,18 @@
 """Every way in which a request can go wrong. The codes are permanent."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 MAX_ERROR_CHARS = 8192
+
+# Controls, Unicode's two line breaks, and what UTF-8 or XML cannot hold. `str.isprintable` would
+# also refuse the spaces and joiners that scripts need, and letters that are newer than Python.
+_NOT_TEXT = r"\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff"
+_CONTROL = re.compile(f"[{_NOT_TEXT}]")
+# Changes of direction are text, but on a terminal they would reorder the rest of the line.
+_OBEYED = re.compile(rf"[{_NOT_TEXT}\u202a-\u202e\u2066-\u2069]")
 
 
 class MoorageError(Exception):
@@ -107,11 +115,14 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
+def is_text(text: str) -> bool:
+    """Whether it is one line, in any script, with no control character."""
+    return _CONTROL.search(text) is None
+
+
 def plain(text: str) -> str:
     """The text on one line, with whatever a terminal would obey spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return _OBEYED.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def shortened(text: str, most_chars: int) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from moorage.domain.errors import Invalid, quoted
+from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.limits import MAX_LABELS, MAX_TEXT_CHARS, require_at_most
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -34,8 +34,9 @@ def require_request_id(text: str) -> None:
 
 def require_text(text: str, field: str) -> None:
     require_at_most(len(text), MAX_TEXT_CHARS, f"characters in {field}")
-    if not text.isprintable():
-        raise Invalid(f"{field} {quoted(text)} has a character that cannot be printed; remove it")
+    if not is_text(text):
+        control = next(char for char in text if not is_text(char))
+        raise Invalid(f"{field} {quoted(text)} has {control!r}, which cannot be printed; remove it")
 
 
 def require_pairs(pairs: Mapping[str, str], field: str) -> None:

@@ -69,7 +69,8 @@ def _volume_changed(seq: int, events: Sequence[e.Event]) -> VolumeChanged:
     about = (
         each for each in events if isinstance(each, e.VolumePlaced | e.VolumeEvent | e.DiskEvent)
     )
-    return VolumeChanged(seq, next(about).volume)
+    sizes = (each.size_mib for each in events if isinstance(each, e.VolumeResized))
+    return VolumeChanged(seq, next(about).volume, next(sizes, None))
 
 
 _REPLIES: dict[type, Callable[[int, Sequence[e.Event]], Any]] = {

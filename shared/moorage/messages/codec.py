@@ -1,5 +1,6 @@
 """Between bytes and messages, with errors that name the field and the cure."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -34,12 +35,30 @@ def decode(data: bytes, kind: type[T]) -> T:
     """Read a message that anyone may have sent."""
     require_sendable(len(data), "the message")
     try:
-        return msgspec.json.decode(data.removeprefix(_BOM), type=kind)
+        return _decode(data.removeprefix(_BOM), kind)
     except msgspec.ValidationError as error:
         raise Invalid(explain(error, kind)) from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise Invalid(f"not valid JSON ({cause}); send one JSON object, in UTF-8") from error
+
+
+def _decode(data: bytes, kind: type[T]) -> T:
+    """JSON has one kind of number, so 2.0 is whole, as JSON Schema says too."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        if "got `float`" not in str(error):
+            raise
+    exact = msgspec.json.Decoder(float_hook=_whole_if_exact).decode(data)
+    return msgspec.json.decode(encode(exact), type=kind)
+
+
+def _whole_if_exact(text: str) -> int | float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise msgspec.DecodeError("a number is out of range")
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def require_sendable(size: int, what: str) -> None:

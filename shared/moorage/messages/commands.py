@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr
 
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
-from moorage.domain.errors import Invalid, quoted
+from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.instances import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
@@ -164,7 +164,7 @@ class CreateInstances(Command, frozen=True, kw_only=True):
             size = len(key.encode(errors="replace"))
             require_at_most(size, limits.MAX_SSH_KEY_BYTES, f"bytes in SSH key {number}")
             # The text is not quoted back: it may be a private key, given by mistake.
-            if not key.isprintable() or not _SSH_KEY.fullmatch(key):
+            if not is_text(key) or not _SSH_KEY.fullmatch(key):
                 raise Invalid(f"SSH key {number} is not an OpenSSH public key; use the .pub file")
 
 
@@ -257,15 +257,25 @@ class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
     memory_mib: int | None = None
     gpus: tuple[GpuRequest, ...] | None = None
     gpu_policy: GpuPolicy | None = None
+    add_vcpus: int | None = None
+    add_memory_mib: int | None = None
+    """These are added to what it has when the command is decided. Below zero, they take away."""
 
     def check(self) -> None:
         super().check()
-        if (self.vcpus, self.memory_mib, self.gpus, self.gpu_policy) == (None,) * 4:
+        amounts = (self.vcpus, self.add_vcpus, self.memory_mib, self.add_memory_mib)
+        if all(each is None for each in (*amounts, self.gpus, self.gpu_policy)):
             raise Invalid("say what is to change: the vCPUs, the memory or the GPUs")
-        if self.vcpus is not None:
-            require_cpus(self.vcpus, "vcpus")
-        if self.memory_mib is not None:
-            require_size(self.memory_mib, "memory_mib")
+        for field, whole, added, require in (
+            ("vcpus", self.vcpus, self.add_vcpus, require_cpus),
+            ("memory_mib", self.memory_mib, self.add_memory_mib, require_size),
+        ):
+            if whole is not None and added is not None:
+                raise Invalid(f"{field} and add_{field} contradict each other; keep one")
+            if whole is not None:
+                require(whole, field)
+            if added is not None:
+                require(abs(added), f"add_{field}", or_zero=True)
         _check_gpus(self.gpus or ())
 
 
@@ -336,6 +346,8 @@ class VolumeCommand(Command, frozen=True, kw_only=True):
 
 class ResizeVolume(VolumeCommand, frozen=True, kw_only=True):
     size_mib: int
+    add: bool = False
+    """`size_mib` is added to what it has when the command is decided."""
 
     def check(self) -> None:
         super().check()
@@ -370,7 +382,7 @@ def require_image_source(source: str) -> None:
     if _SPLIT_LOGIN.match(source):
         raise Invalid("the URL's password has a /, ? or #; write them as %2F, %3F and %23")
     require_text(shown, "source")
-    if not source.isprintable():
+    if not is_text(source):
         raise Invalid(f"source {quoted(shown)} has a character that cannot be printed; remove it")
     require_at_most(len(source), limits.MAX_URL_CHARS, "characters in source")
     if not source.startswith(("/", "http://", "https://")):

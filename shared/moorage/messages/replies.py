@@ -55,10 +55,12 @@ class DrainPlan(Struct, frozen=True):
     """The local volumes that would stay, since no instance on the host holds them."""
 
 
-class VolumeChanged(Struct, frozen=True):
+class VolumeChanged(Struct, frozen=True, omit_defaults=True):
     seq: int
     volume: str
     """Its id."""
+    size_mib: int | None = None
+    """After a resize, the size that it is to have."""
 
 
 class PlacedGpu(Struct, frozen=True):

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 
 from moorage.config.documents import Mistake
 from moorage.domain.cards import CardModel, Profile, Sharing, profile_key
-from moorage.domain.errors import Invalid, quoted
+from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.limits import MAX_GPUS
 
 MAX_AMOUNT = 10**12
@@ -110,7 +110,7 @@ class GpuSettings(_Entry, frozen=True):
         named = [name for each in self.passthrough for name in (each.address, *each.companions)]
         if twice := [address for address in named if named.count(address) > 1]:
             raise Mistake(f"passthrough has {twice[0]} twice; keep one", "passthrough")
-        if not all(word.isprintable() for word in self.enable_functions):
+        if not all(is_text(word) for word in self.enable_functions):
             raise Mistake("enable_functions has a control character", "enable_functions")
 
 

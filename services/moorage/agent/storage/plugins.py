@@ -12,7 +12,7 @@ from msgspec import Struct
 from moorage.agent.ports import HostError
 from moorage.agent.storage.programs import excerpt, run
 from moorage.agent.storage.settings import PLUGIN_ID
-from moorage.domain.errors import quoted
+from moorage.domain.errors import is_text, quoted
 from moorage.domain.ids import HostName
 from moorage.domain.sizes import MIB
 from moorage.messages.reports import DesiredVolume
@@ -53,7 +53,7 @@ class Plugin:
         variables = self._variables(volume, CAPACITY_MIN_BYTES=size, CAPACITY_MAX_BYTES=size)
         output = _call(self.program, "create", self.limit_s, variables)
         created = _decode(self.program, output, _Created, '{"path": "/...", "bytes": N}')
-        if not created.path.startswith("/") or not created.path.isprintable():
+        if not created.path.startswith("/") or not is_text(created.path):
             raise HostError(
                 f"the plugin {self.program.name} answered {quoted(created.path)}, "
                 "which is not an absolute path"
@@ -88,7 +88,7 @@ def fingerprint(program: Path, limit_s: float) -> str:
     """The plugin's version."""
     output = _call(program, "fingerprint", limit_s, {})
     version = _decode(program, output, _Fingerprint, '{"version": "0.1.0"}').version
-    if not 0 < len(version) <= _MAX_VERSION_CHARS or not version.isprintable():
+    if not 0 < len(version) <= _MAX_VERSION_CHARS or not is_text(version):
         raise HostError(f"the plugin {program.name} gave {quoted(version)}, which is no version")
     return version
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.agent.ports import HostError
+from moorage.domain.errors import is_text
 
 MAX_OUTPUT_BYTES = 1 << 20
 
@@ -35,7 +36,7 @@ def excerpt(text: str) -> str:
     """The end of a program's words, as one printable line."""
     line = " ".join(text.split())
     line = line if len(line) <= _EXCERPT_CHARS else f"...{line[-_EXCERPT_CHARS:]}"
-    return "".join(char if char.isprintable() else "?" for char in line)
+    return "".join(char if is_text(char) else "?" for char in line)
 
 
 def run_tool(

@@ -13,14 +13,16 @@ from moorage.cli.commands.instance_request import InstanceFlags, build_request, 
 from moorage.cli.commands.placement import ANYWHERE, Placement
 from moorage.cli.flags import (
     WAIT,
+    Amount,
     Change,
     Pairs,
     Repeated,
     Size,
     Switch,
     Timeout,
-    Whole,
+    parse_amount,
     parse_pairs,
+    parse_whole,
 )
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.loop import until_stopped
@@ -187,7 +189,7 @@ async def resize(
     name: str,
     /,
     *,
-    vcpus: Whole | None = None,
+    vcpus: Amount | None = None,
     memory: Size | None = None,
     gpu: Annotated[Repeated, Parameter(metavar="PROFILE[:N]")] = (),
     no_gpu: Switch = False,
@@ -199,8 +201,10 @@ async def resize(
 
     Parameters
     ----------
+    vcpus
+        As in 4; or +1 or -1, for more or fewer than it has.
     memory
-        As in 4GiB.
+        As in 4GiB; or +2GiB or -2GiB.
     gpu
         All that it is to have, as in T4-4Q:2. Repeatable.
     no_gpu
@@ -210,10 +214,16 @@ async def resize(
     """
     if gpu and no_gpu:
         raise Invalid("--gpu and --no-gpu contradict each other; keep one")
+    cpus, adds_cpus = (
+        (None, False) if vcpus is None else parse_amount(vcpus, "--vcpus", parse_whole)
+    )
+    mib, adds_mib = (None, False) if memory is None else parse_amount(memory, "--memory", parse_mib)
     request = ResizeInstance(
         name=name,
-        vcpus=vcpus,
-        memory_mib=None if memory is None else parse_mib(memory, "--memory"),
+        vcpus=None if adds_cpus else cpus,
+        add_vcpus=cpus if adds_cpus else None,
+        memory_mib=None if adds_mib else mib,
+        add_memory_mib=mib if adds_mib else None,
         gpus=tuple(map(parse_gpu, gpu)) if gpu or no_gpu else None,
         gpu_policy=gpu_policy,
     )

@@ -7,11 +7,11 @@ from cyclopts import App, Parameter
 from msgspec.structs import replace
 
 from moorage.cli.commands.placement import ANYWHERE, Placement
-from moorage.cli.flags import WAIT, Change, Pairs, Size, Switch, Timeout, parse_pairs
+from moorage.cli.flags import WAIT, Change, Pairs, Size, Switch, Timeout, parse_amount, parse_pairs
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.render.output import print_fields, print_json, print_table, say, show_pairs
 from moorage.cli.session import asking, changing
-from moorage.client import CreateVolume, VolumeView
+from moorage.client import CreateVolume, Invalid, VolumeView
 from moorage.domain.sizes import parse_mib, show_mib
 
 app = App(name="volume")
@@ -80,12 +80,14 @@ async def resize(volume: Volume, /, *, size: Size, change: Change = WAIT, call: 
     Parameters
     ----------
     size
-        The new size. A volume never shrinks.
+        The new size, as in 200GiB; or +20GiB, for more than it has. A volume never shrinks.
     """
-    size_mib = parse_mib(size, "--size")
+    size_mib, add = parse_amount(size, "--size", parse_mib)
+    if size_mib < 0:
+        raise Invalid(f"shrinking by {show_mib(-size_mib)} would lose data; a volume can only grow")
     async with changing(call, change) as (client, request_id):
         view = await client.resize_volume(
-            volume, size_mib, wait=not change.no_wait, request_id=request_id
+            volume, size_mib, add=add, wait=not change.no_wait, request_id=request_id
         )
     _print_changed(view, call)
 

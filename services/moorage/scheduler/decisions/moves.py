@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from moorage.domain.constraints import Constraint
-from moorage.domain.errors import Busy, Conflict, NoCapacity, Undecided
+from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity, Undecided
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance, Shape, Spec
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
+from moorage.domain.limits import require_cpus, require_size
 from moorage.domain.reasons import FailedDisk
+from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
@@ -57,12 +59,7 @@ def cancel(cell: Cell, command: CancelMove, context: Context) -> Iterator[e.Even
 def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.Event]:
     instance = cell.instance(command.name)
     old = instance.spec.shape
-    shape = Shape(
-        command.vcpus or old.vcpus,
-        command.memory_mib or old.memory_mib,
-        old.gpus if command.gpus is None else resolve_gpus(cell, command.gpus),
-        command.gpu_policy or old.gpu_policy,
-    )
+    shape = _new_shape(cell, instance, command)
     resized = e.InstanceResized(instance.id, instance.name, shape)
     if not (instance.claims or instance.deleting):
         yield resized
@@ -99,6 +96,25 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
         kind = Undecided if here.bound or elsewhere.bound else NoCapacity
         raise kind(f"{refusal.message}\n  where it is now: {why_not_here}", **refusal.detail)
     yield begin_move(cell, instance, elsewhere.placements[0], shape, live=False)
+
+
+def _new_shape(cell: Cell, instance: Instance, command: ResizeInstance) -> Shape:
+    old = instance.spec.shape
+    vcpus = command.vcpus or old.vcpus + (command.add_vcpus or 0)
+    memory_mib = command.memory_mib or old.memory_mib + (command.add_memory_mib or 0)
+    if command.add_vcpus or command.add_memory_mib:
+        instance.require_unmoving()  # The move may be a resize, whose size is the one to add to.
+        if vcpus < 1 or memory_mib < 1:
+            has = (
+                f"{old.vcpus} vCPU{'s' * (old.vcpus > 1)}"
+                if vcpus < 1
+                else show_mib(old.memory_mib)
+            )
+            raise Invalid(f"{instance.name} has {has}, and would be left with none; take less away")
+        require_cpus(vcpus, "the sum of the vCPUs")
+        require_size(memory_mib, "the sum of the memory")
+    gpus = old.gpus if command.gpus is None else resolve_gpus(cell, command.gpus)
+    return Shape(vcpus, memory_mib, gpus, command.gpu_policy or old.gpu_policy)
 
 
 def _gives_back(cell: Cell, claim: Claim, shape: Shape, no_fit: NoFit) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
+from moorage.domain.limits import require_size
 from moorage.domain.reasons import Cause
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules
@@ -31,10 +32,14 @@ def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Ev
 
 def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Event]:
     volume = cell.volume(command.volume)
-    if command.size_mib < volume.size_mib:
+    size_mib = command.size_mib
+    if command.add:
+        size_mib += volume.size_mib
+        require_size(size_mib, "the sum of the sizes")
+    if size_mib < volume.size_mib:
         raise Invalid(
             f"volume {volume.name} has {show_mib(volume.size_mib)}, and shrinking it to "
-            f"{show_mib(command.size_mib)} would lose data; a volume can only grow"
+            f"{show_mib(size_mib)} would lose data; a volume can only grow"
         )
     if volume.state in ("pending", "resizing"):
         raise Busy(f"volume {volume.name} is still {volume.state}")
@@ -43,14 +48,14 @@ def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Ev
     require_present(cell, volume)
     if holder := cell.holder(volume.id):
         holder.require_unmoving()
-    if command.size_mib > volume.size_mib:
-        require_room(cell, volume, command.size_mib)
+    if size_mib > volume.size_mib:
+        require_room(cell, volume, size_mib)
     yield from ensure_keeper(cell, volume)
     if volume.pool not in cell.hosts[keeper := cell.volumes[volume.id].host].pools:
         raise Conflict(
             f"{keeper} no longer has the pool of volume {volume.name}; move its instance"
         )
-    yield e.VolumeResized(volume.id, command.size_mib)
+    yield e.VolumeResized(volume.id, size_mib)
 
 
 def delete(cell: Cell, command: DeleteVolume, context: Context) -> Iterator[e.Event]:
