@@ -124,6 +124,18 @@ async def test_a_pci_device_that_is_wrongly_attached_is_refused(addresses, manag
         sim.driver.require_attachable(PciDevices(tuple(addresses), managed))
 
 
+async def test_a_card_that_libvirt_could_not_attach_is_refused():
+    sim = simulated(card("L40S", "vendor-vfio"), card("A40", "passthrough"))
+    (function,) = await (await rig_of(sim)).claim(wanted(CARD, "L40S-4Q"))
+    sim.driver.bind("0000:3c:00.0", "nvidia")
+
+    sim.driver.require_attachable(function, "9.7.0")
+    with pytest.raises(HostError, match="must be bound to vfio-pci"):
+        sim.driver.require_attachable(function, "9.0.0")
+    with pytest.raises(HostError, match="from nvidia would wait"):
+        sim.driver.require_attachable(PciDevices(("0000:3c:00.0", "0000:3c:00.1"), managed=True))
+
+
 def test_a_dead_t4_keeps_its_ids_and_its_advertised_functions():
     sim, folder = simulated("T4"), f"bus/pci/devices/{CARD}"
     assert sim.sysfs.peek(f"{folder}/config", 2) == b"\xde\x10"

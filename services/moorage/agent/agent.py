@@ -71,8 +71,15 @@ class Agent:
         self._inert = inert
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
+        # A card that hangs shows its problem well before its guests would count as stuck.
+        driver_timeout_s = settings.result_timeout_s / 4
         self._gpus = Custody(
-            machine, gpus, self._notes, lambda: self._to_survey.set(), self._is_unclaimed
+            machine,
+            gpus,
+            self._notes,
+            driver_timeout_s,
+            lambda: self._to_survey.set(),
+            self._is_unclaimed,
         )
         self._leftovers = Leftovers(machine.storage, self._notes)
         self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)

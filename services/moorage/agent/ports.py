@@ -4,7 +4,8 @@ Real hosts and `moorage.simulation.hardware` implement these, and one contract s
 No method blocks the event loop, except those of `Sysfs`, which go through `Machine.offload`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -330,8 +331,8 @@ class Notebook(Protocol):
 
 
 class Offload(Protocol):
-    def __call__(self, call: Callable[[], T], /) -> Awaitable[T]:
-        """Run a blocking call away from the event loop."""
+    def __call__(self, call: Callable[[], T], /) -> asyncio.Future[T]:
+        """Start a blocking call away from the event loop. It may never return."""
 
 
 class Nameplate(Struct, frozen=True):

@@ -11,8 +11,9 @@ from moorage.messages.queries import Show
 
 T = TypeVar("T")
 
-Fault = Literal["errors", "vanishes", "refuses"]
-"""A card that refuses makes no vGPU, and is well in every other way."""
+Fault = Literal["errors", "vanishes", "refuses", "hangs"]
+"""A card that refuses makes no vGPU, and is well in every other way. Calls to the driver of one
+that hangs return only once it is healed."""
 
 INSPECT = "sim.inspect"
 FAIL_GPU = "sim.fail-gpu"

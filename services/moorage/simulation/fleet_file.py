@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from moorage.agent.gpus.nvidia import partition_of
+from moorage.agent.gpus.nvidia import partition_of, shares_partition
 from moorage.agent.gpus.settings import CardEntry, require_amount, require_labels
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import Mistake
@@ -49,6 +49,11 @@ class GpuEntry(_Entry, frozen=True):
             if not shape or name.rsplit("-", 2)[0] != self.model:
                 raise Mistake(
                     f"{quoted(name)} is no MIG profile of this model, such as {self.model}-3-20C",
+                    *("partitions", index),
+                )
+            if shares_partition(name):
+                raise Mistake(
+                    f"{name} shares its partition with other vGPUs, and agents skip such a card",
                     *("partitions", index),
                 )
             if shapes.setdefault(shape, name) != name:

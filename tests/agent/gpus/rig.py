@@ -109,13 +109,14 @@ class Rig:
         self.reboot = reboot
         self._gpus_on = gpus_on
 
-    async def start(self, fuse=None):
+    async def start(self, fuse=None, driver_timeout_s=30):
         """Start afresh, with nothing but the notebook."""
         machine = fuse.guard_machine(self.machine) if fuse else self.machine
         notes = Notes(machine.notebook)
         await notes.load("gpu-1", None)
+        gpus = self._gpus_on(machine.sysfs)
         self._custody = Custody(
-            machine, self._gpus_on(machine.sysfs), notes, lambda: None, lambda owner: False
+            machine, gpus, notes, driver_timeout_s, lambda: None, lambda _: False
         )
         return self
 

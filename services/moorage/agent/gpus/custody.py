@@ -4,7 +4,7 @@ A device's owner is on disk before the device is made, and stays there until the
 be gone. So a device with no owner is someone else's, and no two claims ever have one handle.
 """
 
-import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
@@ -12,12 +12,13 @@ import structlog
 from msgspec.structs import replace
 
 from moorage.agent.gpus.devices import Gpus, serves
-from moorage.agent.gpus.discovery import Discovery
+from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import CardNotReady, Device
 from moorage.agent.gpus.memory import GpuMemory, Holding
+from moorage.agent.gpus.turns import CardTurns
 from moorage.agent.notes import Notes
 from moorage.agent.ports import Domain, Hostdev, HostError, Machine, NotNow
-from moorage.domain.ids import InstanceId, VgpuId
+from moorage.domain.ids import CardId, InstanceId, VgpuId
 from moorage.messages.reports import DesiredClaim, DesiredVgpu
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ class Custody:
         machine: Machine,
         gpus: Gpus,
         notes: Notes,
+        driver_timeout_s: float,
         surprised: Callable[[], None],
         is_unclaimed: Callable[[InstanceId], bool],
     ) -> None:
@@ -39,17 +41,19 @@ class Custody:
         self._gpus = gpus
         self._notes = notes
         self._surprised = surprised
-        # Discovery reads several files, which add up only while no vGPU comes or goes.
-        self._turn = asyncio.Lock()
+        # A look at a card reads several files, which add up only while no vGPU comes or goes.
+        self._turns = CardTurns(machine.offload, driver_timeout_s, surprised)
         self._warnings: dict[str, str] = {}
 
     async def discover(self, claims: Collection[DesiredClaim]) -> Discovery:
-        found = await self._look(claims)
+        found = await self._discover(claims)
         if found.dormant:
             # The other cards need not wait for this, which takes seconds.
             for card in found.dormant:
-                await self._offload(partial(self._gpus.enable, card))
-            found = await self._look(claims)
+                with contextlib.suppress(CardNotReady):
+                    async with self._turns.of_card(card):
+                        await self._turns.call(card, partial(self._gpus.enable, card))
+            found = await self._discover(claims)
         self._warn(found)
         return found
 
@@ -57,82 +61,126 @@ class Custody:
         """Have each device exist. After a failure, `release` removes those that came to."""
         if not vgpus:
             return ()
-        hostdevs = []
-        async with self._turn:
+        async with self._turns.of_host():
             boot_id, domains = await self._this_boot()
             try:
                 # The cell has given their room away, and the next survey may come too late.
-                for id, holding in self._memory.holdings.items():
-                    on_a_card = any(each.card == holding.device.vgpu.card for each in vgpus)
-                    if holding.abandoned and on_a_card:
-                        await self._remove(id, holding.device, domains)
-                for vgpu in vgpus:
-                    choose = partial(self._gpus.choose, vgpu, self._memory, domains)
-                    device = await self._offload(choose)
-                    await self._record(vgpu.id, Holding(device, owner, boot_id))
-                    if self._notes.problem:
-                        raise NotNow(self._notes.problem)
-                    create = partial(self._gpus.create, device, self._memory)
-                    hostdevs.append(await self._offload(create))
+                for id, card in self._abandoned():
+                    if any(each.card == card for each in vgpus):
+                        await self._remove_abandoned(id, card, domains)
+                return tuple([await self._make(each, owner, boot_id, domains) for each in vgpus])
             except HostError:
                 self._surprised()
                 raise
-        return tuple(hostdevs)
 
     async def release(self, owner: InstanceId, vgpus: Collection[DesiredVgpu]) -> None:
-        """A card that is down does not hold this up."""
+        """A card that is down, or hangs, does not hold this up."""
         if not vgpus:
             return
-        async with self._turn:
+        async with self._turns.of_host():
             boot_id, domains = await self._this_boot()
             for vgpu in vgpus:
-                if holding := self._memory.holdings.get(vgpu.id):
-                    device: Device | None = holding.device
-                else:
-                    device = await self._offload(partial(self._gpus.find, vgpu, self._memory))
-                if device is None:
-                    continue
+                device = None
                 try:
-                    await self._remove(vgpu.id, device, domains)
+                    async with self._turns.of_card(vgpu.card):
+                        find = partial(self._gpus.find, vgpu, self._memory)
+                        device = self._held(vgpu.id) or await self._turns.call(vgpu.card, find)
+                        if device:
+                            await self._remove(vgpu.id, device, domains)
                 except CardNotReady as error:
-                    log.warning("will remove a vGPU when its card is back", cause=str(error))
-                    await self._record(vgpu.id, Holding(device, owner, boot_id, abandoned=True))
-                    self._surprised()
+                    if device := device or self._held(vgpu.id):
+                        log.warning("will remove a vGPU when its card is back", cause=str(error))
+                        await self._record(vgpu.id, Holding(device, owner, boot_id, abandoned=True))
+                        self._surprised()
 
-    async def _look(self, claims: Collection[DesiredClaim]) -> Discovery:
-        async with self._turn:
+    async def _make(
+        self, vgpu: DesiredVgpu, owner: InstanceId, boot_id: str, domains: Collection[Domain]
+    ) -> Hostdev:
+        async with self._turns.of_card(vgpu.card):
+            choose = partial(self._gpus.choose, vgpu, self._memory, domains)
+            device = await self._turns.call(vgpu.card, choose)
+            await self._record(vgpu.id, Holding(device, owner, boot_id))
+            if self._notes.problem:
+                raise NotNow(self._notes.problem)
+            return await self._turns.call(
+                vgpu.card, partial(self._gpus.create, device, self._memory)
+            )
+
+    async def _discover(self, claims: Collection[DesiredClaim]) -> Discovery:
+        async with self._turns.of_host():
             boot_id, domains = await self._this_boot()
-            defined = {domain.id for domain in domains}
-            for id, holding in self._memory.holdings.items():
-                # A store that goes back can lose a claim before its host has removed all of it.
-                is_orphan = holding.owner not in defined and self._is_unclaimed(holding.owner)
-                if holding.abandoned or is_orphan:
-                    try:
-                        await self._remove(id, holding.device, domains)
-                    except HostError as error:
-                        log.debug("an abandoned vGPU stays for now", cause=str(error))
-            found = await self._offload(partial(self._gpus.discover, self._memory))
-            holdings = await self._offload(partial(self._surviving, found))
-            for id, device, owner in _recovered(claims, found, holdings, domains):
+            self._abandon_orphans(domains)
+            for id, card in self._abandoned():
+                try:
+                    await self._remove_abandoned(id, card, domains)
+                except HostError as error:
+                    log.debug("an abandoned vGPU stays for now", cause=str(error))
+            listing = await self._offload(self._gpus.list_cards)
+            looks = await self._look_at(listing)
+            found = await self._offload(partial(self._gpus.sum_up, listing, looks, self._memory))
+            # While a slow card was waited for, the others' holdings may have come and gone.
+            kept = {id: each for look in looks.values() for id, each in look.kept.items()}
+            gone = {id: each for look in looks.values() for id, each in look.gone.items()}
+            holdings = {
+                id: each for id, each in self._memory.holdings.items() if each is not gone.get(id)
+            }
+            for id, device, owner in _recovered(claims, found, kept | holdings, domains):
                 holdings[id] = Holding(device, owner, boot_id)
             await self._keep(GpuMemory(found.card_sets, found.traits, holdings))
-        ids = {holding.device.handle: id for id, holding in holdings.items()}
+        ids = {holding.device.handle: id for id, holding in (kept | holdings).items()}
         return replace(found, vgpus={ids.get(at, at): vgpu for at, vgpu in found.vgpus.items()})
 
-    def _surviving(self, found: Discovery) -> dict[VgpuId, Holding]:
-        return {
-            id: holding
-            for id, holding in self._memory.holdings.items()
-            if holding.device.vgpu.card not in found.seen or self._gpus.may_exist(holding.device)
+    async def _look_at(self, listing: Listing) -> dict[CardId, Look]:
+        """All cards at once, so that however many hang, they are waited for only once."""
+        calls, looks = [], dict.fromkeys(listing.cards, Look(cause=self._turns.problem))
+        for card in listing.cards:
+            with contextlib.suppress(CardNotReady):
+                async with self._turns.of_card(card):
+                    look = partial(self._gpus.look, card, listing, self._memory)
+                    calls.append(self._turns.submit(card, look))
+        for call in calls:
+            with contextlib.suppress(CardNotReady):
+                looks[call.card] = await self._turns.result(call)
+        return looks
+
+    def _held(self, id: VgpuId) -> Device | None:
+        holding = self._memory.holdings.get(id)
+        return holding.device if holding else None
+
+    def _abandon_orphans(self, domains: Collection[Domain]) -> None:
+        """A store that goes back can lose a claim before its host has removed all of it."""
+        defined = {domain.id for domain in domains}
+        orphans = {
+            id: replace(each, abandoned=True)
+            for id, each in self._memory.holdings.items()
+            if not (each.abandoned or each.owner in defined) and self._is_unclaimed(each.owner)
         }
+        self._notes.pages.gpus = replace(
+            self._memory, holdings={**self._memory.holdings, **orphans}
+        )
+
+    def _abandoned(self) -> list[tuple[VgpuId, CardId]]:
+        holdings = self._memory.holdings.items()
+        return [(id, each.device.vgpu.card) for id, each in holdings if each.abandoned]
+
+    async def _remove_abandoned(
+        self, id: VgpuId, card: CardId, domains: Collection[Domain]
+    ) -> None:
+        async with self._turns.of_card(card):
+            # The turn before may have removed it, and given its function to another vGPU.
+            if (holding := self._memory.holdings.get(id)) and holding.abandoned:
+                await self._remove(id, holding.device, domains)
 
     async def _remove(self, id: VgpuId, device: Device, domains: Collection[Domain]) -> None:
-        await self._offload(partial(self._gpus.remove, device, self._memory, domains))
+        remove = partial(self._gpus.remove, device, self._memory, domains)
+        await self._turns.call(device.vgpu.card, remove)
         await self._record(id, None)
 
     async def _this_boot(self) -> tuple[str, list[Domain]]:
         """The boot's id and the domains, once the holdings that these void are forgotten."""
-        boot_id = (await self._hypervisor.capabilities()).boot_id
+        capabilities = await self._hypervisor.capabilities()
+        self._gpus.note_libvirt(capabilities.attributes.get("libvirt.version", ""))
+        boot_id = capabilities.boot_id
         domains = await self._hypervisor.domains()
         # A stranger who runs on one of our functions may have set its type itself.
         users = {address: each.id for each in domains if each.active for address in each.pci}

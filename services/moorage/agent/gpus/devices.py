@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
-from moorage.agent.gpus.discovery import EXCLUDED, GONE, Discovery, Finder, Located, Seen, cause_of
+from moorage.agent.gpus.discovery import EXCLUDED, GONE, Discovery, Listing, Located, Look, Seen
+from moorage.agent.gpus.finder import Finder, cause_of
 from moorage.agent.gpus.kind import NO_ROOM, CardNotReady, Device, Refused
 from moorage.agent.gpus.memory import BLANK, GpuMemory
 from moorage.agent.gpus.refusals import Refusals
@@ -18,7 +19,7 @@ _ENABLING_LIMIT_S = 120.0
 
 
 class Gpus:
-    """Every method blocks, and all but `enable` are called one at a time.
+    """Every method blocks. Those that concern one card are called one at a time for that card.
 
     One that fails on a card that is not well raises `CardNotReady`.
     """
@@ -30,25 +31,39 @@ class Gpus:
         self._settings = settings or GpuSettings()
         self._finder = Finder(sysfs, self._settings, run)
         self._run = run
-        self._enabling: set[CardId] = set()
         self._excuses: dict[CardId, str] = {}
         self._refusals = Refusals()
 
+    def note_libvirt(self, version: str) -> None:
+        """Until its version is known, libvirt is taken to attach every kind of card."""
+        self._finder.vendor_vfio.libvirt_version = version
+
     def discover(self, memory: GpuMemory = BLANK) -> Discovery:
-        return self._finder.discover(memory, self._excuses, self._refusals.problems())
+        """The next three steps in one, for a caller that can wait for every card."""
+        listing = self.list_cards()
+        looks = {card: self.look(card, listing, memory) for card in listing.cards}
+        return self.sum_up(listing, looks, memory)
+
+    def list_cards(self) -> Listing:
+        return self._finder.list_cards()
+
+    def look(self, card: CardId, listing: Listing, memory: GpuMemory) -> Look:
+        return self._finder.look(card, listing, memory)
+
+    def sum_up(
+        self, listing: Listing, looks: Mapping[CardId, Look], memory: GpuMemory
+    ) -> Discovery:
+        return self._finder.sum_up(listing, looks, memory, self._excuses, self._refusals.problems())
 
     def enable(self, card: CardId) -> None:
         """Ask for a card's virtual functions. The next discovery tells how that went."""
         if self._run is None or not self._settings.enable_functions:
             return
-        self._enabling.add(card)
         try:
             self._run((*self._settings.enable_functions, card), _ENABLING_LIMIT_S)
             self._excuses.pop(card, None)
         except HostError as error:
             self._excuses[card] = str(error)
-        finally:
-            self._enabling.discard(card)
 
     def choose(self, vgpu: DesiredVgpu, memory: GpuMemory, domains: Collection[Domain]) -> Device:
         """The device that the vGPU has, or else one that it can have. This changes nothing."""
@@ -76,12 +91,6 @@ class Gpus:
                 raise CardNotReady(problem) from error
         self._refusals.worked(vgpu.card)
         return hostdev
-
-    def may_exist(self, device: Device) -> bool:
-        """False only if its handle is absent, or is read to be empty or someone else's."""
-        with contextlib.suppress(OSError, HostError):
-            return self._finder.kinds[device.kind].exists(device)
-        return True
 
     def find(self, vgpu: DesiredVgpu, memory: GpuMemory) -> Device | None:
         """The device that the vGPU is seen to have."""
@@ -125,8 +134,6 @@ class Gpus:
         raise CardNotReady(f"it does not offer {vgpu.profile} at present")
 
     def _locate(self, card: CardId, memory: GpuMemory) -> Located:
-        if card in self._enabling:
-            raise CardNotReady("its virtual functions are being enabled")
         place = self._finder.locate()[0].get(card)
         if place is None:
             raise CardNotReady(self._finder.why_unused(card, memory) or GONE)

@@ -49,6 +49,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     offer: Offer
     held: dict[str, str] = {}
     """The type id of each device that exists, by its handle."""
+    creatable: frozenset[str] = frozenset()
+    """The type ids of which one more can be made now."""
     idle: bool = False
     """It holds nothing, and yet nothing can be made on it."""
     types: dict[str, str] = {}

@@ -35,6 +35,7 @@ class Mdevs:
         return Reading(
             offer=self._models.recognise(card, types, held.values(), functions),
             held=held,
+            creatable=frozenset(each.id for each in types if each.available),
             idle=not held and not any(each.available for each in types),
         )
 

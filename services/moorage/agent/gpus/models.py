@@ -31,8 +31,6 @@ _GVT = re.compile(r"i915-GVTg_V\d_([1248])")
 # Each takes four fence registers, of the 28 that the host can spare.
 _MOST_GVT_VGPUS = 7
 
-_LISTING_LIMIT_S = 20.0
-
 
 class Models:
     def __init__(self, settings: GpuSettings, run: RunTool | None) -> None:
@@ -98,24 +96,23 @@ class Models:
         if not in_sight:
             shares = [each for each in types if each.id not in mig]
             return nvidia.time_sliced(shares, self._boards.values())
+        if any(nvidia.shares_partition(each.name) for each in mig.values()):
+            raise HostError(
+                "several vGPUs share each of its MIG partitions, which Moorage cannot count; "
+                f"to offer it time-sliced, turn MIG off with `nvidia-smi -i {card} -mig 0`"
+            )
         ranked = sorted(mig.values(), key=lambda each: nvidia.rank(each.name))
         try:
             return nvidia.partitioned(ranked, self._partitions(card))
         except HostError as error:
-            # Every free function shows the same free partition, so sysfs proves only that one.
-            proven: Counter[str] = Counter()
-            for each in in_sight:
-                partition = nvidia.partition_of(each.name) or ""
-                count = each.available + list(held).count(each.id)
-                proven[partition] = max(proven[partition], count)
-            offer = nvidia.partitioned(ranked, proven)
+            offer = nvidia.partitioned(ranked, nvidia.proven_partitions(in_sight, held))
             cause = f"only the partitions that sysfs proves are offered: {error}"
             return replace(offer, left_out=offer.left_out | {"MIG": cause})
 
     def _partitions(self, card: CardId) -> Counter[str]:
         if self._run is None:
             raise HostError("nvidia-smi, which counts them, was not asked")
-        listing = self._run(("nvidia-smi", "mig", "-lgi", "-i", card), _LISTING_LIMIT_S)
+        listing = self._run(("nvidia-smi", "mig", "-lgi", "-i", card), nvidia.NVIDIA_SMI_LIMIT_S)
         return nvidia.count_partitions(listing)
 
     def _name_of(self, type_id: str) -> str:

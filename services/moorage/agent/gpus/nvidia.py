@@ -12,6 +12,9 @@ from moorage.agent.ports import HostError
 from moorage.domain.cards import CardModel, Profile, profile_key, without_vendor
 from moorage.domain.catalogue import family_of, parse_profile
 
+NVIDIA_SMI_LIMIT_S = 60.0
+"""Longer than a card's driver is waited for, so that a run which hangs shows on its card."""
+
 _GPU_INSTANCE = re.compile(r"^\|\s*\d+\s+MIG\s+(\d+g\.\d+gb\S*)", re.MULTILINE)
 _SERIES_ORDER = "QCAB"
 
@@ -36,6 +39,34 @@ def partition_of(name: str) -> str | None:
 def partition_mib(name: str) -> int:
     named = parse_profile(name)
     return named.gib * 1024 if named and named.slices else 0
+
+
+def shares_partition(name: str) -> bool:
+    """Whether a MIG type is one of those for graphics, which came with Blackwell. Several of them
+    share a partition, whose size their names do not tell: DC-1-2Q is on 1g.24gb+gfx."""
+    named = parse_profile(name)
+    return bool(named and named.slices and named.series in ("Q", "B"))
+
+
+def proven_partitions(in_sight: Sequence[VgpuType], held: Collection[str]) -> Counter[str]:
+    """What sysfs alone proves. Every free function shows the same free partition, and types of
+    as many slices may all be offers of that one, so only the largest of them counts."""
+    largest: Counter[int] = Counter()
+    for each in in_sight:
+        if each.available:
+            slices = _slices(each.name)
+            largest[slices] = max(largest[slices], partition_mib(each.name))
+    proven: Counter[str] = Counter()
+    for each in in_sight:
+        partition = partition_of(each.name) or ""
+        free = each.available if partition_mib(each.name) == largest[_slices(each.name)] else 0
+        proven[partition] = max(proven[partition], free + list(held).count(each.id))
+    return proven
+
+
+def _slices(name: str) -> int:
+    named = parse_profile(name)
+    return named.slices if named else 0
 
 
 def count_partitions(listing: str) -> Counter[str]:

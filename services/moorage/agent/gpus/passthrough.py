@@ -39,6 +39,14 @@ class Passthrough:
         if self._mdevs.held_by(card):
             raise HostError("it has vGPUs, so it cannot be given away whole")
         model, group = whole_card(name), self._group(card)
+        for address in group:
+            # libvirt would unbind it while holding the lock that every start with a PCI device
+            # needs, and the driver makes that wait for as long as any process has the card open.
+            if self._pci.driver(address) == "nvidia":
+                raise HostError(
+                    f"{address} is bound to the nvidia driver, which may never let go of it; "
+                    f"stop what uses it, and run `driverctl set-override {address} vfio-pci`"
+                )
         unmatched = {
             address: "`companions` names it, but it is no device that goes with the card"
             for address in self._listed[card].companions

@@ -25,8 +25,8 @@ class Refusals:
 
     def problems(self) -> dict[CardId, str]:
         """Of the cards that are not to be tried yet."""
-        now = monotonic()
-        return {card: rest.problem for card, rest in self._rests.items() if now < rest.ends_at}
+        now, rests = monotonic(), self._rests.copy()  # Another card's thread may be adding to it.
+        return {card: rest.problem for card, rest in rests.items() if now < rest.ends_at}
 
     def refused(self, card: CardId, problem: str) -> None:
         last = self._rests.get(card)

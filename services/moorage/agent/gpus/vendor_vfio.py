@@ -18,6 +18,8 @@ _CURRENT, _CREATABLE = "current_vgpu_type", "creatable_vgpu_types"
 _LISTED = re.compile(r"^[ \t]*([1-9]\d{0,8})[ \t]*:[ \t]*(\S.*?)\s*$", re.MULTILINE | re.ASCII)
 # The numbers are those of the same types as mdevs, so a profile has one type id in a cell.
 _PREFIX = "nvidia-"
+# Earlier ones take an unmanaged device only from vfio-pci itself, and from no variant of it.
+_FIRST_LIBVIRT = (9, 7)
 
 
 class VendorVfio:
@@ -25,6 +27,7 @@ class VendorVfio:
         self._sysfs = sysfs
         self._pci = Pci(sysfs)
         self._models = models
+        self.libvirt_version = ""
 
     def parents(self) -> list[str]:
         return [address for address in self._pci.addresses() if self._is_function(address)]
@@ -33,6 +36,12 @@ class VendorVfio:
         return CardId(self._pci.physical(parent) or parent)
 
     def read(self, card: CardId, parents: Sequence[str], known: Traits | None) -> Reading:
+        release = tuple(map(int, re.findall(r"\d+", self.libvirt_version)))
+        if release and release < _FIRST_LIBVIRT:
+            raise HostError(
+                f"libvirt {self.libvirt_version} cannot attach the vGPUs of NVIDIA's vendor VFIO "
+                "driver; upgrade libvirt to 9.7 or later"
+            )
         held = {parent: type_id for parent in parents if (type_id := self._current(parent))}
         listed: dict[str, str] = {}
         for parent in parents:
@@ -48,6 +57,7 @@ class VendorVfio:
         return Reading(
             offer=self._models.recognise(card, types, held.values(), functions),
             held=held,
+            creatable=frozenset(listed),
             idle=not held and not listed,
             types=names,
         )

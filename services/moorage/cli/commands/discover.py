@@ -33,15 +33,17 @@ def discover(
     """
     from moorage.agent.config import load_config
     from moorage.agent.gpus.devices import Gpus
+    from moorage.agent.gpus.preview import preview_cards
     from moorage.agent.gpus.sysfs import RealSysfs
     from moorage.agent.gpus.tools import run_tool
 
     if sysfs is not None and not sysfs.is_dir():
         raise Invalid(f"--sysfs must be a folder that stands for /sys, and {sysfs} is not one")
-    settings = load_config(config, name=None).gpus
-    # This host's tools know nothing of the cards in another's tree.
-    gpus = Gpus(RealSysfs(sysfs), settings) if sysfs else Gpus(RealSysfs(), settings, run_tool)
-    found = gpus.discover()
+    loaded = load_config(config, name=None)
+    if sysfs:  # This host's tools and libvirt have no say on the cards in another's tree.
+        found = Gpus(RealSysfs(sysfs), loaded.gpus).discover()
+    else:
+        found = preview_cards(loaded, RealSysfs(), run_tool)
     if call.json:
         print_json(_as_json(found))
     else:

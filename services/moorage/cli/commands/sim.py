@@ -92,6 +92,7 @@ async def fail_gpu(
     *,
     vanish: Switch = False,
     refuse: Switch = False,
+    hang: Switch = False,
     heal: Switch = False,
     timeout: Timeout = None,
     call: Call,
@@ -106,14 +107,17 @@ async def fail_gpu(
         Have it leave the bus instead, and lose its vGPUs.
     refuse
         Have it look well instead, and refuse to make vGPUs. Its agent notices when it tries.
+    hang
+        Have calls to its driver hang instead, until it is healed.
     heal
         Make it well again.
     """
     from moorage.simulation import controls
 
-    if vanish + refuse + heal > 1:
-        raise Invalid("--vanish, --refuse and --heal contradict each other; keep one")
-    fault: controls.Fault = "vanishes" if vanish else "refuses" if refuse else "errors"
+    if vanish + refuse + hang + heal > 1:
+        raise Invalid("--vanish, --refuse, --hang and --heal contradict each other; keep one")
+    asked: dict[controls.Fault, bool] = {"vanishes": vanish, "refuses": refuse, "hangs": hang}
+    fault: controls.Fault = next((each for each, is_asked in asked.items() if is_asked), "errors")
     request = controls.FailGpu(name=host, card=card, fault=None if heal else fault)
     async with Session(call, timeout, None).bus() as bus:
         done = await controls.fail_gpu(bus, request)

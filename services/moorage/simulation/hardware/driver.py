@@ -3,9 +3,12 @@
 Its arithmetic is its own and not the planner's, so that it can catch the planner overselling.
 """
 
+import asyncio
 import errno
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -16,7 +19,14 @@ from moorage.simulation.controls import Fault
 from moorage.simulation.hardware.cards import SimCard, bus_of
 from moorage.simulation.hardware.tree import refusal
 
+T = TypeVar("T")
+
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_BEFORE_VFIO_VARIANTS = re.compile(r"[0-8]\.|9\.[0-6]\b")
+
+
+class _Blocked(Exception):
+    """Stands for a call's not returning, since a simulated machine has no threads."""
 
 
 class SimVgpu(Struct, frozen=True):
@@ -37,6 +47,10 @@ class DriverState(Struct):
     """Of the cards that no longer have those of the fleet file."""
     faults: dict[str, Fault] = {}
     loaded: bool = True
+    mixed: set[str] = set()
+    """The cards in mixed-size mode."""
+    kept: set[str] = set()
+    """The whole cards that NVIDIA's driver has, where vfio-pci should."""
 
 
 class SimDriver:
@@ -52,7 +66,22 @@ class SimDriver:
         self.state = state
         self.changes = 0
         self._store = saved
+        self._blocked: list[Callable[[], None]] = []
         self._fit(cards)
+
+    def offload(self, call: Callable[[], T], /) -> asyncio.Future[T]:
+        """The call is made at once. One that meets a hung card is made again when a card heals."""
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._attempt(call, outcome)
+        return outcome
+
+    def _attempt(self, call: Callable[[], T], outcome: asyncio.Future[T]) -> None:
+        try:
+            outcome.set_result(call())
+        except _Blocked:
+            self._blocked.append(partial(self._attempt, call, outcome))
+        except Exception as error:
+            outcome.set_exception(error)
 
     # What sysfs shows, and does when it is written to.
 
@@ -83,7 +112,12 @@ class SimDriver:
     def is_down(self, card: SimCard) -> bool:
         return self.state.faults.get(card.id) in ("errors", "vanishes")
 
+    def enter(self, card: SimCard) -> None:
+        if self.state.faults.get(card.id) == "hangs":
+            raise _Blocked
+
     def require_well(self, card: SimCard) -> None:
+        self.enter(card)
         if self.is_down(card):
             raise refusal(errno.EIO)
 
@@ -124,28 +158,36 @@ class SimDriver:
         program, card = command[0].rpartition("/")[2], self.card_at(command[-1])
         if card is None or self.is_down(card) or not self.state.loaded:
             raise HostError(f"{program} failed: cannot reach the GPU {command[-1]}")
+        self.enter(card)
         match program, *command[1:-1]:
             case "sriov-manage", "-e" if card.has_functions:
                 self.state.enabled.add(card.id)
                 self._saved()
                 return ""
+            case "nvidia-smi", "-q", "-i":
+                mode = "Enabled" if card.id in self.state.mixed else "Disabled"
+                return f"GPU {card.id}\n        vGPU Heterogeneous Mode           : {mode}\n"
             case "nvidia-smi", "mig", "-lgi", "-i" if self._partitions(card):
                 rows = enumerate(map(partition_of, self._partitions(card)), 1)
                 return "".join(f"|   0  MIG {name}   9   {id}   0:1   |\n" for id, name in rows)
         raise HostError(f"{program} failed: not supported")
 
-    def require_attachable(self, pci: PciDevices) -> None:
+    def require_attachable(self, pci: PciDevices, libvirt_version: str = "") -> None:
         for address in pci.addresses:
             card = self.card_at(address)
             if card is None or self.is_down(card):
                 raise HostError(f"device not found: could not access PCI device {address}")
             if address in card.group:
+                if card.id in self.state.kept:
+                    raise HostError(f"unbinding {address} from nvidia would wait for its users")
                 if not pci.managed:
                     raise HostError(f"unmanaged PCI device {address} must be bound to vfio-pci")
                 if set(card.group) - set(pci.addresses):
                     raise HostError(f"vfio {address}: its IOMMU group is not viable")
             elif pci.managed:
                 raise HostError(f"binding {address} to vfio-pci would take it from its driver")
+            elif _BEFORE_VFIO_VARIANTS.match(libvirt_version):
+                raise HostError(f"unmanaged PCI device {address} must be bound to vfio-pci")
             elif address not in self.state.vgpus:
                 raise HostError(f"vfio {address}: error getting device: it has no vGPU type")
 
@@ -160,6 +202,19 @@ class SimDriver:
 
     def heal(self, card: str) -> None:
         self.state.faults.pop(card, None)
+        self._saved()
+        blocked, self._blocked = self._blocked, []
+        for attempt in blocked:
+            attempt()
+
+    def mix_sizes(self, card: str) -> None:
+        self.state.mixed.add(card)
+        self._saved()
+
+    def bind(self, whole_card: str, driver: Literal["nvidia", "vfio-pci"]) -> None:
+        self.state.kept.discard(whole_card)
+        if driver == "nvidia":
+            self.state.kept.add(whole_card)
         self._saved()
 
     def partition(self, card: str, profiles: Sequence[str]) -> None:
@@ -179,6 +234,7 @@ class SimDriver:
     def reboot(self, *, loaded: bool = True, cards: Iterable[SimCard] | None = None) -> None:
         for card in self.cards:
             self._forget(card)
+        self._blocked.clear()
         self.state.loaded = loaded
         self._fit(self.cards.values() if cards is None else cards)
         self._saved()
@@ -208,6 +264,7 @@ class SimDriver:
         state = self.state
         state.vgpus = {handle: each for handle, each in state.vgpus.items() if each.card != card}
         state.enabled.discard(card)
+        state.mixed.discard(card)
         if self.cards[card].partitions:
             state.partitions[card] = ()
 
@@ -218,6 +275,12 @@ class SimDriver:
         model = card.model
         if card.partitions:
             return self._partitions(card).count(wanted.name) - held.count(wanted)
+        if card.id in self.state.mixed:
+            # The card is halved for as long as the vGPU fits, and the vGPU takes all of that part.
+            parts = [
+                1 << (model.capacity // each.size).bit_length() - 1 for each in (wanted, *held)
+            ]
+            return int((1 - sum(1 / each for each in parts[1:])) * parts[0])
         if model.sharing == "equal-size" and any(each.size != wanted.size for each in held):
             return 0
         count = (model.capacity - sum(each.size for each in held)) // wanted.size

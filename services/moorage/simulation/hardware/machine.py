@@ -1,19 +1,19 @@
 """A fleet file's host as hardware, for the real agent to run on."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from moorage.agent.gpus.devices import Gpus
-from moorage.agent.gpus.discovery import Discovery
+from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import Device
-from moorage.agent.gpus.memory import BLANK, GpuMemory
-from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate
-from moorage.domain.ids import HostName, derive_uuid
+from moorage.agent.gpus.memory import GpuMemory
+from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate, PciDevices
+from moorage.domain.ids import CardId, HostName, derive_uuid
 from moorage.simulation.controls import Inspection, SeenDomain, SeenVgpu
 from moorage.simulation.fleet import FleetGpus, FleetHost
 from moorage.simulation.hardware.driver import DriverState, SimDriver
@@ -22,8 +22,6 @@ from moorage.simulation.hardware.kept import Kept
 from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from moorage.simulation.hardware.sysfs import SimSysfs
 from moorage.simulation.hardware.transfers import SimTransfers
-
-T = TypeVar("T")
 
 
 class _Hardware(Struct):
@@ -81,7 +79,7 @@ class SimMachine:
             hardware.domains,
             _capabilities(host),
             has_vgpu=self.sysfs.has_mdev,
-            require_attachable=self.driver.require_attachable,
+            require_attachable=self._require_attachable,
             has_file=self.storage.has_file,
             saved=kept.save,
         )
@@ -92,7 +90,7 @@ class SimMachine:
             self.storage,
             self.sysfs,
             _Notebook(kept),
-            _inline,
+            self.driver.offload,
             self.transfers,
             self._nameplate,
         )
@@ -120,6 +118,9 @@ class SimMachine:
     @property
     def _mainboard(self) -> str:
         return self._kept.value.mainboard or self.host.name
+
+    def _require_attachable(self, pci: PciDevices) -> None:
+        self.driver.require_attachable(pci, self.host.attributes.get("libvirt.version", ""))
 
     def _nameplate(self) -> Nameplate:
         reboots = self._kept.value.domains.reboots
@@ -187,13 +188,24 @@ class _InertGpus(Gpus):
 
     def __init__(self, sysfs: SimSysfs, gpus: FleetGpus, driver: SimDriver, state: DriverState):
         super().__init__(sysfs, gpus.settings, driver.run_tool)
+        self._real = Gpus(sysfs, gpus.settings, driver.run_tool)
         self._hardware = gpus, state
+        self._libvirt = ""
         self._found: Discovery | None = None
 
-    def discover(self, memory: GpuMemory = BLANK) -> Discovery:
+    def note_libvirt(self, version: str) -> None:
+        self._libvirt = version
+        self._real.note_libvirt(version)
+
+    def list_cards(self) -> Listing:
+        return Listing()
+
+    def sum_up(
+        self, listing: Listing, looks: Mapping[CardId, Look], memory: GpuMemory
+    ) -> Discovery:
         if self._found is None or self._found.dormant:
-            alike = json.encode((self._hardware, memory))
-            self._found = self._seen.get(alike) or super().discover(memory)
+            alike = json.encode((self._hardware, self._libvirt, memory))
+            self._found = self._seen.get(alike) or self._real.discover(memory)
             if not self._found.dormant:
                 self._seen[alike] = self._found
         return self._found
@@ -213,10 +225,6 @@ class _Notebook:
     async def write(self, data: bytes) -> None:
         self._kept.value.notebook = data
         self._kept.save()
-
-
-async def _inline(call: Callable[[], T], /) -> T:
-    return call()
 
 
 def _capabilities(host: FleetHost) -> Capabilities:

@@ -43,7 +43,7 @@ class SimSysfs(Tree):
         if name == "pci":
             return {
                 "devices": Folder(_Addresses(self._driver), _to_device),
-                "drivers": {"nvidia": {}},
+                "drivers": {"nvidia": {}, "vfio-pci": {}},
             }
         vgpus = self._driver.state.vgpus
         mdevs = [id for id, vgpu in vgpus.items() if vgpu.parent != id]
@@ -66,8 +66,12 @@ class SimSysfs(Tree):
                 "devices": Folder(card.group if address in card.group else (address,), _to_device)
             },
         }
-        if driver.state.loaded and card.kind != "passthrough":
+        if card.kind == "passthrough" and (audio or card.id not in driver.state.kept):
+            folder["driver"] = Link("bus/pci/drivers/vfio-pci")
+        elif driver.state.loaded:
             folder["driver"] = Link("bus/pci/drivers/nvidia")
+        if driver.state.faults.get(card.id) == "hangs":
+            folder["config"] = Attribute(partial(driver.enter, card))
         if address not in card.group:
             folder["physfn"] = _to_device(card.id)
         elif address == card.id and card.advertised_functions:

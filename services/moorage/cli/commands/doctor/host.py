@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from moorage.agent.config import AgentConfig
-from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import DORMANT, EXCLUDED
+from moorage.agent.gpus.preview import preview_cards
 from moorage.agent.gpus.sysfs import RealSysfs, names_in, text_of
 from moorage.agent.ports import HostError, RunTool
 from moorage.agent.storage import threads
@@ -76,7 +76,7 @@ def _libvirt_guests(root: Path) -> Iterator[Finding]:
 
 def _cards(config: AgentConfig, root: Path, run: RunTool | None) -> Iterator[Finding]:
     sysfs = RealSysfs(root / "sys")
-    found = Gpus(sysfs, config.gpus, run).discover()
+    found = preview_cards(config, sysfs, run)
     skipped = {id: cause for id, cause in found.skipped.items() if cause != EXCLUDED}
     if names_in(sysfs, "kernel/iommu_groups"):
         yield Finding("ok", "iommu", "it is on")
@@ -91,8 +91,9 @@ def _cards(config: AgentConfig, root: Path, run: RunTool | None) -> Iterator[Fin
         yield Finding("ok", "gpu-driver", f"NVIDIA's {version} is loaded")
     for card, _ in found.cards:
         if card.problem:
-            cure = "read the kernel's log; drain the host before a reset"
-            yield Finding("error", "cards", f"{card.id}: {card.problem}", cure)
+            cause, _, cure = card.problem.partition("; ")
+            cure = cure or "read the kernel's log; drain the host before a reset"
+            yield Finding("error", "cards", f"{card.id}: {cause}", cure)
     for id, cause in sorted(skipped.items()):
         cure = "mend that, or name the card in gpus.exclude_cards"
         level: Level = "warning" if id.partition(" ")[0] in found.seen else "error"
