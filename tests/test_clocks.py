@@ -107,9 +107,9 @@ async def test_user_data_of_a_slow_scheduler_is_not_taken_for_an_orphan(clocks, 
     with clocks.machine(days=-2):
         await cell.start_service("scheduler", partial(Interrupted, meanwhile=three_sweeps))
 
-    (web,) = (await cell.client.create_instances(vm("web", user_data="x"))).instances
+    (web,) = (await cell.client.create_instances(vm("web", user_data="#!x"))).instances
 
-    assert machine.storage.seed(web.id).user_data == "x"
+    assert machine.storage.seed(web.id).user_data == "#!x"
 
 
 async def test_commands_cost_no_question_about_the_time(clocks, monkeypatch, tmp_path, logs):

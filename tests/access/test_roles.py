@@ -45,13 +45,13 @@ async def test_each_role_does_its_work_and_the_record_says_who_asked(secured):
     gateway = await secured.bus("gateway", "gateway")
 
     async with client.connect(credentials=secured.file("operator", "alice")) as alice:
-        (web,) = (await alice.create_instances(vm("web", user_data="secret"))).instances
+        (web,) = (await alice.create_instances(vm("web", user_data="#!secret"))).instances
         assert b"login" in b"".join([data async for data in alice.console("web")])
     await client.Client(gateway.acting_as("bob"), PATIENCE).reboot_instances("web")
 
     victor = await secured.client("viewer", "victor")
     assert [each.state for each in await victor.instances()] == ["running"]
-    assert machine.storage.seed(web.id).user_data == "secret"
+    assert machine.storage.seed(web.id).user_data == "#!secret"
     decisions = [each async for record in victor.history.records() for each in record.decisions]
     assert [(each.asked.verb, each.actor) for each in decisions if each.asked] == [
         ("instance.create", "user:alice"),
@@ -124,7 +124,7 @@ async def test_agent_speaks_only_for_its_own_host_and_hears_nothing_of_another(s
     overheard = [await overhears(other, subject) for subject in of_gpu_1]
     by_a_service = await overhears(await secured.bus("service", "services"), of_gpu_1[1])
     admin = await secured.client("operator", "admin")
-    (web,) = (await admin.create_instances(vm("web", user_data="secret"))).instances
+    (web,) = (await admin.create_instances(vm("web", user_data="#!secret"))).instances
 
     await is_denied(other, other.subjects.from_host("gpu-1", "report"), Report(identity="x"))
     await is_denied(other, other.subjects.from_host("gpu-1", "cloud-init"), FetchCloudInit(web.id))

@@ -10,9 +10,10 @@ from moorage.cli.app import app
 from moorage.cli.commands.instance_request import build_request
 from moorage.cli.commands.placement import ANYWHERE
 from moorage.client import Constraint, CreateInstances, GpuRequest, Invalid
+from tests.keys import ED25519, RSA
 
 SMALL = "web --vcpus 1 --memory 1G"
-KEYS = ("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ann@desk", "ssh-rsa AAAAB3NzaC1yc2E=")
+KEYS = (f"{ED25519} ann@desk", RSA)
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +113,7 @@ def test_keys_and_user_data_read_the_same_from_windows():
         (f"{SMALL} --ssh-key f", "# none yet\n", "holds no SSH key"),
         (f"{SMALL} --ssh-key f", "-----BEGIN OPENSSH PRIVATE KEY-----\n", "is a private key"),
         (f"{SMALL} --ssh-key f", f"# ann\n{KEYS[0]}\nbob\n", "f, line 3"),
+        (f"{SMALL} --user-data f", "hostname: web\n", "f would be ignored by the guest"),
         ("--file f", "name: web\nvcpu: 2\n", "line 2: unknown field 'vcpu'; did you mean vcpus"),
         ("--file f", "memory: 1G\nmemory_mib: 1024\n", "both memory and memory_mib"),
     ],

@@ -20,11 +20,10 @@ from moorage.replay.exporting import export
 from moorage.replay.exports import open_export
 from moorage.replay.seeking import headers_of
 from tests.harness import GIB, PATIENCE, end, eventually, vm, volume
+from tests.keys import ED25519
 from tests.limits.test_reports import unable_to_fetch
 from tests.replay import stories
 from tests.supervisor.test_fencing import Bmc
-
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA=="
 
 
 async def tell(cell, folder):
@@ -69,7 +68,7 @@ async def instances(cell, client):
             storage="nfs",
             networks=("default",),
             user_data="#cloud-config",
-            ssh_keys=(KEY,),
+            ssh_keys=(ED25519,),
             constraints=(Constraint("meta.rack", "=", "a"),),
             anti_affinity="web",
             labels={"team": "a"},

@@ -165,7 +165,7 @@ async def fill_to_the_limits(cell):
             "networks": [v.NETWORK] * 4,
             "labels": v.pairs(value=v.WIDE * 1024),
             "constraints": v.constraints(),
-            "user_data": "x" * 64 * v.KIB,
+            "user_data": "#!".ljust(64 * v.KIB, "x"),
             "ssh_keys": v.ssh_keys(),
         },
     )

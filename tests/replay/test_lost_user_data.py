@@ -14,6 +14,7 @@ from moorage.client import Failed
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages.reports import CloudInit
 from tests.harness import GIB, eventually, vm
+from tests.keys import ED25519
 from tests.replay.stories import (
     QUICK,
     add_hosts,
@@ -26,7 +27,7 @@ from tests.replay.stories import (
 )
 
 SECRET = "#cloud-config\npassword: hunter2\n"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGx5 someone@laptop"
+KEY = f"{ED25519} someone@laptop"
 GIVEN = (SECRET, (KEY,))
 
 

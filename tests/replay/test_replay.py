@@ -281,7 +281,7 @@ async def test_refusals_are_bounded_hold_no_secret_and_never_fail_a_request(cell
     assert (config.max_msgs, config.max_bytes) == (refusals.MOST_KEPT, refusals.MOST_BYTES)
     await js.update_stream(config, max_msgs=70)
     for number in range(80):
-        request = vm("web", request_id=f"r{number}", user_data="secret" if number == 79 else None)
+        request = vm("web", request_id=f"r{number}", user_data="#!secret" if number == 79 else None)
         with pytest.raises(NoCapacity):
             await cell.client.create_instances(request)
 

@@ -63,7 +63,7 @@ def machines(cell, logs):
 async def test_after_export_wipe_and_restore_the_same_lists_come_back(cell, machines, tmp_path):
     await add_hosts(cell, 2, fleet=QUICK)
     await cell.add_image()
-    request = vm("web", count=2, gpu="T4-4Q", image="tiny", user_data="x", request_id="a1")
+    request = vm("web", count=2, gpu="T4-4Q", image="tiny", user_data="#!x", request_id="a1")
     batch = await cell.client.create_instances(request)
     await cell.client.create_volume(volume("data", storage="nfs"))
     await cell.client.attach_volume("data", "web-1")
@@ -92,7 +92,7 @@ async def test_after_export_wipe_and_restore_the_same_lists_come_back(cell, mach
     assert (list((await lists(cell))[1:]), machines()) == (before, hardware)
     await cell.client.move_instance("web-1")
     moved = await cell.client.instance("web-1")
-    assert cell.machines[moved.host].storage.seed(moved.id).user_data == "x"
+    assert cell.machines[moved.host].storage.seed(moved.id).user_data == "#!x"
 
 
 async def test_what_happened_since_the_export_is_found_and_no_guest_is_touched(cell, machines):
@@ -224,7 +224,7 @@ async def test_no_point_of_a_move_that_has_since_ended_costs_its_disk(cell, mach
 
 async def test_agents_that_met_a_new_cell_come_over_to_the_restored_one(cell, machines, logs):
     await add_hosts(cell, 1, fleet=QUICK)
-    await cell.client.create_instances(vm("web", user_data="x"))
+    await cell.client.create_instances(vm("web", user_data="#!x"))
     data = await exported(cell)
     await lose_streams(cell)
     await initialise(cell.bus)

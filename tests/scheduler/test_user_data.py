@@ -4,9 +4,10 @@ from moorage.client import Conflict, NoCapacity
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages.records import Asked
 from tests.harness import eventually, vm
+from tests.keys import ED25519
 
 SECRET = "#cloud-config\npassword: hunter2\n"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGx5 someone@laptop"
+KEY = f"{ED25519} someone@laptop"
 
 
 async def stored(cell):
@@ -67,3 +68,19 @@ async def test_ledger_cannot_confirm_a_guess_yet_other_user_data_is_no_repeat(ce
 
     asked = (await cell.records())[batch.seq - 1].decisions[0].asked
     assert asked.digest == Asked.of("instance.create", vm("web")).digest
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+async def test_what_a_guest_could_not_use_is_refused_whoever_sends_it(cell, dry_run):
+    await cell.add_host("gpu-1")
+    web = {"name": "web", "vcpus": 1, "memory_mib": 512, "dry_run": dry_run}
+
+    for fields, cause in (
+        ({"user_data": "password: hunter2"}, "user_data would be ignored by the guest"),
+        ({"ssh_keys": [KEY, ED25519[:-4]]}, "SSH key 2: the key is cut short"),
+    ):
+        error = (await cell.send("instance.create", web | fields))["error"]
+        assert (error["code"], error["message"][: len(cause)]) == ("invalid", cause)
+
+    assert await cell.client.instances() == []
+    assert not await stored(cell)

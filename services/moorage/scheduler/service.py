@@ -1,8 +1,10 @@
-"""The scheduler's I/O beyond its tables: it stores user data before a create is decided."""
+"""The scheduler's I/O beyond its tables: it checks and stores user data before a create is decided."""
 
 from msgspec.structs import replace
 
 from moorage.bus.responder import Call
+from moorage.config.ssh_keys import require_ssh_key
+from moorage.config.user_data import require_user_data
 from moorage.messages.answers import batch_of
 from moorage.messages.commands import CreateInstances
 from moorage.messages.events import InstancesCreated
@@ -20,6 +22,10 @@ async def start(service: Service) -> None:
     service.keep_running(user_data.sweep())
 
     async def create(command: CreateInstances, call: Call) -> Batch:
+        # Not among the command's own checks: what an earlier release sent must still decode.
+        require_user_data(command.user_data or "", "user_data")
+        for number, key in enumerate(command.ssh_keys, 1):
+            require_ssh_key(key, f"SSH key {number}")
         async with user_data.stored(command) as digest:
             context = replace(service.context_of(call), user_data=digest)
             seq, events = await service.obey(CREATE_INSTANCES, command, context, call.deadline)

@@ -165,7 +165,10 @@ class CreateInstances(Command, frozen=True, kw_only=True):
             require_at_most(size, limits.MAX_SSH_KEY_BYTES, f"bytes in SSH key {number}")
             # The text is not quoted back: it may be a private key, given by mistake.
             if not is_text(key) or not _SSH_KEY.fullmatch(key):
-                raise Invalid(f"SSH key {number} is not an OpenSSH public key; use the .pub file")
+                raise Invalid(
+                    f"SSH key {number} is not an OpenSSH public key; use the .pub file's one line, "
+                    "without its line break"
+                )
 
 
 class InstanceCommand(Command, frozen=True, kw_only=True):

@@ -11,7 +11,9 @@ from msgspec import structs
 from moorage.cli.commands.placement import PLACEMENT, Placement
 from moorage.cli.flags import File, Pairs, Repeated, Size, Switch, Whole, parse_pairs, parse_whole
 from moorage.client import CreateInstances, GpuRequest, Invalid
-from moorage.config.files import read_document, read_text
+from moorage.config.files import read_document
+from moorage.config.ssh_keys import read_ssh_keys
+from moorage.config.user_data import read_user_data
 from moorage.domain.errors import quoted
 from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.instances import GpuPolicy
@@ -67,7 +69,7 @@ class InstanceFlags:
     network: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
     """A NIC on this network. Repeatable."""
     user_data: Annotated[File | None, Parameter(group=_GUEST)] = None
-    """For cloud-init."""
+    """For cloud-init or cloudbase-init."""
     ssh_key: Annotated[
         tuple[Path, ...], Parameter(group=_GUEST, metavar="FILE", show_default=False)
     ] = ()
@@ -123,8 +125,8 @@ def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
         "disks_mib": tuple(parse_mib(size, "--disk") for size in flags.disk),
         "volumes": flags.volume,
         "networks": flags.network,
-        "user_data": flags.user_data and read_text(flags.user_data),
-        "ssh_keys": tuple(key for path in flags.ssh_key for key in _read_keys(path)),
+        "user_data": flags.user_data and read_user_data(flags.user_data),
+        "ssh_keys": tuple(key for path in flags.ssh_key for key in read_ssh_keys(path)),
         "os": flags.os,
         "firmware": flags.firmware,
         "secure_boot": flags.secure_boot,
@@ -145,25 +147,6 @@ def parse_gpu(text: str) -> GpuRequest:
         raise Invalid(f"--gpu takes PROFILE or PROFILE:N, as in T4-4Q:2, not {quoted(text)}")
     number = parse_whole(count, f"the count in --gpu {quoted(text)}") if colon else 1
     return GpuRequest(profile.strip(), number)
-
-
-def _read_keys(path: Path) -> list[str]:
-    text = read_text(path)
-    if "PRIVATE KEY" in text:
-        raise Invalid(f"{path} is a private key; give --ssh-key the .pub file")
-    keys = []
-    for number, line in enumerate(text.split("\n"), 1):
-        key = " ".join(line.split())
-        if key and not key.startswith("#"):
-            if " AAAA" not in key:
-                raise Invalid(
-                    f"{path}, line {number}: not an OpenSSH public key; each takes one whole "
-                    "line, as in `ssh-ed25519 AAAA... comment`"
-                )
-            keys.append(key)
-    if not keys:
-        raise Invalid(f"{path} holds no SSH key")
-    return keys
 
 
 def _read_fields(path: Path) -> Fields:
