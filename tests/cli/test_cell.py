@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.cli.program import Program
+from tests.disks import mbr_disk
 
 FLEET = """
 hosts:
@@ -89,7 +90,7 @@ def test_a_volume_outlives_its_instance(moorage):
 
 
 def test_an_image_is_checked_unless_only_the_hosts_can_read_it(moorage):
-    path = moorage.write("base.raw", b"boot" * 1024)
+    path = moorage.write("base.raw", mbr_disk())
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
 
     assert digest in moorage.error(f"image add base base.raw --sha256 {'0' * 64}", 2)["message"]

@@ -133,6 +133,6 @@ def test_three_nodes_admit_and_revoke_and_need_no_one_container(machine):
     # The others may have been connected to nats-1, and it may have been the leader.
     machine.wait_for_health(stopped=firsts)
     (image := machine.folder / "empty.img").write_bytes(bytes(2**20))
-    machine.moorage(f"image add empty {image}")
+    machine.moorage(f"image add empty {image} --format raw")
     images = machine.get("http://127.0.0.1:8081/v1/images")["items"]
     assert [each["name"] for each in images] == ["empty"]

@@ -1,6 +1,8 @@
+import contextlib
 import gzip
 import hashlib
 import os
+import select
 import ssl
 import subprocess
 import sys
@@ -15,8 +17,9 @@ from moorage.client import Invalid, describe_image
 from moorage.domain.sizes import MIB
 from moorage.fetching import downloads
 from moorage.fetching.sources import open_source
+from tests.disks import mbr_disk
 
-DATA = b"boot".ljust(2 * MIB, b"\0") + b"root"
+DATA = mbr_disk(2 * MIB) + b"root"
 PACKED = gzip.compress(DATA)
 CHUNKED = {"Transfer-Encoding": "chunked"}
 ANSWERS = {
@@ -37,12 +40,23 @@ class Mirror(BaseHTTPRequestHandler):
         if self.path == "/silent":
             self.rfile.read()
             return
+        if self.path in ("/trickle", "/endless-redirect"):
+            self.trickle(200 if self.path == "/trickle" else 302)
+            return
         status, headers, body = ANSWERS.get(urlsplit(self.path).path, (200, {}, DATA))
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def trickle(self, status):
+        self.send_response(status)
+        self.send_header("Location", "/disk.img")
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            while not select.select([self.connection], [], [], 0.01)[0]:
+                self.wfile.write(b".")
 
     def log_message(self, *_):
         pass
@@ -127,6 +141,17 @@ def test_a_silent_server_is_given_up(serve, monkeypatch):
 
     with pytest.raises(OSError, match="timed out"):
         download(f"{serve().url}/silent")
+
+
+def test_a_download_that_trickles_is_given_up(serve, monkeypatch):
+    monkeypatch.setattr(downloads, "OVERALL_S", 0.05)
+
+    with pytest.raises(OSError, match="the download takes more than"):
+        download(f"{serve().url}/trickle")
+
+
+def test_the_body_of_a_redirect_is_not_waited_for(serve):
+    assert download(f"{serve().url}/endless-redirect") == DATA
 
 
 def test_the_environment_chooses_the_proxy(serve, monkeypatch):

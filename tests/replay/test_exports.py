@@ -103,11 +103,9 @@ async def test_verify_names_the_first_record_that_breaks_an_invariant(lines):
 
 async def test_user_data_is_exported_only_when_asked_for(cell):
     await add_hosts(cell, 1, inert=True)
-    await cell.client.create_instances(
-        vm("web", user_data="#cloud-config\npassword: x"), wait=False
-    )
+    await cell.client.create_instances(vm("web", user_data="#!password"), wait=False)
 
     assert b"password" not in await exported(cell)
     (kept,) = export_of(await exported(cell, with_user_data=True)).user_data()
-    assert kept.content.user_data == "#cloud-config\npassword: x"
+    assert kept.content.user_data == "#!password"
     assert (await verify(export_of(await exported(cell, until=2)))).seq == 2

@@ -62,7 +62,7 @@ async def cell(cell, tmp_path, bucket):
         machine.machine = dataclasses.replace(machine.machine, storage=storage)
         machine.hypervisor._has_file = lambda path: Path(path).exists()
         await cell.start_agent(name)
-    await cell.client.add_image(await describe_image("tiny", url_of(bucket)))
+    await cell.client.add_image(await describe_image("tiny", url_of(bucket), format="raw"))
     return cell
 
 

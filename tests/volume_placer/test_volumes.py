@@ -226,9 +226,9 @@ async def test_image_in_use_is_neither_deleted_nor_replaced(cell):
     await cell.add_image()
     await cell.client.create_instances(vm("web", image="tiny"))
 
-    with pytest.raises(Conflict, match="base of volume web-boot"):
+    with pytest.raises(Conflict, match=r"base of volume web-boot.*add it under a new name"):
         await cell.client.delete_image("tiny")
-    with pytest.raises(Conflict, match="another image is named tiny"):
+    with pytest.raises(Conflict, match="pinned to another file; add this one under a new name"):
         await cell.add_image(sha256="1" * 64)
 
     await cell.client.delete_instances("web")

@@ -1,4 +1,4 @@
-"""The scheduler's I/O beyond its tables: it checks and stores user data before a create is decided."""
+"""The scheduler's I/O beyond its tables: it checks and stores the user data of a create."""
 
 from msgspec.structs import replace
 

@@ -13,21 +13,27 @@ GuestOs = Literal["linux", "windows"]
 Firmware = Literal["uefi", "bios"]
 
 HEADER_BYTES = 512
+QCOW2_MAGIC = b"QFI\xfb"
+MAX_UNPACKED_MIB = 128 * 1024
+"""Of a compressed image whose size nobody has stated."""
 
 _QCOW2 = struct.Struct(">4sIQIIQI36xQ")
 _EXTERNAL_DATA_FILE = 1 << 2
+_SPARE_MIB = 64
+_CONVERT = "convert it with `qemu-img convert -O qcow2`"
+# Nothing is added here, since an earlier release may have pinned such a file as a raw disk.
 _OTHER_FORMATS = {
-    b"KDMV": "a VMDK image",
-    b"# Disk DescriptorFile": "a VMDK image",
-    b"vhdxfile": "a VHDX image",
-    b"conectix": "a VHD image",
-    b"<<< ": "a VDI image",
-    b"QED\0": "a QED image",
-    b"\x1f\x8b": "compressed with gzip",
-    b"\xfd7zXZ\0": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh": "compressed with bzip2",
-    b"PK\x03\x04": "a zip archive",
+    b"KDMV": f"a VMDK image; {_CONVERT}",
+    b"# Disk DescriptorFile": f"a VMDK image; {_CONVERT}",
+    b"vhdxfile": f"a VHDX image; {_CONVERT}",
+    b"conectix": f"a VHD image; {_CONVERT}",
+    b"<<< ": f"a VDI image; {_CONVERT}",
+    b"QED\0": f"a QED image; {_CONVERT}",
+    b"\x1f\x8b": "still compressed with gzip; unpack it",
+    b"\xfd7zXZ\0": "still compressed with xz; unpack it",
+    b"\x28\xb5\x2f\xfd": "still compressed with zstd; unpack it",
+    b"BZh": "still compressed with bzip2; unpack it",
+    b"PK\x03\x04": "a zip archive; unpack it, and add the disk in it",
 }
 
 
@@ -36,6 +42,7 @@ class Image(Struct, frozen=True, kw_only=True):
     source: str
     """An absolute path that the hosts can read, or an http(s) URL."""
     sha256: str
+    """Of the file at `source`, compressed or not."""
     format: DiskFormat
     size_mib: int
     """The size of the disk that the guest sees, rounded up."""
@@ -43,6 +50,18 @@ class Image(Struct, frozen=True, kw_only=True):
     firmware: Firmware = "uefi"
     secure_boot: bool = False
     tpm: bool = False
+    unpacked_sha256: str | None = None
+    """Set if the file is compressed: the digest of what it unpacks to."""
+
+    @property
+    def disk_sha256(self) -> str:
+        """Of the file that hosts keep, and that `format` and `size_mib` describe."""
+        return self.unpacked_sha256 or self.sha256
+
+
+def longest_file_mib(size_mib: int) -> int:
+    """A qcow2 file may be larger than its disk, by its tables and snapshots."""
+    return 2 * size_mib + _SPARE_MIB
 
 
 def read_header(header: bytes, file_bytes: int, source: str) -> tuple[DiskFormat, int]:
@@ -55,8 +74,8 @@ def read_header(header: bytes, file_bytes: int, source: str) -> tuple[DiskFormat
         raise Invalid(f"{source} is empty")
     for magic, description in _OTHER_FORMATS.items():
         if header.startswith(magic):
-            raise Invalid(f"{source} is {description}; unpack or convert it to qcow2 or raw first")
-    if not header.startswith(b"QFI\xfb"):
+            raise Invalid(f"{source} is {description}")
+    if not header.startswith(QCOW2_MAGIC):
         return "raw", -(-file_bytes // MIB)
     if len(header) < _QCOW2.size:
         raise Invalid(f"{source} is a qcow2 image that was cut short; fetch it again")

@@ -16,7 +16,7 @@ def open_source(source: str) -> Iterator[Iterator[bytes]]:
         # Imported late, since httpx would slow the start of every command.
         from moorage.fetching.downloads import open_download
 
-        with open_download(source, MIB) as blocks:
+        with open_download(source) as blocks:
             yield blocks
         return
     if not source.startswith("/"):

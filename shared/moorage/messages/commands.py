@@ -303,6 +303,8 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
     firmware: Firmware = "uefi"
     secure_boot: bool = False
     tpm: bool = False
+    unpacked_sha256: str | None = None
+    """For a compressed file: the digest of what it unpacks to."""
 
     @property
     def image(self) -> Image:
@@ -315,8 +317,9 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
         super().check()
         require_image_source(self.source)
         require_size(self.size_mib, "size_mib")
-        if not _SHA256.fullmatch(self.sha256):
-            raise Invalid(f"sha256 must be 64 lower-case hex digits, not {quoted(self.sha256)}")
+        for field, digest in (("sha256", self.sha256), ("unpacked_sha256", self.unpacked_sha256)):
+            if digest is not None and not _SHA256.fullmatch(digest):
+                raise Invalid(f"{field} must be 64 lower-case hex digits, not {quoted(digest)}")
         require_bootable(self.firmware, secure_boot=self.secure_boot)
 
 

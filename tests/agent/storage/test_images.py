@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import hashlib
 import os
 import struct
@@ -14,6 +15,7 @@ from moorage.agent.storage.folders import mark_shared
 from moorage.domain.images import Image
 from moorage.domain.sizes import MIB
 from tests.agent.storage.rig import created, host_storage, pool, raw_image, until, volume
+from tests.disks import mbr_disk, qcow2_disk
 
 DATA = b"boot".ljust(2 * MIB, b"\0") + b"root"
 
@@ -185,3 +187,66 @@ async def test_copy_is_pruned_only_when_old_and_linked_to_nothing(tmp_path):
     (tmp_path / "base.raw").unlink()
     await impatient.probe()
     assert not entry.exists()
+
+
+def compressed_image(root, data):
+    packed = gzip.compress(data)
+    image = raw_image(root, data)
+    Path(image.source).write_bytes(packed)
+    return replace(image, sha256=hashlib.sha256(packed).hexdigest(), unpacked_sha256=image.sha256)
+
+
+async def test_compressed_image_is_unpacked_once_for_all_pools(tmp_path):
+    storage = host_storage(tmp_path, pool(tmp_path), pool(tmp_path, "fast"))
+    first = await created(storage, image=(image := compressed_image(tmp_path, DATA)))
+    Path(image.source).unlink()
+
+    for boot in (first, await created(storage, "gpu-1/fast", image=image)):
+        assert Path((await storage.open(boot)).path).read_bytes() == DATA.ljust(8 * MIB, b"\0")
+
+
+@pytest.mark.parametrize(
+    ("now", "cause"),
+    [
+        (lambda: gzip.compress(b"another build"), "not the pinned one"),
+        (lambda: gzip.compress(bytes(MIB)) * 1000, "goes on past 70 MiB"),
+        (lambda: b"<html>Sign in</html>", "does not unpack"),
+    ],
+)
+async def test_image_that_has_changed_is_to_be_added_under_a_new_name(tmp_path, now, cause):
+    image = compressed_image(tmp_path, DATA)
+    Path(image.source).write_bytes(now())
+
+    with pytest.raises(HostError, match=f"{cause}.*add it under a new name"):
+        await host_storage(tmp_path).create(volume(image=image))
+
+    assert files_in(tmp_path / "local") == []
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"<html>Sign in</html>", "added as qcow2, but is a web page"),
+        (qcow2_disk()[:MIB], "is cut short"),
+        (gzip.compress(qcow2_disk()), "added without unpacked_sha256"),
+    ],
+    ids=["page", "cut", "gz"],
+)
+async def test_host_recognises_an_image_that_no_client_has_read(tmp_path, data, cause):
+    (path := tmp_path / "os.qcow2").write_bytes(data)
+    sha256 = hashlib.sha256(data).hexdigest()
+    image = Image(name="os", source=str(path), sha256=sha256, format="qcow2", size_mib=10)
+
+    with pytest.raises(HostError, match=cause):
+        await host_storage(tmp_path).create(volume(size_mib=10, image=image))
+
+    assert files_in(tmp_path / "local") == []
+
+
+@pytest.mark.parametrize("data", [b"\0" * 0x8001 + b"CD001", mbr_disk()[:4096]], ids=["iso", "cut"])
+async def test_image_that_is_pinned_as_raw_may_hold_anything(tmp_path, data):
+    storage = host_storage(tmp_path)
+
+    boot = await created(storage, image=raw_image(tmp_path, data))
+
+    assert Path((await storage.open(boot)).path).read_bytes().startswith(data)

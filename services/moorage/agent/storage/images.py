@@ -1,10 +1,9 @@
 """Verified copies of images: one in each pool that needs it, and one download for them all."""
 
-import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -20,17 +19,15 @@ from moorage.agent.storage.files import (
 )
 from moorage.agent.storage.folders import PoolFolder
 from moorage.agent.storage.image_files import PrivateFile, open_image_file
+from moorage.agent.storage.pins import disk_blocks, fetched_blocks, require_as_pinned
 from moorage.agent.storage.threads import Locks
-from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName
-from moorage.domain.images import HEADER_BYTES, Image, read_header
-from moorage.domain.sizes import MIB, show_mib
+from moorage.domain.images import Image
 from moorage.domain.urls import is_masked, masked
 from moorage.fetching.sources import open_source
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _ENTRY = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{64}\..+\.draft")
-_SPARE_MIB = 64
 
 
 class ImageCache:
@@ -48,12 +45,12 @@ class ImageCache:
         entry, asked_at = _entry(image, pool), time.monotonic()
         self._refuse_private(image)
         if not is_present(entry):
-            with self._locks.holding(image.sha256):
+            with self._locks.holding(image.disk_sha256):
                 if not is_present(entry):
                     self._fetch_once(image, entry, asked_at)
         # This renews its lease, so that no host prunes it before it is linked or copied.
         os.utime(entry)
-        _require_as_pinned(image, entry)
+        require_as_pinned(image, entry)
         return entry
 
     def _refuse_private(self, image: Image) -> None:
@@ -82,12 +79,12 @@ class ImageCache:
     def _fetch(self, image: Image, entry: Path) -> None:
         for pool in self._pools:
             with suppress(HostError, OSError):
-                if pool.usable and is_present(sibling := pool.images / image.sha256):
+                if pool.usable and is_present(sibling := pool.images / image.disk_sha256):
                     # A copy, since a link between two caches would keep both for ever.
-                    return self._copy(image, open_source(str(sibling)), entry)
+                    return self._copy(image, open_source(str(sibling)), disk_blocks, entry)
         if is_masked(image.source):
             raise ImageUrlLost(image.name)
-        return self._copy(image, self._open(image.source), entry)
+        return self._copy(image, self._open(image.source), fetched_blocks, entry)
 
     @contextmanager
     def _open(self, source: str) -> Iterator[Iterator[bytes]]:
@@ -103,14 +100,18 @@ class ImageCache:
         return open_image_file(Path(source), self._listed, [self._state_dir, *own])
 
     def _copy(
-        self, image: Image, source: AbstractContextManager[Iterator[bytes]], entry: Path
+        self,
+        image: Image,
+        source: AbstractContextManager[Iterator[bytes]],
+        verify: Callable[[Image, Iterator[bytes]], Iterator[bytes]],
+        entry: Path,
     ) -> None:
         # The hosts of a shared pool may fetch at once, so each has a draft of its own.
         draft = entry.with_name(f".{entry.name}.{self._host}.draft")
         try:
             with source as blocks, create_private(draft) as file:
-                write_sparse(_verified_blocks(image, blocks), file)
-            _require_as_pinned(image, draft)
+                write_sparse(verify(image, blocks), file)
+            require_as_pinned(image, draft)
             if not is_present(entry):
                 publish(draft, entry)
         except (OSError, ValueError) as error:
@@ -126,16 +127,16 @@ def link_base(
     entry = _entry(image, pool)
     with suppress(FileNotFoundError):
         base.hardlink_to(entry)
-        _require_as_pinned(image, base)
+        require_as_pinned(image, base)
         return
     fetch()
     try:
         with base.open("rb") as file:
-            for _ in _verified_blocks(image, blocks_of(file)):
+            for _ in disk_blocks(image, blocks_of(file)):
                 advance()
     except ValueError as error:
         raise HostError(f"the other host's copy of the image {image.name} is damaged") from error
-    _require_as_pinned(image, base)
+    require_as_pinned(image, base)
     with suppress(FileExistsError):
         entry.hardlink_to(base)
 
@@ -157,36 +158,6 @@ def _cannot_fetch(image: Image, error: Exception) -> HostError:
 
 
 def _entry(image: Image, pool: PoolFolder) -> Path:
-    if not _SHA256.fullmatch(image.sha256):
+    if not _SHA256.fullmatch(image.disk_sha256):
         raise HostError(f"the image {image.name} has a malformed SHA-256; add it again")
-    return pool.images / image.sha256
-
-
-def _verified_blocks(image: Image, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    # A qcow2 file may be larger than its disk, by its tables and snapshots.
-    limit_mib = 2 * image.size_mib + _SPARE_MIB
-    digest, length = hashlib.sha256(), 0
-    for block in blocks:
-        digest.update(block)
-        length += len(block)
-        if length > limit_mib * MIB:
-            raise ValueError(f"it goes on past {show_mib(limit_mib)}, too long for its disk")
-        yield block
-    # The digest that was found stays unsaid: with it, a user could boot whatever the host reaches.
-    if digest.hexdigest() != image.sha256:
-        raise ValueError("its SHA-256 is not the pinned one; if it was updated, add it again")
-
-
-def _require_as_pinned(image: Image, path: Path) -> None:
-    """Whoever added the image described it, and may have been wrong or lying."""
-    with path.open("rb") as file:
-        header, length = file.read(HEADER_BYTES), file.seek(0, os.SEEK_END)
-    try:
-        format, size_mib = read_header(header, length, f"the image {image.name}")
-    except Invalid as error:
-        raise HostError(error.message) from error
-    if (format, size_mib) != (image.format, image.size_mib):
-        raise HostError(
-            f"the image {image.name} is {format} of {size_mib} MiB, but was added as "
-            f"{image.format} of {image.size_mib} MiB; add it again"
-        )
+    return pool.images / image.disk_sha256

@@ -2,7 +2,8 @@
 
 import asyncio
 import dataclasses
-import os
+import re
+from collections.abc import Awaitable
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -13,11 +14,15 @@ from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json, print_table, say
 from moorage.cli.session import asking, changing, narrating
 from moorage.client import AddImage, Busy, Image, Invalid, describe_image
+from moorage.client.images import absolute_source
+from moorage.domain.checksums import parse_checksum
 from moorage.domain.images import DiskFormat, Firmware, GuestOs
 from moorage.domain.sizes import parse_mib, show_mib
 from moorage.messages.commands import require_bootable
 
 app = App(name="image")
+
+_COMPRESSED = re.compile(r"\.(?:gz|xz|zst|bz2)(?:\?|$)", re.IGNORECASE)
 
 
 @app.command
@@ -30,15 +35,20 @@ async def add(
     firmware: Firmware = "uefi",
     secure_boot: Switch = False,
     tpm: Switch = False,
-    sha256: Annotated[str | None, Parameter(metavar="HEX")] = None,
+    checksum: Annotated[
+        str | None, Parameter(name=("--checksum", "--sha256"), metavar="DIGEST")
+    ] = None,
     format: DiskFormat | None = None,
     size: Size | None = None,
+    unpacked_sha256: Annotated[
+        str | None, Parameter(name="--unpacked-sha256", metavar="DIGEST")
+    ] = None,
     change: Change = WAIT,
     call: Call,
 ) -> None:
-    """Add an image, pinned by its SHA-256.
+    """Add a qcow2 or raw image, pinned by its SHA-256. It may be .xz, .gz, .zst or .bz2.
 
-    The image is read once here, unless --sha256, --format and --size say all there is to find out.
+    The image is read once here, unless its SHA-256, --format and --size say all there is to know.
 
     Parameters
     ----------
@@ -54,30 +64,35 @@ async def add(
         Turn Secure Boot on.
     tpm
         Give its instances a TPM.
-    sha256
-        Refuse the image unless it has this digest.
+    checksum
+        Refuse the image unless it has this digest: MD5, SHA-1 or SHA-2, as its publisher lists it.
     format
-        Refuse the image unless it has this format.
+        Refuse the image unless it has this format. raw vouches for a disk that is not recognised.
     size
         Refuse the image unless the guest sees a disk of this size.
+    unpacked_sha256
+        Of what a compressed image unpacks to. With it, such an image need not be read here either.
     """
     require_bootable(firmware, secure_boot=secure_boot)
-    sha256 = sha256 and sha256.strip().lower().removeprefix("sha256:")
     size_mib = None if size is None else parse_mib(size, "--size")
-    if sha256 is not None and format is not None and size_mib is not None:
-        source = source if "://" in source else os.path.abspath(source)  # noqa: PTH100, ASYNC240
+    sha256 = _sha256_in(checksum, "--checksum")
+    unpacked = _sha256_in(unpacked_sha256, "--unpacked-sha256")
+    if unpacked_sha256 is not None and unpacked is None:
+        raise Invalid("--unpacked-sha256 must be a SHA-256; give any other digest to --checksum")
+    if sha256 and format and size_mib and (unpacked or not _COMPRESSED.search(source)):
         request = AddImage(
-            name=name, source=source, sha256=sha256, format=format, size_mib=size_mib
+            name=name,
+            source=absolute_source(source),
+            sha256=sha256,
+            format=format,
+            size_mib=size_mib,
+            unpacked_sha256=unpacked,
         )
     else:
-        request, change = await _read(name, source, change)
-        for flag, stated, found in (
-            ("--sha256", sha256, request.sha256),
-            ("--format", format, request.format),
-            ("--size", size_mib and f"{size_mib}MiB", f"{request.size_mib}MiB"),
-        ):
-            if stated not in (None, found):
-                raise Invalid(f"{flag} says {stated}, but {request.image.source} has {found}")
+        reading = describe_image(name, source, checksum=checksum, format=format, size_mib=size_mib)
+        request, change = await _read(reading, change)
+        if unpacked not in (None, request.unpacked_sha256):
+            raise Invalid(f"{request.image.source} does not unpack to what --unpacked-sha256 says")
     request = replace(request, os=guest_os, firmware=firmware, secure_boot=secure_boot, tpm=tpm)
     async with changing(call, change) as (client, request_id):
         image = await client.add_image(replace(request, request_id=request_id))
@@ -87,11 +102,16 @@ async def add(
         _print_images([image])
 
 
-async def _read(name: str, source: str, change: Change) -> tuple[AddImage, Change]:
+def _sha256_in(text: str | None, flag: str) -> str | None:
+    checksum = None if text is None else parse_checksum(text, flag)
+    return checksum.hex if checksum and checksum.algorithm == "sha256" else None
+
+
+async def _read(reading: Awaitable[AddImage], change: Change) -> tuple[AddImage, Change]:
     """Read the image, and return also what that leaves of the timeout."""
     try:
         async with asyncio.timeout(change.timeout) as bound, narrating(lambda: "reading the image"):
-            request = await describe_image(name, source)
+            request = await reading
     except TimeoutError as error:
         raise Busy(
             f"gave up reading the image after {change.timeout:g} s; none was added"

@@ -16,8 +16,9 @@ def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
     """Adding an image again is how its URL gets a new signature."""
     known = cell.images.get(command.name)
     if known and replace(known, source=masked(known.source)) != command.image:
+        how = "is pinned to another file" if known.sha256 != command.sha256 else "stays as it is"
         raise Conflict(
-            f"another image is named {command.name}; choose another name, or delete that one"
+            f"another image is named {command.name}, and {how}; add this one under a new name"
         )
     yield ImageAdded(command.image)
 
@@ -26,5 +27,8 @@ def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event
     image = cell.image(command.name)
     if users := sorted(cell.volumes[id].name for id in cell.volumes_based_on[image.name]):
         others = f" and {len(users) - 1} more" if len(users) > 1 else ""
-        raise Conflict(f"image {image.name} is the base of volume {users[0]}{others}")
+        raise Conflict(
+            f"image {image.name} is the base of volume {users[0]}{others}, and stays until no "
+            "volume is based on it; to use a newer file, add it under a new name"
+        )
     yield ImageDeleted(image.name)

@@ -76,7 +76,7 @@ async def stable_slots(stage: Stage) -> None:
         instance = await stage.client.instance("db")
         return {disk.name: (disk.slot, disk.pci) for disk in instance.disks}
 
-    await stage.run(f"image add base {shlex.quote(str(image))}")
+    await stage.run(f"image add base {shlex.quote(str(image))} --format raw")
     await stage.run("instance create db --vcpus 2 --memory 4GiB --image base --host gpu-1")
     boot = (await slots())["db-boot"]
     stage.check("the boot disk starts in slot 0", boot[0], 0)
