@@ -58,6 +58,7 @@ IGNORED = [
     ('{"ignition": {"version": "3.4.0"}}', "Ignition"),
     (f"{CONFIG}users:\n\t- ann\n", "line 6 has a tab"),
     ("#cloud-config\npassword:\thunter2\n", "line 2 has a tab"),
+    ("#cloud-config\nchpasswd:\n\xa0\xa0expire: false\n", "line 3 has a no-break space"),
     ("#cloud-config\npassword:hunter2\n", "a space after each colon"),
     ("#cloud-config\n- hunter2\n", "`key: value` lines"),
     ("#cloud-config\npassword: *hunter2\n", "not valid YAML at line 2"),

@@ -184,6 +184,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def _fault_in_yaml(text: str, kind: type) -> str | None:
+    # Text that was copied from a web page has these. As indentation they are valid, and wrong.
+    if space := re.search(r"^(?:-|[\w-]+:)?\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, space.start()) + 1
+        return f"line {line} has a no-break space; type an ordinary one"
     try:
         found = yaml.load(text, _Loader)
     except _TooLarge as error:

@@ -11,7 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.agent.ports import HostError
-from moorage.agent.storage.folders import mark_shared
+from moorage.agent.storage.folders import PoolFolder, mark_shared
+from moorage.agent.storage.images import link_base
 from moorage.domain.images import Image
 from moorage.domain.sizes import MIB
 from tests.agent.storage.rig import created, host_storage, pool, raw_image, until, volume
@@ -203,6 +204,17 @@ async def test_compressed_image_is_unpacked_once_for_all_pools(tmp_path):
 
     for boot in (first, await created(storage, "gpu-1/fast", image=image)):
         assert Path((await storage.open(boot)).path).read_bytes() == DATA.ljust(8 * MIB, b"\0")
+
+
+def test_base_that_comes_with_a_move_is_held_to_the_unpacked_image(tmp_path):
+    image, base = compressed_image(tmp_path, DATA), tmp_path / "base.raw"
+    (folder := PoolFolder("gpu-1", pool(tmp_path))).images.mkdir(parents=True)
+
+    with pytest.raises(HostError, match="is damaged"):
+        link_base(folder, lambda: None, image, base, lambda: base.write_bytes(DATA[::-1]))
+    link_base(folder, lambda: None, image, base, lambda: base.write_bytes(DATA))
+
+    assert base.samefile(folder.images / image.unpacked_sha256)
 
 
 @pytest.mark.parametrize(
