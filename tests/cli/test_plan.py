@@ -96,6 +96,13 @@ def test_a_whole_number_may_have_a_point_and_a_time_is_for_simulate(moorage):
 
 
 def test_people_are_told_what_ruled_the_hosts_out(moorage):
-    moorage.write("workload.jsonl", line("web", disks_mib=[1024]))
+    small = "{name: small, count: 3, cpus: 8, memory_mib: 32768, gpus: [T4]}"
+    big = "{name: big, cpus: 8, memory_mib: 32768, gpus: [T4, T4]}"
+    moorage.write("fleet.yaml", f"hosts: [{small}, {big}]")
+    gpus = [{"profile": "T4-16Q", "count": 2}]
+    moorage.write("workload.jsonl", line("web", gpus=gpus, disks_mib=[1024]))
 
-    assert "pool" in moorage.text(PLAN).splitlines()[0]
+    first, *_, last = moorage.text(PLAN).splitlines()
+
+    assert first.endswith("4 hosts: 4 have no storage pool")
+    assert last.endswith("(they have no storage pool), for 1 request from line 1")

@@ -123,7 +123,7 @@ _LEAST = {
     "volume": VOLUME,
     # So that only a few of a large batch fit.
     "vcpus": CPUS // 4,
-    "memory_mib": 1,
+    "memory_mib": 64,
     "size_mib": 1,
     "source": "/s",
     "sha256": "0" * 64,

@@ -88,6 +88,7 @@ def again(cell: Cell, decision: Decision, time: datetime, policy: str | None = N
         request_id=decision.request_id,
         actor=decision.actor,
         policy=policy or basis.policy,
+        was_accepted=True,
     )
     if kept and isinstance(first, e.InstancesCreated):
         context = replace(context, lost_attempt=(replace(first, members=first.members[:kept]),))

@@ -61,7 +61,7 @@ class Summary:
         if isinstance(outcome, Batch) and len(outcome.instances) < len(command.names):
             outcome = why_left_out(self._offline, command, outcome)
         if isinstance(outcome, NoCapacity):
-            resource = ran_out(outcome) or "hosts that qualify"
+            resource = ran_out(outcome)
             self.shortages[resource] += 1
             self.first_shortage.setdefault(resource, line)
             self.refused_shapes.add(shape)

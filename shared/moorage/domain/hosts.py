@@ -10,6 +10,7 @@ from msgspec import Struct
 from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
 from moorage.domain.ids import HostName, PoolId, RequestId
 from moorage.domain.reasons import Cause
+from moorage.domain.sizes import MIB
 from moorage.domain.volumes import Pool
 
 HostState = Literal["ready", "suspect", "fencing", "fenced", "quarantined"]
@@ -142,6 +143,20 @@ class Host(Struct, frozen=True):
     def pools(self) -> dict[PoolId, Pool]:
         return {pool.id_on(self.name): pool for pool in self.inventory.pools}
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """What its agent found out, and those of Nomad's attributes that follow from the rest."""
+        inventory = self.inventory
+        return {
+            "unique.hostname": self.name,
+            "kernel.name": "linux",
+            "kernel.arch": "x86_64",
+            "cpu.arch": "x86_64",
+            "cpu.numcores": str(inventory.cpus.total),
+            "cpu.reservablecores": str(inventory.cpus.usable),
+            "memory.totalbytes": str(inventory.memory_mib.total * MIB),
+        } | inventory.attributes
+
     def attribute(self, name: str) -> str | None:
         """The value that a constraint sees under `name`, which has no ${} around it."""
         match name.partition("."):
@@ -152,5 +167,5 @@ class Host(Struct, frozen=True):
             case ("meta", _, key):
                 return self.inventory.meta.get(key)
             case ("attr", _, key):
-                return self.inventory.attributes.get(key)
+                return self.inventory.attributes.get(key) or self.attributes.get(key)
         return None

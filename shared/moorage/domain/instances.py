@@ -15,7 +15,7 @@ from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
 from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
 from moorage.domain.slots import Disk, Topology
-from moorage.domain.volumes import Volume
+from moorage.domain.volumes import BootPlatform, Volume
 
 GpuPolicy = Literal["any", "same-card", "distinct-cards"]
 Action = Literal["start", "stop", "reboot"]
@@ -71,6 +71,10 @@ class Platform(Struct, frozen=True, kw_only=True):
     def features(self) -> list[str]:
         """What a host must support to run it."""
         return [self.firmware] + ["secure-boot"] * self.secure_boot + ["tpm"] * self.tpm
+
+    @property
+    def of_boot_disk(self) -> BootPlatform:
+        return BootPlatform(self.os, self.firmware, self.secure_boot, self.tpm)
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -177,6 +181,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     """Moves that failed since the instance's last order."""
     pristine: bool = True
     """The guest is known never to have run, so its own disks hold nothing."""
+    named_host: HostName | None = None
+    """The host that it was created for, unless it has been moved since."""
     ran_in_epoch: int = 0
     """The last claim under which the guest has run, or may have with no host left to tell."""
     tpm_lost_in_epoch: int = 0
@@ -220,6 +226,10 @@ class Instance(Struct, frozen=True, kw_only=True):
         return self.phase is Phase.DELETING
 
     @property
+    def has_boot_disk(self) -> bool:
+        return any(disk.boot for disk in self.disks)
+
+    @property
     def has_tpm_state(self) -> bool:
         """Then no host may give the guest a blank TPM."""
         return self.spec.platform.tpm and self.ran_in_epoch > self.tpm_lost_in_epoch
@@ -227,7 +237,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def has_tpm_state_on_its_host(self) -> bool:
         """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
-        return self.spec.platform.tpm and not any(disk.boot for disk in self.disks)
+        return self.spec.platform.tpm and not self.has_boot_disk
 
     @property
     def keeps_its_claim_on_failure(self) -> bool:
@@ -239,7 +249,7 @@ class Instance(Struct, frozen=True, kw_only=True):
         """Former boot disks, beside which the present one's UEFI variables or TPM state may lie."""
         platform = self.spec.platform
         has_files = platform.tpm or platform.firmware == "uefi"
-        if not (has_files and any(disk.boot for disk in self.disks)):
+        if not (has_files and self.has_boot_disk):
             return []
         return [disk for disk in self.disks if disk.former_boot and not disk.boot]
 

@@ -24,6 +24,7 @@ MAX_MESSAGE_BYTES = 768 * 1024
 MAX_CPUS = 1_000_000
 MAX_SIZE_MIB = 2**50
 """1 ZiB, since elastic file systems report sizes of 8 or 16 EiB."""
+MIN_BOOT_MEMORY_MIB = 64
 MAX_REPORTED_DIGITS = 18
 """Of any number in a host's report. So many fit in 64 bits."""
 MAX_REPORTED_CHARS = 4096
@@ -55,6 +56,14 @@ def require_cpus(amount: int, field: str, *, or_zero: bool = False) -> None:
 
 def require_size(mib: int, field: str, *, or_zero: bool = False) -> None:
     _require_within(mib, MAX_SIZE_MIB, "MiB (1 ZiB)", field, or_zero=or_zero)
+
+
+def require_memory_to_boot(mib: int, instance: str) -> None:
+    if mib < MIN_BOOT_MEMORY_MIB:
+        raise Invalid(
+            f"{instance} cannot boot from a disk with {mib} MiB of memory; give it at least "
+            f"{MIN_BOOT_MEMORY_MIB}MiB, or did you mean {mib}GiB?"
+        )
 
 
 def _require_within(amount: int, limit: int, unit: str, field: str, *, or_zero: bool) -> None:

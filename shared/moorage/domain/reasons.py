@@ -27,6 +27,8 @@ Rule = Literal[
     "feature",
     "network",
     "no-place",
+    "no-pool",
+    "no-named-pool",
     "no-card",
     "no-healthy-card",
     "group-on-host",
@@ -36,8 +38,6 @@ Rule = Literal[
     "memory",
     "room-for-copies",
     "name-of-copy",
-    "no-pool",
-    "no-named-pool",
     "no-plugin",
     "name-of-volume",
     "storage",
@@ -56,6 +56,11 @@ class Exclusion(Struct, frozen=True, order=True, cache_hash=True, omit_defaults=
     rule: Rule
     subjects: tuple[str, ...] = ()
     """What the rule was applied to, such as a profile or a constraint."""
+
+    @property
+    def stage(self) -> int:
+        """How many rules are checked before this one."""
+        return _STAGES[self.rule]
 
 
 class Excluded(Struct, frozen=True):
@@ -82,7 +87,7 @@ class NoRoom(_Reason, frozen=True, tag="no-room"):
         """The hosts that their own rows rule out, and the stage at which each other host fails."""
         filtered, stages = [], []
         for each in self.excluded:
-            if (stage := _STAGES[each.why.rule]) < _FIRST_OF_ROOM:
+            if (stage := each.why.stage) < _FIRST_OF_ROOM:
                 filtered.append(each)
             else:
                 stages += [stage] * each.hosts
@@ -127,6 +132,12 @@ class TiedDisk(_Reason, frozen=True, tag="tied-disk"):
     host: HostName
 
 
+class NamedHost(_Reason, frozen=True, tag="named-host"):
+    """The instance was created for the host that failed to start it."""
+
+    host: HostName
+
+
 class TooManyAttempts(_Reason, frozen=True, tag="too-many-attempts"):
     attempts: int
 
@@ -163,7 +174,7 @@ class HostFailed(_Reason, frozen=True, tag="host-failed"):
     """In the host's own words."""
 
 
-WhyNotStarted = TooManyAttempts | TiedDisk | NoOtherHost | str
+WhyNotStarted = TooManyAttempts | NamedHost | TiedDisk | NoOtherHost | str
 WhyNotMoved = Cancelled | Deleted | GuestDown | HostSilent | HostOff | HostFailed | str
 
 

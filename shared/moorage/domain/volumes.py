@@ -1,13 +1,13 @@
 """Storage pools, and the volumes in them."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.holdups import Holdup
 from moorage.domain.ids import HostName, PoolId, RequestId, VolumeId
-from moorage.domain.images import DiskFormat, Image
+from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 
 VolumeState = Literal["pending", "ready", "resizing", "failed", "deleting", "foreign"]
 
@@ -54,6 +54,32 @@ class VolumeRules(Struct, frozen=True, omit_defaults=True):
     constraints: tuple[Constraint, ...] = ()
 
 
+class BootPlatform(Struct, frozen=True):
+    """The machine that the system on a disk expects."""
+
+    os: GuestOs = "linux"
+    firmware: Firmware = "uefi"
+    secure_boot: bool = False
+    tpm: bool = False
+
+    @classmethod
+    def of_image(cls, image: Image) -> Self:
+        return cls(image.os, image.firmware, image.secure_boot, image.tpm)
+
+    def __str__(self) -> str:
+        parts = [self.os, self.firmware, *["Secure Boot"] * self.secure_boot, *["TPM"] * self.tpm]
+        return ", ".join(parts)
+
+    def boots_on(self, machine: "BootPlatform") -> bool:
+        """Linux does not mind what a machine has for Windows, so it can rescue one."""
+        return (
+            self.os in ("linux", machine.os)
+            and self.firmware == machine.firmware
+            and self.secure_boot <= machine.secure_boot
+            and self.tpm <= machine.tpm
+        )
+
+
 class Stored(Struct, frozen=True, omit_defaults=True):
     """What a host made for a volume."""
 
@@ -92,6 +118,9 @@ class Volume(Struct, frozen=True, kw_only=True):
     """The one host that may act on it. In a shared pool, this follows the volume's instance."""
     size_mib: int
     image: Image | None = None
+    booted_as: BootPlatform | None = None
+    """The platform of the last instance that was created to boot from it, or else of the first
+    that was given it to boot from."""
     parameters: dict[str, str] = {}
     rules: VolumeRules = VolumeRules()
     status: VolumeStatus = VolumeStatus()
@@ -103,6 +132,11 @@ class Volume(Struct, frozen=True, kw_only=True):
     """The running guest that has it, and that a restored ledger does not know."""
     request_id: RequestId
     generation: int
+
+    @property
+    def platform(self) -> BootPlatform | None:
+        """After a restore, its image may be all that is known of a former boot disk."""
+        return self.booted_as or (BootPlatform.of_image(self.image) if self.image else None)
 
     @property
     def creation_failed(self) -> bool:

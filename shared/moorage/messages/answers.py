@@ -51,7 +51,7 @@ def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[Pla
         name = f"{member.name}-{new.suffix}"
         yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.image is not None)
     for volume, old in zip(member.existing_volumes, created.existing_disks, strict=True):
-        yield PlacedDisk(volume, old.name, old.slot, pci_address(bus(old.slot)), boot=False)
+        yield PlacedDisk(volume, old.name, old.slot, pci_address(bus(old.slot)), old.boot)
 
 
 def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:

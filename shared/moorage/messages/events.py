@@ -222,11 +222,12 @@ class NewDisk(Struct, frozen=True, omit_defaults=True):
     """A disk with an image is the boot disk."""
 
 
-class ExistingDisk(Struct, frozen=True):
+class ExistingDisk(Struct, frozen=True, omit_defaults=True):
     """A slot that each member of a batch fills with a volume of this name."""
 
     slot: int
     name: str
+    boot: bool = False
 
 
 class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -252,6 +253,7 @@ class InstancesCreated(_Event, frozen=True, tag="instances.created"):
     """The pool that was asked for, which holds for disks that are made again elsewhere too."""
     kept: int = 0
     """How many of the first members have their place from an attempt that met a conflict."""
+    named_host: HostName | None = None
 
 
 class PowerOrdered(_Event, frozen=True, tag="instance.power-ordered"):

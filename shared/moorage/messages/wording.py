@@ -97,6 +97,11 @@ def show_reason(reason: r.Reason | None) -> str:
             )
         case r.TiedDisk(volume, host):
             return f"its disk {volume} cannot leave {host}"
+        case r.NamedHost(host):
+            return (
+                f"it was created for {host}; start it to try there again, or stop it first to let "
+                "it start elsewhere"
+            )
         case r.TooManyAttempts(attempts):
             return f"{attempts} places were tried"
         case r.NoOtherHost():

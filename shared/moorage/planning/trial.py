@@ -172,7 +172,8 @@ def _admission(cell: Cell, need: Need, group_key: str) -> Admission:
     spec, rules = need.spec, need.spec.rules
     machine = need.machine, spec.platform, spec.networks, len(spec.shape.profiles)
     past = need.pools, need.tried, need.leaving
-    return admission(cell, (rules.node_pool, rules.constraints, group_key, machine, past), filters)
+    wishes = rules.node_pool, rules.constraints, bool(need.new_disks_mib), need.storage
+    return admission(cell, (wishes, group_key, machine, past), filters)
 
 
 def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
@@ -198,6 +199,8 @@ def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
     yield from map(_supports, spec.platform.features)
     yield from map(_has_network, spec.networks)
     yield excluding("no-place", lambda host: place_of(host, group_key) is not None, group_key)
+    if need.new_disks_mib:
+        yield _has_pool(need.storage)
 
 
 def _takes_copies(cell: Cell, volumes: tuple[Volume, ...]) -> Iterator[Filter]:
@@ -212,6 +215,14 @@ def _takes_copies(cell: Cell, volumes: tuple[Volume, ...]) -> Iterator[Filter]:
     taken = {scope for volume in volumes for scope in cell.scopes_of(volume.name)}
     yield excluding("room-for-copies", has_room, " and ".join(sizes))
     yield excluding("name-of-copy", lambda host: host.name not in taken)
+
+
+def _has_pool(name: str | None) -> Filter:
+    if name is None:
+        return excluding("no-pool", lambda host: bool(host.inventory.pools))
+    return excluding(
+        "no-named-pool", lambda host: any(pool.name == name for pool in host.inventory.pools), name
+    )
 
 
 def _supports(feature: str) -> Filter:

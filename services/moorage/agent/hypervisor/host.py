@@ -1,6 +1,7 @@
 """What this host can offer a guest. Everything here blocks."""
 
 import os
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def read_capabilities(
             "kernel.version": os.uname().release,
             **descriptions.read_cpu_attributes(host),
             "cpu.numcores": str(cpus),
+            **_os_attributes(),
             "libvirt.version": _dotted(connection.getLibVersion()),
             "qemu.version": _dotted(connection.getVersion()),
         },
@@ -54,6 +56,15 @@ def site(
         address_bits=descriptions.read_address_bits(connection.getCapabilities()),
         hyperv=descriptions.read_hyperv(guest),
     )
+
+
+def _os_attributes() -> dict[str, str]:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return {}
+    found = {"os.name": release.get("ID"), "os.version": release.get("VERSION_ID")}
+    return {name: value for name, value in found.items() if value}
 
 
 def _is_bridge(name: str) -> bool:

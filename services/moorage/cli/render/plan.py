@@ -10,6 +10,7 @@ from moorage.planning.gpus.stranding import total
 from moorage.simulation.plan import Answer, Summary
 
 _NAMED_HOSTS = 4
+_NAMED_SHORTAGES = 6
 _CAUSES = {
     "fragments": "in pieces that no request fits",
     "cpu": "on hosts out of CPUs",
@@ -50,14 +51,20 @@ def print_summary(summary: Summary, hosts: Sequence[HostView]) -> None:
             "vCPUs": f"{used_vcpus / max(vcpus, 1):.1%} of {vcpus:,}",
             "memory": f"{used_mib / max(mib, 1):.1%} of {show_mib(mib)}",
             **_gpus(summary),
-            "ran out": "; ".join(
-                f"{resource}, for {count:,} request{'s' * (count > 1)} "
-                f"from line {summary.first_shortage[resource]}"
-                for resource, count in summary.shortages.most_common()
-            )
-            or "nothing",
+            "ran out": _shortages(summary),
         }
     )
+
+
+def _shortages(summary: Summary) -> str:
+    named = [
+        f"{resource}, for {count:,} request{'s' * (count > 1)} "
+        f"from line {summary.first_shortage[resource]}"
+        for resource, count in summary.shortages.most_common(_NAMED_SHORTAGES)
+    ]
+    if more := len(summary.shortages) - len(named):
+        named.append(f"and {more:,} more")
+    return "; ".join(named) or "nothing"
 
 
 def _gpus(summary: Summary) -> dict[str, str]:

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from moorage.domain.errors import Busy, Conflict, Invalid
-from moorage.domain.ids import InstanceId, VolumeId, derive_mac, derive_uuid
+from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_mac, derive_uuid
 from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
+from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.sizes import show_mib
 from moorage.domain.slots import NEW_TOPOLOGY
-from moorage.domain.volumes import Volume
+from moorage.domain.volumes import BootPlatform, Volume
 from moorage.messages.answers import batch_of
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.commands import CreateInstances, require_bootable
 from moorage.messages.events import Event, ExistingDisk, InstancesCreated, Member, NewDisk
 from moorage.planning.batch import plan
+from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.fits import require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
@@ -28,12 +30,26 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
     names, image = command.names, _image(cell, command)
     new_disks = _new_disks(command, image)
     _require_free_names(cell, names, new_disks)
+    volumes = tuple(_free_volumes(cell, reference) for reference in command.volumes)
+    boot = (
+        None if image else next((free for free in volumes if any(v.platform for v in free)), None)
+    )
+    platforms = _platforms(command, image, boot or ())
+    if not context.was_accepted:
+        require_no_slip(cell, command.constraints, command.spread_by)
+        if image or boot:
+            require_memory_to_boot(command.memory_mib, command.name)
+        if boot and platforms[1:]:
+            raise Conflict(
+                f"the volumes named {boot[0].name} have different platforms ({platforms[0]}; "
+                f"{platforms[1]}); give one as NAME@HOST, or by its id"
+            )
     need = Need(
-        spec=_spec(cell, command, image, context.user_data),
+        spec=_spec(cell, command, platforms[0], context.user_data),
         host=command.host,
         new_disks_mib=sum(disk.size_mib for disk in new_disks),
         storage=command.storage,
-        volumes=tuple(_free_volumes(cell, reference) for reference in command.volumes),
+        volumes=volumes,
     )
     answer = plan(
         cell,
@@ -54,10 +70,11 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         new_disks=new_disks,
         storage=command.storage,
         existing_disks=tuple(
-            ExistingDisk(slot, free[0].name)
+            ExistingDisk(slot, free[0].name, boot=free is boot)
             for slot, free in enumerate(need.volumes, len(new_disks))
         ),
         kept=fit.kept,
+        named_host=None if command.host is None else HostName(command.host),
     )
     require_sendable(len(encode(batch_of(cell.seq + 1, [created]))), "the reply")
     yield created
@@ -112,24 +129,35 @@ def _require_free_names(cell: Cell, names: Sequence[str], new_disks: Sequence[Ne
                 )
 
 
-def _spec(
-    cell: Cell, command: CreateInstances, image: Image | None, cloud_init: str | None
-) -> Spec:
-    firmware = command.firmware or (image.firmware if image else "uefi")
-    secure_boot = command.secure_boot
-    if secure_boot is None:
-        secure_boot = bool(image and image.secure_boot) and firmware == "uefi"
-    require_bootable(firmware, secure_boot=secure_boot)
+def _platforms(
+    command: CreateInstances, image: Image | None, boot: Sequence[Volume]
+) -> list[BootPlatform]:
+    """What was asked for, and for the rest what the image or each possible boot disk expects."""
+    expected = [BootPlatform.of_image(image)] if image else [each.platform for each in boot]
+    platforms = []
+    for each in dict.fromkeys(expected or [None]):
+        default = each or BootPlatform()
+        firmware = command.firmware or default.firmware
+        secure_boot = command.secure_boot
+        if secure_boot is None:
+            secure_boot = default.secure_boot and firmware == "uefi"
+        require_bootable(firmware, secure_boot=secure_boot)
+        tpm = default.tpm if command.tpm is None else command.tpm
+        platforms.append(BootPlatform(command.os or default.os, firmware, secure_boot, tpm))
+    return list(dict.fromkeys(platforms))
+
+
+def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: str | None) -> Spec:
     return Spec(
         shape=shape_of(cell, command),
         rules=Rules(
             command.node_pool, command.constraints, command.anti_affinity, command.spread_by
         ),
         platform=Platform(
-            os=command.os or (image.os if image else "linux"),
-            firmware=firmware,
-            secure_boot=secure_boot,
-            tpm=bool(image and image.tpm) if command.tpm is None else command.tpm,
+            os=boot.os,
+            firmware=boot.firmware,
+            secure_boot=boot.secure_boot,
+            tpm=boot.tpm,
             cpu_model="host-model",
             topology=NEW_TOPOLOGY,
         ),

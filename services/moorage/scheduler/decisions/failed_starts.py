@@ -4,11 +4,16 @@ from collections.abc import Iterator
 
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import MAX_START_ATTEMPTS
-from moorage.domain.reasons import Cause, NoOtherHost, TiedDisk, TooManyAttempts
+from moorage.domain.reasons import Cause, NamedHost, NoOtherHost, TiedDisk, TooManyAttempts
 from moorage.domain.volumes import is_shared
 from moorage.messages.events import Event, StartAbandoned
 from moorage.planning.fits import Fit
-from moorage.scheduler.decisions.placing_again import namesake_in_the_way, place_again, plan_again
+from moorage.scheduler.decisions.placing_again import (
+    namesake_in_the_way,
+    place_again,
+    plan_again,
+    required_host,
+)
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
@@ -26,12 +31,15 @@ def try_elsewhere(cell: Cell, id: InstanceId, context: Context) -> Iterator[Even
     kept = [volume for volume in volumes.values() if volume not in blank]
     tied = next((v for v in kept if not (is_shared(v.pool) and v.is_at_rest)), None)
     tried = frozenset(failure.host for failure in instance.failures if not failure.card)
-    host = tied.host if tied else None
+    named = required_host(cell, instance)
+    host = tied.host if tied else named
     match plan_again(cell, instance, context, remade=blank, host=host, tried=tried):
         case Fit([placement]) if not namesake_in_the_way(cell, blank, placement):
             yield from place_again(instance, placement, blank)
+        case _ if tied:
+            yield StartAbandoned(id, TiedDisk(tied.name, tied.host))
         case _:
-            yield StartAbandoned(id, TiedDisk(tied.name, tied.host) if tied else NoOtherHost())
+            yield StartAbandoned(id, NamedHost(named) if named else NoOtherHost())
 
 
 def _cause(cell: Cell, id: InstanceId) -> Cause | None:

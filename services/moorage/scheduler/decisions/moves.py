@@ -9,7 +9,7 @@ from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity, Undecided
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance, Shape, Spec
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
-from moorage.domain.limits import require_cpus, require_size
+from moorage.domain.limits import require_cpus, require_memory_to_boot, require_size
 from moorage.domain.reasons import FailedDisk
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, is_shared
@@ -60,6 +60,8 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
     instance = cell.instance(command.name)
     old = instance.spec.shape
     shape = _new_shape(cell, instance, command)
+    if instance.has_boot_disk and shape.memory_mib < old.memory_mib and not context.was_accepted:
+        require_memory_to_boot(shape.memory_mib, instance.name)
     resized = e.InstanceResized(instance.id, instance.name, shape)
     if not (instance.claims or instance.deleting):
         yield resized

@@ -17,6 +17,12 @@ def new_claim(instance: Instance, placement: Placement) -> ClaimPlaced:
     return ClaimPlaced(instance.id, instance.last_epoch + 1, placement.host, placement.gpus)
 
 
+def required_host(cell: Cell, instance: Instance) -> HostName | None:
+    """A host that was named holds for the first start, however often that is tried."""
+    host = instance.named_host
+    return host if host and instance.pristine and host in cell.hosts else None
+
+
 def plan_again(
     cell: Cell,
     instance: Instance,

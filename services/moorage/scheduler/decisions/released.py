@@ -10,7 +10,7 @@ from moorage.messages.events import Event
 from moorage.planning.batch import plan
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.trial import Need
-from moorage.scheduler.decisions.placing_again import new_claim
+from moorage.scheduler.decisions.placing_again import new_claim, required_host
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
@@ -61,7 +61,12 @@ def _like_with_like(cell: Cell, released: Sequence[Instance]) -> list[_Batch]:
         if any(_is_being_worked_on(cell, volume) for volume in volumes):
             raise Busy(f"a host is still working on a disk of {instance.name}")
         pools = frozenset(volume.pool for volume in volumes)
-        need = Need(spec=instance.spec, machine=instance.machine, pools=pools)
+        need = Need(
+            spec=instance.spec,
+            host=required_host(cell, instance),
+            machine=instance.machine,
+            pools=pools,
+        )
         if alike := next((batch for batch in batches if batch.need == need), None):
             alike.members.append(instance)
         else:

@@ -6,6 +6,7 @@ from moorage.domain.errors import Busy, Conflict
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import Phase
+from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
@@ -24,6 +25,7 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
     volume = _meant(cell, command.volume, instance)
     if command.boot:
         _require_stopped(instance, "changed")
+        _require_boots_on(volume, instance)
     disk = instance.disk(volume.id)
     if not (command.boot and disk and not disk.detaching):
         _require_free(cell, volume)
@@ -97,6 +99,16 @@ def _require_stopped(instance: Instance, done: str) -> None:
         raise Conflict(
             f"the boot disk of {instance.name} can be {done} only while it is stopped, "
             f"and it is {instance.phase}"
+        )
+
+
+def _require_boots_on(volume: Volume, instance: Instance) -> None:
+    require_memory_to_boot(instance.spec.shape.memory_mib, instance.name)
+    machine = instance.spec.platform.of_boot_disk
+    if volume.platform and not volume.platform.boots_on(machine):
+        raise Conflict(
+            f"the system on volume {volume.name} expects {volume.platform}, and {instance.name} is "
+            f"{machine} for life; run `moorage instance create NAME --volume {volume.name}`"
         )
 
 

@@ -10,6 +10,7 @@ from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules
 from moorage.messages import events as e
 from moorage.messages.commands import CreateVolume, DeleteVolume, ResizeVolume
+from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.storage import NoPoolFit, PoolFit, choose_pool, ensure_keeper, require_room
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -18,6 +19,8 @@ from moorage.state.mismatches import require_present
 
 
 def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:
+    if not context.was_accepted:
+        require_no_slip(cell, command.constraints)
     named_host = None if command.host is None else HostName(command.host)
     rules = VolumeRules(command.storage, command.node_pool, named_host, command.constraints)
     answer = choose_pool(

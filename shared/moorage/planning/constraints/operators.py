@@ -10,7 +10,11 @@ import re2
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.hosts import Host
-from moorage.planning.constraints.ordering import compile_order
+from moorage.planning.constraints.ordering import (
+    compile_order,
+    compile_version_order,
+    is_version_attribute,
+)
 from moorage.planning.constraints.versions import compile_range
 
 _Test = Callable[[str], bool]
@@ -21,6 +25,7 @@ _PATTERN_BYTES = 256 * 1024
 
 _ATTRIBUTE = re.compile(r"node\.unique\.name|node\.pool|(?:meta|attr)\.[^\s${}]+")
 _REFERENCE = re.compile(r"\$\{(.*)\}", re.DOTALL)
+_QUOTES = ("''", '""', "\u2018\u2019", "\u201c\u201d")
 _TYPED = re.compile(
     r"""(?P<attribute>\$\{[^}]*\}|[^\s=!<>~]++) \s*
         (?P<operator>[=!<>~]+|[^\s=!<>~"']+) \s*
@@ -72,16 +77,14 @@ def _utf8(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _BINARY: dict[str, Callable[[str], _Test]] = {
     "=": _equal_to,
     "==": _equal_to,
     "is": _equal_to,
     "!=": _unequal_to,
     "not": _unequal_to,
-    "<": partial(compile_order, operator.lt),
-    "<=": partial(compile_order, operator.le),
-    ">": partial(compile_order, operator.gt),
-    ">=": partial(compile_order, operator.ge),
+    **{name: partial(compile_order, relation) for name, relation in ORDERINGS.items()},
     "regexp": _matching,
     "set_contains": _containing_all,
     "set_contains_all": _containing_all,
@@ -128,11 +131,18 @@ def parse_constraint(text: str) -> Constraint:
             f"constraint {quoted(text)} would look for the text {quoted(value)}; "
             "use !=, is_set or is_not_set, or put quotes around the value"
         )
-    if len(value) >= 2 and value[0] == value[-1] and value[0] in "'\"":
+    if len(value) >= 2 and value[0] + value[-1] in _QUOTES:
         value = value[1:-1]
     constraint = Constraint(match["attribute"], match["operator"], value)
     compile_constraint(constraint)
     return constraint
+
+
+def attributes_in(constraint: Constraint) -> list[str]:
+    """The attribute on the left, and that on the right if there is one."""
+    compile_constraint(constraint)
+    right = [constraint.value] if _REFERENCE.fullmatch(constraint.value) else []
+    return [_attribute_name(text) for text in (constraint.attribute, *right)]
 
 
 def _compile(constraint: Constraint) -> Callable[[Host], bool]:
@@ -143,8 +153,11 @@ def _compile(constraint: Constraint) -> Callable[[Host], bool]:
         present = _PRESENCE[constraint.operator]
         return lambda host: (host.attribute(name) is not None) is present
     build = _binary_operator(constraint.operator)
-    if _REFERENCE.fullmatch(value):
-        return _against_attribute(name, build, _attribute_name(value))
+    other = _attribute_name(value) if _REFERENCE.fullmatch(value) else ""
+    if constraint.operator in ORDERINGS and any(map(is_version_attribute, (name, other))):
+        build = partial(compile_version_order, ORDERINGS[constraint.operator])
+    if other:
+        return _against_attribute(name, build, other)
     if not value and build is not _matching:
         raise Invalid(f"{constraint.operator} needs a value; to test for presence, use is_set")
     return _against_text(name, build, value)
@@ -152,7 +165,9 @@ def _compile(constraint: Constraint) -> Callable[[Host], bool]:
 
 def _against_text(name: str, build: Callable[[str], _Test], right: str) -> Callable[[Host], bool]:
     # Thousands of hosts have few different racks, kernels or driver versions between them.
-    test = lru_cache(maxsize=_CACHE_ENTRIES)(build(right))
+    test = lru_cache(maxsize=_CACHE_ENTRIES)(
+        _of_architecture(build, right) if name == "attr.cpu.arch" else build(right)
+    )
     if_missing = build is _unequal_to
 
     def satisfies(host: Host) -> bool:
@@ -160,6 +175,12 @@ def _against_text(name: str, build: Callable[[str], _Test], right: str) -> Calla
         return if_missing if left is None else test(left)
 
     return satisfies
+
+
+def _of_architecture(build: Callable[[str], _Test], right: str) -> _Test:
+    """Nomad says amd64 where libvirt says x86_64."""
+    test = build(right.replace("amd64", "x86_64"))
+    return lambda left: test(left.replace("amd64", "x86_64"))
 
 
 def _against_attribute(

@@ -17,7 +17,7 @@ from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
-from moorage.messages.wording import hosts_by_words, show_tally
+from moorage.messages.wording import hosts_by_words, show_exclusion, show_tally
 from moorage.planning.filters import first_failed
 from moorage.planning.gpus.packing import Cards, Gpus, ways
 from moorage.planning.ranking_cache import verdicts
@@ -91,12 +91,14 @@ def nearest_miss(trial: Trial) -> str:
     return plain(next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses)))
 
 
-def ran_out(refused: NoCapacity) -> str | None:
-    """The resource that most hosts were short of, if any host got that far."""
+def ran_out(refused: NoCapacity) -> str:
+    """The resource that most hosts were short of, or else what stopped those that got furthest."""
     excluded = refused.reason.excluded if isinstance(refused, Refused) else ()
     short = (each for each in excluded if each.why.rule in _RESOURCES)
-    commonest = max(short, key=attrgetter("hosts"), default=None)
-    return _RESOURCES[commonest.why.rule] if commonest else None
+    if commonest := max(short, key=attrgetter("hosts"), default=None):
+        return _RESOURCES[commonest.why.rule]
+    furthest = max((each.why for each in excluded), key=attrgetter("stage"), default=None)
+    return f"hosts that qualify (they {show_exclusion(furthest)})" if furthest else "hosts"
 
 
 def _nearest(trial: Trial, misses: Mapping[HostName, Shortfall]) -> list[str]:
@@ -181,8 +183,6 @@ def _disk_shortage(trial: Trial, host: Host) -> Shortfall | None:
         return _lacks(why.rule, *why.subjects)
     if need.new_disks_mib:
         free = trial.pools(host)
-        if not free:
-            return _lacks("no-named-pool", need.storage) if need.storage else _lacks("no-pool")
         if max(free.values()) < need.new_disks_mib:
             return _short_of("storage", 100 * max(*free.values(), 0) // need.new_disks_mib)
     if trial.free_volumes(host) is not None:

@@ -26,6 +26,8 @@ class Context(Struct, frozen=True, kw_only=True):
     """What this decision came to before another writer's record got in its way."""
     user_data: str | None = None
     """The digest under which the command's secrets are stored."""
+    was_accepted: bool = False
+    """A recorded command is decided again. Its release may have let a user's mistake pass."""
 
     # Only a supervisor has these, and the ledger keeps neither.
     heartbeats: Heartbeats = _NOTHING_HEARD

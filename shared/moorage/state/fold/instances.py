@@ -15,6 +15,7 @@ from moorage.domain.volumes import (
 )
 from moorage.messages import events as e
 from moorage.state.cell import Cell
+from moorage.state.fold.boot_disks import mark_at_creation, mark_if_unknown
 from moorage.state.fold.stamp import Stamp
 
 _ASKED_FOR = {
@@ -46,7 +47,7 @@ def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
 
 def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stamp) -> None:
     disks = [
-        Disk(id, disk.slot)
+        Disk(id, disk.slot, boot=disk.boot)
         for id, disk in zip(member.existing_volumes, batch.existing_disks, strict=True)
     ]
     if member.pool is not None:
@@ -78,10 +79,12 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
         order=Order(1, "start"),
         claims=(claim,),
         last_epoch=1,
+        named_host=batch.named_host,
         request_id=stamp.request_id,
         created_at=stamp.time,
     )
     cell.instances.put(instance.id, instance)
+    mark_at_creation(cell, instance)
     _gather_volumes(cell, instance, stamp)
 
 
@@ -206,6 +209,7 @@ def store(
     if phase is not instance.phase:
         instance = replace(instance, phase=phase)
     cell.instances.put(instance.id, instance)
+    mark_if_unknown(cell, instance)
     _gather_volumes(cell, instance, stamp)
 
 

@@ -67,7 +67,7 @@ def _begin(cell: Cell, instance: Instance, claims: Claims, event: e.MoveBegun) -
         generation=0,
     )
     move = Move(source=source.epoch, target=event.epoch, live=event.live)
-    return replace(instance, move=move, last_epoch=event.epoch)
+    return replace(instance, move=move, last_epoch=event.epoch, named_host=None)
 
 
 def _abandon(

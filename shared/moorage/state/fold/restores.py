@@ -113,6 +113,7 @@ def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
         host=event.host,
         size_mib=held.size_mib,
         image=held.image,
+        booted_as=known.booted_as if known else None,
         parameters=held.parameters,
         rules=known.rules if known else VolumeRules(),
         status=VolumeStatus(held.stored),

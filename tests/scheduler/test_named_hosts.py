@@ -1,0 +1,63 @@
+"""What is asked for on one host happens there, or fails."""
+
+import pytest
+
+from moorage.client import Failed, NoCapacity
+from tests.harness import vm, volume
+from tests.scheduler.moving import add_hosts
+
+
+async def card_refuses(cell, name):
+    (card,) = (await cell.client.host(name)).cards
+    cell.machines[name].driver.fail(card.id, "refuses")
+    return card.id
+
+
+@pytest.mark.parametrize("storage", ["local", "nfs"])
+async def test_an_instance_fails_on_its_named_host_and_starts_there_once_that_is_mended(
+    cell, storage
+):
+    a, b = await add_hosts(cell, "a", "b")
+    card = await card_refuses(cell, "a")
+
+    with pytest.raises(Failed, match=r"web is failed \(a: .*it was created for a"):
+        await cell.client.create_instances(
+            vm("web", gpu="T4-4Q", image="tiny", storage=storage, host="a")
+        )
+    with pytest.raises(NoCapacity, match="1 has no healthy card"):
+        await cell.client.start_instances("web")
+
+    assert b.inspect().domains == ()
+    a.driver.heal(card)
+    await cell.host_reaches("a", lambda host: host.cards[0].healthy)
+    await cell.client.start_instances("web")
+    assert (await cell.client.instance("web")).host == "a"
+
+
+async def test_a_stop_lets_an_instance_go_elsewhere_than_its_named_host(cell):
+    await add_hosts(cell, "a", "b")
+    await card_refuses(cell, "a")
+    with pytest.raises(Failed):
+        await cell.client.create_instances(vm("web", gpu="T4-4Q", host="a"))
+    await cell.client.cordon_host("a")
+    with pytest.raises(NoCapacity, match="1 is not a"):
+        await cell.client.start_instances("web")
+
+    await cell.client.stop_instances("web")
+    await cell.client.start_instances("web")
+
+    assert (await cell.client.instance("web")).host == "b"
+
+
+async def test_a_move_or_a_volume_that_its_named_host_refuses_goes_to_no_third(cell):
+    _, b, c = await add_hosts(cell, "a", "b", "c")
+    await cell.client.create_instances(vm("web", gpu="T4-4Q", host="a"))
+    await card_refuses(cell, "b")
+    b.storage.refuse("create", "the disk is full")
+
+    with pytest.raises(Failed, match="web is running on a"):
+        await cell.client.move_instance("web", to="b")
+    with pytest.raises(Failed, match="the disk is full"):
+        await cell.client.create_volume(volume("data", host="b"))
+
+    assert (c.inspect().domains, list(c.storage.inspect())) == ((), [])
