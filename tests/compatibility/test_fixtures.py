@@ -33,7 +33,8 @@ async def test_export_gives_the_state_that_it_gave_when_it_was_written(path):
     assert (await verify(export)).seq == state.seq
     assert (await explain(export, "refused")).refusals[0].now.refusal
     urls = [] if path.stem == "export-1" else ["https://images.example/tiny?signature=1"]
-    assert [each.content.user_data for each in export.user_data()] == ["#cloud-config", *urls]
+    # They are in the order of their digests, which differs whenever the fixture is made afresh.
+    assert sorted(each.content.user_data for each in export.user_data()) == ["#cloud-config", *urls]
     # A later planner may choose otherwise, but it must be able to decide each one.
     assert [each.refusal for each in (await redecide(export)).differences if each.refusal] == []
 

@@ -55,8 +55,11 @@ async def test_replay_gives_what_the_cell_answered_and_decides_the_same(cell, tm
     await then(client.stop_instances("job-0", "job-1", release=True, force=True))
     await then(client.uncordon_host("gpu-2"))
     await then(client.start_instances("job-0", "job-1"))
-    cell.machines["gpu-2"].hypervisor.refuse_starts("no IOMMU")
-    await then(client.create_instances(vm("retried", disks_mib=(GIB,), host="gpu-2")))
+    planned = await client.create_instances(vm("retried", disks_mib=(GIB,), dry_run=True))
+    first_choice = cell.machines[planned.instances[0].host].hypervisor
+    first_choice.refuse_starts("no IOMMU")
+    await then(client.create_instances(vm("retried", disks_mib=(GIB,))))
+    first_choice.refuse_starts(None)
     await then(client.cordon_host("gpu-2"))
     await lose(cell, home := (await client.instance("web-1")).host)
     await then(runs_off(cell, "web-1", home))
@@ -299,7 +302,7 @@ async def test_explain_names_what_caused_each_placement_that_nobody_asked_for(ce
     client, ada = cell.client, Client(cell.bus.acting_as("ada"), PATIENCE)
     await add_hosts(cell, 4, fleet=QUICK)
     cell.machines["gpu-1"].hypervisor.refuse_starts("no IOMMU")
-    await client.create_instances(vm("web", host="gpu-1", request_id="make"))
+    await client.create_instances(vm("web", request_id="make"))
     await client.cordon_host("gpu-1")
     drained = (await client.instance("web")).host
     await ada.drain_host(drained, request_id="empty")

@@ -87,12 +87,13 @@ async def test_guest_that_keeps_crashing_keeps_its_tpm_state_and_can_be_drained(
 
 
 async def test_guest_with_a_tpm_that_has_never_run_is_tried_on_another_host(cell):
-    old, _ = await add_hosts(cell, "old", "new")
-    old.hypervisor.refuse_starts("QEMU is broken")
+    first, _ = await add_hosts(cell, "first", "second")
+    first.hypervisor.refuse_starts("QEMU is broken")
 
-    await cell.client.create_instances(vm("web", tpm=True, host="old"))
+    await cell.client.create_instances(vm("web", tpm=True))
 
-    await runs_on(cell, "web", "new")
+    web = await runs_on(cell, "web", "second")
+    assert [failure.host for failure in web.failures] == ["first"]
 
 
 @pytest.mark.parametrize("has_started", [False, True])

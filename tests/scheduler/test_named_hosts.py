@@ -10,28 +10,33 @@ from tests.scheduler.moving import add_hosts
 async def card_refuses(cell, name):
     (card,) = (await cell.client.host(name)).cards
     cell.machines[name].driver.fail(card.id, "refuses")
-    return card.id
 
 
 @pytest.mark.parametrize("storage", ["local", "nfs"])
-async def test_an_instance_fails_on_its_named_host_and_starts_there_once_that_is_mended(
-    cell, storage
-):
-    a, b = await add_hosts(cell, "a", "b")
-    card = await card_refuses(cell, "a")
+async def test_an_instance_fails_on_its_named_host_when_the_card_there_refuses(cell, storage):
+    _, b = await add_hosts(cell, "a", "b")
+    await card_refuses(cell, "a")
 
     with pytest.raises(Failed, match=r"web is failed \(a: .*it was created for a"):
         await cell.client.create_instances(
             vm("web", gpu="T4-4Q", image="tiny", storage=storage, host="a")
         )
-    with pytest.raises(NoCapacity, match="1 has no healthy card"):
-        await cell.client.start_instances("web")
 
     assert b.inspect().domains == ()
-    a.driver.heal(card)
-    await cell.host_reaches("a", lambda host: host.cards[0].healthy)
+
+
+async def test_a_start_tries_the_named_host_again(cell):
+    _, b = await add_hosts(cell, "a", "b")
+    b.hypervisor.refuse_starts("no IOMMU")
+    with pytest.raises(Failed):
+        await cell.client.create_instances(vm("web", host="b"))
+
+    with pytest.raises(Failed, match="it was created for b"):
+        await cell.client.start_instances("web")
+    b.hypervisor.refuse_starts(None)
     await cell.client.start_instances("web")
-    assert (await cell.client.instance("web")).host == "a"
+
+    assert (await cell.client.instance("web")).host == "b"
 
 
 async def test_a_stop_lets_an_instance_go_elsewhere_than_its_named_host(cell):
