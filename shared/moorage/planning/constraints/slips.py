@@ -38,11 +38,13 @@ def require_no_slip(cell: Cell, constraints: Iterable[Constraint], spread_by: st
 
 
 def _require_known(cell: Cell, name: str, where: str) -> None:
-    if not cell.hosts or any(host.attribute(name) is not None for host in cell.hosts.values()):
+    if any(host.attribute(name) is not None for host in cell.hosts.values()):
         return
+    if not (hosts := list(cell.hosts.values())):
+        return  # The planner says that there are none.
     kind, _, key = name.partition(".")
-    meta = {each for host in cell.hosts.values() for each in host.inventory.meta}
-    attributes = {each for host in cell.hosts.values() for each in host.attributes}
+    meta = {each for host in hosts for each in host.inventory.meta}
+    attributes = set(hosts[0].attributes).union(*(host.inventory.attributes for host in hosts))
     known = [("meta", each) for each in meta]
     known += [("attr", each) for each in attributes if kind == "attr" or each == key]
     meant = [f"{space}.{each}" for space, each in sorted(known) if _is_slip(key, each)]
