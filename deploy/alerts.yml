@@ -81,6 +81,27 @@ groups:
         annotations:
           summary: "{{ $value }} hosts can start nothing. `moorage doctor` names them."
 
+      - alert: MoorageFenceAgentFailing
+        expr: max by (cell) (moorage_fence_agents_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} hosts could not be fenced if they died. `moorage doctor` says why."
+
+      - alert: MoorageCardUnhealthy
+        expr: max by (cell) (moorage_gpu_unhealthy_cards) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} cards have a problem, and take nothing new. `moorage doctor` names them."
+
+      - alert: MoorageCardUnhealthyUnderInstances
+        expr: max by (cell) (moorage_instances_on_unhealthy_cards) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} instances are on cards that have a problem. `moorage doctor` names the cards."
+
       - alert: MoorageOperationStuck
         expr: max by (cell) (moorage_holdups{kind="stuck"}) > 0
         for: 5m

@@ -27,6 +27,10 @@ def test_every_file_is_private_and_none_is_ever_written_over(folder):
         create_folder(folder, "east", parse_nodes(["other.example"]), "/var/lib/nats")
 
 
+def test_a_nodes_store_has_a_limit_that_a_restart_does_not_lower(folder):
+    assert "max_file_store: 100GB," in (folder / "nats/nats-1.conf").read_text()
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can write in another user's folder")
 def test_what_root_writes_belongs_to_the_folders_owner(tmp_path):
     os.chown(tmp_path, 65532, 65531)

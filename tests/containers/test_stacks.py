@@ -36,7 +36,8 @@ def console(machine):
 
 def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
     machine.make_cell(4222)
-    (machine.cell / "fencing.yaml").write_text("hosts: {host-1: {agent: fence_redfish}}")
+    fence = "{agent: fence_redfish, options: {systems_uri: /redfish/v1/Systems/1}}"
+    (machine.cell / "fencing.yaml").write_text(f"hosts: {{host-1: {fence}}}")
     machine.up("compose.yaml")
     state = join_host(machine)
     machine.wait_for_health()

@@ -1,3 +1,4 @@
+import re
 import shutil
 import socket
 
@@ -25,6 +26,11 @@ async def test_streams_survive_a_crash_and_the_port_stays(tmp_path):
         assert server.url == f"nats://127.0.0.1:{port}"
         async with connection(server) as bus:
             assert (await bus.nats.jetstream().get_msg("kept", 1)).data == b"fact"
+
+
+async def test_the_stores_limit_does_not_follow_the_free_disk(tmp_path):
+    async with running_nats(tmp_path):
+        assert re.search(r"Max Storage: +100\.00 GB", (tmp_path / "nats-server.log").read_text())
 
 
 async def test_leaving_stops_the_server(tmp_path):

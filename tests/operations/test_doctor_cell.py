@@ -12,6 +12,7 @@ from moorage.messages.checkups import Copies
 from moorage.replay import archiving
 from tests.cli.program import Program
 from tests.harness import end, vm
+from tests.operations.scraping import scrape
 
 
 async def examine(cell, name="default"):
@@ -45,6 +46,32 @@ async def test_stuck_operation_and_silent_host_are_named(cell, port, tmp_path):
     assert "1 stuck: instance web on gpu-1" in out
     assert "1 not ready: gpu-2 is suspect" in out
     assert "moorage host fence" in out
+
+
+async def test_a_card_that_fails_under_four_desktops_and_a_failed_instance_show(cell, port):
+    machine = await cell.add_host("gpu-1", gpus=["T4", "T4"])
+    await cell.client.create_instances(vm("desk", count=4, gpu="T4-4Q"))
+    machine.hypervisor.refuse_starts("no IOMMU")
+    await cell.client.create_instances(vm("doomed"), wait=False)
+    await cell.reaches("doomed", "failed")
+    await cell.stop_agent("gpu-1")
+    for card in machine.driver.cards:
+        machine.driver.fail(card)
+    await cell.start_agent("gpu-1")
+
+    (found, _), seen = await examine(cell), await scrape(port)
+
+    assert (found["gpus"].level, found["instances"].level) == ("error", "warning")
+    assert found["gpus"].message == (
+        "2 unhealthy: 0000:3b:00.0 of gpu-1, under desk-1 and 3 more: Input/output error; "
+        "0000:3c:00.0 of gpu-1: Input/output error"
+    )
+    assert found["instances"].message.startswith("1 failed: doomed: gpu-1: no IOMMU")
+    assert seen["moorage_gpu_unhealthy_cards"] == 2
+    assert (seen["moorage_instances_on_unhealthy_cards"], seen["moorage_instances failed"]) == (
+        4,
+        1,
+    )
 
 
 async def test_missing_service_and_a_stream_that_expires_are_errors(cell):

@@ -10,6 +10,9 @@ from moorage.messages.subjects import Subjects
 USERS_FILE = "users.conf"
 SYSTEM = Identity("service", "reloader", serial="system")
 """Has the nodes reload. Its certificate is made when it is needed, and never kept."""
+STORE_LIMIT = "max_file_store: 100GB"
+"""Without one, NATS allows itself 75% of what is free when it starts. What it has stored is not
+free, so after a restart it may be over its limit, and take no more records."""
 
 _HEADING = "# Written by `moorage access`"
 # What is allowed is listed, so that whatever a later release adds is denied until it is.
@@ -20,11 +23,12 @@ def node_config(roster: Roster, node: Node, store: str) -> str:
     tls = (
         f'cert_file: "{node.name}.pem", key_file: "{node.name}.pem", ca_file: "ca.pem", timeout: 10'
     )
+    folder = _quoted(f"{store}/{node.name}")
     lines = [
         f"{_HEADING}, once. Start NATS 2.10 or later in this folder.",
         f'server_name: "{node.name}"',
         f'listen: "{node.listener(node.port)}"',
-        f"jetstream {{ store_dir: {_quoted(f'{store}/{node.name}')}, sync_interval: always }}",
+        f"jetstream {{ store_dir: {folder}, {STORE_LIMIT}, sync_interval: always }}",
         f"tls {{ {tls}, verify_and_map: true }}",
         f'include "{USERS_FILE}"',
     ]

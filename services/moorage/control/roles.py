@@ -4,8 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from moorage.bus.connection import Bus
+from moorage.bus.responder import Call
 from moorage.control.tables import TABLES
+from moorage.messages.checkups import Checkup
+from moorage.messages.commands import Request
 from moorage.messages.operations import CHECKS, Role
 from moorage.runtime.checkup import check_up
 from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
@@ -15,6 +20,7 @@ from moorage.scheduler import service as scheduler
 from moorage.state.deciding.context import DEFAULT_POLICY
 from moorage.supervisor import service as supervisor
 from moorage.supervisor.fence_agents import FencingSettings
+from moorage.supervisor.fence_checks import FenceChecks
 from moorage.volume_placer import service as volume_placer
 
 
@@ -28,6 +34,17 @@ async def start_role(service: Service, role: Role, fencing: FencingSettings | No
             await supervisor.start(service, fencing)
         case _:  # It does no I/O beyond its tables.
             await service.run_tables(role, TABLES[role])
+
+
+async def _check_fencing_too(service: Service, fencing: FencingSettings, vitals: Vitals) -> None:
+    checks = FenceChecks(service.cell, fencing)
+    service.keep_running(checks.watch())
+    vitals.add(checks.measure)
+
+    async def answer(query: Request, call: Call) -> Checkup:
+        return replace(await check_up(service, query, call), fence_agents=checks.report())
+
+    await service.serve(CHECKS["supervisor"], answer)
 
 
 async def serve_roles(
@@ -53,7 +70,10 @@ async def serve_roles(
                 measure_cell(vitals, service.cell)
         for role in roles:
             await start_role(service, role, fencing)
-            await service.serve(CHECKS[role], partial(check_up, service))
+            if role == "supervisor":
+                await _check_fencing_too(service, fencing or FencingSettings(), vitals)
+            else:
+                await service.serve(CHECKS[role], partial(check_up, service))
         await bus.flush()
         stream.service = service
         if not was_ready.is_set():

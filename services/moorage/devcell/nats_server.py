@@ -10,6 +10,7 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from moorage.access.nats_config import STORE_LIMIT
 from moorage.devcell.children import Child, stop
 from moorage.domain.errors import Conflict, Failed, Invalid, quoted
 
@@ -37,7 +38,7 @@ class NatsServer:
         self.kill()
         config = self._store / "nats.conf"
         syncs = version_of(self._program) >= _FIRST_TO_SYNC_ALWAYS
-        config.write_text("jetstream { sync_interval: always }\n" if syncs else "jetstream {}\n")
+        config.write_text(f"jetstream {{ {STORE_LIMIT}{', sync_interval: always' * syncs} }}\n")
         flags = ["-c", config, "-sd", self._store, "-a", _LOOPBACK, "-p", self.port]
         self._child = Child("nats-server", [self._program, *map(str, flags)], self._log)
         try:

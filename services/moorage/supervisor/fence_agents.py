@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import signal
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -23,6 +24,11 @@ _CAUSE_CHARS = 300
 _STATUS_OFF = 2
 # With any of these, an agent would report success although the host is on, or on again.
 _NOT_FOR_FENCING = ("action", "option", "missing_as_off", "help", "version")
+_NO = ("0", "no", "off", "false")
+
+
+class FenceAgentFailed(Exception):
+    """The message has none of the agent's options in it."""
 
 
 class FenceAgent(Struct, frozen=True, forbid_unknown_fields=True):
@@ -60,9 +66,17 @@ def load_fencing(path: Path | None) -> FencingSettings:
     for field in ("after_s", "interval_s", "most_silent", "timeout_s"):
         if not 0 < getattr(settings, field) <= 86400:
             raise Invalid(f"{path}: {field} must be more than 0 and at most 86400")
+    owners: dict[object, str] = {}
     for name, fence in settings.hosts.items():
         require_name(name, f"{path}: a host's name")
         _require_usable(fence, f"{path}: {name}")
+        if (
+            other := owners.setdefault((fence.agent, *sorted(fence.options.items())), name)
+        ) != name:
+            raise Invalid(
+                f"{path}: {other} and {name} have the same agent and options, so fencing one would "
+                "power off the other; give each its own address or plug"
+            )
     return settings
 
 
@@ -75,28 +89,67 @@ def _require_usable(fence: FenceAgent, where: str) -> None:
     for key, value in fence.options.items():
         if not _OPTION.fullmatch(key) or not is_text(value):
             raise Invalid(f"{where}: each option must be a word, and its value one line")
-        if key.lower().replace("-", "_") in _NOT_FOR_FENCING:
+        if _spelled(key) in _NOT_FOR_FENCING:
             raise Invalid(f"{where}: remove the option {key}, which keeps the host from going off")
+    # It would take the last system that the BMC lists. If that is a tray of GPUs, every check
+    # passes, and a host that still runs its guests is reported off.
+    given = {key.replace("-", "_") for key, value in fence.options.items() if value}
+    if Path(fence.agent).name == "fence_redfish" and "systems_uri" not in given:
+        raise Invalid(
+            f"{where}: give fence_redfish the option systems_uri, such as /redfish/v1/Systems/1, "
+            "or it may power off another part of the machine; the BMC lists its systems at "
+            "/redfish/v1/Systems"
+        )
+
+
+def _spelled(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 async def power_off(fence: FenceAgent, timeout_s: float) -> str:
     """Return nothing once the agent has confirmed that the host is off, and otherwise why not."""
     try:
-        async with asyncio.timeout(timeout_s):
+        async with _answering(fence, timeout_s):
             # An agent also exits with 0 where it has done nothing, so it is asked again.
-            for action, expected in (("off", 0), ("status", _STATUS_OFF)):
-                status, said = await _run(fence, action)
-                if status != expected:
-                    return f"{fence.agent} exited with {status} on action={action}: {said}"
-    except TimeoutError:
-        return f"{fence.agent} gave no answer within {timeout_s:g} s"
-    except OSError as error:
-        return f"cannot run {fence.agent}: {error.strerror}"
+            await _ask(fence, "off", 0)
+            await _ask(fence, "status", _STATUS_OFF)
+    except FenceAgentFailed as error:
+        return str(error)
     return ""
 
 
+async def is_on(fence: FenceAgent, timeout_s: float) -> bool:
+    """It changes nothing, and raises `FenceAgentFailed`."""
+    async with _answering(fence, timeout_s):
+        return await _ask(fence, "status", 0, _STATUS_OFF) == 0
+
+
+@contextlib.asynccontextmanager
+async def _answering(fence: FenceAgent, timeout_s: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(timeout_s):
+            yield
+    except TimeoutError:
+        raise FenceAgentFailed(f"{fence.agent} gave no answer within {timeout_s:g} s") from None
+    except OSError as error:
+        raise FenceAgentFailed(f"cannot run {fence.agent}: {error.strerror}") from error
+
+
+async def _ask(fence: FenceAgent, action: str, *expected: int) -> int | None:
+    status, said = await _run(fence, action)
+    if status not in expected:
+        raise FenceAgentFailed(f"{fence.agent} exited with {status} on action={action}: {said}")
+    return status
+
+
 async def _run(fence: FenceAgent, action: str) -> tuple[int | None, str]:
-    lines = [*(f"{key}={value}" for key, value in fence.options.items()), f"action={action}", ""]
+    options = (
+        f"{key}={value}"
+        for key, value in fence.options.items()
+        # The agents ask only whether this option is there, and would stop verifying TLS.
+        if not (_spelled(key) == "ssl_insecure" and value.lower() in _NO)
+    )
+    lines = [*options, f"action={action}", ""]
     process = await asyncio.create_subprocess_exec(
         fence.program or fence.agent,
         stdin=asyncio.subprocess.PIPE,

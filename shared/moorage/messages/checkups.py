@@ -1,8 +1,15 @@
 """What a service sees of its cell, for `moorage doctor`, which may not look at JetStream."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from typing import Self
 
 from msgspec import Struct
+
+from moorage.domain.errors import shortened
+
+MOST_NAMED = 5
+_MOST_CHARS = 300
 
 
 class Copies(Struct, frozen=True, kw_only=True):
@@ -25,6 +32,13 @@ class Sample(Struct, frozen=True):
     count: int
     first: tuple[str, ...]
 
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Self:
+        ordered = sorted(lines)
+        return cls(
+            len(ordered), tuple(shortened(line, _MOST_CHARS) for line in ordered[:MOST_NAMED])
+        )
+
 
 class Fleet(Struct, frozen=True, kw_only=True):
     seq: int
@@ -37,6 +51,22 @@ class Fleet(Struct, frozen=True, kw_only=True):
     disputed: Sample = Sample(0, ())
     mismatched: Sample = Sample(0, ())
     """The ready hosts that lack what their instances or volumes need."""
+    unhealthy_cards: Sample = Sample(0, ())
+    failed: Sample = Sample(0, ())
+    """Instances."""
+
+
+class FenceAgents(Struct, frozen=True, kw_only=True):
+    """What one supervisor has found by asking each host's fence agent for its status."""
+
+    machine: str
+    listed: int
+    unchecked: int
+    failing: Sample
+    unlisted: Sample
+    """The cell's hosts that its fencing file lacks."""
+    not_joined: Sample
+    """The file's hosts that the cell lacks."""
 
 
 class Clocks(Struct, frozen=True, kw_only=True):
@@ -57,3 +87,4 @@ class Checkup(Struct, frozen=True, kw_only=True):
     storage: Storage | None = None
     fleet: Fleet | None = None
     clocks: Clocks | None = None
+    fence_agents: FenceAgents | None = None

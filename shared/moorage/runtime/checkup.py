@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from nats.js import api
@@ -14,16 +13,13 @@ from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.names import checkpoint_stream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
-from moorage.messages.checkups import Checkup, Clocks, Copies, Fleet, Sample, Storage
+from moorage.messages.checkups import MOST_NAMED, Checkup, Clocks, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
-from moorage.planning.explain.census import held_up
+from moorage.planning.explain.census import UnhealthyCard, held_up, unhealthy_cards
 from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
-from moorage.state.views import show_rival
-
-_MOST_NAMED = 5
-_MOST_CHARS = 300
+from moorage.state.views import instance_view, show_rival, shown_state
 
 
 async def check_up(service: Service, query: Request, call: Call) -> Checkup:
@@ -98,7 +94,7 @@ def _fleet(cell: Cell) -> Fleet:
     hosts, holdups = cell.hosts.values(), list(held_up(cell))
 
     def held(kind: str) -> Sample:
-        return _sample(
+        return Sample.of(
             f"{what} on {host}: {holdup.cause}"
             for what, host, holdup in holdups
             if holdup.kind == kind
@@ -108,25 +104,42 @@ def _fleet(cell: Cell) -> Fleet:
         seq=cell.seq,
         paused=cell.is_paused,
         hosts=len(hosts),
-        not_ready=_sample(
+        not_ready=Sample.of(
             f"{host.name} is {host.state}" for host in hosts if host.state != "ready"
         ),
-        impaired=_sample(
+        impaired=Sample.of(
             f"{host.name}: {host.problem}"
             for host in hosts
             if host.state == "ready" and host.problem
         ),
-        disputed=_sample(f"{host.name}: {show_rival(host)}" for host in hosts if host.rival),
+        disputed=Sample.of(f"{host.name}: {show_rival(host)}" for host in hosts if host.rival),
         stuck=held("stuck"),
         busy=held("busy"),
-        mismatched=_sample(
+        mismatched=Sample.of(
             f"{host.name}: {', and '.join(lines)}"
             for host in hosts
             if host.state == "ready" and (lines := mismatches.of_host(cell, host))
         ),
+        unhealthy_cards=Sample.of(map(_show_card, unhealthy_cards(cell))),
+        failed=_failed(cell),
     )
 
 
-def _sample(lines: Iterable[str]) -> Sample:
-    ordered = sorted(lines)
-    return Sample(len(ordered), tuple(line[:_MOST_CHARS] for line in ordered[:_MOST_NAMED]))
+def _failed(cell: Cell) -> Sample:
+    """Only those that are named are explained, since a whole batch may have failed."""
+    failed = {
+        each.name: each for each in cell.instances.values() if shown_state(cell, each) == "failed"
+    }
+    lines = (
+        f"{name}: {instance_view(cell, failed[name]).detail}"
+        for name in sorted(failed)[:MOST_NAMED]
+    )
+    return Sample(len(failed), Sample.of(lines).first)
+
+
+def _show_card(card: UnhealthyCard) -> str:
+    names = card.instances
+    under = (
+        f", under {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1) if names else ""
+    )
+    return f"{card.id} of {card.host}{under}: {card.problem}"

@@ -14,7 +14,7 @@ from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.hosts import HostState
 from moorage.ledger.stream import Stream
-from moorage.planning.explain.census import GpuCensus, held_up, instance_states
+from moorage.planning.explain.census import GpuCensus, held_up, instance_states, unhealthy_cards
 from moorage.planning.gpus.stranding import total
 from moorage.runtime.service import Service
 from moorage.runtime.vitals import DURATION_BUCKETS_S, Vitals
@@ -147,6 +147,17 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
         yield GaugeMetricFamily("moorage_gpu_allocated_cards", "GPU in use.", use.allocated)
         yield GaugeMetricFamily(
             "moorage_gpu_stranded_cards", "GPU that is free, and fits no demand.", use.stranded
+        )
+        unhealthy = list(unhealthy_cards(cell))
+        yield GaugeMetricFamily(
+            "moorage_gpu_unhealthy_cards",
+            "Cards of ready hosts that have a problem.",
+            len(unhealthy),
+        )
+        yield GaugeMetricFamily(
+            "moorage_instances_on_unhealthy_cards",
+            "Instances that have a claim on such a card.",
+            len({name for card in unhealthy for name in card.instances}),
         )
 
     vitals.add(measure, prepare)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.domain.holdups import Holdup
-from moorage.domain.ids import HostName
+from moorage.domain.ids import CardId, HostName
 from moorage.domain.instances import Shape
+from moorage.domain.lifecycle import TOMBSTONES
 from moorage.domain.room import Room
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
@@ -17,6 +18,14 @@ class HeldUp(NamedTuple):
     what: str
     host: HostName
     holdup: Holdup
+
+
+class UnhealthyCard(NamedTuple):
+    host: HostName
+    id: CardId
+    problem: str
+    instances: list[str]
+    """The names of those that have a claim on it, sorted."""
 
 
 def instance_states(cell: Cell) -> Counter[str]:
@@ -32,6 +41,19 @@ def held_up(cell: Cell) -> Iterator[HeldUp]:
     for volume in cell.volumes.values():
         if volume.status.holdup:
             yield HeldUp(f"volume {volume.name}", volume.host, volume.status.holdup)
+
+
+def unhealthy_cards(cell: Cell) -> Iterator[UnhealthyCard]:
+    """Of ready hosts, since what any other last said may no longer hold."""
+    for host in cell.hosts.values():
+        for card, _ in host.inventory.cards if host.state == "ready" else ():
+            if card.problem:
+                names = {
+                    instance.name
+                    for instance, claim in cell.claims_on(host.name)
+                    if claim.role not in TOMBSTONES and any(v.card == card.id for v in claim.gpus)
+                }
+                yield UnhealthyCard(host.name, card.id, card.problem, sorted(names))
 
 
 class GpuCensus:

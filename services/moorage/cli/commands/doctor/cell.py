@@ -8,11 +8,12 @@ from moorage.bus.connection import Absent, Bus, connect
 from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback
 from moorage.cli.commands.doctor.clocks import hearing_clocks, judge_clocks
-from moorage.cli.commands.doctor.findings import Finding, Level, counted
+from moorage.cli.commands.doctor.fencing import judge_fencing
+from moorage.cli.commands.doctor.findings import Finding, counted, sampled
 from moorage.cli.commands.doctor.nodes import check_nodes
 from moorage.domain.errors import Forbidden, MoorageError, Unavailable
 from moorage.domain.sizes import MIB
-from moorage.messages.checkups import Checkup, Copies, Fleet, Sample, Storage
+from moorage.messages.checkups import Checkup, Copies, Fleet, Storage
 from moorage.messages.commands import Request
 from moorage.messages.operations import CHECKS, Role
 
@@ -24,10 +25,15 @@ async def check_cell(
     server: str, cell: str, credentials: Credentials | None, access: Path | None
 ) -> tuple[list[Finding], bool]:
     """The findings, and whether the cell is unreachable."""
+    supervisors: list[Checkup] = []
     try:
         async with connect(server, cell, credentials, name="moorage doctor", patient=False) as bus:
             findings = [*_connection(bus), *await check_nodes(bus, access)]
-            async with hearing_clocks(bus) as clocks:
+            subject = bus.subjects.of(CHECKS["supervisor"].verb)
+            async with (
+                bus.polling(subject, Request(), Checkup, supervisors.append),
+                hearing_clocks(bus) as clocks,
+            ):
                 answers = await asyncio.gather(*(_ask(bus, role) for role in CHECKS))
     except Unavailable as error:
         cause, _, cure = error.message.partition("; ")
@@ -47,7 +53,8 @@ async def check_cell(
     storage = next((each.storage for each in checkups if each.storage), None)
     fleet = next((each.fleet for each in checkups if each.fleet), None)
     findings += _storage(storage) if storage else _untold("replicas", "ledger")
-    findings += _fleet(fleet) if fleet else _untold("hosts", "operations")
+    findings += _fleet(fleet) if fleet else _untold("hosts", "gpus", "instances", "operations")
+    findings += judge_fencing([each.fence_agents for each in supervisors if each.fence_agents])
     findings += judge_clocks(clocks)
     return findings, not checkups
 
@@ -132,29 +139,30 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
         message = "the cell is paused: its ledger was restored, or has lost records"
         yield Finding("error", "restore", message, "run `moorage ledger resume`")
     cure = "start a suspect host's agent, or if the host is dead, run `moorage host fence`"
-    yield from _some("warning", "hosts", fleet.not_ready, "not ready", cure)
+    yield from sampled("warning", "hosts", fleet.not_ready, "not ready", cure)
     cure = "run `moorage doctor --host` there"
-    yield from _some("warning", "hosts", fleet.impaired, "can start nothing", cure)
+    yield from sampled("warning", "hosts", fleet.impaired, "can start nothing", cure)
     if not fleet.hosts:
         yield Finding("warning", "hosts", "there are none", "run `moorage agent` on a hypervisor")
     elif not (fleet.not_ready.count or fleet.impaired.count):
         yield Finding("ok", "hosts", f"{counted(fleet.hosts, 'host')} ready")
     cure = "stop the other machine's agent, or if it replaces the host, run `moorage host rebind`"
-    yield from _some("error", "machines", fleet.disputed, "disputed", cure)
+    yield from sampled("error", "machines", fleet.disputed, "disputed", cure)
     cure = "put the hardware back, or move, resize or delete what `moorage host show` names"
-    yield from _some("error", "hardware", fleet.mismatched, "changed", cure)
+    yield from sampled("error", "hardware", fleet.mismatched, "changed", cure)
     if fleet.hosts and not fleet.mismatched.count:
         yield Finding("ok", "hardware", "the ready hosts have all that their claims were given")
+    cure = "run `moorage doctor --host` there; `moorage instance move` takes a guest elsewhere"
+    yield from sampled("error", "gpus", fleet.unhealthy_cards, "unhealthy", cure)
+    if not fleet.unhealthy_cards.count:
+        yield Finding("ok", "gpus", "no card of a ready host has a problem")
+    cure = "end the cause, and run `moorage instance start`; or delete the instance"
+    yield from sampled("warning", "instances", fleet.failed, "failed", cure)
+    if not fleet.failed.count:
+        yield Finding("ok", "instances", "none has failed")
     cure = "look at libvirtd and the storage on that host; `instance stop --force` ends a guest"
-    yield from _some("error", "operations", fleet.stuck, "stuck", cure)
+    yield from sampled("error", "operations", fleet.stuck, "stuck", cure)
     cure = "the agent keeps trying; end what keeps the host busy"
-    yield from _some("warning", "operations", fleet.busy, "not accepted", cure)
+    yield from sampled("warning", "operations", fleet.busy, "not accepted", cure)
     if not (fleet.stuck.count or fleet.busy.count):
         yield Finding("ok", "operations", "none is held up")
-
-
-def _some(level: Level, check: str, sample: Sample, how: str, cure: str) -> Iterator[Finding]:
-    if sample.count:
-        more = ["..."] * (sample.count > len(sample.first))
-        message = f"{sample.count:,} {how}: {'; '.join([*sample.first, *more])}"
-        yield Finding(level, check, message, cure)

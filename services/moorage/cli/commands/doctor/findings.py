@@ -1,8 +1,11 @@
 """What a check found."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+
+from moorage.messages.checkups import Sample
 
 Level = Literal["ok", "unknown", "warning", "error"]
 
@@ -17,3 +20,10 @@ class Finding(Struct, frozen=True):
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def sampled(level: Level, check: str, sample: Sample, how: str, cure: str) -> Iterator[Finding]:
+    if sample.count:
+        more = ["..."] * (sample.count > len(sample.first))
+        message = f"{sample.count:,} {how}: {'; '.join([*sample.first, *more])}"
+        yield Finding(level, check, message, cure)
