@@ -7,6 +7,8 @@ import typing
 
 import msgspec
 
+from tests.keys import ED25519
+
 KIB = 1024
 WIDE = "\N{MATHEMATICAL DOUBLE-STRUCK CAPITAL X}"
 """It takes four bytes."""
@@ -30,7 +32,7 @@ def constraints(count=64, chars=1024, letter="x"):
 
 
 def ssh_keys(count=32, size=4 * KIB):
-    return ["ssh-ed25519 AAAAC3 ".ljust(size, "c")] * count
+    return [f"{ED25519} ".ljust(size, "c")] * count
 
 
 def _each(field, values, **beside):
@@ -104,7 +106,8 @@ VALUES = dict(
         _pairs("parameters"),
         _field(
             "user_data",
-            ["x" * 64 * KIB, "\x01" * 64 * KIB, WIDE * 16 * KIB],
+            ["#!sh" + each * 4 * (16 * KIB - 1) for each in "x\x01"]
+            + ["#!sh" + WIDE * (16 * KIB - 1)],
             ["x" * (64 * KIB + 1), WIDE * 16 * KIB + "x"],
         ),
         _field(
@@ -114,6 +117,7 @@ VALUES = dict(
         ),
         _field("source", ["/" + WIDE * 1023], ["/" + "s" * 1024]),
         _field("sha256", ["f" * 64], ["f" * 65]),
+        _field("unpacked_sha256", ["f" * 64], ["f" * 65]),
     ]
 )
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.ports import Capabilities, Domain
 from moorage.agent.settings import HostSettings
+from moorage.domain.abilities import ABILITIES
 from moorage.domain.hosts import ForeignDomain, Inventory, Resource
 from moorage.domain.volumes import Pool
 from moorage.messages.reports import DesiredClaim
@@ -58,6 +59,7 @@ def inventory_of(settings: HostSettings, capabilities: Capabilities) -> Inventor
         meta=settings.meta,
         address=capabilities.address,
         heartbeat_s=settings.heartbeat_s,
+        abilities=ABILITIES,
     )
 
 

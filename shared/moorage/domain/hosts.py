@@ -71,6 +71,8 @@ class Inventory(Struct, frozen=True, kw_only=True, dict=True):
     """Why it can start nothing at present, though its agent is alive."""
     foreign_domains: tuple[ForeignDomain, ...] = ()
     foreign_vgpus: tuple[Vgpu, ...] = ()
+    abilities: tuple[str, ...] = ()
+    """Those of its agent."""
 
     @cached_property
     def cards(self) -> tuple[tuple[Card, CardModel], ...]:

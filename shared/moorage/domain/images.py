@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from moorage.domain.abilities import COMPRESSED_IMAGES
 from moorage.domain.errors import Invalid
 from moorage.domain.sizes import MIB
 
@@ -57,6 +58,11 @@ class Image(Struct, frozen=True, kw_only=True):
     def disk_sha256(self) -> str:
         """Of the file that hosts keep, and that `format` and `size_mib` describe."""
         return self.unpacked_sha256 or self.sha256
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """What an agent needs to fetch it, or to take over a copy from another host."""
+        return (COMPRESSED_IMAGES,) if self.unpacked_sha256 else ()
 
 
 def longest_file_mib(size_mib: int) -> int:

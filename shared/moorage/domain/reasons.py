@@ -25,6 +25,7 @@ Rule = Literal[
     "machine",
     "gpus-an-instance",
     "feature",
+    "old-agent",
     "network",
     "no-place",
     "no-pool",

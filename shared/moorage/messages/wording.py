@@ -21,6 +21,7 @@ _EXCLUSIONS: dict[r.Rule, str] = {
     "machine": "have no machine type {}",
     "gpus-an-instance": "do not allow {} GPUs in one instance",
     "feature": "do not support {}",
+    "old-agent": "have an agent that must be upgraded for {}",
     "network": "have no network {}",
     "no-place": "have no {}",
     "no-card": "have no card that offers {}",

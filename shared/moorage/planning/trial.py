@@ -8,6 +8,7 @@ from typing import NamedTuple
 from moorage.domain.cards import Vgpu
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId, VolumeId
+from moorage.domain.images import Image
 from moorage.domain.instances import Spec
 from moorage.domain.room import Room
 from moorage.domain.volumes import Volume, is_shared
@@ -38,6 +39,14 @@ class Need:
     """The host that it is moving off. Its own place there is not in its way."""
     copies: tuple[Volume, ...] = ()
     """Local disks that move with it, each into the pool of the same name. Only for one member."""
+    image: Image | None = None
+    """What one of the new disks is made from."""
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """What its host's agent must be able to do."""
+        images = (self.image, *(volume.image for volume in self.copies))
+        return tuple(sorted({each for image in images if image for each in image.abilities}))
 
 
 class Placement(NamedTuple):
@@ -170,7 +179,7 @@ def _admission(cell: Cell, need: Need, group_key: str) -> Admission:
     if need.host is not None or not all(map(is_shared, need.pools)):
         return Admission(cell.hosts, filters())
     spec, rules = need.spec, need.spec.rules
-    machine = need.machine, spec.platform, spec.networks, len(spec.shape.profiles)
+    machine = need.machine, spec.platform, spec.networks, len(spec.shape.profiles), need.abilities
     past = need.pools, need.tried, need.leaving
     wishes = rules.node_pool, rules.constraints, bool(need.new_disks_mib), need.storage
     return admission(cell, (wishes, group_key, machine, past), filters)
@@ -197,6 +206,7 @@ def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
             str(gpus),
         )
     yield from map(_supports, spec.platform.features)
+    yield from map(_is_able, need.abilities)
     yield from map(_has_network, spec.networks)
     yield excluding("no-place", lambda host: place_of(host, group_key) is not None, group_key)
     if need.new_disks_mib:
@@ -227,6 +237,10 @@ def _has_pool(name: str | None) -> Filter:
 
 def _supports(feature: str) -> Filter:
     return excluding("feature", lambda host: feature in host.inventory.features, feature)
+
+
+def _is_able(ability: str) -> Filter:
+    return excluding("old-agent", lambda host: ability in host.inventory.abilities, ability)
 
 
 def _has_network(network: str) -> Filter:

@@ -208,7 +208,7 @@ async def test_compressed_image_is_unpacked_once_for_all_pools(tmp_path):
 
 def test_base_that_comes_with_a_move_is_held_to_the_unpacked_image(tmp_path):
     image, base = compressed_image(tmp_path, DATA), tmp_path / "base.raw"
-    (folder := PoolFolder("gpu-1", pool(tmp_path))).images.mkdir(parents=True)
+    (folder := PoolFolder("gpu-1", pool(tmp_path), tmp_path)).images.mkdir(parents=True)
 
     with pytest.raises(HostError, match="is damaged"):
         link_base(folder, lambda: None, image, base, lambda: base.write_bytes(DATA[::-1]))

@@ -50,6 +50,7 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         new_disks_mib=sum(disk.size_mib for disk in new_disks),
         storage=command.storage,
         volumes=volumes,
+        image=image,
     )
     answer = plan(
         cell,

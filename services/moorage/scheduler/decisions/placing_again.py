@@ -41,6 +41,7 @@ def plan_again(
         new_disks_mib=sum(volume.size_mib for volume in remade),
         storage=next((volume.rules.storage for volume in remade), None),
         tried=tried,
+        image=next((volume.image for volume in remade if volume.image), None),
     )
     return plan(cell, need, context.policy, name=instance.name)
 
