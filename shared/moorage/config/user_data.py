@@ -168,7 +168,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
     merged_keys = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self.depth += 1
         if self.depth > _MAX_DEPTH:
             raise _TooLarge(f"its YAML is nested past the limit of {_MAX_DEPTH} levels")
