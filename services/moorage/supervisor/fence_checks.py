@@ -33,7 +33,9 @@ class FenceChecks:
         """Of each host that has been checked, and empty if it has none."""
 
     async def watch(self) -> None:
-        await asyncio.gather(*map(self._keep_checking, self._settings.hosts))
+        async with asyncio.TaskGroup() as tasks:
+            for name in self._settings.hosts:
+                tasks.create_task(self._keep_checking(name))
 
     def report(self) -> FenceAgents:
         listed, joined = (
