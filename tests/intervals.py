@@ -11,7 +11,7 @@ from moorage.agent import agent, guests, link, moves, volumes, workers
 from moorage.bus.backoff import pauses
 from moorage.client import waiting
 from moorage.devcell import children
-from moorage.supervisor import agents
+from moorage.supervisor import agents, roll_call
 
 # The supervisor counts silence in ticks, so all that sleep or count by them must agree on a length.
 _TICKING = [
@@ -25,6 +25,7 @@ def shorten_intervals(monkeypatch):
     for module in _TICKING:
         monkeypatch.setattr(module, "TICK_S", 0.05)
     monkeypatch.setattr(agents, "_HINT_EVERY_S", 0.005)
+    monkeypatch.setattr(roll_call, "_MOST_FOR_STRANGERS_S", 0.2)
     monkeypatch.setattr(agent, "_LULL_S", 0.005)
     monkeypatch.setattr(guests, "_RETRY_S", 0.25)
     monkeypatch.setattr(volumes, "_RETRY_S", 0.25)

@@ -100,6 +100,21 @@ async def test_vgpu_is_removed_though_the_store_has_lost_the_order_to_remove_it(
     await eventually(lambda: not machine.gpus.discover().vgpus)
 
 
+async def test_guest_that_a_lost_order_stopped_on_a_fenced_host_did_not_power_itself_off(cell):
+    await cell.add_host("old", fleet=QUICK)
+    await cell.client.create_instances(vm("web"))
+    data = await exported(cell)
+    await cell.client.stop_instances("web", force=True)
+    await cell.power_off("old")
+    await recover(cell, data)
+    await cell.client.fence_host("old", already_off=True)
+    await resume(cell)
+
+    await cell.start_agent("old")
+
+    await eventually(lambda: cell.machines["old"].hypervisor.starts("web") == 2)
+
+
 async def test_a_resize_that_was_under_way_ends_and_leaves_no_vgpu_behind(cell):
     await add_hosts(cell, 1, fleet={"heartbeat_s": 0.3})
     machine = cell.machines["gpu-1"]

@@ -1,15 +1,26 @@
 """An operator puts back a copy of NATS's store, and tells nobody."""
 
 import shutil
+from unittest.mock import AsyncMock
 
 import pytest
 
+from moorage.agent.ports import NotNow
 from moorage.client import Conflict
 from moorage.messages.events import CellWentBack
 from moorage.replay.redecide import redecide
-from tests.harness import GIB, ROLES, eventually, vm, volume
-from tests.replay.stories import exported, go_back, plan_with, recover, resume, start_services
-from tests.scheduler.moving import add_hosts, lose, recorded, runs_on
+from tests.harness import GIB, ROLES, eventually, pool, vm, volume
+from tests.replay.stories import (
+    QUICK,
+    exported,
+    go_back,
+    plan_with,
+    recover,
+    resume,
+    start_services,
+)
+from tests.replay.test_resume import has_heard
+from tests.scheduler.moving import add_hosts, lose, recorded, runs_on, says
 from tests.scheduler.test_moves import contents, hold_in, local, shared, write
 
 
@@ -116,8 +127,11 @@ async def test_host_that_knows_nothing_is_told_nothing_until_the_others_are_hear
     assert guests(old, new) == [[], [("db", "running")]]
 
 
-async def test_no_host_is_told_anything_before_one_that_joined_later_can_be_heard(cell):
+async def test_no_host_is_told_anything_before_one_that_joined_later_can_be_heard(
+    cell, monkeypatch
+):
     """The older ledger cannot call `new`, which alone knows that the guest runs."""
+    monkeypatch.setattr("moorage.supervisor.roll_call._MOST_FOR_STRANGERS_S", 10)
     (old,) = await add_hosts(cell, "old", fleet={"heartbeat_s": 0.3})
     await cell.client.create_instances(vm("db"))
     await cell.client.stop_instances("db", release=True)
@@ -321,6 +335,42 @@ async def test_disk_that_was_attached_in_lost_records_stays_with_its_released_in
     await resume(cell)
 
     assert [(each.name, each.instance) for each in await cell.client.volumes()] == [("data", "web")]
+
+
+async def test_volume_is_not_made_in_room_that_lost_records_have_taken(cell):
+    old = await cell.add_host("old", storage=[pool("local", size_gib=20)], fleet=QUICK)
+    stored = await cell.stored()
+    await cell.client.create_volume(volume("first", 15))
+    await cell.stop_agent("old")
+    await go_back(cell, stored)
+    await cell.client.create_volume(volume("second", 15), wait=False)
+    await cell.start_agent("old")
+
+    await resume(cell)
+
+    assert [each.state for each in await cell.client.volumes()] == ["ready", "failed"]
+    assert len(old.storage.inspect()) == 1
+
+
+async def test_guest_whose_deletion_its_host_has_not_heard_holds_up_no_resume(cell):
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared("db"))
+    await cell.stop_agent("old")
+    await cell.client.move_instance("db", to="new", wait=False)
+    await says(cell, "db", "sending")
+    new.hypervisor.undefine = AsyncMock(side_effect=NotNow("libvirtd is away"))
+    await cell.client.delete_instances("db", wait=False)
+    stored = await cell.stored()
+    await cell.client.delete_instances("db", wait=False)
+    await has_heard(cell, new)
+    await go_back(cell, stored)
+    await plan_with(cell, obstacles=1)
+    del new.hypervisor.undefine
+    await cell.start_agent("old")
+
+    await resume(cell)
+
+    await eventually(lambda: guests(old, new) == [[], []])
 
 
 async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings
-from moorage.client import AddImage, Conflict, Invalid, describe_image
+from moorage.client import AddImage, Conflict, Failed, Invalid, describe_image
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.scheduler import user_data
 from tests.harness import eventually, vm
@@ -72,7 +72,8 @@ async def boot(cell, name, host):
 
 
 async def failure_to_boot(cell, name, host):
-    await cell.client.create_instances(vm(name, image="tiny", host=host))
+    with pytest.raises(Failed):
+        await cell.client.create_instances(vm(name, image="tiny", host=host))
     return repr((await cell.client.instance(name)).failures)
 
 

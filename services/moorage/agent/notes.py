@@ -99,7 +99,12 @@ class Notes:
         for claim in claims:
             run = self.pages.runs.get(claim.instance)
             if run and run.epoch == claim.epoch and run.order > claim.order.number:
-                self.pages.runs[claim.instance] = replace(run, order=claim.order.number)
+                # A guest that a lost order stopped has not powered itself off.
+                is_due = run.phase == "stopped" and claim.order.action != "stop"
+                phase = "starting" if is_due else run.phase
+                self.pages.runs[claim.instance] = replace(
+                    run, order=claim.order.number, phase=phase
+                )
         moves = {(claim.instance, claim.move.number) for claim in claims if claim.move}
         parts = self.pages.parts.items()
         self.pages.parts = {id: part for id, part in parts if (id, part.number) in moves}

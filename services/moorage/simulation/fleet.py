@@ -10,6 +10,7 @@ from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import convert
 from moorage.config.files import read_document
+from moorage.domain.abilities import ABILITIES
 from moorage.domain.cards import Card, profile_key
 from moorage.domain.catalogue import gpu_attributes, whole_card
 from moorage.domain.errors import NotFound, quoted
@@ -131,6 +132,7 @@ def _inventory(entry: HostEntry, gpus: FleetGpus, heartbeat_s: float) -> Invento
         guest_overhead_mib=entry.guest_overhead_mib,
         card_sets=card_sets,
         max_gpus_per_instance=entry.max_gpus_per_instance,
+        abilities=ABILITIES,
         pools=tuple(
             Pool(
                 name=pool.name,

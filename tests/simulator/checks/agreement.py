@@ -12,6 +12,8 @@ from tests.simulator.checks.violations import require
 from tests.simulator.faults.storm import INJECTED
 from tests.simulator.nodes import SUBJECTS
 
+_POOL_FILLED = "volumes that the ledger had lost"
+
 
 class Lists(NamedTuple):
     """As the client gives them."""
@@ -81,7 +83,7 @@ class Agreement:
             for host, card in self._world.failed_cards
             for cause in (f"waiting for card {card}", "device not found: mediated device")
         )
-        met_a_fault = any(cause in view.detail for cause in (INJECTED, *cards))
+        met_a_fault = any(cause in view.detail for cause in (INJECTED, _POOL_FILLED, *cards))
         met_a_fault |= any(f"{host}: " in view.detail for host in self._world.changed_hosts)
         may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
         return ["running", "failed"] if may_fail else ["running"]
@@ -177,10 +179,10 @@ class Agreement:
                 yield f"the ledger does not have the volume {id} in {pool}"
 
     def _has_met_a_fault(self, view, stored):
-        """Its host has removed what was begun, unless another began it in a pool that it lacked."""
+        """Its host has removed what was begun, unless that lies in a pool that it lacked."""
         if view.host in self._world.changed_hosts and "cannot reach" in view.detail:
-            return stored is None or (view.shared and not stored.contents)
-        return INJECTED in view.detail and stored is None
+            return stored is None or not stored.contents
+        return (INJECTED in view.detail or _POOL_FILLED in view.detail) and stored is None
 
     def _is_changing_hands(self, volume):
         if volume.disk is None or volume.disk.state == "attached":

@@ -15,7 +15,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.slots import Disk
-from moorage.domain.volumes import serial_of
+from moorage.domain.volumes import VolumeStatus, serial_of
 from moorage.messages import events as e
 from moorage.planning.finalizing import finalize
 from moorage.state.cell import Cell
@@ -81,6 +81,12 @@ class RestoreMerge:
             if not self._best(instance, self.claims[instance])
         }
         """The disks of released instances, which have no claim to list them."""
+        self.unmade = [
+            each.id
+            for each in cell.volumes.values()
+            if each.state == "pending" and each.host in self.knowing and each.id not in self.volumes
+        ]
+        """The volumes that were placed in ignorance of what their hosts know."""
 
     def _take_in(self, host: HostName, reported: HostMemory, known_until: int) -> None:
         memory = reported.memory
@@ -154,6 +160,13 @@ class RestoreMerge:
         slots -= {disk.slot for disk in instance.disks}
         if slots and any(pools <= host.pools.keys() for host in cell.hosts.values()):
             yield e.DiskAttached(instance.id, id, min(slots))
+
+    def of_unmade_volume(self, cell: Cell, id: VolumeId) -> Iterator[e.Event]:
+        """After `of_volume` for all. It may have been given room that was taken already."""
+        volume = cell.volumes.get(id)
+        if volume and volume.state == "pending" and cell.free_mib(volume.pool) < 0:
+            problem = "its pool is full of volumes that the ledger had lost"
+            yield e.VolumeObserved(id, VolumeStatus(problem=problem))
 
     def of_tombstone(self, cell: Cell, key: tuple[InstanceId, int]) -> Iterator[e.Event]:
         """Carried out a second time, it would end a guest that has since moved back."""

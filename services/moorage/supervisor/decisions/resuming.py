@@ -93,6 +93,7 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
         *(Step(partial(merge.of_instance, id=id), merge.claims[id]) for id in changed),
         *(Step(partial(merge.of_adoption, id=id), merge.claims[id]) for id in adopted),
         *(Step(partial(merge.of_attachment, id=id)) for id in sorted(merge.attachments)),
+        *(Step(partial(merge.of_unmade_volume, id=id)) for id in sorted(merge.unmade)),
     ]
 
 

@@ -148,7 +148,9 @@ def _adopt(cell: Cell, event: e.InstanceAdopted, stamp: Stamp) -> None:
 def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     kept = [claim for claim in instance.claims if claim.epoch == event.kept]
-    home = kept[0].host if kept else event.host
+    # One that is being released or deleted may run until its host has heard so.
+    ending = (claim.host for claim in instance.claims if claim.role is ClaimRole.ENDED)
+    home = kept[0].host if kept else event.host or next(ending, None)
 
     def role_on(host: HostName) -> ClaimRole:
         return ClaimRole.ENDED if host == home else ClaimRole.DISCARDED
