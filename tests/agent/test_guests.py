@@ -341,3 +341,18 @@ async def test_variables_that_cannot_follow_a_released_guest_do_not_stay_behind(
     await cell.client.stop_instances("web", release=True)
 
     assert machine.storage.local.guests == {}
+
+
+async def test_variables_do_not_stay_behind_for_a_disk_of_another_host(cell):
+    machine = await cell.add_host("node")
+    await cell.client.create_instances(vm("web"))
+    await cell.add_host("other", storage=[pool("local")])
+    await cell.client.create_volume(volume("data", host="other"))
+    await cell.stop_agent("node")
+    await cell.client.stop_instances("web", force=True, release=True, wait=False)
+    await cell.client.attach_volume("data", "web", wait=False)
+
+    await cell.start_agent("node")
+
+    await cell.instance_reaches("web", lambda web: web.host is None)
+    assert machine.storage.local.guests == {}

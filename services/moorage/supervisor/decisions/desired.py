@@ -6,7 +6,7 @@ from moorage.domain.ids import HostName, vgpu_id
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HistoryPoint
-from moorage.domain.volumes import Volume
+from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.paging import page_of
 from moorage.messages.reports import (
     Desired,
@@ -70,6 +70,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
     if claim.role is ClaimRole.DISCARDED:
         # The disks are another host's, and whatever is left of the guest here has no use.
         instance = replace(instance, disks=(), order=instance.order.then("stop", force=True))
+    elif claim.role is ClaimRole.ENDED:
+        # A disk of another host may be attached before this one has let go of the instance.
+        disks = (d for d in instance.disks if _is_in_reach(cell.volumes[d.volume], claim.host))
+        instance = replace(instance, disks=tuple(disks))
     volumes = [copies.get(disk.volume) or cell.volumes[disk.volume] for disk in instance.disks]
     if instance.deleting and claim.role in TOMBSTONES:
         # No disk is opened again. So the tombstone fits a page, as an agent of 0.1 needs it to.
@@ -110,6 +114,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         created_at=instance.created_at,
         left_behind=(instance.id, claim.epoch) in cell.stale,
     )
+
+
+def _is_in_reach(volume: Volume, host: HostName) -> bool:
+    return is_shared(volume.pool) or volume.host == host
 
 
 def _move(cell: Cell, instance: Instance, claim: Claim) -> DesiredMove | None:
