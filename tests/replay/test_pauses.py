@@ -257,3 +257,24 @@ async def test_a_cell_is_not_resumed_while_a_guest_may_yet_arrive_elsewhere(cell
     await resume(cell)
     await cell.reaches("web", "running")
     assert old.hypervisor.inspect() + new.hypervisor.inspect() == [("web", "running")]
+
+
+async def test_a_cell_is_not_resumed_on_an_account_from_before_a_guest_arrived(cell):
+    old, new = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+    await go_back(cell, before)
+    await eventually(
+        lambda: plan_with(cell, obstacles=1), holds=lambda plan: "migrating" in plan.obstacles[0]
+    )
+    await cell.stop_agent("new")
+    old.transfers.takes_s = 0
+
+    await eventually(
+        lambda: plan_with(cell, obstacles=1), holds=lambda plan: "migrated" in plan.obstacles[0]
+    )
+    await cell.start_agent("new")
+
+    await resume(cell)
+    assert (old.hypervisor.inspect(), new.hypervisor.inspect()) == ([], [("web", "running")])

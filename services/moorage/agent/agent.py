@@ -309,7 +309,8 @@ class Agent:
         migrating = [id for id in moving if await self._machine.transfers.is_migrating(id)]
         domains = await self._machine.hypervisor.domains()
         if is_paused:
-            self._memory = host_memory_of(self._notes.pages.memory, domains, migrating)
+            sent = self._notes.migrations(capabilities.boot_id)
+            self._memory = host_memory_of(self._notes.pages.memory, domains, migrating, sent)
             self._to_say.set()  # Also if it is the same: a late report may have replaced it.
         return take_inventory(
             self._settings,

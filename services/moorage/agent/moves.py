@@ -78,7 +78,7 @@ class Moves:
             log.info(f"done {move.task}", problem=handover.problem)
         if handover.phase == "sending" and not handover.problem:
             self._note_down_for_the_move(claim)
-        await self._note(claim, Part(move.number, handover))
+        await self._note(claim, Part(move.number, handover, move.live and move.task == "sending"))
         return Found(replace(claim.status, handover=handover))
 
     async def _carry_out(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Handover:
@@ -154,7 +154,7 @@ class Moves:
                 return Handover(
                     "sending", "it was cancelled" if move.cancelled else "the guest is not running"
                 )
-            await self._note(claim, Part(move.number))
+            await self._note(claim, Part(move.number, is_migration=True))
             try:
                 await self._transfers.migrate(id, move.peer, move.berth or TargetPaths(), pulse)
             except (HostError, NotNow) as error:

@@ -45,6 +45,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     number: int
     handover: Handover | None = None
     """None while a migration is submitted, and not seen to end."""
+    is_migration: bool = False
 
 
 class Pages(Struct, kw_only=True):
@@ -108,6 +109,16 @@ class Notes:
         moves = {(claim.instance, claim.move.number) for claim in claims if claim.move}
         parts = self.pages.parts.items()
         self.pages.parts = {id: part for id, part in parts if (id, part.number) in moves}
+
+    def migrations(self, boot_id: str) -> set[InstanceId]:
+        """The guests that were sent away live since the host booted, and not seen to stay."""
+        runs = self.pages.runs
+        return {
+            id
+            for id, part in self.pages.parts.items()
+            if part.is_migration and not (part.handover and part.handover.problem)
+            if id in runs and runs[id].boot_id == boot_id
+        }
 
     def forget_deletions(self) -> None:
         """Another ledger may lack a deletion that waits for its pool, and have the volume."""

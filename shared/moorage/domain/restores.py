@@ -97,6 +97,8 @@ class SeenDomain(Struct, frozen=True, omit_defaults=True):
     active: bool
     serials: tuple[str, ...] = ()
     migrating: bool = False
+    migrated: bool = False
+    """It has left by a live move."""
 
 
 class HostMemory(Struct, frozen=True, omit_defaults=True):

@@ -183,3 +183,19 @@ async def clone_joins_a_store_that_has_lost_its_original(stage):
     await stage.storm.ends_within(30)
     twin.power_off()
     world.clones.remove(twin)
+
+
+@ambush
+async def target_falls_silent_before_its_guest_arrives(stage):
+    await stage.create()
+    copy = stage.copy()
+    await stage.move(live=True, takes_s=20)
+    stage.old.crash()
+    await put_back(stage.storm, copy)
+    stage.old.start()
+    while not (stage.new.name in stage.world.history.accounted or stage.storm.is_over):
+        await asyncio.sleep(0.2)
+    stage.world.fence_agents = ["fails"]
+    stage.new.crash()
+    await stage.storm.ends_within(30)
+    stage.new.start()

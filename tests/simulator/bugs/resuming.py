@@ -27,7 +27,7 @@ def listening_only_for_the_hosts_in_the_ledger():
 def resuming_while_a_guest_migrates():
     real = agent.host_memory_of
     return patch.object(
-        agent, "host_memory_of", lambda memory, domains, _: real(memory, domains, ())
+        agent, "host_memory_of", lambda memory, domains, *_: real(memory, domains, (), ())
     )
 
 
@@ -82,3 +82,8 @@ def trusting_empty_notes_that_a_guest_has_not_left():
 def letting_the_first_machine_have_a_host_that_the_store_has_lost():
     real = Link._known
     return patch.object(Link, "_known", lambda link: replace(real(link), former_hardware=""))
+
+
+@caught_as("runs twice", [ambushes.target_falls_silent_before_its_guest_arrives], _CALM)
+def believing_an_account_from_before_a_guest_arrived():
+    return patch.object(Notes, "migrations", lambda notes, boot_id: set())

@@ -220,6 +220,15 @@ class RestoreMerge:
             leftovers=tuple(leftovers.values()),
         )
 
+    def expecting(self, cell: Cell, id: InstanceId) -> list[HostName]:
+        """The targets of its move that may have power, and by their account do not have it."""
+        return [
+            each.host
+            for each in self.claims[id]
+            if each.held.standby and not each.held.ended and each.host not in self.domains[id]
+            if cell.hosts[each.host].state != "fenced"
+        ]
+
     def _best(self, id: InstanceId, candidates: list[Sighting]) -> Sighting | None:
         """The claim under which it runs, or else the newest one that may run."""
         active = self.domains[id]

@@ -114,6 +114,12 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
                     f"{domain.name} is migrating on {name}; wait until that has ended, or run "
                     "`virsh domjobabort` there"
                 )
+            elif domain.migrated:  # Its target may have reported just before it arrived.
+                for target in merge.expecting(cell, InstanceId(domain.id)):
+                    yield (
+                        f"{domain.name} has migrated from {name}, and {target} has not reported "
+                        f"it yet; wait, or fence {target}"
+                    )
     for id, places in sorted(merge.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
