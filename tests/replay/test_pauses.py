@@ -264,7 +264,9 @@ async def test_a_cell_is_not_resumed_on_an_account_from_before_a_guest_arrived(c
     await cell.client.create_instances(shared())
     before = await cell.stored()
     await hold_in(cell, "sending", live=True)
+    await cell.stop_agent("old")
     await go_back(cell, before)
+    await cell.start_agent("old")
     await eventually(
         lambda: plan_with(cell, obstacles=1), holds=lambda plan: "migrating" in plan.obstacles[0]
     )

@@ -180,7 +180,7 @@ class Agreement:
 
     def _has_met_a_fault(self, view, stored):
         """Its host has removed what was begun, unless that lies in a pool that it lacked."""
-        if view.host in self._world.changed_hosts and "cannot reach" in view.detail:
+        if any(f"{host} cannot reach" in view.detail for host in self._world.changed_hosts):
             return stored is None or not stored.contents
         return (INJECTED in view.detail or _POOL_FILLED in view.detail) and stored is None
 

@@ -94,8 +94,9 @@ class Witnesses:
         history, world = self._history, self._world
         ids = {volume.id for volume in machines.shared_files(world).volumes.values()}
         ids = ids.difference(*map(machines.volumes_known_to, world.hosts.values()))
+        kept = [data for data in history.stored if b'"host.accounted"' not in data]
         for id in (ids & history.in_lost_records) - history.in_doubt:
-            if not any(id.encode() in data for data in history.stored):
+            if not any(id.encode() in data for data in kept):
                 world.counts["excused, since no host had noted a shared volume"] += 1
                 history.in_doubt.add(id)
 
