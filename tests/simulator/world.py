@@ -107,8 +107,10 @@ class World:
 
     async def run_fence_agent(self, fence, action):
         """Stands in for the agent's program: its exit status, and what it printed."""
-        host, dice = self.hosts[fence.options["plug"]], self.dice
+        host, dice = self.hosts.get(fence.options["plug"]), self.dice
         await asyncio.sleep(dice.uniform(0.1, 2))
+        if host is None:  # It is scrapped.
+            return 1, "cannot reach the BMC"
         if action == "status":
             return (0 if host.is_on else 2), ""
         behaviour = dice.choice(self.fence_agents)
