@@ -280,3 +280,21 @@ async def test_a_cell_is_not_resumed_on_an_account_from_before_a_guest_arrived(c
 
     await resume(cell)
     assert (old.hypervisor.inspect(), new.hypervisor.inspect()) == ([], [("web", "running")])
+
+
+async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(cell):
+    old, new = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+    await cell.stop_agent("old")
+    await cell.client.delete_instances("web", wait=False)
+    old.transfers.takes_s = 0
+    await eventually(new.hypervisor.inspect)
+    await has_heard(cell, new)
+    await go_back(cell, before)
+    await cell.start_agent("old")
+
+    await resume(cell)
+
+    await eventually(cell.client.instances, holds=lambda instances: not instances)

@@ -287,7 +287,8 @@ def _is_current(instance: Instance, sighting: Sighting) -> bool:
 
 def _as_found(cell: Cell, instance: Instance, held: HeldClaim) -> HeldClaim:
     held = replace(held, disks=_disks(cell, instance, held), description=None)
-    if instance.deleting and not held.deleting:  # That was asked after the store went back.
+    # That was asked after the store went back, or waited for the end of a migration.
+    if (instance.deleting and not held.deleting) or (held.deleting and not held.ended):
         return replace(held, ended=True, deleting=True, order=held.order.then("stop", force=True))
     return held
 
