@@ -1,8 +1,11 @@
 """A host returns with fewer CPUs, less memory, or other cards or bridges."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.ports import NotNow
 from moorage.client import NoCapacity, ResizeInstance
 from tests.harness import GIB, eventually, pool, vm
 from tests.scheduler.changing import hardware_finding, returns, running
@@ -158,3 +161,17 @@ async def test_a_guest_does_not_move_live_to_a_host_that_has_come_back_too_small
 
     await says(cell, "web", "no room for 48 more vCPUs")
     assert (running(old), running(new), old.hypervisor.starts("web")) == (["web"], [], 1)
+
+
+async def test_a_move_ends_though_its_target_lost_its_card_as_it_started_the_guest(cell):
+    _, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared(gpu="T4-4Q"))
+    new.hypervisor.start = start = AsyncMock(side_effect=NotNow("libvirtd has gone away"))
+    await cell.client.move_instance("web", to="new", wait=False)
+    await eventually(lambda: start.await_count)
+
+    await returns(cell, "new", gpus=[])
+
+    await cell.instance_reaches("web", lambda web: web.moving_to is None)
+    await cell.client.move_instance("web", to="old")
+    await runs_on(cell, "web", "old")
