@@ -20,6 +20,7 @@ from tests.replay.stories import (
     start_services,
 )
 from tests.replay.test_resume import has_heard
+from tests.scheduler.changing import returns, volume_reaches
 from tests.scheduler.moving import add_hosts, lose, recorded, runs_on, says
 from tests.scheduler.test_moves import contents, hold_in, local, shared, write
 
@@ -371,6 +372,25 @@ async def test_guest_whose_deletion_its_host_has_not_heard_holds_up_no_resume(ce
     await resume(cell)
 
     await eventually(lambda: guests(old, new) == [[], []])
+
+
+@pytest.mark.parametrize("storage", ["local", "nfs"])
+async def test_disks_are_adopted_from_a_pool_that_is_away_and_new_to_the_ledger(cell, storage):
+    await cell.add_host("other", fleet=QUICK)
+    stored = await cell.stored()
+    await add_hosts(cell, "old")
+    await cell.client.create_instances(vm("web", image="tiny", storage=storage, host="old"))
+    await returns(cell, "old", storage=[])
+    await go_back(cell, stored)
+    await eventually(cell.client.hosts, holds=lambda hosts: len(hosts) == 2)
+    await resume(cell)
+    await volume_reaches(cell, "web-boot", "missing")
+
+    await returns(cell, "old")
+
+    await volume_reaches(cell, "web-boot", "ready")
+    await cell.client.start_instances("web")
+    assert [disk.name for disk in (await cell.client.instance("web")).disks] == ["web-boot"]
 
 
 async def test_what_a_resume_has_settled_is_no_news_at_the_next_pause(cell):

@@ -41,6 +41,13 @@ class Pool(Struct, frozen=True, kw_only=True):
         return PoolId(f"{_SHARED}{self.marker}" if self.marker else f"{host}/{self.name}")
 
 
+def unseen_pool(id: PoolId) -> Pool:
+    """All that its id tells of a pool that no host has reported."""
+    if is_shared(id):
+        return Pool(name=id, size_mib=0, marker=id.removeprefix(_SHARED))
+    return Pool(name=id.partition("/")[2], size_mib=0)
+
+
 def is_shared(pool: PoolId) -> bool:
     return pool.startswith(_SHARED)
 

@@ -115,7 +115,7 @@ class RestoreMerge:
         if holder and holder.id != held.instance and (host in self.knowing or stranger):
             yield e.DiskDetached(holder.id, id)
             is_news = True
-        if (is_news or stranger) and held.pool in cell.pools:
+        if is_news or stranger:
             if held.image and held.image.name not in cell.images and not held.deleting:
                 yield e.ImageAdded(held.image)
             # An instance's own disk goes only if the instance is found to be going too.

@@ -11,7 +11,7 @@ from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, GpuRequest, Instance, Order, Shape
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger
 from moorage.domain.restores import HeldClaim, Restore
-from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus
+from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import has_its_disks, having_run, store
@@ -106,6 +106,8 @@ def _tell_every_host(cell: Cell) -> None:
 
 def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
     held, known = event.held, cell.volumes.get(event.volume)
+    if held.pool not in cell.pools:  # Its host is without it at present.
+        cell.pools.put(held.pool, unseen_pool(held.pool))
     volume = Volume(
         id=event.volume,
         name=held.name,
