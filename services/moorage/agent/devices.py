@@ -55,9 +55,7 @@ class Devices:
 
     async def gather(self, claim: DesiredClaim) -> DomainSpec:
         disks = [disk for disk in claim.disks if not disk.detaching]
-        cloud_init = None
-        if claim.cloud_init and not await self._storage.has_seed(claim.instance):
-            cloud_init = await self._fetch_cloud_init(claim.instance)
+        cloud_init = await self._cloud_init_to_write(claim)
         return DomainSpec(
             id=claim.instance,
             name=claim.name,
@@ -70,6 +68,13 @@ class Devices:
             nics=tuple(DomainNic(nic.network, nic.mac) for nic in claim.nics),
             vgpus=await self._gpus.claim(claim.instance, claim.gpus),
         )
+
+    async def _cloud_init_to_write(self, claim: DesiredClaim) -> CloudInit | None:
+        if not claim.cloud_init:
+            return CloudInit() if claim.platform.full_seed else None
+        if await self._storage.has_seed(claim.instance):
+            return None
+        return await self._fetch_cloud_init(claim.instance)
 
     async def rehome_guest_files(self, claim: DesiredClaim) -> GuestFiles:
         """Put a stopped guest's UEFI variables and TPM state beside the disk that boots now."""
@@ -105,12 +110,15 @@ class Devices:
         is_expected = claim.has_tpm_state and not claim.standby
         has_tpm_state = is_expected or (claim.platform.tpm and self._has_run(claim))
         made = [disk for disk in claim.disks if disk.volume.status.stored]
+        # Windows asks for an address on each NIC by itself.
+        lists_nics = claim.platform.full_seed and claim.platform.os != "windows"
         return await self._storage.ensure_guest_files(
             claim.instance,
             claim.name,
             disks=tuple(disk.volume for disk in made),
             boot=next((disk.volume for disk in made if disk.boot), None),
             cloud_init=cloud_init,
+            macs=tuple(nic.mac for nic in claim.nics) if lists_nics else (),
             must_exist=must_exist or has_tpm_state,
         )
 

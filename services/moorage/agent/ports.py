@@ -225,13 +225,15 @@ class Storage(Protocol):
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
+        macs: tuple[str, ...] = (),
         must_exist: bool = False,
     ) -> GuestFiles:
         """Put the guest's folder beside `boot`, or on the host if it has no boot disk.
 
         A folder that lies beside another of `disks`, or on the host, is moved. With `cloud_init`,
-        the seed is written if it is missing. The domain is not active. A folder that is nowhere
-        is made, unless it `must_exist`: then this raises `GuestFilesMissing`.
+        the seed is written if it is missing, and asks for DHCP on the NICs that have `macs`.
+        The domain is not active. A folder that is nowhere is made, unless it `must_exist`: then
+        this raises `GuestFilesMissing`.
         """
 
     async def has_seed(self, id: InstanceId) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from moorage.domain.abilities import FULL_SEEDS
 from moorage.domain.cards import Vgpu
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Busy, Conflict
@@ -57,7 +58,7 @@ class Rules(Struct, frozen=True, omit_defaults=True):
     spread_by: str = "host"
 
 
-class Platform(Struct, frozen=True, kw_only=True):
+class Platform(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The machine that the guest sees, fixed at creation."""
 
     os: GuestOs
@@ -66,6 +67,14 @@ class Platform(Struct, frozen=True, kw_only=True):
     tpm: bool
     cpu_model: str
     topology: Topology
+    full_seed: bool = False
+    """It has a cloud-init seed even without user data or keys. That of Linux lists its NICs, and
+    that of Windows is a CD-ROM. Otherwise the seed is as release 0.1 made it, if there is one."""
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """What a host's agent must be able to do to run it."""
+        return (FULL_SEEDS,) if self.full_seed else ()
 
     @property
     def features(self) -> list[str]:

@@ -46,7 +46,8 @@ class Need:
     def abilities(self) -> tuple[str, ...]:
         """What its host's agent must be able to do."""
         images = (self.image, *(volume.image for volume in self.copies))
-        return tuple(sorted({each for image in images if image for each in image.abilities}))
+        of_images = {each for image in images if image for each in image.abilities}
+        return tuple(sorted({*of_images, *self.spec.platform.abilities}))
 
 
 class Placement(NamedTuple):

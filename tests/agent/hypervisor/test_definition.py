@@ -46,6 +46,23 @@ def test_devices_take_the_ports_of_the_guests_own_topology():
     assert domain.find("devices/disk[serial='cidata']/readonly") is not None
 
 
+@pytest.mark.parametrize(
+    ("os", "full_seed", "drive"),
+    [
+        ("windows", True, ("cdrom", "sata")),
+        ("windows", False, ("disk", "virtio")),
+        ("linux", True, ("disk", "virtio")),
+    ],
+)
+def test_only_a_new_windows_guest_finds_its_seed_on_a_cdrom(os, full_seed, drive):
+    domain = defined(os=os, full_seed=full_seed, files=GuestFiles("/pool/web", seed="/seed.iso"))
+
+    (seed,) = domain.findall("devices/disk")
+    assert (seed.get("device"), seed.find("target").get("bus")) == drive
+    assert (seed.find("source").get("file"), seed.findtext("serial")) == ("/seed.iso", "cidata")
+    assert seed.find("readonly") is not None and seed.find("boot") is None
+
+
 def test_a_function_is_never_managed_and_a_whole_card_keeps_its_group_on_one_port():
     domain = defined(topology=Topology(disks=1, nics=0, gpus=3, spare=0), vgpus=EVERY_KIND)
 

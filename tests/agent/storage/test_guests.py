@@ -10,18 +10,19 @@ from moorage.messages.reports import CloudInit
 from tests.agent.storage.rig import created, host_storage, new_id
 
 
-def read_seed(path):
+def files_in_seed(path):
     iso, contents = pycdlib.PyCdlib(), {}
     iso.open(path)
     assert iso.pvd.volume_identifier.strip() == b"cidata"
-    for name in ("meta-data", "user-data"):
+    _, _, names = next(iso.walk(rr_path="/"))
+    for name in names:
         linux, windows = io.BytesIO(), io.BytesIO()
         iso.get_file_from_iso_fp(linux, rr_path=f"/{name}")
         iso.get_file_from_iso_fp(windows, joliet_path=f"/{name}")
         assert linux.getvalue() == windows.getvalue()
         contents[name] = linux.getvalue()
     iso.close()
-    return yaml.safe_load(contents["meta-data"]), contents["user-data"]
+    return contents
 
 
 @pytest.mark.parametrize("user_data", ["\ufeff#cloud-config\r\nnote: é ⚓\0", None])
@@ -32,10 +33,27 @@ async def test_seed_holds_exactly_what_the_user_gave(tmp_path, user_data):
         id, "no", (), None, CloudInit(user_data, tuple(keys))
     )
 
-    assert read_seed(files.seed) == (
-        {"instance-id": id, "local-hostname": "no", "public-keys": keys},
-        (user_data or "").encode(),
+    seed = files_in_seed(files.seed)
+    meta = yaml.safe_load(seed.pop("meta-data"))
+    assert meta == {"instance-id": id, "local-hostname": "no", "public-keys": keys}
+    assert seed == {"user-data": (user_data or "").encode()}
+
+
+async def test_seed_asks_for_dhcp_on_each_nic_and_routes_and_waits_by_the_first(tmp_path):
+    # Unquoted, YAML would take the first for a number in base 60.
+    storage, id, macs = host_storage(tmp_path), new_id(), ("52:54:00:12:34:56", "02:00:00:00:00:0a")
+
+    files = await storage.ensure_guest_files(id, "web", (), None, CloudInit(), macs=macs)
+
+    first, second = (
+        {"match": {"macaddress": mac}, "dhcp4": True, "dhcp4-overrides": {"route-metric": metric}}
+        for mac, metric in zip(macs, (100, 200), strict=True)
     )
+    assert yaml.safe_load(files_in_seed(files.seed)["network-config"]) == {
+        "version": 2,
+        "ethernets": {"eth0": first, "eth1": second | {"optional": True}},
+    }
+    assert await storage.read_seed(id) == CloudInit()
 
 
 async def test_firmware_state_moves_with_the_boot_disk_even_if_a_move_fails(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from moorage.agent.ports import (
     HostError,
     PciDevices,
 )
+from moorage.domain.instances import Platform
 from moorage.domain.slots import Topology
 
 DISK_ALIAS_PREFIX = "ua-disk-"
@@ -200,10 +201,23 @@ def _add_disks(devices: Element, spec: DomainSpec) -> None:
             raise HostError(f"{spec.name} has no slot {disk.slot}")
         devices.append(_slot_disk(disk))
     if spec.files.seed is not None:
-        source = DiskSource(spec.files.seed, "raw")
-        seed = _disk(source, SEED_SERIAL, disk_target(topology.disks), topology.spare_bus(0))
-        _add(seed, "readonly")
-        devices.append(seed)
+        devices.append(_seed_drive(DiskSource(spec.files.seed, "raw"), spec.platform))
+
+
+def _seed_drive(source: DiskSource, platform: Platform) -> Element:
+    """Windows mounts an ISO only from a CD-ROM. Linux's cloud kernels may have no SATA driver."""
+    if platform.full_seed and platform.os == "windows":
+        drive = Element("disk", device="cdrom")
+        _add(drive, "driver", name="qemu", type=source.format, cache="none")
+        _add_chain(drive, source)
+        # The controller is part of every q35 machine, so it takes no port.
+        _add(drive, "target", dev="sda", bus="sata")
+        _add(drive, "serial", SEED_SERIAL)
+    else:
+        topology = platform.topology
+        drive = _disk(source, SEED_SERIAL, disk_target(topology.disks), topology.spare_bus(0))
+    _add(drive, "readonly")
+    return drive
 
 
 def _slot_disk(disk: DomainDisk) -> Element:

@@ -72,12 +72,14 @@ class GuestFolders:
                 ensure_folder((draft / name).parent, parents=True)
                 copier.to_file(source, draft / name)
 
-    def ensure_seed(self, id: InstanceId, name: str, cloud_init: CloudInit | None) -> Path | None:
+    def ensure_seed(
+        self, id: InstanceId, name: str, cloud_init: CloudInit | None, macs: tuple[str, ...]
+    ) -> Path | None:
         seed = self._seed_path(id)
         if cloud_init is not None and not is_present(seed):
             self._ensure(self._seeds)
             with replacing(seed) as file:
-                file.write(build_seed(id, name, cloud_init))
+                file.write(build_seed(id, name, cloud_init, macs))
         return seed if is_present(seed) else None
 
     def has_seed(self, id: InstanceId) -> bool:

@@ -93,6 +93,7 @@ class HostStorage:
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
+        macs: tuple[str, ...] = (),
         must_exist: bool = False,
     ) -> GuestFiles:
         def others() -> Iterator[Path]:
@@ -104,7 +105,7 @@ class HostStorage:
         def ensure() -> GuestFiles:
             home = self._find(boot).folder if boot else None
             folder = self._guests.ensure_folder(id, home, others(), must_exist=must_exist)
-            seed = self._guests.ensure_seed(id, name, cloud_init)
+            seed = self._guests.ensure_seed(id, name, cloud_init, macs)
             return GuestFiles(str(folder), str(seed) if seed else None)
 
         return await self._on_guest(id, ensure)

@@ -12,8 +12,12 @@ from moorage.agent.ports import HostError
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit
 
+_ROUTE_METRIC_STEP = 100
 
-def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
+
+def build_seed(
+    id: InstanceId, name: str, cloud_init: CloudInit, macs: tuple[str, ...] = ()
+) -> bytes:
     meta: dict[str, object] = {"instance-id": str(id), "local-hostname": name}
     if cloud_init.ssh_keys:
         meta["public-keys"] = list(cloud_init.ssh_keys)
@@ -22,6 +26,8 @@ def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
         # cloud-init passes over a seed that lacks either file.
         "user-data": cloud_init.user_data or "",
     }
+    if macs:
+        contents["network-config"] = yaml.safe_dump(_network_config(macs), sort_keys=False)
     iso = pycdlib.PyCdlib()
     # Linux finds the names through Rock Ridge, and Windows through Joliet.
     # With the salt, the cell can check user data that is handed back against its digest.
@@ -31,7 +37,7 @@ def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
         iso.add_fp(
             io.BytesIO(data),
             len(data),
-            iso_path=f"/{file_name.replace('-', '').upper()}.;1",
+            iso_path=f"/{file_name.replace('-', '').upper()[:8]}.;1",
             rr_name=file_name,
             joliet_path=f"/{file_name}",
         )
@@ -39,6 +45,22 @@ def build_seed(id: InstanceId, name: str, cloud_init: CloudInit) -> bytes:
     iso.write_fp(image)
     iso.close()
     return image.getvalue()
+
+
+def _network_config(macs: tuple[str, ...]) -> dict[str, object]:
+    """Left to itself, cloud-init sets up one NIC. The keys here rename none."""
+    ethernets = {
+        f"eth{index}": {
+            "match": {"macaddress": mac},
+            "dhcp4": True,
+            # Where several networks offer a default route, the first NIC's wins.
+            "dhcp4-overrides": {"route-metric": _ROUTE_METRIC_STEP * (index + 1)},
+            # A further network may have no DHCP, and the boot would wait minutes for it.
+            **({"optional": True} if index else {}),
+        }
+        for index, mac in enumerate(macs)
+    }
+    return {"version": 2, "ethernets": ethernets}
 
 
 def read_seed(path: Path) -> CloudInit:

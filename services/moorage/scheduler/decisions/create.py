@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from moorage.domain.abilities import FULL_SEEDS
 from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_mac, derive_uuid
 from moorage.domain.images import Image
@@ -62,10 +65,14 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         earlier=_placements_in(context.lost_attempt),
     )
     fit = require_fit(answer)
+    spec = need.spec
+    # A disk that has booted before needs one too: its network is set up for another guest's MACs.
+    if image or boot or spec.cloud_init:
+        spec = _with_full_seed(cell, spec, fit.placements)
     created = InstancesCreated(
-        need.spec,
+        spec,
         members=tuple(
-            _member(cell, name, placement, need.spec, new_disks, f"{context.seed}/{name}")
+            _member(cell, name, placement, spec, new_disks, f"{context.seed}/{name}")
             for name, placement in zip(names, fit.placements, strict=False)
         ),
         new_disks=new_disks,
@@ -79,6 +86,13 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
     )
     require_sendable(len(encode(batch_of(cell.seq + 1, [created]))), "the reply")
     yield created
+
+
+def _with_full_seed(cell: Cell, spec: Spec, placements: Sequence[Placement]) -> Spec:
+    """Agents of release 0.1 still take new instances. Such a batch keeps the seed that they make,
+    or its guests' devices would change when they move, or when the agent is upgraded."""
+    is_possible = all(FULL_SEEDS in cell.hosts[p.host].inventory.abilities for p in placements)
+    return replace(spec, platform=replace(spec.platform, full_seed=is_possible))
 
 
 def _placements_in(events: Sequence[Event]) -> list[Placement]:

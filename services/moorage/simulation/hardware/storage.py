@@ -46,6 +46,8 @@ class SimFiles(Struct, omit_defaults=True):
     """The guests' folders that lie on the host."""
     seeds: dict[str, CloudInit] = {}
     """By path."""
+    seed_macs: dict[str, tuple[str, ...]] = {}
+    """The NICs that each of those seeds lists."""
     outside_mib: dict[PoolId, int] = {}
 
 
@@ -123,6 +125,7 @@ class SimStorage:
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
+        macs: tuple[str, ...] = (),
         must_exist: bool = False,
     ) -> GuestFiles:
         guest, seed = _guest_name(id), self._seed_path(id)
@@ -142,7 +145,7 @@ class SimStorage:
                     break
             self._save(boot.pool if boot else None)
         if cloud_init is not None and seed not in self.local.seeds:
-            self.local.seeds[seed] = cloud_init
+            self.local.seeds[seed], self.local.seed_macs[seed] = cloud_init, macs
             self._saved()
         return GuestFiles(f"{parent}/{guest}", seed if seed in self.local.seeds else None)
 
@@ -155,6 +158,7 @@ class SimStorage:
 
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         self.local.seeds.pop(self._seed_path(id), None)
+        self.local.seed_macs.pop(self._seed_path(id), None)
         if not only_seed:
             self.local.guests.pop(_guest_name(id), None)
         self._saved()
@@ -211,6 +215,9 @@ class SimStorage:
 
     def seed(self, instance_id: InstanceId) -> CloudInit | None:
         return self.local.seeds.get(self._seed_path(instance_id))
+
+    def macs_in_seed(self, instance_id: InstanceId) -> tuple[str, ...]:
+        return self.local.seed_macs.get(self._seed_path(instance_id), ())
 
     def _folder(self, volume: DesiredVolume) -> str:
         if volume.pool not in self._pools:
