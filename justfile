@@ -29,11 +29,15 @@ lint:
 
 # Boot real guests on a real libvirtd (as root; installs Debian packages)
 test-libvirt *args: lab
-    pytest tests/lab --ignore tests/lab/test_mdev.py "$@"
+    pytest tests/lab --ignore tests/lab/test_mdev.py --ignore tests/lab/test_real_guest.py "$@"
 
 # Run a batch on real mdevs, in a host that is itself a guest (as root; installs Debian packages)
 test-mdev *args: lab
     pytest tests/lab/test_mdev.py "$@"
+
+# Boot Debian with cloud-init, and log in to it by SSH (as root; installs Debian packages; slow)
+test-real-host *args: lab
+    pytest tests/lab/test_real_guest.py "$@"
 
 # Run many seeds of the simulator, and print any that fails
 soak *args:

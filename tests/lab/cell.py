@@ -53,10 +53,18 @@ class LabCell(Program):
 
     def booted(self, instance, times=1):
         """Follow its console until the guest has come up that often, and return the text."""
+        return self.console_until(instance, lambda text: len(guest_said(text, "READY")) >= times)
+
+    def console_until(self, instance, condition):
+        """Follow its console until the text meets the condition. pytest bounds the wait."""
         console = ""
-        with self.started(f"instance logs {instance} --follow --json") as follower:
-            while len(guest_said(console, "READY")) < times:
-                console += json.loads(follower.stdout.readline())["text"]
+        try:
+            with self.started(f"instance logs {instance} --follow --json") as follower:
+                while not condition(console):
+                    console += json.loads(follower.stdout.readline())["text"]
+        except pytest.fail.Exception as timeout:
+            timeout.add_note(f"the console of {instance} ended with:\n{console[-4000:]}")
+            raise
         return console
 
     def sees_its_disks(self, instance):

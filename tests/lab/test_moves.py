@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree.ElementTree import fromstring
 
 import msgspec
 import pytest
@@ -103,6 +104,20 @@ def test_a_guest_on_shared_storage_moves_live(cell, sites):
     cell.run("volume detach late")
     cell.run("instance reboot web")
     has_booted(cell.booted("web"), 2, web)
+
+
+def test_a_windows_guest_moves_live_with_its_seed_in_a_cdrom_drive(cell, sites):
+    old, new = sites
+    (web,) = cell.json(f"instance create {WEB} --storage nfs --os windows")["instances"]
+
+    cell.run("instance move web --live")
+
+    assert runs_on(cell) == "new"
+    with new.host.domain(web["id"]) as domain:
+        (medium,) = fromstring(domain.XMLDesc()).findall("devices/disk[@device='cdrom']/source")
+    seed = Path(medium.get("file"))
+    assert seed.is_relative_to(new.agent.state_dir) and web["id"].encode() in seed.read_bytes()
+    wait_until(lambda: not old.leftovers())
 
 
 def test_a_guest_with_local_disks_and_a_tpm_moves_cold(cell, sites):
