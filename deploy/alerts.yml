@@ -116,6 +116,20 @@ groups:
         annotations:
           summary: "{{ $value }} instances have failed. `moorage instance list` says why."
 
+      - alert: MoorageGuestPaused
+        expr: max by (cell, cause) (moorage_guests_paused{cause=~"disk-full|migration|error"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} guests are paused ({{ $labels.cause }}). `moorage doctor` names them."
+
+      - alert: MoorageOperationNotAccepted
+        expr: max by (cell) (moorage_holdups{kind="busy"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hosts keep refusing {{ $value }} operations, as for a locked disk. `moorage doctor` names them."
+
       - alert: MoorageGpuStranded
         expr: max by (cell) (moorage_gpu_stranded_cards / moorage_gpu_cards) > 0.2
         for: 1h

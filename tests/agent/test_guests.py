@@ -129,16 +129,6 @@ async def test_force_cuts_short_a_stop_that_the_guest_ignores(cell, machine):
     assert ("web", "stopped") in machine.hypervisor.inspect()
 
 
-async def test_power_is_cut_after_the_grace_period(cell):
-    machine = await cell.add_host("gpu-1", stop_grace_s=0.1)
-    await cell.client.create_instances(vm("web"))
-    machine.hypervisor.pause("web")
-
-    await cell.client.stop_instances("web")
-
-    assert machine.hypervisor.inspect() == [("web", "stopped")]
-
-
 async def test_start_during_a_slow_shutdown_ends_up_running(cell, machine):
     machine.hypervisor.pause("web")
     await cell.client.stop_instances("web", wait=False)

@@ -9,6 +9,9 @@ from tests.agent.hypervisor.contract import eventually
 from tests.agent.hypervisor.specs import domain_spec
 from tests.lab.hosts import BRIDGE
 
+# A boot sector that has the BIOS write it to cylinder 1 of its disk, and then halts.
+_WRITES_ONCE = bytes.fromhex("b80103 b90101 ba8000 bb007c cd13 f4 ebfd").ljust(510) + b"\x55\xaa"
+
 
 def guest_said(console, word):
     """The rest of each whole line that the guest began with `word`. See scripts/guest-init."""
@@ -42,6 +45,20 @@ class LabRig:
         overlay = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", base.path, path]
         subprocess.run(overlay, check=True)
         return DomainDisk(DiskSource(str(path), "qcow2", backing=base), slot, path.name, boot=True)
+
+    def spec_on_a_full_disk(self, name):
+        """The disk is sparse, and its file system has room only for its first page."""
+        sector, self._full = self._new_path(), self._new_path()
+        sector.write_bytes(_WRITES_ONCE)
+        self._full.mkdir()
+        path = self._full / "disk"
+        self.host.run("mount", "-t", "tmpfs", "-o", "size=4k", "full", self._full)
+        self.host.run("cp", sector, path)
+        self.host.run("truncate", "--size=16M", path)
+        return self.spec(name, disks=(DomainDisk(DiskSource(str(path), "raw"), 0, name, True),))
+
+    def make_room(self):
+        self.host.run("mount", "-o", "remount,size=16m", self._full)
 
     async def console(self, spec):
         log, _ = await self.hypervisor.console(spec.id, 0, 2**20)

@@ -20,6 +20,7 @@ from tests.agent.hypervisor.contract import (
     started,
     state_of,
 )
+from tests.lab.rig import LabRig
 
 NETWORKS_PROGRAM = """
 import asyncio, pathlib
@@ -30,6 +31,12 @@ networks = {"lab": "br-lab", "absent": "br-absent", "no-bridge": "lo"}
 hypervisor = LibvirtHypervisor(LibvirtSettings(domain_type="qemu"), pathlib.Path(), networks)
 print(*asyncio.run(hypervisor.capabilities()).networks)
 """
+
+
+@pytest.fixture
+def neighbour(root_lab_host, scratch, guest_image):
+    (folder := scratch / "neighbour").mkdir()
+    return LabRig(root_lab_host, folder, guest_image).hypervisor
 
 
 class TestContract(HypervisorContract):

@@ -21,6 +21,8 @@ class Machine:
         self.root = root
         self.sysfs = Tree(root / "sys")
         self.sysfs.root.mkdir()
+        self.mounts = self.make("proc") / "mounts"
+        self.mounts.write_text("/dev/sda1 / ext4 rw 0 0\n")
 
     def make(self, path):
         (self.root / path).mkdir(parents=True)
@@ -138,6 +140,27 @@ async def test_pools_are_judged_as_the_agent_would_and_left_alone(machine):
     causes = ("has no marker", "marked as shared", "has gone", "no executable lvm", "is damaged")
     for fault, cause in zip(faults, causes, strict=True):
         assert fault.startswith("error") and cause in fault
+
+
+@pytest.mark.parametrize(
+    ("mounted", "levels"),
+    [
+        ("nfs4 rw,vers=4.2,hard,local_lock=none", ["ok"]),
+        ("nfs rw,vers=3,hard,mountvers=3,local_lock=none", ["error"]),
+        ("nfs rw,vers=3,nolock,local_lock=all", ["warning"]),
+        ("ceph rw", []),
+    ],
+)
+async def test_a_shared_pool_on_nfs_needs_version_4(machine, mounted, levels):
+    share, point = machine.make("my share"), f"{machine.root}/my\\040share"
+    (machine.root / "link").symlink_to(share)
+    machine.mounts.write_text(
+        f"/dev/sda1 / ext4 rw 0 0\nsystemd-1 {point} autofs rw 0 0\n"
+        f"filer:/vms {point} {mounted} 0 0\nold:/x {point}d nfs vers=3 0 0\n"
+    )
+    storage = [{"name": "nfs", "path": f"{machine.root}/link/pool", "shared": True}]
+
+    assert await machine.levels("nfs", storage=storage) == levels
 
 
 async def test_check_that_hangs_holds_up_no_other(machine, monkeypatch):

@@ -52,6 +52,18 @@ async def test_metrics_follow_the_cell_and_name_nobody(cell, port):
     assert (seen["moorage_ledger_head"], seen["moorage_ledger_lag"]) == (await cell.head(), 0)
 
 
+async def test_paused_guests_are_counted_by_cause(cell, port):
+    machine = await cell.add_host("gpu-1")
+    await cell.client.create_instances(vm("web"))
+
+    machine.hypervisor.fill_disk("web")
+
+    await cell.reaches("web", "paused")
+    seen = await scrape(port)
+    assert seen["moorage_guests_paused disk-full"] == seen["moorage_instances paused"] == 1
+    assert seen["moorage_guests_paused operator"] == seen["moorage_instances running"] == 0
+
+
 async def test_service_that_gets_no_records_lags_and_is_not_ready(cell, port, monkeypatch):
     await cell.add_host("gpu-1", inert=True)
     monkeypatch.setattr(metrics, "MOST_BEHIND_S", 0)
@@ -82,7 +94,9 @@ async def test_alerts_and_docs_name_only_what_is_exported(cell, port):
     expressions = " ".join(rule["expr"] for rule in group["rules"])
 
     assert set() < set(re.findall(r"moorage_\w+", expressions)) <= names
-    for name, values in re.findall(r'(moorage_\w+)\{(?:state|kind|verb)=~?"(.*?)"', expressions):
+    for name, values in re.findall(
+        r'(moorage_\w+)\{(?:state|kind|verb|cause)=~?"(.*?)"', expressions
+    ):
         assert set(values.split("|")) <= {v for own, *labels in seen if own == name for v in labels}
     documented = re.findall(r"`(moorage_\w+)", (ROOT / "docs/operating.md").read_text())
     assert set(documented) == {re.sub("_(bucket|count|sum)$", "", name) for name in names}

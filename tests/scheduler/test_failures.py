@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from moorage.agent import guests
+from moorage.agent import guests, start_waits
 from moorage.client import Failed
 from tests.harness import GIB, eventually, pool, vm, volume
 from tests.scheduler.moving import QUICK
@@ -116,7 +116,7 @@ async def test_refusal_just_after_a_reboot_is_waited_out_but_not_for_ever(cell, 
     assert (await cell.reaches("web", "running")).failures == ()
 
     await reboot_into_a_refusal()
-    monkeypatch.setattr(guests, "PATIENCE_S", 0)
+    monkeypatch.setattr(start_waits, "PATIENCE_S", 0)
     await cell.reaches("web", "failed")
 
 

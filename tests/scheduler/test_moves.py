@@ -392,9 +392,9 @@ async def test_paused_guest_is_cut_off_only_if_the_target_may_have_taken_over(ce
     await cell.client.create_instances(shared())
     await hold_in(cell, "sending", live=True)
 
-    old.hypervisor.pause("web", to_migrate=to_migrate)
+    old.hypervisor.pause("web", "migration" if to_migrate else "operator")
     old.transfers.takes_s = 0
 
-    web = await runs_on(cell, "web", "new" if to_migrate else "old")
+    web = await runs_on(cell, "web", *(("new", "running") if to_migrate else ("old", "paused")))
     assert ("was started again" if to_migrate else "was given up") in web.detail
     assert (("web", "paused") in old.hypervisor.inspect()) != to_migrate

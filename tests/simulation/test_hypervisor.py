@@ -5,6 +5,7 @@ import pytest
 
 from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
+from moorage.simulation.hardware.locks import ImageLocks
 from tests.agent.hypervisor.contract import HypervisorContract, started, state_of
 from tests.agent.hypervisor.specs import domain_spec
 
@@ -22,8 +23,9 @@ CAPABILITIES = Capabilities(
 class SimRig:
     spec = staticmethod(domain_spec)
 
-    def __init__(self):
-        self.files, self.vgpus = set(), set()
+    def __init__(self, beside=None):
+        self.files, self.fleet = (beside.files, beside.fleet) if beside else (set(), [])
+        self.vgpus = set()
         self.stored = b"{}"
         self.restart()
 
@@ -36,6 +38,7 @@ class SimRig:
             has_vgpu=self.vgpus.__contains__,
             require_attachable=lambda pci: None,
             has_file=self.files.__contains__,
+            locks=ImageLocks(self.fleet, {"pool": 90}),
             saved=lambda: setattr(self, "stored", msgspec.json.encode(state)),
         )
         return self.hypervisor
@@ -47,6 +50,13 @@ class SimRig:
 
     def boot_disk(self):
         return self.disk(0, boot=True)
+
+    def spec_on_a_full_disk(self, name):
+        self.hypervisor.fill_disk(name)
+        return self.spec(name, disks=(self.boot_disk(),))
+
+    def make_room(self):
+        self.hypervisor.make_room()
 
     async def booted(self, spec):
         assert self.hypervisor.starts(spec.name) > 0
@@ -81,6 +91,11 @@ def rig():
 @pytest.fixture
 def hypervisor(rig):
     return rig.hypervisor
+
+
+@pytest.fixture
+def neighbour(rig):
+    return SimRig(beside=rig).hypervisor
 
 
 class TestContract(HypervisorContract):

@@ -24,6 +24,7 @@ _CHANGES_S = {
     "define": 0.1,
     "start": 1,
     "ask_to_stop": 1,
+    "retry_writes": 0.1,
     "cut_power": 0.3,
     "undefine": 0.1,
     "plug_disk": 0.3,

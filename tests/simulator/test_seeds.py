@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.simulator.bugs.guests import AMBUSHES, CALM
 from tests.simulator.seed import simulate
 
 
@@ -14,6 +15,13 @@ def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:
         failure.add_note(f"For the whole story: just soak --trace {seed}")
         raise failure
+
+
+@pytest.mark.parametrize("ambush", AMBUSHES, ids=lambda ambush: ambush.__name__)
+def test_the_cell_comes_through_a_fault_that_no_storm_has(ambush):
+    outcome = simulate(0, faults=[ambush], commands=CALM)
+
+    assert (outcome.failure, outcome.counts[ambush.__name__]) == (None, 1)
 
 
 def test_a_seed_tells_the_same_story_in_any_process(pytestconfig):

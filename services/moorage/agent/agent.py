@@ -102,7 +102,7 @@ class Agent:
             self._devices,
             admission,
             self._notes,
-            settings.stop_grace_s,
+            settings,
             self._has_sick_card,
         )
         self._moves = Moves(
@@ -208,7 +208,7 @@ class Agent:
     def _differences(self) -> tuple[tuple[ClaimReport, ...], tuple[VolumeReport, ...]]:
         known = {volume.id for volume in self._desired.volumes} if self._desired else set()
         return (
-            claim_reports(self._guest_workers.answers()),
+            claim_reports(self._guest_workers.answers(), self._notes.power_cut_after_s),
             volume_reports(self._volume_workers.answers(), known),
         )
 

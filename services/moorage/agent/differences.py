@@ -3,7 +3,7 @@
 The rest follows in the next report, once the ledger has taken this one in.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import TypeVar
 
@@ -23,9 +23,10 @@ _MOST_IN_A_REPORT = 100
 
 def claim_reports(
     answers: Iterable[tuple[DesiredClaim, ClaimStatus | None]],
+    power_cut_after_s: Callable[[DesiredClaim], float | None],
 ) -> tuple[ClaimReport, ...]:
     return _first(
-        ClaimReport(claim.instance, claim.epoch, claim.generation, status)
+        ClaimReport(claim.instance, claim.epoch, claim.generation, status, power_cut_after_s(claim))
         for claim, found in answers
         if (status := found and trimmed_claim(found)) != claim.status or _has_let_go(claim, status)
     )

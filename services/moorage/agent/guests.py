@@ -5,7 +5,6 @@ newer order, such as --force during a slow shutdown, is taken up at once.
 """
 
 import asyncio
-import contextlib
 import dataclasses
 import math
 from collections import defaultdict
@@ -15,32 +14,23 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.admission import Admission, HostLacks
+from moorage.agent.admission import Admission
 from moorage.agent.devices import Devices
-from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.notes import Notes, Run
-from moorage.agent.ports import (
-    Domain,
-    GuestFilesMissing,
-    HostError,
-    Hypervisor,
-    NotNow,
-    PoolUnreachable,
-    VolumeMissing,
-)
+from moorage.agent.pauses import Pauses
+from moorage.agent.ports import Domain, HostError, Hypervisor, NotNow
+from moorage.agent.settings import HostSettings
+from moorage.agent.shutdowns import Shutdowns
+from moorage.agent.start_waits import StartWait
 from moorage.agent.workers import Found
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import is_shared
 from moorage.messages.reports import DesiredClaim
 
 MAX_RESTARTS = 3
 STABLE_AFTER_S = 600
 """A guest that has run this long is forgiven its earlier crashes."""
-PATIENCE_S = 120
-"""How long a refusal to start that may pass is waited out."""
 
-_ASK_EVERY_S = 2.0
 _RETRY_S = 5.0
 
 log = structlog.get_logger()
@@ -53,9 +43,7 @@ class _Clocks:
     """What need not outlive the agent: at worst, a wait begins again."""
 
     started_at: float = -math.inf
-    asked_to_stop_at: float | None = None
-    refused_at: float | None = None
-    after_reboot: bool = False
+    wait: StartWait = dataclasses.field(default_factory=StartWait)
 
 
 class Guests:
@@ -65,14 +53,16 @@ class Guests:
         devices: Devices,
         admission: Admission,
         notes: Notes,
-        stop_grace_s: float,
+        settings: HostSettings,
         has_sick_card: Callable[[DesiredClaim], bool],
     ) -> None:
         self._hypervisor = hypervisor
         self._devices = devices
         self._admission = admission
         self._notes = notes
-        self._stop_grace_s = stop_grace_s
+        self._busy_timeout_s = settings.busy_timeout_s
+        self._shutdowns = Shutdowns(hypervisor, notes, settings.stop_grace_s)
+        self._pauses = Pauses(hypervisor, trial_s=settings.heartbeat_s)
         self._has_sick_card = has_sick_card
         self._clocks: defaultdict[InstanceId, _Clocks] = defaultdict(_Clocks)
         self._interruptions: dict[InstanceId, asyncio.Event] = {}
@@ -103,10 +93,11 @@ class Guests:
         is_new_order = run.order < claim.order.number
         if domain and domain.active:
             if claim.ended or claim.order.action == "stop" or run.order < claim.order.last_stop:
-                return await self.stop(claim, domain, force=claim.order.force)
+                return await self.stop(claim, domain)
             return await self._keep_running(claim, run, domain)
 
-        self._clocks[claim.instance].asked_to_stop_at = None
+        self._shutdowns.forget(claim.instance)
+        self._pauses.forget(claim.instance)
         if claim.ended:
             return await self._remove(claim)
         if run.awaits_tpm_state and not (domain or run.has_run):
@@ -163,14 +154,7 @@ class Guests:
         except HostError as error:
             if (domain := await self._hypervisor.domain(claim.instance)) and domain.active:
                 raise NotNow("a start that an earlier agent submitted has landed") from error
-            if self._should_wait(claim, error):
-                pending = ClaimStatus(
-                    "pending",
-                    claim.status.order,
-                    detail=str(error),
-                    has_run=run.has_run,
-                    tpm_missing=isinstance(error, GuestFilesMissing),
-                )
+            if pending := self._waiting(claim, run, error):
                 return Found(pending, _RETRY_S)
             return await self._fail(claim, str(error))
         self._clocks[claim.instance] = _Clocks(started_at=_now())
@@ -189,19 +173,14 @@ class Guests:
             await self._note(claim, run)
             raise
 
-    def _should_wait(self, claim: DesiredClaim, error: HostError) -> bool:
-        clocks = self._clocks[claim.instance]
-        if _is_missing_hardware(claim, error) and self._run(claim).has_run:
-            return True
-        if isinstance(error, GuestFilesMissing) and not claim.move:
-            return True  # No other host would find them. A move, though, can be rolled back.
-        clocks.refused_at = clocks.refused_at or _now()
-        if _now() - clocks.refused_at >= PATIENCE_S:
-            return False
-        if isinstance(error, CardNotReady):
-            return not self._has_sick_card(claim)  # A newcomer is better off on another card.
-        # After a reboot, the driver's daemons and the mounts may come later than the agent.
-        return clocks.after_reboot
+    def _waiting(self, claim: DesiredClaim, run: Run, error: HostError) -> ClaimStatus | None:
+        """What to say while the refusal is waited out; None if it is not."""
+        wait, has_run = self._clocks[claim.instance].wait, self._run(claim).has_run
+        if not wait.goes_on(
+            claim, error, has_run=has_run, has_sick_card=self._has_sick_card(claim)
+        ):
+            return None
+        return wait.status(claim, error, has_run=run.has_run, busy_timeout_s=self._busy_timeout_s)
 
     async def _keep_running(self, claim: DesiredClaim, run: Run, domain: Domain) -> Step:
         order = claim.order.number
@@ -216,28 +195,22 @@ class Guests:
         if domain.disks.keys() != wanted:
             refusals = await self._devices.match_disks(claim, domain)
             domain = await self._hypervisor.domain(claim.instance) or domain
-        status = ClaimStatus("running", order, tuple(sorted(domain.disks)), refusals, run.detail)
-        return Found(status, None if domain.disks.keys() == wanted else _RETRY_S)
+        pause, again_in_s = await self._pauses.tend(claim.instance, domain)
+        slots = tuple(sorted(domain.disks))
+        status = ClaimStatus("running", order, slots, refusals, run.detail, paused=pause)
+        return Found(status, again_in_s or (None if domain.disks.keys() == wanted else _RETRY_S))
 
-    async def stop(self, claim: DesiredClaim, domain: Domain, *, force: bool) -> Step:
-        clocks = self._clocks[claim.instance]
-        clocks.asked_to_stop_at = clocks.asked_to_stop_at or _now()
-        left_s = clocks.asked_to_stop_at + self._stop_grace_s - _now()
-        if force or left_s <= 0:
-            await self._hypervisor.cut_power(claim.instance)
-            log.info("cut the power", forced=force)
-            again_in_s = 0.01
-        else:
-            # A guest that is still booting misses the button, so it is pressed again and again.
-            with contextlib.suppress(HostError):
-                await self._hypervisor.ask_to_stop(claim.instance)
-            again_in_s = min(_ASK_EVERY_S, left_s)
-        return Found(replace(claim.status, slots=tuple(sorted(domain.disks))), again_in_s)
+    async def stop(self, claim: DesiredClaim, domain: Domain) -> Step:
+        again_in_s = await self._shutdowns.step(claim)
+        # A guest that a full disk has paused can shut down only once it is resumed.
+        pause, _ = await self._pauses.tend(claim.instance, domain)
+        status = replace(claim.status, slots=tuple(sorted(domain.disks)), paused=pause)
+        return Found(status, again_in_s)
 
     async def _after_it_ended(self, claim: DesiredClaim, run: Run, domain: Domain | None) -> Step:
         if run.boot_id != await self.boot_id():
             log.info("starting it again after the host's reboot")
-            self._clocks[claim.instance].after_reboot = True
+            self._clocks[claim.instance].wait.after_reboot = True
             return await self._start(claim, run.restarts)
         if domain and domain.state == "off":
             log.info("the guest powered itself off")
@@ -277,7 +250,7 @@ class Guests:
             await self._devices.remove(claim)
         except HostError as error:
             return Found(replace(claim.status, slots=(), detail=str(error)), _RETRY_S)
-        del self._clocks[claim.instance]
+        self._clocks.pop(claim.instance, None)
         self._notes.pages.parts.pop(claim.instance, None)
         if self._notes.pages.runs.pop(claim.instance, None):
             log.info("removed")
@@ -295,14 +268,6 @@ class Guests:
     async def _note_for_sure(self, claim: DesiredClaim, run: Run) -> None:
         self._notes.pages.runs[claim.instance] = run
         await self._notes.save_for_sure()
-
-
-def _is_missing_hardware(claim: DesiredClaim, error: HostError) -> bool:
-    """Then a guest keeps its claim, and starts by itself once the hardware is back."""
-    if isinstance(error, PoolUnreachable):
-        # With only shared disks, the guest is better off on a host that reaches them.
-        return not all(is_shared(disk.volume.pool) for disk in claim.disks)
-    return isinstance(error, CardNotReady | HostLacks | VolumeMissing | GuestFilesMissing)
 
 
 def _now() -> float:

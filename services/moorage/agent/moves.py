@@ -66,9 +66,7 @@ class Moves:
             else:
                 domain = await self._hypervisor.domain(claim.instance)
                 if move.task == "sending" and domain and domain.active:
-                    return await self._guests.stop(
-                        claim, domain, force=claim.order.force and claim.order.action == "stop"
-                    )
+                    return await self._guests.stop(claim, domain)
                 try:
                     handover = await self._carry_out(claim, move, pulse)
                 except HostError as error:
@@ -79,7 +77,7 @@ class Moves:
         if handover.phase == "sending" and not handover.problem:
             self._note_down_for_the_move(claim)
         await self._note(claim, Part(move.number, handover, move.live and move.task == "sending"))
-        return Found(replace(claim.status, handover=handover))
+        return Found(replace(claim.status, handover=handover, paused=None))
 
     async def _carry_out(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Handover:
         if move.task == "preparing":
@@ -151,8 +149,9 @@ class Moves:
             if not (domain and domain.active) and run.boot_id != await self._guests.boot_id():
                 return Handover("sending")
             if move.cancelled or domain is None or domain.state != "running":
+                state = "paused" if domain and domain.active else "not running"
                 return Handover(
-                    "sending", "it was cancelled" if move.cancelled else "the guest is not running"
+                    "sending", "it was cancelled" if move.cancelled else f"the guest is {state}"
                 )
             await self._note(claim, Part(move.number, is_migration=True))
             try:
@@ -164,7 +163,7 @@ class Moves:
                 await self._transfers.abort(id)
             return None
         domain = await self._hypervisor.domain(id)
-        if domain and domain.active and not domain.paused_to_migrate:
+        if domain and domain.active and domain.pause != "migration":
             return Handover("sending", problem)
         # libvirt leaves it paused where it cannot tell whether the target has taken over.
         if domain and domain.active:

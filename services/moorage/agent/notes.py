@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.agent.gpus.memory import BLANK, GpuMemory
 from moorage.agent.ports import Notebook, NotNow
 from moorage.domain.errors import Conflict, Invalid
-from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.ids import InstanceId, RequestId, VolumeId
 from moorage.domain.moves import Handover
 from moorage.domain.restores import HistoryPoint, LastDesired, Restore
 from moorage.domain.urls import mask_stored
@@ -48,6 +48,14 @@ class Part(Struct, frozen=True, omit_defaults=True):
     is_migration: bool = False
 
 
+class PowerCut(Struct, frozen=True):
+    """A guest did not shut down in time. It is told for as long as that request is the last."""
+
+    epoch: int
+    request_id: RequestId
+    after_s: float
+
+
 class Pages(Struct, kw_only=True):
     format: int = FORMAT
     identity: str
@@ -61,6 +69,7 @@ class Pages(Struct, kw_only=True):
     """Of the machine that was told what `memory` holds."""
     runs: dict[InstanceId, Run] = {}
     parts: dict[InstanceId, Part] = {}
+    cuts: dict[InstanceId, PowerCut] = {}
     leftovers: dict[VolumeId, DesiredVolume] = {}
     """Volumes to remove: failed creations, and those deleted while their pool was gone."""
     gpus: GpuMemory = BLANK
@@ -109,6 +118,14 @@ class Notes:
         moves = {(claim.instance, claim.move.number) for claim in claims if claim.move}
         parts = self.pages.parts.items()
         self.pages.parts = {id: part for id, part in parts if (id, part.number) in moves}
+        told = (claim.instance for claim in claims if self.power_cut_after_s(claim) is not None)
+        self.pages.cuts = {id: self.pages.cuts[id] for id in told}
+
+    def power_cut_after_s(self, claim: DesiredClaim) -> float | None:
+        cut = self.pages.cuts.get(claim.instance)
+        if cut and (cut.epoch, cut.request_id) == (claim.epoch, claim.request_id):
+            return cut.after_s
+        return None
 
     def migrations(self, boot_id: str) -> set[InstanceId]:
         """The guests that were sent away live since the host booted, and not seen to stay."""

@@ -14,6 +14,7 @@ from msgspec import Struct
 from moorage.domain.ids import InstanceId, VgpuId, VolumeId
 from moorage.domain.images import DiskFormat
 from moorage.domain.instances import Platform
+from moorage.domain.pauses import PauseCause
 from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import Pool, Stored
 from moorage.messages.reports import CloudInit, DesiredVolume
@@ -41,6 +42,13 @@ class GuestFilesMissing(HostError):
             f"its TPM state is missing from {folder}; put that back, or stop the instance and "
             "run `moorage instance evacuate --accept-data-loss` on it"
         )
+
+
+class DiskLocked(HostError):
+    """Another QEMU has the file open, or had it open when its host died."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"another process holds the lock on {path}")
 
 
 class ImageUrlLost(HostError):
@@ -145,8 +153,8 @@ class Domain(Struct, frozen=True, kw_only=True):
     """Its mdevs."""
     pci: tuple[str, ...] = ()
     """The addresses of the host's PCI devices that it has."""
-    paused_to_migrate: bool = False
-    """And not by an operator, or for an I/O error."""
+    pause: PauseCause | None = None
+    """None also in the moments for which libvirt pauses a domain that starts or shuts down."""
 
     @property
     def active(self) -> bool:
@@ -170,7 +178,12 @@ class Hypervisor(Protocol):
     async def define(self, spec: DomainSpec) -> None:
         """Define or redefine a domain that is not active. It never starts by itself."""
 
-    async def start(self, id: InstanceId) -> None: ...
+    async def start(self, id: InstanceId) -> None:
+        """It may raise `DiskLocked`, as may `plug_disk`."""
+
+    async def retry_writes(self, id: InstanceId) -> None:
+        """Resume a guest that is paused for a full disk, and no other. QEMU repeats the write that
+        failed, and pauses the guest again a moment later if there is still no room."""
 
     async def ask_to_stop(self, id: InstanceId) -> None:
         """Press the power button, which the guest may ignore."""

@@ -19,8 +19,8 @@ class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     cpu_ratio: Decimal = Decimal(1)
     memory_ratio: Decimal = Decimal(1)
     heartbeat_s: float = 5.0
-    stop_grace_s: float = 60.0
-    """How long a guest is asked to stop before its power is cut."""
+    stop_grace_s: float = 300.0
+    """How long a guest is asked to stop before its power is cut, unless the command says."""
     turns: int = 8
     """How many operations are under way at once."""
     busy_timeout_s: float = 300.0

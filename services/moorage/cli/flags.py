@@ -51,11 +51,18 @@ def _whole(_: type, tokens: Sequence[Token]) -> int:
 
 
 def _seconds(_: type, tokens: Sequence[Token]) -> float:
-    text = tokens[0].value
-    match = _DURATION.fullmatch(text)
-    if match is None or not float(match[1]):
-        flag = tokens[0].keyword or "the time"
-        raise Invalid(f"{flag} must be more than zero, as in 90, 30s or 5m, not {quoted(text)}")
+    return _duration(tokens[0], or_zero=False)
+
+
+def _seconds_or_zero(_: type, tokens: Sequence[Token]) -> float:
+    return _duration(tokens[0], or_zero=True)
+
+
+def _duration(token: Token, *, or_zero: bool) -> float:
+    match = _DURATION.fullmatch(token.value)
+    if match is None or not (or_zero or float(match[1])):
+        flag, least = token.keyword or "the time", "zero or more" if or_zero else "more than zero"
+        raise Invalid(f"{flag} must be {least}, as in 90, 30s or 5m, not {quoted(token.value)}")
     return float(match[1]) * _UNIT_S[match[2].lower()]
 
 
@@ -71,6 +78,16 @@ _Wait = Annotated[
     Parameter(converter=_seconds, allow_leading_hyphen=True, group=WAITING, metavar="TIME"),
 ]
 Timeout = Annotated[_Wait, Parameter(help="Give up after this long, as in 90, 30s or 5m.")]
+Grace = Annotated[
+    float | None,
+    Parameter(
+        converter=_seconds_or_zero,
+        allow_leading_hyphen=True,
+        metavar="TIME",
+        help="How long a guest gets to shut down before its power is cut, as in 30s or 20m. "
+        "By default its host says: 5m, unless the agent's file has another.",
+    ),
+]
 LogLevel = Annotated[
     Literal["debug", "info", "warning", "error"],
     Parameter(env_var="MOORAGE_LOG_LEVEL", metavar="LEVEL", help="What to log to standard error."),

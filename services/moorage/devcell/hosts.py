@@ -87,9 +87,18 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
                 host.cable.is_cut = True
             case "stall" | "busy":
                 hypervisor.stall(request.instance, "hangs" if request.switch == "stall" else "busy")
+            case "fill":
+                for name in _running(host, request.instance):
+                    hypervisor.fill_disk(name)
+            case "suspend":
+                for name in _running(host, request.instance):
+                    hypervisor.pause(name)
             case "heal":
                 host.cable.is_cut = False
                 hypervisor.unstall()
+                hypervisor.make_room()
+                for name in hypervisor.paused_by("operator"):
+                    hypervisor.resume(name)
         return _switches(host)
 
     async def refit(request: Refit, _: Call) -> Switches:
@@ -122,6 +131,16 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
                 await asyncio.sleep(_LOOK_EVERY_S)
         ready()
         await asyncio.Event().wait()
+
+
+def _running(host: RackedHost, only: str | None) -> list[str]:
+    names = [name for name, state in host.sim.hypervisor.inspect() if state == "running"]
+    if not names:
+        raise NotFound(f"no guest runs on {host.sim.host.name}")
+    if only is not None and only not in names:
+        cure = suggestion(only, names)
+        raise NotFound(f"no guest {quoted(only)} runs on {host.sim.host.name}{cure}")
+    return names if only is None else [only]
 
 
 def _switches(host: RackedHost) -> Switches:

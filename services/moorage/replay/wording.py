@@ -46,6 +46,10 @@ def _shape(shape: Shape) -> str:
     return f"{shape.vcpus} vCPU{'s' * (shape.vcpus > 1)}, {show_mib(shape.memory_mib)}"
 
 
+def _seconds(what: str, seconds: float | None) -> str:
+    return "" if seconds is None else f"{what} {seconds:g} s"
+
+
 def _details(event: e.Event) -> Iterable[str]:
     match event:
         case e.HostReported(inventory=inventory):
@@ -74,16 +78,18 @@ def _details(event: e.Event) -> Iterable[str]:
             ]
         case e.ImageDeleted(name=name):
             return [name]
-        case e.PowerOrdered(action=action, force=force):
-            return [action + " by force" * force]
-        case e.ClaimObserved(status=status):
+        case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
+            return [action + " by force" * force, _seconds("grace period", grace_s)]
+        case e.ClaimObserved(status=status, power_cut_after_s=cut_after_s):
             refusals = (f"slot {slot}: {cause}" for slot, cause in status.refusals.items())
             slots = " ".join(map(str, status.slots))
             done = status.handover and f"done {status.handover.phase} {status.handover.problem}"
             holdup = status.holdup and f"{status.holdup.kind}: {status.holdup.cause}"
             seed = "empty seed" * status.has_empty_seed
             said = (status.detail, (done or "").strip(), holdup or "", *refusals, seed)
-            return [status.state, slots and f"disks in slots {slots}", *said]
+            state = f"paused ({status.paused})" if status.paused else status.state
+            cut = _seconds("power cut after", cut_after_s)
+            return [state, cut, slots and f"disks in slots {slots}", *said]
         case e.VolumeObserved(status=status):
             stored = status.stored and f"{show_mib(status.stored.size_mib)} {status.stored.format}"
             return [stored or "", status.problem, "missing" * status.missing]
@@ -102,6 +108,10 @@ def _fields(event: e.Event) -> Iterator[str]:
             yield _shape(getattr(event, name))
         elif name == "size_mib":
             yield show_mib(value)
+        elif name == "grace_s":
+            yield _seconds("grace period", value)
+        elif name == "power_cut_after_s":
+            yield _seconds("power cut after", value)
         elif name in ("cause", "reason", "obstacle"):
             yield show_reason(getattr(event, name))
         elif isinstance(value, bool):

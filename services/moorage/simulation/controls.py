@@ -15,6 +15,8 @@ Fault = Literal["errors", "vanishes", "refuses", "hangs"]
 """A card that refuses makes no vGPU, and is well in every other way. Calls to the driver of one
 that hangs return only once it is healed."""
 
+Switch = Literal["power-off", "power-on", "partition", "heal", "stall", "busy", "fill", "suspend"]
+
 INSPECT = "sim.inspect"
 FAIL_GPU = "sim.fail-gpu"
 FLIP = "sim.flip"
@@ -55,9 +57,9 @@ class GpuFault(Struct, frozen=True):
 
 
 class Flip(Show, frozen=True, kw_only=True):
-    switch: Literal["power-off", "power-on", "partition", "heal", "stall", "busy"]
+    switch: Switch
     instance: str | None = None
-    """The only one that is held up."""
+    """The only one that is held up, or paused."""
 
 
 class Refit(Show, frozen=True, kw_only=True):

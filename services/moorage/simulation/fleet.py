@@ -40,6 +40,8 @@ class FleetHost(Struct, frozen=True):
     """Those that the file gives it."""
     inventory: Inventory
     """What its agent reports while nothing foreign is on it."""
+    lock_leases_s: dict[str, float]
+    """By the pool's id."""
 
 
 class Fleet(Struct, frozen=True):
@@ -88,10 +90,23 @@ def _expand(file: FleetFile) -> Fleet:
         version = entry.gpu_driver if any(card.kind != "passthrough" for card in cards) else ""
         gpus = FleetGpus(cards, version, _gpu_settings(cards, entry, file))
         inventory = _inventory(entry, gpus, file.heartbeat_s)
+        leases_s = {
+            str(pool.id_on(HostName(entry.name))): said.lock_lease_s
+            for pool, said in zip(inventory.pools, entry.storage, strict=True)
+            if said.lock_lease_s
+        }
         for name in entry.names:
             settings = file.settings(entry, name)
             hosts.append(
-                FleetHost(HostName(name), entry.inert, settings, gpus, entry.attributes, inventory)
+                FleetHost(
+                    HostName(name),
+                    entry.inert,
+                    settings,
+                    gpus,
+                    entry.attributes,
+                    inventory,
+                    leases_s,
+                )
             )
     return Fleet(tuple(hosts), file)
 

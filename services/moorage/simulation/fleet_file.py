@@ -70,12 +70,19 @@ class PoolEntry(_Entry, frozen=True):
     size_gib: int = 1000
     shared: bool = False
     headroom_percent: int = 5
+    lock_lease_s: float = 0
 
     def __post_init__(self) -> None:
         require_name(self.name, "name")
         require_amount(self.size_gib, "size_gib")
         if not 0 <= self.headroom_percent <= 99:
             raise Invalid(f"headroom_percent must be from 0 to 99, not {self.headroom_percent}")
+        if not 0 <= self.lock_lease_s <= 10**9:
+            raise Invalid(f"lock_lease_s must be from 0 to 1,000,000,000, not {self.lock_lease_s}")
+        if self.lock_lease_s and not self.shared:
+            raise Invalid(
+                "lock_lease_s is only for a shared pool; add `shared: true`, or remove it"
+            )
 
 
 class HostEntry(_Entry, frozen=True):
@@ -214,7 +221,7 @@ class FleetFile(_Entry, frozen=True, dict=True):
                     continue
                 field = next(
                     field
-                    for field in ("shared", "size_gib", "headroom_percent")
+                    for field in ("shared", "size_gib", "headroom_percent", "lock_lease_s")
                     if getattr(pool, field) != getattr(other, field)
                 )
                 here, there = (str(getattr(each, field)).lower() for each in (pool, other))

@@ -111,6 +111,7 @@ class Client:
         labels: Labels = None,
         force: bool = False,
         release: bool = False,
+        grace_s: float | None = None,
         wait: bool = True,
         request_id: str | None = None,
     ) -> InstancesChanged:
@@ -121,9 +122,11 @@ class Client:
                 labels=dict(labels or {}),
                 force=force,
                 release=release,
+                grace_s=grace_s,
                 request_id=request_id,
             ),
             wait,
+            grace_s,
         )
 
     async def reboot_instances(
@@ -131,15 +134,21 @@ class Client:
         *names: str,
         labels: Labels = None,
         force: bool = False,
+        grace_s: float | None = None,
         wait: bool = True,
         request_id: str | None = None,
     ) -> InstancesChanged:
         return await self._change(
             operations.REBOOT_INSTANCES,
             RebootInstances(
-                names=names, labels=dict(labels or {}), force=force, request_id=request_id
+                names=names,
+                labels=dict(labels or {}),
+                force=force,
+                grace_s=grace_s,
+                request_id=request_id,
             ),
             wait,
+            grace_s,
         )
 
     async def delete_instances(
@@ -172,14 +181,16 @@ class Client:
         *,
         to: str | None = None,
         live: bool = False,
+        grace_s: float | None = None,
         wait: bool = True,
         request_id: str | None = None,
     ) -> Relocation:
         """If the move fails, the instance runs where it did, and this raises `Failed`."""
         return await self._change(
             operations.MOVE_INSTANCE,
-            MoveInstance(name=name, to=to, live=live, request_id=request_id),
+            MoveInstance(name=name, to=to, live=live, grace_s=grace_s, request_id=request_id),
             wait,
+            grace_s,
         )
 
     async def cancel_move(
@@ -191,7 +202,7 @@ class Client:
 
     async def resize_instance(self, request: ResizeInstance, *, wait: bool = True) -> Relocation:
         """A running instance is restarted: on its own host if it fits there."""
-        return await self._change(operations.RESIZE_INSTANCE, request, wait)
+        return await self._change(operations.RESIZE_INSTANCE, request, wait, request.grace_s)
 
     async def instance(self, name: str) -> InstanceView:
         return await self._ask(operations.SHOW_INSTANCE, queries.Show(name=name))
@@ -239,14 +250,21 @@ class Client:
         return await self._ask(operations.PLAN_DRAIN, queries.Show(name=name))
 
     async def drain_host(
-        self, name: str, *, parallel: int = 2, wait: bool = True, request_id: str | None = None
+        self,
+        name: str,
+        *,
+        parallel: int = 2,
+        grace_s: float | None = None,
+        wait: bool = True,
+        request_id: str | None = None,
     ) -> HostView:
         """Cordon a host and move its instances away. The cell goes on until it is uncordoned."""
         await self._ask(
-            operations.DRAIN_HOST, DrainHost(name=name, parallel=parallel, request_id=request_id)
+            operations.DRAIN_HOST,
+            DrainHost(name=name, parallel=parallel, grace_s=grace_s, request_id=request_id),
         )
         if wait:
-            await self._watch.drain(name)
+            await self._watch.drain(name, grace_s)
         return await self.host(name)
 
     async def fence_host(
@@ -358,13 +376,17 @@ class Client:
         return await list_all(self._bus, operation, query, self._patience)
 
     async def _change(
-        self, operation: Operation[Change, Changed], command: Change, wait: bool
+        self,
+        operation: Operation[Change, Changed],
+        command: Change,
+        wait: bool,
+        grace_s: float | None = None,
     ) -> Changed:
         """Change instances, and wait until their hosts have done it."""
         changed = await self._ask(operation, command)
         if not wait:
             return changed
-        reached = await self._watch.instances([each.id for each in changed.instances])
+        reached = await self._watch.instances([each.id for each in changed.instances], grace_s)
         deleted = [each.name for each in changed.instances if each.id not in reached]
         if deleted and not isinstance(command, DeleteInstances | StopInstances):
             raise deleted_since(changed.seq, deleted, len(changed.instances))

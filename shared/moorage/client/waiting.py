@@ -17,8 +17,10 @@ _QUERY_ATTEMPT_S = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Patience:
-    busy_s: float = 300.0
-    """How long to resubmit a request that was not accepted. Then `Busy`."""
+    busy_s: float = 600.0
+    """How long to resubmit a request that was not accepted. Then `Busy`.
+
+    It outlasts a host's grace period, for which a move or a resize may keep its instance busy."""
     reply_s: float = 30.0
     """How long to go on asking about a command that got no reply. Then `OutcomeUnknown`.
 
@@ -26,8 +28,10 @@ class Patience:
     again for as long. Then `Unavailable`."""
     absent_s: float = 2.0
     """How long to wait for a service that is not there, as in a restart. Then `Unavailable`."""
-    hosts_s: float = 600.0
-    """How long to wait for the hosts to do what was recorded. Then `OutcomeUnknown`."""
+    hosts_s: float = 900.0
+    """How long to wait for the hosts to do what was recorded. Then `OutcomeUnknown`.
+
+    A command's own `grace_s` is added to it."""
 
 
 async def ask(

@@ -18,7 +18,7 @@ from moorage.messages.replies import HostView, InstanceView, Page, VolumeView
 Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
-_SETTLED = ("running", "stopped", "failed")
+_SETTLED = ("running", "paused", "stopped", "failed")
 _MADE = ("ready", "missing")
 
 
@@ -42,7 +42,9 @@ class Watch:
         self._patience = patience
         self._progress = progress
 
-    async def instances(self, ids: Sequence[str]) -> dict[str, InstanceView]:
+    async def instances(
+        self, ids: Sequence[str], grace_s: float | None = None
+    ) -> dict[str, InstanceView]:
         """Wait until each instance is at rest, gone or held up, and return those at rest."""
         settled: list[InstanceView] = []
         waiting: list[InstanceView] | None = None
@@ -55,7 +57,7 @@ class Watch:
             waiting = [view for view in views if view.state not in _SETTLED]
             return _describe([view for view in waiting if not view.holdup])
 
-        await self._until_done(outstanding)
+        await self._until_done(outstanding, grace_s)
         if waiting:
             raise _held_up(waiting[0].holdup, _describe(waiting))
         if failed := [view for view in settled if view.state == "failed"]:
@@ -93,7 +95,7 @@ class Watch:
 
         await self._until_done(outstanding)
 
-    async def drain(self, name: str) -> None:
+    async def drain(self, name: str, grace_s: float | None = None) -> None:
         """A drain may rightly take hours, so the patience begins anew whenever one has left."""
         left: list[InstanceView] | None = None
 
@@ -110,7 +112,7 @@ class Watch:
             return f"{len(left)} left on {name}: {_describe(busy)}"
 
         while left is None or left:
-            await self._until_done(partial(outstanding, len(left) if left else None))
+            await self._until_done(partial(outstanding, len(left) if left else None), grace_s)
             if left and not any(_is_leaving(view, name) for view in left):
                 raise _cannot_leave(name, left)
 
@@ -120,13 +122,15 @@ class Watch:
     async def _instances(self, query: queries.ListInstances) -> list[InstanceView]:
         return await list_all(self._bus, operations.LIST_INSTANCES, query, self._patience)
 
-    async def _until_done(self, outstanding: Callable[[], Awaitable[str]]) -> None:
+    async def _until_done(
+        self, outstanding: Callable[[], Awaitable[str]], grace_s: float | None = None
+    ) -> None:
         async def told() -> str:
             if (left := await outstanding()) and self._progress:
                 self._progress(left)
             return left
 
-        await until_done(told, self._patience.hosts_s)
+        await until_done(told, self._patience.hosts_s + (grace_s or 0))
 
 
 def _is_leaving(view: InstanceView, host: str) -> bool:

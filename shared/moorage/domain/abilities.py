@@ -1,7 +1,8 @@
 """What an agent can do that those of an earlier release cannot. The words are on the wire."""
 
 COMPRESSED_IMAGES = "compressed images"
+GRACE_PERIODS = "grace periods"
 FULL_SEEDS = "full cloud-init seeds"
 
-ABILITIES = (COMPRESSED_IMAGES, FULL_SEEDS)
+ABILITIES = (COMPRESSED_IMAGES, FULL_SEEDS, GRACE_PERIODS)
 """Those of this release's agent."""

@@ -129,6 +129,8 @@ class Host(Struct, frozen=True):
     """Another machine that says that it is this host, and is refused."""
     stuck_at: int | None = None
     """The generation beyond which its agent does not get, though it beats."""
+    drain_grace_s: float | None = None
+    """For the cold moves of the last drain."""
 
     @property
     def problem(self) -> str:

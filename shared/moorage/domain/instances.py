@@ -14,6 +14,7 @@ from moorage.domain.ids import CardId, HostName, InstanceId, RequestId, VolumeId
 from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
+from moorage.domain.pauses import PauseCause
 from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import BootPlatform, Volume
@@ -107,12 +108,14 @@ class Order(Struct, frozen=True):
     last_stop: int = 0
     """The number of the last order to stop or reboot. A host sees only the newest order, so it
     learns from this that the guest must first go down for an order that the host missed."""
+    grace_s: float | None = None
+    """How long the guest is asked to stop, in place of its host's `stop_grace_s`."""
 
-    def then(self, action: Action, *, force: bool = False) -> "Order":
+    def then(self, action: Action, *, force: bool = False, grace_s: float | None = None) -> "Order":
         number = self.number + 1
         if action == "start":
-            return Order(number, action, self.force, self.last_stop)
-        return Order(number, action, force, last_stop=number)
+            return Order(number, action, self.force, self.last_stop, self.grace_s)
+        return Order(number, action, force, last_stop=number, grace_s=grace_s)
 
 
 class ClaimStatus(Struct, frozen=True, omit_defaults=True):
@@ -135,6 +138,8 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     """The guest has run, and its last start or move found its TPM state gone."""
     has_empty_seed: bool = False
     """The guest's user data and keys were lost, and it was started without them."""
+    paused: PauseCause | None = None
+    """Its state stays `running`, since it holds all that a running guest does."""
 
     @property
     def shows_a_run(self) -> bool:
@@ -198,6 +203,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     """The last claim whose TPM state an operator has given up."""
     has_tpm_state_to_move: bool = False
     """It was given a boot disk after having none, and the state may still be on its host."""
+    power_cut_after_s: float | None = None
+    """The grace period in which the guest did not shut down for its last order or move."""
     request_id: RequestId
     """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime

@@ -10,6 +10,7 @@ MAX_CARDS = 256
 MAX_CONSTRAINTS = 64
 MAX_LABELS = 64
 MAX_PARALLEL_MOVES = 64
+MAX_GRACE_S = 24 * 3600
 MAX_SSH_KEYS = 32
 MAX_SSH_KEY_BYTES = 4096
 MAX_TEXT_CHARS = 1024
@@ -56,6 +57,11 @@ def require_cpus(amount: int, field: str, *, or_zero: bool = False) -> None:
 
 def require_size(mib: int, field: str, *, or_zero: bool = False) -> None:
     _require_within(mib, MAX_SIZE_MIB, "MiB (1 ZiB)", field, or_zero=or_zero)
+
+
+def require_grace(grace_s: float | None) -> None:
+    if grace_s is not None and not 0 <= grace_s <= MAX_GRACE_S:
+        raise Invalid(f"the grace period must be from 0 to {MAX_GRACE_S:,} s (24 hours)")
 
 
 def require_memory_to_boot(mib: int, instance: str) -> None:

@@ -29,6 +29,7 @@ class Move(Struct, frozen=True, kw_only=True):
     live: bool
     phase: MovePhase = "preparing"
     cancelled: bool = False
+    grace_s: float | None = None
 
     @property
     def is_switched(self) -> bool:

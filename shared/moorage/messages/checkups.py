@@ -54,6 +54,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     unhealthy_cards: Sample = Sample(0, ())
     failed: Sample = Sample(0, ())
     """Instances."""
+    paused_guests: Sample = Sample(0, ())
 
 
 class FenceAgents(Struct, frozen=True, kw_only=True):

@@ -190,13 +190,24 @@ class StartInstances(InstanceCommand, frozen=True, kw_only=True):
     pass
 
 
-class StopInstances(InstanceCommand, frozen=True, kw_only=True):
+class ShutdownCommand(InstanceCommand, frozen=True, kw_only=True):
     force: bool = False
+    grace_s: float | None = None
+    """How long a guest is asked to stop before its power is cut. By default its host says."""
+
+    def check(self) -> None:
+        super().check()
+        limits.require_grace(self.grace_s)
+        if self.force and self.grace_s is not None:
+            raise Invalid("force cuts the power at once, with no grace period; keep one of them")
+
+
+class StopInstances(ShutdownCommand, frozen=True, kw_only=True):
     release: bool = False
 
 
-class RebootInstances(InstanceCommand, frozen=True, kw_only=True):
-    force: bool = False
+class RebootInstances(ShutdownCommand, frozen=True, kw_only=True):
+    pass
 
 
 class DeleteInstances(InstanceCommand, frozen=True, kw_only=True):
@@ -232,21 +243,27 @@ class RemoveHost(NamedCommand, frozen=True, kw_only=True):
 
 class DrainHost(NamedCommand, frozen=True, kw_only=True):
     parallel: int = 2
+    grace_s: float | None = None
 
     def check(self) -> None:
         super().check()
         require_positive(self.parallel, "parallel")
         require_at_most(self.parallel, limits.MAX_PARALLEL_MOVES, "moves at once")
+        limits.require_grace(self.grace_s)
 
 
 class MoveInstance(NamedCommand, frozen=True, kw_only=True):
     to: str | None = None
     live: bool = False
+    grace_s: float | None = None
 
     def check(self) -> None:
         super().check()
         if self.to is not None:
             require_name(self.to, "to")
+        limits.require_grace(self.grace_s)
+        if self.live and self.grace_s is not None:
+            raise Invalid("a live move stops no guest, so it has no grace period; keep one of them")
 
 
 class CancelMove(NamedCommand, frozen=True, kw_only=True):
@@ -263,6 +280,7 @@ class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
     add_vcpus: int | None = None
     add_memory_mib: int | None = None
     """These are added to what it has when the command is decided. Below zero, they take away."""
+    grace_s: float | None = None
 
     def check(self) -> None:
         super().check()
@@ -280,6 +298,7 @@ class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
             if added is not None:
                 require(abs(added), f"add_{field}", or_zero=True)
         _check_gpus(self.gpus or ())
+        limits.require_grace(self.grace_s)
 
 
 class EvacuateInstance(NamedCommand, frozen=True, kw_only=True):

@@ -198,6 +198,7 @@ class DrainOrdered(_Event, frozen=True, tag="host.drain-ordered"):
 
     host: HostName
     parallel: int
+    grace_s: float | None = None
 
 
 class HostDrained(_Event, frozen=True, tag="host.drained"):
@@ -261,6 +262,7 @@ class PowerOrdered(_Event, frozen=True, tag="instance.power-ordered"):
     name: str
     action: Literal["start", "stop", "reboot"]
     force: bool = False
+    grace_s: float | None = None
 
 
 class GuestPoweredOff(_Event, frozen=True, tag="instance.powered-itself-off"):
@@ -302,6 +304,7 @@ class ClaimObserved(_Event, frozen=True, tag="claim.observed"):
     instance: InstanceId
     epoch: int
     status: ClaimStatus
+    power_cut_after_s: float | None = None
 
 
 class ClaimEnded(_Event, frozen=True, tag="claim.ended"):
@@ -314,6 +317,7 @@ class ClaimReleased(_Event, frozen=True, tag="claim.released"):
 
     instance: InstanceId
     epoch: int
+    power_cut_after_s: float | None = None
 
 
 class ClaimLeftBehind(_Event, frozen=True, tag="claim.left-behind"):
@@ -362,6 +366,7 @@ class MoveBegun(_Event, frozen=True, tag="move.begun"):
     gpus: tuple[Vgpu, ...] = ()
     live: bool = False
     copies: dict[VolumeId, PoolId] = {}
+    grace_s: float | None = None
 
 
 class MoveAdvanced(_Event, frozen=True, tag="move.advanced"):

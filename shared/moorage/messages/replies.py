@@ -145,6 +145,10 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     spread_by: str
     labels: dict[str, str]
     created_at: datetime
+    paused_by: str | None = None
+    """`disk-full`, `operator`, `migration`, `sleep` or `error`, while its guest is paused."""
+    power_cut_after_s: float | None = None
+    """The grace period in which its guest did not shut down for its last order or move."""
 
 
 class HeldVgpu(Struct, frozen=True):

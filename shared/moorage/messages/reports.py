@@ -35,13 +35,15 @@ class Heartbeat(FromHost, frozen=True, kw_only=True):
     generation: int
 
 
-class ClaimReport(Struct, frozen=True):
+class ClaimReport(Struct, frozen=True, omit_defaults=True):
     instance: InstanceId
     epoch: int
     generation: int
     """That of the desired claim which this answers."""
     status: ClaimStatus | None
     """None says that it is gone, and that no call on it is outstanding."""
+    power_cut_after_s: float | None = None
+    """The grace period in which the guest did not shut down for the claim's last request."""
 
 
 class VolumeReport(Struct, frozen=True):
@@ -117,6 +119,7 @@ class DesiredMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
     berth: TargetPaths | None = None
     cargo: TransferManifest | None = None
     cancelled: bool = False
+    grace_s: float | None = None
 
 
 class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from nats.js import api
@@ -9,13 +10,14 @@ from nats.js import api
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
 from moorage.domain.errors import Unavailable
+from moorage.domain.instances import Instance
 from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.names import checkpoint_stream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
 from moorage.messages.checkups import MOST_NAMED, Checkup, Clocks, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
-from moorage.planning.explain.census import UnhealthyCard, held_up, unhealthy_cards
+from moorage.planning.explain.census import UnhealthyCard, held_up, paused_guests, unhealthy_cards
 from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
@@ -121,20 +123,20 @@ def _fleet(cell: Cell) -> Fleet:
             if host.state == "ready" and (lines := mismatches.of_host(cell, host))
         ),
         unhealthy_cards=Sample.of(map(_show_card, unhealthy_cards(cell))),
-        failed=_failed(cell),
+        failed=_explained(
+            cell, (each for each in cell.instances.values() if shown_state(cell, each) == "failed")
+        ),
+        paused_guests=_explained(cell, (instance for instance, _ in paused_guests(cell))),
     )
 
 
-def _failed(cell: Cell) -> Sample:
+def _explained(cell: Cell, instances: Iterable[Instance]) -> Sample:
     """Only those that are named are explained, since a whole batch may have failed."""
-    failed = {
-        each.name: each for each in cell.instances.values() if shown_state(cell, each) == "failed"
-    }
+    named = {each.name: each for each in instances}
     lines = (
-        f"{name}: {instance_view(cell, failed[name]).detail}"
-        for name in sorted(failed)[:MOST_NAMED]
+        f"{name}: {instance_view(cell, named[name]).detail}" for name in sorted(named)[:MOST_NAMED]
     )
-    return Sample(len(failed), Sample.of(lines).first)
+    return Sample(len(named), Sample.of(lines).first)
 
 
 def _show_card(card: UnhealthyCard) -> str:

@@ -13,8 +13,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.hosts import HostState
+from moorage.domain.pauses import PauseCause
 from moorage.ledger.stream import Stream
-from moorage.planning.explain.census import GpuCensus, held_up, instance_states, unhealthy_cards
+from moorage.planning.explain.census import (
+    GpuCensus,
+    held_up,
+    instance_states,
+    paused_guests,
+    unhealthy_cards,
+)
 from moorage.planning.gpus.stranding import total
 from moorage.runtime.service import Service
 from moorage.runtime.vitals import DURATION_BUCKETS_S, Vitals
@@ -22,7 +29,16 @@ from moorage.state.cell import Cell
 
 MOST_BEHIND_S = 2.0
 
-_USUAL_STATES = ("pending", "running", "stopped", "moving", "deleting", "failed", "unknown")
+_USUAL_STATES = (
+    "pending",
+    "running",
+    "paused",
+    "stopped",
+    "moving",
+    "deleting",
+    "failed",
+    "unknown",
+)
 _TURN_S = 0.002
 
 
@@ -140,6 +156,10 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
         )
         states = instance_states(cell)
         yield _gauges("moorage_instances", "Instances.", "state", _USUAL_STATES, states)
+        causes = Counter[str](cause for _, cause in paused_guests(cell))
+        yield _gauges(
+            "moorage_guests_paused", "Paused guests.", "cause", typing.get_args(PauseCause), causes
+        )
         kinds = Counter[str](each.holdup.kind for each in held_up(cell))
         yield _gauges("moorage_holdups", "Operations held up.", "kind", ("busy", "stuck"), kinds)
         use = total(gpus.of(host.name) for host in hosts)

@@ -10,6 +10,7 @@ from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.limits import MAX_DETAIL_CHARS
+from moorage.domain.pauses import PauseCause
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
 from moorage.domain.volumes import Volume, is_shared, serial_of
@@ -27,6 +28,14 @@ _HOST_STATES = {
     "quarantined": "back, and quarantined until it is clean",
 }
 _EMPTY_SEED = "its user data and SSH keys were lost, so it has only what is on its disks already"
+_POWER_CUT = "its power was cut, since it had not shut down after {:g} s"
+_PAUSES: dict[PauseCause, str] = {
+    "disk-full": "QEMU paused it, since a disk's pool is full; it resumes once there is room",
+    "operator": "it was paused on its host; run `virsh resume` there",
+    "migration": "a migration left it paused; if it runs on no other host, run `virsh resume`",
+    "sleep": "the guest went to sleep; run `virsh dompmwakeup` on its host",
+    "error": "QEMU stopped it after an error; see its log on the host, and reboot it with --force",
+}
 
 
 def shown_claim(instance: Instance) -> Claim | None:
@@ -37,10 +46,18 @@ def shown_claim(instance: Instance) -> Claim | None:
 
 
 def shown_state(cell: Cell, instance: Instance) -> str:
-    """The instance's phase, unless its host is too silent to vouch for that."""
+    """The instance's phase, unless its host is too silent to vouch for that, or has paused it."""
     claim = shown_claim(instance)
     is_unknown = claim and cell.hosts[claim.host].state != "ready" and not instance.deleting
-    return "unknown" if is_unknown else instance.phase.value
+    if is_unknown:
+        return "unknown"
+    is_paused = instance.phase is Phase.RUNNING and pause_of(cell, instance)
+    return "paused" if is_paused else instance.phase.value
+
+
+def pause_of(cell: Cell, instance: Instance) -> PauseCause | None:
+    claim = instance.claim
+    return claim.status.paused if claim and cell.hosts[claim.host].state == "ready" else None
 
 
 def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
@@ -54,9 +71,12 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     causes = [f"{failure.host}: {failure.cause}" for failure in instance.failures]
     is_current = claim and (claim.status.state != "failed" or instance.phase is Phase.FAILED)
     said = _host_says(claim) if claim and is_current else ""
+    pause, cut_after_s = pause_of(cell, instance), instance.power_cut_after_s
     troubles = [
+        _PAUSES[pause] if pause else "",
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
+        "" if cut_after_s is None else _POWER_CUT.format(cut_after_s),
         *mismatches.of_instance(cell, instance),
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
         show_reason(instance.gave_up_because),
@@ -106,6 +126,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         spread_by=spec.rules.spread_by,
         labels=spec.labels,
         created_at=instance.created_at,
+        paused_by=pause,
+        power_cut_after_s=cut_after_s,
     )
 
 

@@ -1,10 +1,12 @@
 """What the agent relies on in a hypervisor, simulated or real.
 
-Subclass `HypervisorContract` with two fixtures: `hypervisor`, and `rig`, the world around it:
+Subclass `HypervisorContract` with three fixtures: `hypervisor`; `neighbour`, that of another host
+which sees the same files; and `rig`, the world around them:
 
     spec(name, **changes)     a domain that this host can run; it has a network called "lab"
     disk(slot)                a new blank disk
     boot_disk()               a new disk with an operating system, for slot 0
+    spec_on_a_full_disk(name) a domain that writes at once, and finds no room until make_room()
     await booted(spec)        returns once that system listens to its hardware
     pause(spec), resume(spec), kill(spec), add_foreign_domain(name, vcpus, memory_mib)
     stop_daemon(), start_daemon(), reboot_host()
@@ -17,7 +19,7 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import DiskSource, DomainNic, HostError, NotNow
+from moorage.agent.ports import DiskLocked, DiskSource, DomainNic, HostError, NotNow
 
 
 async def eventually(condition):
@@ -47,6 +49,13 @@ async def ended(hypervisor, spec):
         return not domain.active and domain.state
 
     return await eventually(final_state)
+
+
+async def is_paused_by(hypervisor, spec, cause):
+    async def has_cause():
+        return (await hypervisor.domain(spec.id)).pause == cause
+
+    return await eventually(has_cause)
 
 
 class Events:
@@ -190,7 +199,7 @@ class HypervisorContract:
 
         for changes, reason in (
             ({"disks": (missing,)}, "No such file"),
-            ({"disks": (taken,)}, "lock"),
+            ({"disks": (taken,)}, f"lock on {taken.source.path}$"),
             ({"vgpus": (vgpu,)}, "not found|requires VFIO"),
         ):
             spec = rig.spec("second", **changes)
@@ -198,6 +207,38 @@ class HypervisorContract:
                 await started(hypervisor, spec)
             domain = await hypervisor.domain(spec.id)
             assert (domain.state, domain.vgpus) == ("off", spec.vgpus)
+
+    async def test_a_disk_that_another_host_has_open_is_locked(self, hypervisor, neighbour, rig):
+        disk = rig.disk(0)
+        spec = await started(neighbour, rig.spec("web", disks=(disk,), tpm=True))
+        other = await started(hypervisor, rig.spec("other"))
+
+        with pytest.raises(DiskLocked, match=f"lock on {disk.source.path}$"):
+            await started(hypervisor, spec)
+        with pytest.raises(DiskLocked):
+            await hypervisor.plug_disk(other.id, disk)
+
+        await neighbour.cut_power(spec.id)
+        assert await state_of(hypervisor, await started(hypervisor, spec)) == "running"
+
+    async def test_a_full_disk_pauses_a_guest_until_a_retry_finds_room(self, hypervisor, rig):
+        spec = await started(hypervisor, rig.spec_on_a_full_disk("web"))
+        await is_paused_by(hypervisor, spec, "disk-full")
+        await hypervisor.retry_writes(spec.id)
+        await is_paused_by(hypervisor, spec, "disk-full")
+
+        rig.stop_daemon()
+        rig.make_room()
+        rig.start_daemon()
+        await is_paused_by(hypervisor, spec, "disk-full")
+        await hypervisor.retry_writes(spec.id)
+        await hypervisor.retry_writes(spec.id)
+        assert await state_of(hypervisor, spec) == "running"
+
+        rig.pause(spec)
+        await hypervisor.retry_writes(spec.id)
+        domain = await hypervisor.domain(spec.id)
+        assert (domain.state, domain.pause) == ("paused", "operator")
 
     async def test_a_killed_guest_has_crashed_and_is_heard_of(self, hypervisor, rig, events):
         spec = await started(hypervisor, rig.spec("web"))

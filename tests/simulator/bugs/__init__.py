@@ -1,6 +1,16 @@
 """Real mistakes, each patched into the product to show that a checker catches it."""
 
-from tests.simulator.bugs import agents, clocks, decisions, hardware, ledger, lies, resuming
+from tests.simulator.bugs import agents, clocks, decisions, guests, hardware, ledger, lies, resuming
 from tests.simulator.bugs.planting import BUGS
 
-__all__ = ["BUGS", "agents", "clocks", "decisions", "hardware", "ledger", "lies", "resuming"]
+__all__ = [
+    "BUGS",
+    "agents",
+    "clocks",
+    "decisions",
+    "guests",
+    "hardware",
+    "ledger",
+    "lies",
+    "resuming",
+]

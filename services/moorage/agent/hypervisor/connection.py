@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 import traceback
 from collections.abc import Callable
@@ -9,11 +10,16 @@ from typing import TypeVar
 
 import libvirt
 
-from moorage.agent.ports import HostError, NotNow
+from moorage.agent.ports import DiskLocked, HostError, NotNow
 
 T = TypeVar("T")
 
 KEEPALIVE_S, KEEPALIVE_MISSES = 5, 5
+
+# libvirt has no code for it, and only passes QEMU's words on. A hot-plug's lack the file's name.
+_LOCKED = re.compile(
+    r'Failed to get (?:shared )?"[a-z ]+" lock(?:\s+Is another process using the image \[(.*)\])?'
+)
 
 
 @functools.cache
@@ -48,6 +54,8 @@ def connected(uri: str, call: Callable[[libvirt.virConnect], T]) -> T:
             raise NotNow(f"the connection to libvirtd dropped: {error}") from error
         if error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT:
             raise NotNow(f"the domain is busy: {error}") from error
+        if locked := _LOCKED.search(str(error)):
+            raise DiskLocked(locked[1] or "the disk") from error
         raise HostError(str(error)) from error
     except Exception as error:
         _drop_handles(error)

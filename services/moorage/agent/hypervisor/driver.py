@@ -113,6 +113,16 @@ class LibvirtHypervisor:
 
         await self._change(f"domain {id}", start)
 
+    async def retry_writes(self, id: InstanceId) -> None:
+        def resume(connection: libvirt.virConnect) -> None:
+            handle = handles.find(connection, id)
+            if handle is not None and handles.pause_cause(*handle.state()) == "disk-full":
+                with handles.unless_not_running():
+                    handle.resume()
+
+        # As with the power button, a hung guest must not keep its caller from cutting the power.
+        await self._ask(f"resuming {id}", resume)
+
     async def ask_to_stop(self, id: InstanceId) -> None:
         def press(connection: libvirt.virConnect) -> None:
             if (handle := handles.find(connection, id)) is not None:

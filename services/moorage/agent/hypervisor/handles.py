@@ -10,6 +10,7 @@ from moorage.agent.hypervisor import descriptions
 from moorage.agent.hypervisor.endings import Endings, Reason
 from moorage.agent.ports import Domain, HostError, NotNow
 from moorage.domain.ids import InstanceId
+from moorage.domain.pauses import PauseCause
 
 _REASONS: dict[int, Reason] = {
     libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN: "forgotten",
@@ -17,6 +18,18 @@ _REASONS: dict[int, Reason] = {
     libvirt.VIR_DOMAIN_SHUTOFF_CRASHED: "crashed",
     libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED: "crashed",
     libvirt.VIR_DOMAIN_SHUTOFF_DAEMON: "crashed",
+}
+_PAUSES: dict[int, PauseCause | None] = {
+    # By default, QEMU passes every other I/O error on to the guest.
+    libvirt.VIR_DOMAIN_PAUSED_IOERROR: "disk-full",
+    libvirt.VIR_DOMAIN_PAUSED_USER: "operator",
+    libvirt.VIR_DOMAIN_PAUSED_SAVE: "operator",
+    libvirt.VIR_DOMAIN_PAUSED_DUMP: "operator",
+    libvirt.VIR_DOMAIN_PAUSED_SNAPSHOT: "operator",
+    libvirt.VIR_DOMAIN_PAUSED_FROM_SNAPSHOT: "operator",
+    libvirt.VIR_DOMAIN_PAUSED_MIGRATION: "migration",
+    libvirt.VIR_DOMAIN_PAUSED_STARTING_UP: None,
+    libvirt.VIR_DOMAIN_PAUSED_SHUTTING_DOWN: None,
 }
 
 
@@ -29,12 +42,19 @@ def describe(handle: libvirt.virDomain, endings: Endings) -> Domain | None:
             xml = handle.XMLDesc()
             if handle.state() == before:
                 state = _state(handle, endings, *before)
-                is_leaving = tuple(before) == (
-                    libvirt.VIR_DOMAIN_PAUSED,
-                    libvirt.VIR_DOMAIN_PAUSED_MIGRATION,
-                )
-                return replace(descriptions.read_domain(xml, state), paused_to_migrate=is_leaving)
+                return replace(descriptions.read_domain(xml, state), pause=pause_cause(*before))
         raise NotNow(f"{handle.name()} keeps changing its state")
+    return None
+
+
+def pause_cause(state: int, reason: int) -> PauseCause | None:
+    match state:
+        case libvirt.VIR_DOMAIN_PAUSED:
+            return _PAUSES.get(reason, "error")
+        case libvirt.VIR_DOMAIN_PMSUSPENDED:
+            return "sleep"
+        case libvirt.VIR_DOMAIN_CRASHED:
+            return "error"
     return None
 
 

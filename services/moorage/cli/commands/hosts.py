@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
+from moorage.cli.flags import WAIT, Change, Grace, Switch, Timeout, Whole
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.render.hosts import print_drain_plan, print_host, print_hosts
 from moorage.cli.render.output import note, print_json, say
@@ -52,7 +52,14 @@ async def uncordon(name: str, /, *, change: Change = WAIT, call: Call) -> None:
 
 @app.command
 async def drain(
-    name: str, /, *, parallel: Whole = 2, dry_run: Switch = False, change: Change = WAIT, call: Call
+    name: str,
+    /,
+    *,
+    parallel: Whole = 2,
+    grace: Grace = None,
+    dry_run: Switch = False,
+    change: Change = WAIT,
+    call: Call,
 ) -> None:
     """Cordon a host and move its instances away: live where possible, and otherwise cold.
 
@@ -63,14 +70,14 @@ async def drain(
     dry_run
         Only say where each would go, and which would restart.
     """
-    DrainHost(name=name, parallel=parallel)
+    DrainHost(name=name, parallel=parallel, grace_s=grace)
     if dry_run:
         async with asking(call, change.timeout) as client:
             (print_json if call.json else print_drain_plan)(await client.plan_drain(name))
         return
     async with changing(call, change) as (client, request_id):
         host = await client.drain_host(
-            name, parallel=parallel, wait=not change.no_wait, request_id=request_id
+            name, parallel=parallel, grace_s=grace, wait=not change.no_wait, request_id=request_id
         )
         staying = (await client.plan_drain(name)).volumes if host.state == "ready" else ()
     if call.json:

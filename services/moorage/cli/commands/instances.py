@@ -15,6 +15,7 @@ from moorage.cli.flags import (
     WAIT,
     Amount,
     Change,
+    Grace,
     Pairs,
     Repeated,
     Size,
@@ -39,7 +40,7 @@ from moorage.cli.session import asking, changing
 from moorage.client import Client, InstancesChanged, InstanceView, Invalid, NotFound
 from moorage.domain.instances import GpuPolicy
 from moorage.domain.sizes import parse_mib
-from moorage.messages.commands import InstanceCommand, MoveInstance, ResizeInstance
+from moorage.messages.commands import InstanceCommand, MoveInstance, ResizeInstance, ShutdownCommand
 
 app = App(name="instance")
 
@@ -112,6 +113,7 @@ async def stop(
     *names: Name,
     label: Labels = (),
     force: Switch = False,
+    grace: Grace = None,
     release: Switch = False,
     change: Change = WAIT,
     call: Call,
@@ -125,13 +127,19 @@ async def stop(
     release
         Give up their CPUs, memory and GPUs, to be placed again at the next start.
     """
-    action = partial(Client.stop_instances, force=force, release=release)
+    ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
+    action = partial(Client.stop_instances, force=force, release=release, grace_s=grace)
     await _change(action, names, label, change, call)
 
 
 @app.command
 async def reboot(
-    *names: Name, label: Labels = (), force: Switch = False, change: Change = WAIT, call: Call
+    *names: Name,
+    label: Labels = (),
+    force: Switch = False,
+    grace: Grace = None,
+    change: Change = WAIT,
+    call: Call,
 ) -> None:
     """Stop instances and start them again.
 
@@ -140,7 +148,9 @@ async def reboot(
     force
         Cut the power instead of asking the guest.
     """
-    await _change(partial(Client.reboot_instances, force=force), names, label, change, call)
+    ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
+    action = partial(Client.reboot_instances, force=force, grace_s=grace)
+    await _change(action, names, label, change, call)
 
 
 @app.command
@@ -156,6 +166,7 @@ async def move(
     *,
     to: Annotated[str | None, Parameter(metavar="HOST")] = None,
     live: Switch = False,
+    grace: Grace = None,
     cancel: Switch = False,
     change: Change = WAIT,
     call: Call,
@@ -171,15 +182,18 @@ async def move(
     cancel
         Give up the move that is under way.
     """
-    if cancel and (to or live):
-        raise Invalid("--cancel takes neither --to nor --live")
-    MoveInstance(name=name, to=to)  # So that a wrong name is `invalid` with no cell in reach.
+    if cancel and (to or live or grace is not None):
+        raise Invalid("--cancel takes neither --to nor --live, and no --grace")
+    # So that a wrong name is `invalid` with no cell in reach.
+    MoveInstance(name=name, to=to, live=live, grace_s=grace)
     async with changing(call, change) as (client, request_id):
         wait = not change.no_wait
         changed = await (
             client.cancel_move(name, wait=wait, request_id=request_id)
             if cancel
-            else client.move_instance(name, to=to, live=live, wait=wait, request_id=request_id)
+            else client.move_instance(
+                name, to=to, live=live, grace_s=grace, wait=wait, request_id=request_id
+            )
         )
         await _report(client, changed, call)
 
@@ -194,6 +208,7 @@ async def resize(
     gpu: Annotated[Repeated, Parameter(metavar="PROFILE[:N]")] = (),
     no_gpu: Switch = False,
     gpu_policy: Annotated[GpuPolicy | None, Parameter(metavar="POLICY")] = None,
+    grace: Grace = None,
     change: Change = WAIT,
     call: Call,
 ) -> None:
@@ -226,6 +241,7 @@ async def resize(
         add_memory_mib=mib if adds_mib else None,
         gpus=tuple(map(parse_gpu, gpu)) if gpu or no_gpu else None,
         gpu_policy=gpu_policy,
+        grace_s=grace,
     )
     async with changing(call, change) as (client, request_id):
         request = replace(request, request_id=request_id)
@@ -290,6 +306,9 @@ async def _change(
             client, *names, labels=choice.labels, wait=not change.no_wait, request_id=request_id
         )
         views = {view.id: view for view in await _look_up(client, choice)}
+    for each in views.values():
+        if each.paused_by or each.power_cut_after_s is not None:
+            note(f"{each.name}: {each.detail}")
     reached = [
         Reached(each.id, each.name, view.state, view.host)
         if (view := views.get(each.id))

@@ -1,7 +1,7 @@
 """moorage dev and sim"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
@@ -15,6 +15,9 @@ from moorage.cli.settings import cell_named
 from moorage.domain.errors import Invalid
 from moorage.domain.sizes import parse_mib
 from moorage.runtime.logs import configure_logs
+
+if TYPE_CHECKING:
+    from moorage.simulation import controls
 
 app = App(name="sim")
 
@@ -181,8 +184,30 @@ async def stall(
 
 
 @app.command
+async def pause(
+    host: str,
+    /,
+    *,
+    instance: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    by_operator: Switch = False,
+    timeout: Timeout = None,
+    call: Call,
+) -> None:
+    """Have QEMU pause a simulated host's guests for a full disk, until it is healed.
+
+    Parameters
+    ----------
+    instance
+        Only this one.
+    by_operator
+        As `virsh suspend` does instead. The agent never resumes such a guest.
+    """
+    await _flip(host, "suspend" if by_operator else "fill", timeout, call, instance)
+
+
+@app.command
 async def heal(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
-    """End a simulated host's partition and stalls."""
+    """End a simulated host's partition, stalls and pauses."""
     await _flip(host, "heal", timeout, call)
 
 
@@ -274,7 +299,7 @@ async def wipe(
 
 async def _flip(
     host: str,
-    switch: Literal["power-off", "power-on", "partition", "heal", "stall", "busy"],
+    switch: "controls.Switch",
     timeout: Timeout,
     call: Call,
     instance: str | None = None,
@@ -288,4 +313,5 @@ async def _flip(
         print_json(now)
     else:
         faults = ", and cut off" * now.partitioned + ", and stalled" * now.stalled
+        faults += f", and has paused {instance or 'its guests'}" * (switch in ("fill", "suspend"))
         say(f"{host} is {'on' if now.powered else 'off'}{faults}")

@@ -12,7 +12,7 @@ from moorage.messages.codec import encode, encode_error
 
 _STYLES = {
     **dict.fromkeys(("running", "ready", "attached"), "green"),
-    **dict.fromkeys(("failed", "missing", "unknown", "suspect"), "red"),
+    **dict.fromkeys(("failed", "paused", "missing", "unknown", "suspect"), "red"),
 }
 _STATE_HEADING = "STATE"
 _LINES_A_WRITE = 256

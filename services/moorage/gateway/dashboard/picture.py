@@ -184,7 +184,9 @@ def _instances(cell: Cell) -> tuple[dict[str, int], list[Unsettled]]:
         state = shown_state(cell, instance)
         states[state] += 1
         if state not in _AT_REST:
-            unsettled.append((state not in ("failed", "unknown"), instance.name, instance))
+            unsettled.append(
+                (state not in ("failed", "paused", "unknown"), instance.name, instance)
+            )
     views = (instance_view(cell, each[2]) for each in sorted(unsettled)[:_MOST_UNSETTLED])
     return states, [Unsettled(view.name, view.state, view.detail) for view in views]
 

@@ -20,6 +20,7 @@ from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
+from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import (
     begin_move,
@@ -38,7 +39,9 @@ _CHARS_OF_ALL_OBSTACLES = 128 * 1024
 
 
 def order(cell: Cell, command: DrainHost, context: Context) -> Iterator[e.Event]:
-    yield e.DrainOrdered(_ready(cell, command.name), command.parallel)
+    name = _ready(cell, command.name)
+    require_grace_honoured(cell, name, command.grace_s)
+    yield e.DrainOrdered(name, command.parallel, command.grace_s)
 
 
 def move_off(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -112,7 +115,8 @@ def _move_or_obstacle(
     if isinstance(answer, NoFit):
         return failed[-1] if failed else answer.reason()
     live = not why_not_live(cell, instance)
-    return begin_move(cell, instance, answer.placements[0], claim.shape, live=live)
+    grace_s = None if live else cell.hosts[claim.host].drain_grace_s
+    return begin_move(cell, instance, answer.placements[0], claim.shape, live=live, grace_s=grace_s)
 
 
 def _ready(cell: Cell, name: str) -> HostName:

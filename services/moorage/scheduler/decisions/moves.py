@@ -25,6 +25,7 @@ from moorage.scheduler.decisions.changed_hosts import (
     require_startable,
     require_tpm_state,
 )
+from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -36,13 +37,16 @@ def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Even
     claim = require_settled(cell, instance)
     _require_no_failed_disk(cell, instance, "move")
     require_disks(cell, instance, "move")
+    require_grace_honoured(cell, claim.host, command.grace_s)
     if command.to == claim.host:
         raise Conflict(f"{instance.name} is on {claim.host} already")
     if command.live and (why := why_not_live(cell, instance)):
         raise Conflict(f"{instance.name} cannot move live: {why}; leave out --live to move it cold")
     answer = plan_move(cell, instance, claim, context, to=command.to)
     (placement,) = require_fit(answer).placements
-    yield begin_move(cell, instance, placement, claim.shape, live=command.live)
+    yield begin_move(
+        cell, instance, placement, claim.shape, live=command.live, grace_s=command.grace_s
+    )
 
 
 def cancel(cell: Cell, command: CancelMove, context: Context) -> Iterator[e.Event]:
@@ -72,6 +76,7 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
         return
     _require_no_failed_disk(cell, instance, "resize")
     require_tpm_state(cell, instance, claim, "resize")
+    require_grace_honoured(cell, claim.host, command.grace_s)
     # The new claim may have what the old one holds, since their host removes that first.
     with drafting(cell):
         try_events(cell, [resized, e.ClaimReleased(instance.id, claim.epoch)], context)
@@ -87,7 +92,9 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
         yield e.ClaimEnded(instance.id, claim.epoch)
         yield new_claim(instance, here.placements[0])
         is_stopped = instance.order.action == "stop"
-        yield e.PowerOrdered(instance.id, instance.name, "stop" if is_stopped else "reboot")
+        yield e.PowerOrdered(
+            instance.id, instance.name, "stop" if is_stopped else "reboot", grace_s=command.grace_s
+        )
         if not is_stopped:
             require_startable(cell, cell.instances[instance.id])
         return
@@ -97,7 +104,9 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
         refusal = elsewhere.refusal()
         kind = Undecided if here.bound or elsewhere.bound else NoCapacity
         raise kind(f"{refusal.message}\n  where it is now: {why_not_here}", **refusal.detail)
-    yield begin_move(cell, instance, elsewhere.placements[0], shape, live=False)
+    yield begin_move(
+        cell, instance, elsewhere.placements[0], shape, live=False, grace_s=command.grace_s
+    )
 
 
 def _new_shape(cell: Cell, instance: Instance, command: ResizeInstance) -> Shape:
@@ -211,7 +220,13 @@ def plan_move(
 
 
 def begin_move(
-    cell: Cell, instance: Instance, placement: Placement, shape: Shape, *, live: bool
+    cell: Cell,
+    instance: Instance,
+    placement: Placement,
+    shape: Shape,
+    *,
+    live: bool,
+    grace_s: float | None,
 ) -> e.MoveBegun:
     pools = {pool.name: id for id, pool in cell.hosts[placement.host].pools.items()}
     local = local_volumes(cell, instance)
@@ -224,6 +239,7 @@ def begin_move(
         placement.gpus,
         live,
         copies={volume.id: pools[cell.pools[volume.pool].name] for volume in local},
+        grace_s=grace_s,
     )
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.domain.errors import Conflict, Invalid, NotFound
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import Phase, Trigger
+from moorage.domain.instances import Action, Claim, Instance
+from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
 from moorage.domain.reasons import Deleted
@@ -19,6 +19,7 @@ from moorage.messages.events import (
 from moorage.planning.finalizing import finalize
 from moorage.planning.storage import require_room
 from moorage.scheduler.decisions.changed_hosts import require_startable, require_tpm_state
+from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.handovers import interrupted
 from moorage.scheduler.decisions.released import place_released
 from moorage.state.cell import Cell
@@ -44,7 +45,7 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
         is_hung = instance.move and instance.claim and instance.claim.status.holdup
         if not (is_hung and command.force and not command.release):
             instance.require_allowed(Trigger.STOP)
-        yield PowerOrdered(instance.id, instance.name, "stop", command.force)
+        yield _shut_down(cell, instance, "stop", command)
         if command.release and instance.claim:
             require_tpm_state(cell, instance, instance.claim, "release")
             _require_tpm_state_kept(cell, instance, instance.claim)
@@ -56,7 +57,7 @@ def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> I
         if instance.order.action == "stop":  # A stopped instance that is being resized.
             raise Conflict(f"{instance.name} is {instance.phase}; start it instead")
         require_startable(cell, instance)
-        yield PowerOrdered(instance.id, instance.name, "reboot", command.force)
+        yield _shut_down(cell, instance, "reboot", command)
 
 
 def delete(cell: Cell, command: commands.DeleteInstances, context: Context) -> Iterator[Event]:
@@ -69,6 +70,15 @@ def delete(cell: Cell, command: commands.DeleteInstances, context: Context) -> I
 
 def has_labels(instance: Instance, labels: Mapping[str, str]) -> bool:
     return labels.items() <= instance.spec.labels.items()
+
+
+def _shut_down(
+    cell: Cell, instance: Instance, action: Action, command: commands.ShutdownCommand
+) -> PowerOrdered:
+    for claim in instance.claims:
+        if claim.role in MAY_BE_RUNNING:
+            require_grace_honoured(cell, claim.host, command.grace_s)
+    return PowerOrdered(instance.id, instance.name, action, command.force, command.grace_s)
 
 
 def _ready_for(order: Trigger, cell: Cell, command: commands.InstanceCommand) -> list[Instance]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import (
     Capabilities,
+    DiskLocked,
     Domain,
     DomainDisk,
     DomainSpec,
@@ -18,8 +19,11 @@ from moorage.agent.ports import (
     PciDevices,
 )
 from moorage.domain.ids import InstanceId, VgpuId, derive_uuid
+from moorage.domain.pauses import PauseCause
+from moorage.simulation.hardware.locks import ImageLocks
 
 _MAX_CONSOLE_CHARS = 16 * 1024
+_WRITE_FAILS_IN_S = 0.02
 
 Stall = Literal["hangs", "qemu-hangs", "busy"]
 """A hung QEMU can still have its power cut, which ends the stall."""
@@ -33,7 +37,8 @@ class SimDomain(Struct):
     """The slots whose removal the guest has not yet agreed to."""
     starts: int = 0
     console: str = ""
-    paused_to_migrate: bool = False
+    pause: PauseCause = "operator"
+    """Of its last pause."""
 
     @property
     def active(self) -> bool:
@@ -51,7 +56,7 @@ class SimDomain(Struct):
             id=spec.id,
             name=spec.name,
             state=self.state,
-            paused_to_migrate=self.state == "paused" and self.paused_to_migrate,
+            pause=self.pause if self.state == "paused" else None,
             vcpus=spec.vcpus,
             memory_mib=spec.memory_mib,
             disks={disk.slot: disk.serial for disk in spec.disks},
@@ -79,6 +84,7 @@ class SimHypervisor:
         has_vgpu: Callable[[str], bool],
         require_attachable: Callable[[PciDevices], None],
         has_file: Callable[[str], bool],
+        locks: ImageLocks,
         saved: Callable[[], None],
     ) -> None:
         self._state = state
@@ -86,7 +92,10 @@ class SimHypervisor:
         self._has_vgpu = has_vgpu
         self._require_attachable = require_attachable
         self._has_file = has_file
+        self.locks = locks
+        locks.open_files = self._open_files
         self._saved = saved
+        self._out_of_room: set[str] = set()
         self._watchers: list[Callable[[str | None], None]] = []
         self._reachable = True
         self._start_refusal: str | None = None
@@ -96,6 +105,7 @@ class SimHypervisor:
 
     async def watch(self, changed: Callable[[str | None], None]) -> None:
         self._watchers.append(changed)
+        self.locks.come_back()
         try:
             if self._reachable:
                 changed(None)
@@ -137,6 +147,7 @@ class SimHypervisor:
         spec = domain.definition
         try:
             self._require_startable(spec)
+            self._require_unlocked(spec.disks)
         except HostError:
             # libvirt now remembers the failed start, and no longer a crash before it.
             domain.state = "off"
@@ -150,7 +161,13 @@ class SimHypervisor:
         if len(domain.console) > _MAX_CONSOLE_CHARS:
             domain.console = ""
         domain.console += greeting
+        self._write_soon(domain)
         self._changed(id)
+
+    async def retry_writes(self, id: InstanceId) -> None:
+        await self._change(id)
+        if (domain := self._state.own.get(id)) and domain.view().pause == "disk-full":
+            self._resume(domain)
 
     async def ask_to_stop(self, id: InstanceId) -> None:
         await self._change(id)
@@ -180,6 +197,7 @@ class SimHypervisor:
             return
         _require_ports(replace(domain.definition, disks=(*domain.live_disks.values(), disk)))
         self._require_free_file(disk.source.path)
+        self._require_unlocked([disk])
         domain.live_disks[disk.slot] = disk
         self._changed(id)
 
@@ -236,16 +254,27 @@ class SimHypervisor:
     def guest_crashes(self, name: str) -> None:
         self._enter(self._named(name, "running", "paused"), "crashed")
 
-    def pause(self, name: str, *, to_migrate: bool = False) -> None:
-        self._named(name, "running").paused_to_migrate = to_migrate
-        self._enter(self._named(name, "running"), "paused")
+    def pause(self, name: str, cause: PauseCause = "operator") -> None:
+        self._pause(self._named(name, "running"), cause)
 
     def resume(self, name: str) -> None:
-        domain = self._named(name, "paused")
-        domain.state = "running"
-        self._finish_unplugging(domain)
+        self._resume(self._named(name, "paused"))
+
+    def fill_disk(self, name: str) -> None:
+        """Have the guest's writes find no room, also after a restart, until `make_room`."""
+        self._out_of_room.add(name)
+        for domain in self._state.own.values():
+            self._write(domain)
+
+    def make_room(self) -> None:
+        """This resumes no guest."""
+        self._out_of_room.clear()
+
+    def paused_by(self, cause: PauseCause) -> list[str]:
+        return [each.name for each in self._views() if each.pause == cause]
 
     def reboot_host(self) -> None:
+        self.locks.lose_power()
         for domain in self._state.own.values():
             if domain.active:
                 domain.state = "crashed"
@@ -393,9 +422,36 @@ class SimHypervisor:
     def _require_free_file(self, path: str) -> None:
         if not self._has_file(path):
             raise HostError(f"Cannot access storage file '{path}': No such file or directory")
-        for other in self._state.own.values():
-            if other.active and any(each.source.path == path for each in other.live_disks.values()):
-                raise HostError(f'Failed to get "write" lock: another process is using {path}')
+        if path in self._open_files():
+            raise DiskLocked(path)
+
+    def _require_unlocked(self, disks: Iterable[DomainDisk]) -> None:
+        """Not for a migration, whose source hands its locks over."""
+        for disk in disks:
+            if self.locks.is_held_elsewhere(disk.source.path):
+                raise DiskLocked(disk.source.path)
+
+    def _open_files(self) -> Iterator[str]:
+        for domain in self._state.own.values():
+            if domain.active:
+                yield from (disk.source.path for disk in domain.live_disks.values())
+
+    def _pause(self, domain: SimDomain, cause: PauseCause) -> None:
+        domain.pause = cause
+        self._enter(domain, "paused")
+
+    def _resume(self, domain: SimDomain) -> None:
+        domain.state = "running"
+        self._write_soon(domain)
+        self._finish_unplugging(domain)
+
+    def _write_soon(self, domain: SimDomain) -> None:
+        if domain.definition.name in self._out_of_room:
+            asyncio.get_running_loop().call_later(_WRITE_FAILS_IN_S, self._write, domain)
+
+    def _write(self, domain: SimDomain) -> None:
+        if domain.state == "running" and domain.definition.name in self._out_of_room:
+            self._pause(domain, "disk-full")
 
     def _enter(self, domain: SimDomain, state: Literal["paused", "off", "crashed"]) -> None:
         domain.state = state

@@ -19,6 +19,7 @@ from moorage.simulation.fleet import FleetGpus, FleetHost
 from moorage.simulation.hardware.driver import DriverState, SimDriver
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
 from moorage.simulation.hardware.kept import Kept
+from moorage.simulation.hardware.locks import ImageLocks
 from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from moorage.simulation.hardware.sysfs import SimSysfs
 from moorage.simulation.hardware.transfers import SimTransfers
@@ -41,6 +42,7 @@ class SharedPools(Kept[SimFiles]):
         # No host's name has a dot in it.
         super().__init__(SimFiles, folder / "shared.pools.json" if folder else None)
         self.network: dict[str, SimTransfers] = {}
+        self.locks: list[ImageLocks] = []
 
 
 class SimMachine:
@@ -81,6 +83,7 @@ class SimMachine:
             has_vgpu=self.sysfs.has_mdev,
             require_attachable=self._require_attachable,
             has_file=self.storage.has_file,
+            locks=ImageLocks(shared.locks, host.lock_leases_s),
             saved=kept.save,
         )
         self.transfers = SimTransfers(self.hypervisor, self.storage, shared.network)

@@ -137,6 +137,7 @@ def _move(cell: Cell, instance: Instance, claim: Claim) -> DesiredMove | None:
         berth=said.berth if said else None,
         cargo=said.cargo if said else None,
         cancelled=move.cancelled,
+        grace_s=move.grace_s,
     )
 
 

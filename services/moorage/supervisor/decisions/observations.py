@@ -77,11 +77,11 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
     status = report.status
     if status is None:
         if claim.role in TOMBSTONES:
-            yield e.ClaimReleased(instance.id, claim.epoch)
+            yield e.ClaimReleased(instance.id, claim.epoch, report.power_cut_after_s)
             yield from finalize(cell, instance.id)
         return
     if status != claim.status:
-        yield e.ClaimObserved(instance.id, claim.epoch, status)
+        yield e.ClaimObserved(instance.id, claim.epoch, status, report.power_cut_after_s)
     if claim.role not in MAY_BE_RUNNING or status.holdup:
         return
     if (

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from moorage.domain.holdups import Holdup
 from moorage.domain.ids import CardId, HostName
-from moorage.domain.instances import Shape
+from moorage.domain.instances import Instance, Shape
 from moorage.domain.lifecycle import TOMBSTONES
+from moorage.domain.pauses import PauseCause
 from moorage.domain.room import Room
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
-from moorage.state.views import shown_state
+from moorage.state.views import pause_of, shown_state
 
 
 class HeldUp(NamedTuple):
@@ -31,6 +32,12 @@ class UnhealthyCard(NamedTuple):
 def instance_states(cell: Cell) -> Counter[str]:
     """As `instance list` shows them."""
     return Counter(shown_state(cell, instance) for instance in cell.instances.values())
+
+
+def paused_guests(cell: Cell) -> Iterator[tuple[Instance, PauseCause]]:
+    for instance in cell.instances.values():
+        if cause := pause_of(cell, instance):
+            yield instance, cause
 
 
 def held_up(cell: Cell) -> Iterator[HeldUp]:

@@ -89,9 +89,15 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
         case e.HostUncordoned(name):
             host = replace(cell.hosts[name], cordoned=False, draining=0)
             _forget_obstacles(cell, name)
-        case e.DrainOrdered(name, parallel):
+        case e.DrainOrdered(name, parallel, grace_s):
             by = Cause("drain", name, stamp.request_id, stamp.actor)
-            host = replace(cell.hosts[name], cordoned=True, draining=parallel, drained_by=by)
+            host = replace(
+                cell.hosts[name],
+                cordoned=True,
+                draining=parallel,
+                drained_by=by,
+                drain_grace_s=grace_s,
+            )
             _forget_obstacles(cell, name)
         case e.HostDrained(name):
             host = replace(cell.hosts[name], draining=0)

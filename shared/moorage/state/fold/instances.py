@@ -92,6 +92,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     claims = {claim.epoch: claim for claim in instance.claims}
     triggers: tuple[Trigger, ...] = ()
+    if isinstance(event, e.ClaimObserved | e.ClaimReleased) and event.power_cut_after_s is not None:
+        instance = replace(instance, power_cut_after_s=event.power_cut_after_s)
     match event:
         case e.ClaimObserved(epoch=epoch, status=status):
             claims[epoch] = replace(claims[epoch], status=status)
@@ -104,8 +106,9 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         case e.InstanceRemoved():
             cell.instances.put(instance.id, None)
             return
-        case e.PowerOrdered(action=action, force=force):
-            instance = replace(ordered(instance, action, force), failed_moves=())
+        case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
+            instance = ordered(instance, action, force, grace_s)
+            instance = replace(instance, failed_moves=(), power_cut_after_s=None)
         case e.GuestPoweredOff():
             instance = replace(instance, order=replace(instance.order, action="stop", force=False))
         case e.StartFailed(epoch=epoch, card=card):
@@ -229,10 +232,12 @@ def ended(claim: Claim) -> Claim:
     return replace(claim, role=ROLE_ONCE_ENDED[claim.role])
 
 
-def ordered(instance: Instance, action: Action, force: bool = False) -> Instance:
+def ordered(
+    instance: Instance, action: Action, force: bool = False, grace_s: float | None = None
+) -> Instance:
     # After a stop, the cell may never hear that the guest had been running.
     pristine = instance.pristine and action == "start"
-    order = instance.order.then(action, force=force)
+    order = instance.order.then(action, force=force, grace_s=grace_s)
     return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
 
 

@@ -66,8 +66,10 @@ def _begin(cell: Cell, instance: Instance, claims: Claims, event: e.MoveBegun) -
         ),
         generation=0,
     )
-    move = Move(source=source.epoch, target=event.epoch, live=event.live)
-    return replace(instance, move=move, last_epoch=event.epoch, named_host=None)
+    move = Move(source=source.epoch, target=event.epoch, live=event.live, grace_s=event.grace_s)
+    return replace(
+        instance, move=move, last_epoch=event.epoch, named_host=None, power_cut_after_s=None
+    )
 
 
 def _abandon(
@@ -80,7 +82,7 @@ def _abandon(
     target = claims[move.target] = ended(claims[move.target])
     is_untouched = move.phase == "preparing" or move.is_in_flight
     if not is_untouched and instance.order.action != "stop":
-        instance = ordered(instance, "reboot")
+        instance = ordered(instance, "reboot", grace_s=move.grace_s)
     failed_moves = (*instance.failed_moves, FailedMove(target.host, _as_value(cause)))[
         -MAX_MOVE_ATTEMPTS:
     ]

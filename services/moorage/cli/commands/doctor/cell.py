@@ -158,8 +158,10 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("ok", "gpus", "no card of a ready host has a problem")
     cure = "end the cause, and run `moorage instance start`; or delete the instance"
     yield from sampled("warning", "instances", fleet.failed, "failed", cure)
-    if not fleet.failed.count:
-        yield Finding("ok", "instances", "none has failed")
+    cure = "free space in a pool that is full; `moorage instance show` has the cure for any other"
+    yield from sampled("warning", "instances", fleet.paused_guests, "paused", cure)
+    if not (fleet.failed.count or fleet.paused_guests.count):
+        yield Finding("ok", "instances", "none has failed or is paused")
     cure = "look at libvirtd and the storage on that host; `instance stop --force` ends a guest"
     yield from sampled("error", "operations", fleet.stuck, "stuck", cure)
     cure = "the agent keeps trying; end what keeps the host busy"

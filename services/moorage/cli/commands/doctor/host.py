@@ -15,7 +15,7 @@ from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback, parse_urls
 from moorage.cli.commands.doctor.findings import Finding, Level, counted
 from moorage.cli.commands.doctor.hypervisor import check_hypervisor
-from moorage.cli.commands.doctor.pools import check_pool, check_state_dir
+from moorage.cli.commands.doctor.pools import check_nfs, check_pool, check_state_dir
 from moorage.domain.errors import Invalid
 
 LIMIT_S = 20.0
@@ -28,13 +28,14 @@ _UNIT = "libvirt-guests.service"
 async def check_host(
     config: AgentConfig, locate: Locate, root: Path, run: RunTool | None
 ) -> list[Finding]:
-    """`root` is where /dev, /sys, /etc and /run are."""
+    """`root` is where /dev, /proc, /sys, /etc and /run are."""
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
         ("libvirt", partial(check_hypervisor, config, root)),
         ("libvirt-guests", partial(_libvirt_guests, root)),
         ("cards", partial(_cards, config, root, run)),
         ("state-dir", partial(check_state_dir, config)),
         *(("pool", partial(check_pool, config, pool)) for pool in config.pools),
+        *(("nfs", partial(check_nfs, pool, root)) for pool in config.pools if pool.shared),
         ("bridge", partial(_bridges, config, root)),
         ("agent-credentials", partial(_credentials, config, locate)),
     ]

@@ -1,6 +1,7 @@
 """Checking a host's folders, without setting them up as its agent would. Everything here blocks."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -38,6 +39,36 @@ def check_pool(config: AgentConfig, pool: PoolSettings) -> Iterator[Finding]:
         yield Finding("warning", "pool", message, "free some of its file system, or grow it")
     else:
         yield Finding("ok", "pool", message)
+
+
+def check_nfs(pool: PoolSettings, root: Path) -> Iterator[Finding]:
+    """Only NFSv4 lets go of the locks that a dead host's QEMU held."""
+    kind, options = _mount_of(Path(pool.path).resolve(), root)
+    if kind not in ("nfs", "nfs4"):
+        return
+    version = options.get("vers", "4" if kind == "nfs4" else "3")
+    mounted = f"{pool.name}: {pool.path} is on NFSv{version}"
+    cure = "drain the host, and mount it with vers=4.2 or 4.1"
+    if "nolock" in options or options.get("local_lock") in ("all", "posix"):
+        message = f"{mounted} with local locks, so QEMU would let two hosts write to one disk"
+        yield Finding("warning", "nfs", message, f"{cure}, and without nolock or local_lock")
+    elif version.startswith("4"):
+        yield Finding("ok", "nfs", mounted)
+    else:
+        message = f"{mounted}, where a dead host's locks keep its guests from starting elsewhere"
+        yield Finding("error", "nfs", message, cure)
+
+
+def _mount_of(path: Path, root: Path) -> tuple[str, dict[str, str]]:
+    """The type and the options of the file system that holds the path."""
+    mounts = {}
+    for line in (root / "proc/mounts").read_bytes().splitlines():
+        _, point, kind, options, *_ = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
+        pairs = (option.partition("=") for option in os.fsdecode(options).split(","))
+        # A later mount covers an earlier one, as NFS does its autofs.
+        mounts[Path(os.fsdecode(point))] = os.fsdecode(kind), {key: v for key, _, v in pairs}
+    return next((mounts[each] for each in (path, *path.parents) if each in mounts), ("", {}))
 
 
 def _faults(config: AgentConfig, pool: PoolSettings) -> Iterator[tuple[str, str]]:

@@ -45,6 +45,7 @@ const STATES = {
   stopped: ["idle", "■"],
   cordoned: ["idle", "‖"],
   draining: ["idle", "↓"],
+  paused: ["doubtful", "‖"],
   suspect: ["doubtful", "?"],
   unknown: ["doubtful", "?"],
   quarantined: ["doubtful", "Q"],
