@@ -88,6 +88,7 @@ VALUES = dict(
         _number("size_mib", SIZE),
         _number("boot_size_mib", SIZE, image=IMAGE),
         _number("parallel", 64),
+        _number("grace_s", 86400, least=0),
         _number("count", 1000, name=_BATCH, min_count=1, first=1),
         _number("min_count", 1000, name=_BATCH, count=1000, first=1),
         _number("first", 10**18 - 1, least=0, name="w" * 44, count=1, min_count=1),

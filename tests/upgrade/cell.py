@@ -5,7 +5,10 @@ import base64
 import json
 import shutil
 
+import msgspec
+
 from moorage.devcell.children import Child, stop
+from moorage.simulation.hardware.hypervisor import SimDomain
 
 ROLES = ("supervisor", "scheduler", "volume-placer", "slot-allocator")
 PATIENCE_S = 60
@@ -85,9 +88,12 @@ class Cell:
         """Each domain as its machine holds it, whatever the ledger believes, by name and host.
 
         A domain has its state, devices and console, and how often it was started on that host.
+        Fields that are new since release 1 have their defaults, whichever release saved it.
         """
         return {
-            (domain["definition"]["name"], host): domain
+            (domain["definition"]["name"], host): msgspec.to_builtins(
+                msgspec.convert(domain, SimDomain, str_keys=True)
+            )
             for host in HOSTS
             for domain in self._machine(host)["domains"]["own"].values()
         }
