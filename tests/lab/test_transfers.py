@@ -209,6 +209,8 @@ async def test_a_running_guest_takes_the_other_hosts_paths_and_bridge(sides, rig
 
     assert await state_of(old.hypervisor, spec) == "off"
     assert await state_of(new.hypervisor, spec) == "running"
+    assert (await old.hypervisor.domain(spec.id)).migrated
+    assert not (await new.hypervisor.domain(spec.id)).migrated
     assert not any([await side.transfers.is_migrating(spec.id) for side in (old, new)])
     with new.host.domain(spec.id) as domain:
         assert (domain.isPersistent(), domain.autostart()) == (1, 0)

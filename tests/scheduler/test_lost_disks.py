@@ -233,3 +233,17 @@ async def test_reinstalled_host_starts_what_has_its_disks_and_makes_no_disk_agai
     guests, disks = (["web"], []) if "volumes" in wiped else (["db", "web"], ["accounts"] * 3)
     await eventually(lambda: running(machine), holds=lambda names: names == guests)
     assert contents(machine) == disks
+
+
+async def test_volume_that_was_deleted_while_its_pool_was_away_goes_when_it_is_mounted(cell):
+    (machine,) = await add_hosts(cell, "gpu-1")
+    await cell.client.create_volume(volume("spare", storage="local"))
+    pools = machine.host.inventory.pools
+    await returns(cell, "gpu-1", storage=[NFS])
+    await cell.client.delete_volume("spare")
+    await cell.client.create_instances(vm("later"))
+    assert machine.storage.local.volumes
+
+    machine.storage.refit(pools)
+
+    await eventually(lambda: not machine.storage.local.volumes)

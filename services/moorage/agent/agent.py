@@ -299,7 +299,7 @@ class Agent:
         if self._volumes.note_pools(
             frozenset(p.id_on(HostName(self._settings.name)) for p in pools)
         ):
-            self._volume_workers.wake_all()
+            self._volume_workers.start_afresh()
             self._guest_workers.wake_all()
         pools_before = self._inventory.pools if self._inventory else ()
         discovery = await self._gpus.discover(claims_before)
@@ -309,8 +309,7 @@ class Agent:
         migrating = [id for id in moving if await self._machine.transfers.is_migrating(id)]
         domains = await self._machine.hypervisor.domains()
         if is_paused:
-            sent = self._notes.migrations(capabilities.boot_id)
-            self._memory = host_memory_of(self._notes.pages.memory, domains, migrating, sent)
+            self._memory = host_memory_of(self._notes.pages.memory, domains, migrating)
             self._to_say.set()  # Also if it is the same: a late report may have replaced it.
         return take_inventory(
             self._settings,

@@ -32,7 +32,7 @@ def gist_of(desired: Desired) -> LastDesired:
 
 
 def host_memory_of(
-    memory: LastDesired, domains: Iterable[Domain], migrating: Container[str], sent: Container[str]
+    memory: LastDesired, domains: Iterable[Domain], migrating: Container[str]
 ) -> HostMemory:
     seen = (
         SeenDomain(
@@ -41,7 +41,7 @@ def host_memory_of(
             each.active,
             tuple(sorted(each.disks.values())),
             migrating=each.id in migrating,
-            migrated=each.id in sent and each.state == "off",
+            migrated=each.migrated,
         )
         for each in sorted(domains, key=lambda each: each.id)
     )

@@ -76,7 +76,7 @@ class Moves:
             log.info(f"done {move.task}", problem=handover.problem)
         if handover.phase == "sending" and not handover.problem:
             self._note_down_for_the_move(claim)
-        await self._note(claim, Part(move.number, handover, move.live and move.task == "sending"))
+        await self._note(claim, Part(move.number, handover))
         return Found(replace(claim.status, handover=handover, paused=None))
 
     async def _carry_out(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Handover:
@@ -153,7 +153,7 @@ class Moves:
                 return Handover(
                     "sending", "it was cancelled" if move.cancelled else f"the guest is {state}"
                 )
-            await self._note(claim, Part(move.number, is_migration=True))
+            await self._note(claim, Part(move.number))
             try:
                 await self._transfers.migrate(id, move.peer, move.berth or TargetPaths(), pulse)
             except (HostError, NotNow) as error:

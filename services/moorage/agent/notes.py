@@ -45,7 +45,6 @@ class Part(Struct, frozen=True, omit_defaults=True):
     number: int
     handover: Handover | None = None
     """None while a migration is submitted, and not seen to end."""
-    is_migration: bool = False
 
 
 class PowerCut(Struct, frozen=True):
@@ -126,16 +125,6 @@ class Notes:
         if cut and (cut.epoch, cut.request_id) == (claim.epoch, claim.request_id):
             return cut.after_s
         return None
-
-    def migrations(self, boot_id: str) -> set[InstanceId]:
-        """The guests that were sent away live since the host booted, and not seen to stay."""
-        runs = self.pages.runs
-        return {
-            id
-            for id, part in self.pages.parts.items()
-            if part.is_migration and not (part.handover and part.handover.problem)
-            if id in runs and runs[id].boot_id == boot_id
-        }
 
     def forget_deletions(self) -> None:
         """Another ledger may lack a deletion that waits for its pool, and have the volume."""

@@ -145,6 +145,8 @@ class Domain(Struct, frozen=True, kw_only=True):
     state: Literal["running", "paused", "off", "crashed"]
     """`off` if the guest shut down, never started, or nobody saw how it ended. `crashed` if it
     is known to have ended in any other way, such as a killed QEMU or its power being cut."""
+    migrated: bool = False
+    """It is off because it has left by a live move."""
     vcpus: int
     memory_mib: int
     disks: dict[int, str] = {}

@@ -98,6 +98,13 @@ class Workers(Generic[Key, Want, Status]):
         for worker in self._workers.values():
             worker.wake.set()
 
+    def start_afresh(self) -> None:
+        """Take a step for each thing, also for those that were found gone."""
+        for worker in self._workers.values():
+            if worker.answer == (worker.want, None):
+                worker.answer = None
+        self.wake_all()
+
     def answers(self) -> Iterator[tuple[Want, Status | None]]:
         """How each thing stands that is held up, or has had a step on what is wanted now."""
         for worker in self._workers.values():

@@ -41,3 +41,11 @@ def test_the_last_run_in_the_log_tells_what_the_state_does_not(tmp_path, log, re
         (tmp_path / "web.log").write_text(log)
 
     assert Endings(tmp_path).has_crashed("id", "web", reason) == has_crashed
+
+
+@pytest.mark.parametrize(("logged", "has_migrated"), [("migrated", True), ("shutdown", False)])
+def test_the_log_tells_of_a_migration_that_libvirt_has_forgotten(tmp_path, logged, has_migrated):
+    end = f"2026-01-01 10:00:00.000+0000: shutting down, reason={logged}\n"
+    (tmp_path / "web.log").write_text(end)
+
+    assert Endings(tmp_path).has_migrated("web", "forgotten") == has_migrated

@@ -67,7 +67,7 @@ def keeping_the_vgpus_of_a_released_claim():
     async def keep_them(custody, owner, vgpus):
         pass
 
-    return patch.object(Custody, "release", keep_them)
+    return patch.multiple(Custody, release=keep_them, _abandon_orphans=lambda *_: None)
 
 
 @caught_as("leaked")

@@ -11,6 +11,7 @@ from moorage.agent.notes import Notes, Run
 from moorage.scheduler.user_data import UserData
 from moorage.state.cell import Cell
 from moorage.supervisor import cloud_init, roll_call
+from moorage.supervisor.decisions.restore_merge import RestoreMerge
 from tests.simulator import workload
 from tests.simulator.bugs import ambushes
 from tests.simulator.bugs.planting import caught_as
@@ -27,7 +28,7 @@ def listening_only_for_the_hosts_in_the_ledger():
 def resuming_while_a_guest_migrates():
     real = agent.host_memory_of
     return patch.object(
-        agent, "host_memory_of", lambda memory, domains, *_: real(memory, domains, (), ())
+        agent, "host_memory_of", lambda memory, domains, _: real(memory, domains, ())
     )
 
 
@@ -86,4 +87,4 @@ def letting_the_first_machine_have_a_host_that_the_store_has_lost():
 
 @caught_as("runs twice", [ambushes.target_falls_silent_before_its_guest_arrives], _CALM)
 def believing_an_account_from_before_a_guest_arrived():
-    return patch.object(Notes, "migrations", lambda notes, boot_id: set())
+    return patch.object(RestoreMerge, "expecting", lambda merge, cell, id: [])

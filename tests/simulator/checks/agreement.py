@@ -169,7 +169,7 @@ class Agreement:
                 continue
             elif view.state != "ready" or self._is_changing_hands(view):
                 yield f"volume {view.name} is {view.state}, {view.disk} ({view.detail})"
-            elif volume is None or volume.size_mib != view.size_mib:
+            elif volume is None or not self._has_its_size(view, volume):
                 yield f"volume {view.name} has {view.size_mib} MiB, and its pool holds {volume}"
             elif not self._data.is_current(volume):
                 yield f"volume {view.name} lacks what was last written to it"
@@ -177,6 +177,12 @@ class Agreement:
         for id, pool in seen:
             if id not in copies:
                 yield f"the ledger does not have the volume {id} in {pool}"
+
+    def _has_its_size(self, view, stored):
+        may_be_larger = view.id in self._history.grown_unseen
+        return stored.size_mib == view.size_mib or (
+            may_be_larger and stored.size_mib > view.size_mib
+        )
 
     def _has_met_a_fault(self, view, stored):
         """Its host has removed what was begun, unless that lies in a pool that it lacked."""

@@ -89,6 +89,8 @@ class History(Records):
     """Instances and volumes that lost records deleted, or that only a silent host knew better."""
     unguarded: set = field(default_factory=set)
     """Those of them with which the cell went on unpaused."""
+    grown_unseen: set = field(default_factory=set)
+    """The shared volumes that lost records grew, and that no host had noted at the resume."""
     wiped: set = field(default_factory=set)
     """The volumes that were on a disk when it was wiped."""
     failed_volumes: set = field(default_factory=set)

@@ -96,9 +96,10 @@ class Witnesses:
         ids = ids.difference(*map(machines.volumes_known_to, world.hosts.values()))
         lost = (e for r in history.lost.values() for d in r["decisions"] for e in d["events"])
         grown = {event["volume"] for event in lost if event["event"] == "volume.resized"}
+        history.grown_unseen |= ids & grown
         kept = [data for data in history.stored if b'"host.accounted"' not in data]
         for id in (ids & history.in_lost_records) - history.in_doubt:
-            if id in grown or not any(id.encode() in data for data in kept):
+            if not any(id.encode() in data for data in kept):
                 world.counts["excused, since no host had noted a shared volume"] += 1
                 history.in_doubt.add(id)
 

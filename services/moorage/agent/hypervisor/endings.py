@@ -9,7 +9,7 @@ import re
 from pathlib import Path, PurePath
 from typing import Literal
 
-Reason = Literal["shutdown", "crashed", "other", "forgotten"]
+Reason = Literal["shutdown", "crashed", "migrated", "other", "forgotten"]
 """What libvirt's state says of a domain that is shut off."""
 
 _TAIL_BYTES = 64 * 1024
@@ -22,7 +22,7 @@ _MAY_BE_LIBVIRT = ("libvirtd", "virtqemud", "<unknown process>")
 _LOGGED: dict[str, Reason] = {
     "shutdown": "shutdown",
     "failed": "other",
-    "migrated": "other",
+    "migrated": "migrated",
     "saved": "other",
 }
 
@@ -34,7 +34,7 @@ class Endings:
         """The domains whose QEMU a stranger's signal ended, as libvirt's events have told."""
 
     def has_crashed(self, id: str, name: str, reason: Reason) -> bool:
-        if reason in ("crashed", "other"):
+        if reason in ("crashed", "migrated", "other"):
             return reason == "crashed"
         run = self._last_run(name)
         if reason == "forgotten" and run:
@@ -45,6 +45,11 @@ class Endings:
             senders = (PurePath(program).name for program in _SIGNAL.findall(run))
             return id in self.signalled or any(each not in _MAY_BE_LIBVIRT for each in senders)
         return reason == "crashed"
+
+    def has_migrated(self, name: str, reason: Reason) -> bool:
+        if reason == "forgotten" and (end := _END.search(self._last_run(name))):
+            return end[1] == "migrated"
+        return reason == "migrated"
 
     def _last_run(self, name: str) -> str:
         """The end of what was logged since the last start. A domain that never ran has no log."""

@@ -18,6 +18,7 @@ _REASONS: dict[int, Reason] = {
     libvirt.VIR_DOMAIN_SHUTOFF_CRASHED: "crashed",
     libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED: "crashed",
     libvirt.VIR_DOMAIN_SHUTOFF_DAEMON: "crashed",
+    libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED: "migrated",
 }
 _PAUSES: dict[int, PauseCause | None] = {
     # By default, QEMU passes every other I/O error on to the guest.
@@ -42,7 +43,12 @@ def describe(handle: libvirt.virDomain, endings: Endings) -> Domain | None:
             xml = handle.XMLDesc()
             if handle.state() == before:
                 state = _state(handle, endings, *before)
-                return replace(descriptions.read_domain(xml, state), pause=pause_cause(*before))
+                why = _REASONS.get(before[1], "other")
+                return replace(
+                    descriptions.read_domain(xml, state),
+                    pause=pause_cause(*before),
+                    migrated=state == "off" and endings.has_migrated(handle.name(), why),
+                )
         raise NotNow(f"{handle.name()} keeps changing its state")
     return None
 

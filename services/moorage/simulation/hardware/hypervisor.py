@@ -39,6 +39,8 @@ class SimDomain(Struct):
     console: str = ""
     pause: PauseCause = "operator"
     """Of its last pause."""
+    left_after: int | None = None
+    """How often it had started when it last migrated away."""
 
     @property
     def active(self) -> bool:
@@ -57,6 +59,7 @@ class SimDomain(Struct):
             name=spec.name,
             state=self.state,
             pause=self.pause if self.state == "paused" else None,
+            migrated=self.state == "off" and self.left_after == self.starts,
             vcpus=spec.vcpus,
             memory_mib=spec.memory_mib,
             disks={disk.slot: disk.serial for disk in spec.disks},
@@ -235,7 +238,7 @@ class SimHypervisor:
             target._require_supported(spec)
             target._require_startable(spec)
             disks = {disk.slot: disk for disk in spec.disks}
-            domain.state = "off"
+            domain.state, domain.left_after = "off", starts
             target._state.own[id] = SimDomain(spec, "running", disks)
             self._changed(id)
             target._changed(id)

@@ -221,7 +221,9 @@ class RestoreMerge:
         )
 
     def expecting(self, cell: Cell, id: InstanceId) -> list[HostName]:
-        """The targets of its move that may have power, and by their account do not have it."""
+        """The targets of its move that may have power, if only the source has reported it."""
+        if len(self.domains[id]) > 1:
+            return []
         return [
             each.host
             for each in self.claims[id]
