@@ -110,3 +110,13 @@ async def test_a_grace_period_that_makes_no_sense_is_refused(cell):
         await cell.client.stop_instances("web", force=True, grace_s=1)
     with pytest.raises(Invalid, match="a live move stops no guest"):
         await cell.client.move_instance("web", live=True, grace_s=1)
+
+
+async def test_a_plain_stop_does_not_shorten_a_grace_period_that_is_running(cell):
+    await deaf_guest(cell, stop_grace_s=0.05)
+    await cell.client.stop_instances("web", grace_s=2700, wait=False)
+
+    await cell.client.stop_instances("web", wait=False)
+
+    (claim,) = (await cell.desired(cell.machines["old"]))["claims"]
+    assert claim["order"]["grace_s"] == 2700

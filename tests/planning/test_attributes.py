@@ -102,9 +102,17 @@ def test_a_slip_in_what_a_group_is_spread_by_is_refused():
         offline(GPU).create(vm("web", anti_affinity="db", spread_by="meta.rak"))
 
 
-@pytest.mark.parametrize("text", ["meta.maintenance != yes", "attr.gpu.models is_not_set"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "meta.maintenance != yes",
+        "meta.team-b is_not_set",
+        "meta.row2 != x",
+        "attr.gpu.models is_not_set",
+    ],
+)
 def test_a_request_may_keep_off_what_no_host_has_yet(text):
-    planner = offline(host("cpu", meta={"rack": "a"}))
+    planner = offline(host("cpu", meta={"rack": "a", "team-a": "yes", "row1": "x"}))
 
     batch = planner.create(vm("web", constraints=(parse_constraint(text),)))
 

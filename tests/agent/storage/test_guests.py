@@ -56,6 +56,16 @@ async def test_seed_asks_for_dhcp_on_each_nic_and_routes_and_waits_by_the_first(
     assert await storage.read_seed(id) == CloudInit()
 
 
+@pytest.mark.parametrize(
+    ("given", "vendor_data"),
+    [(CloudInit(), {"users": []}), (CloudInit("#cloud-config"), None)],
+)
+async def test_seed_with_no_way_in_leaves_the_guests_users_alone(tmp_path, given, vendor_data):
+    files = await host_storage(tmp_path).ensure_guest_files(new_id(), "web", (), None, given)
+
+    assert yaml.safe_load(files_in_seed(files.seed).get("vendor-data", "")) == vendor_data
+
+
 async def test_firmware_state_moves_with_the_boot_disk_even_if_a_move_fails(tmp_path, monkeypatch):
     storage, id = host_storage(tmp_path), new_id()
     disks = old, new = await created(storage), await created(storage)

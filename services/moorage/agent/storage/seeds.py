@@ -26,6 +26,9 @@ def build_seed(
         # cloud-init passes over a seed that lacks either file.
         "user-data": cloud_init.user_data or "",
     }
+    if not (cloud_init.user_data or cloud_init.ssh_keys):
+        # Or cloud-init would lock the default user's password, which is then the only way in.
+        contents["vendor-data"] = "#cloud-config\nusers: []\n"
     if macs:
         contents["network-config"] = yaml.safe_dump(_network_config(macs), sort_keys=False)
     iso = pycdlib.PyCdlib()

@@ -17,6 +17,8 @@ _OPTIONAL = re.compile(
     r"attr\.(?:gpu\.(?:models|driver\.version)|plugins\.host_volume\..+\.version)"
 )
 """An agent reports these only where there is such a thing, so one may ask for their absence."""
+_SERIAL = re.compile(r"\d+$|(?<=[-_]).$")
+"""What tells apart the keys of a series, as in `rack2` or `team-b`."""
 _LEAST_LIKENESS = 0.75
 """One wrong letter in four."""
 
@@ -61,6 +63,8 @@ def _require_known(cell: Cell, name: str, where: str) -> None:
 
 def _is_slip(typed: str, known: str) -> bool:
     typed, known = typed.casefold(), known.casefold()
+    if typed != known and _SERIAL.sub("#", typed) == _SERIAL.sub("#", known):
+        return False
     if sorted(typed) == sorted(known):
         return True
     return bool(difflib.get_close_matches(typed, [known], cutoff=_LEAST_LIKENESS))

@@ -12,8 +12,8 @@ from moorage.state.cell import Cell
 def mark_at_creation(cell: Cell, instance: Instance) -> None:
     if boot := next((disk for disk in instance.disks if disk.boot), None):
         _mark(cell, boot, instance)
-    elif instance.disks and instance.spec.platform.of_boot_disk != BootPlatform():
-        # The firmware tries the first disk, and someone chose this platform for what is on it.
+    elif len(instance.disks) == 1 and instance.spec.platform.of_boot_disk != BootPlatform():
+        # Someone chose this platform for what is on its only disk.
         first = instance.disks[0]
         if cell.volumes[first.volume].booted_as is None:
             _mark(cell, first, instance)

@@ -237,6 +237,8 @@ def ordered(
 ) -> Instance:
     # After a stop, the cell may never hear that the guest had been running.
     pristine = instance.pristine and action == "start"
+    if grace_s is None and instance.phase is Phase.STOPPING:  # Nobody has asked for less time.
+        grace_s = instance.order.grace_s
     order = instance.order.then(action, force=force, grace_s=grace_s)
     return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
 
