@@ -99,7 +99,9 @@ class World:
     def scrap(self, name):
         """The cell cannot have warned of volumes that only this host knew."""
         held = {each.id for each in machines.local_files(self.hosts.pop(name)).volumes.values()}
-        self.history.given_up |= held & self.history.in_doubt
+        history = self.history
+        unheard_of = history.in_lost_records if history.is_paused else set()
+        history.given_up |= held & (history.in_doubt | unheard_of)
         self.dead.discard(name)
 
     def changed(self):
