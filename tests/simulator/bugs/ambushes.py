@@ -199,3 +199,16 @@ async def target_falls_silent_before_its_guest_arrives(stage):
     stage.new.crash()
     await stage.storm.ends_within(30)
     stage.new.start()
+
+
+@ambush
+async def store_from_before_a_disk_was_attached_to_a_guest_now_released(stage):
+    await stage.create()
+    bait = await stage.client.create_volume(CreateVolume(name="bait", size_mib=GIB, storage="nfs"))
+    copy = stage.copy()
+    await stage.client.attach_volume(bait.id, "prey")
+    await stage.client.stop_instances("prey", force=True, release=True)
+    await asyncio.sleep(1)
+    await put_back(stage.storm, copy)
+    await stage.fence_and_resume()
+    await stage.client.start_instances("prey")

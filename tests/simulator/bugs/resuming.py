@@ -27,9 +27,7 @@ def listening_only_for_the_hosts_in_the_ledger():
 @caught_as("stopped unasked", [ambushes.store_from_before_a_migration], _CALM)
 def resuming_while_a_guest_migrates():
     real = agent.host_memory_of
-    return patch.object(
-        agent, "host_memory_of", lambda memory, domains, _: real(memory, domains, ())
-    )
+    return patch.object(agent, "host_memory_of", lambda last, domains, _: real(last, domains, ()))
 
 
 @caught_as("data lost", [ambushes.store_from_the_middle_of_a_move_whose_hosts_are_off], _CALM)
@@ -88,3 +86,10 @@ def letting_the_first_machine_have_a_host_that_the_store_has_lost():
 @caught_as("runs twice", [ambushes.target_falls_silent_before_its_guest_arrives], _CALM)
 def believing_an_account_from_before_a_guest_arrived():
     return patch.object(RestoreMerge, "expecting", lambda merge, cell, id: [])
+
+
+@caught_as(
+    "data lost", [ambushes.store_from_before_a_disk_was_attached_to_a_guest_now_released], _CALM
+)
+def forgetting_the_disks_of_a_released_instance():
+    return patch.object(RestoreMerge, "of_attachment", lambda *_, **__: ())
