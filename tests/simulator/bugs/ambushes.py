@@ -45,6 +45,15 @@ class _Stage:
         await self.until("sending" if live else "receiving")
         await asyncio.sleep(0.5)
 
+    async def lose_a_migration(self, *, takes_s):
+        """It goes on, since the source's agent is down while the store goes back."""
+        await self.create()
+        copy = self.copy()
+        await self.move(live=True, takes_s=takes_s)
+        self.old.crash()
+        await put_back(self.storm, copy)
+        self.old.start()
+
     async def until(self, words):
         while not self.storm.is_over:
             view = await self.client.instance("prey")
@@ -98,12 +107,7 @@ async def resume_without_the_hosts_that_joined_later(stage):
 
 @ambush
 async def store_from_before_a_migration(stage):
-    await stage.create()
-    copy = stage.copy()
-    await stage.move(live=True, takes_s=25)
-    stage.old.crash()
-    await put_back(stage.storm, copy)
-    stage.old.start()
+    await stage.lose_a_migration(takes_s=25)
 
 
 @ambush
@@ -187,12 +191,7 @@ async def clone_joins_a_store_that_has_lost_its_original(stage):
 
 @ambush
 async def target_falls_silent_before_its_guest_arrives(stage):
-    await stage.create()
-    copy = stage.copy()
-    await stage.move(live=True, takes_s=20)
-    stage.old.crash()
-    await put_back(stage.storm, copy)
-    stage.old.start()
+    await stage.lose_a_migration(takes_s=20)
     while not (stage.new.name in stage.world.history.accounted or stage.storm.is_over):
         await asyncio.sleep(0.2)
     stage.world.fence_agents = ["fails"]

@@ -18,6 +18,7 @@ from moorage.domain.slots import Disk
 from moorage.domain.volumes import VolumeStatus, serial_of
 from moorage.messages import events as e
 from moorage.planning.finalizing import finalize
+from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
 
 
@@ -156,10 +157,10 @@ class RestoreMerge:
         if not volume or volume.state != "ready" or cell.holder(id):
             return
         pools = {volume.pool, *(cell.volumes[disk.volume].pool for disk in instance.disks)}
-        slots = set(range(instance.spec.platform.topology.disks))
-        slots -= {disk.slot for disk in instance.disks}
-        if slots and any(pools <= host.pools.keys() for host in cell.hosts.values()):
-            yield e.DiskAttached(instance.id, id, min(slots))
+        topology, taken = instance.spec.platform.topology, {disk.slot for disk in instance.disks}
+        is_reachable = any(pools <= host.pools.keys() for host in cell.hosts.values())
+        if is_reachable and len(taken) < topology.disks:
+            yield e.DiskAttached(instance.id, id, lowest_free_slot(topology, taken, instance.name))
 
     def of_unmade_volume(self, cell: Cell, id: VolumeId) -> Iterator[e.Event]:
         """After `of_volume` for all. It may have been given room that was taken already."""
