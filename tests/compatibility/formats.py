@@ -27,6 +27,8 @@ MESSAGES = {
     "cloud-init reply": reports.CloudInit,
     "image-url request": reports.FetchImageUrl,
     "image-url reply": reports.ImageUrl,
+    "revocations request": reports.FetchRevocations,
+    "revocations reply": reports.Revocations,
     "console request": reports.FetchConsole,
     "console reply": OPERATIONS["instance.logs"].reply,
     "check reply": checkups.Checkup,

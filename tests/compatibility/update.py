@@ -15,6 +15,7 @@ from unittest.mock import patch
 import msgspec
 
 from moorage.bus.connection import Bus
+from moorage.messages import reports
 from moorage.messages.commands import Command
 from moorage.messages.records import Asked
 from moorage.replay.entries import KINDS, entries
@@ -64,6 +65,8 @@ async def listen_to_the_story():
     ):
         async with running_cell(Path(folder), formats.records_of_format_1()[:1]) as cell:
             data = await tell(cell, Path(folder))
+            asked = cell.bus.subjects.from_host("gpu-1", "revocations")
+            await cell.bus.request(asked, reports.FetchRevocations(), reports.Revocations, 5)
             hear("notes", msgspec.Raw(await cell.machines["gpu-1"].machine.notebook.read()))
     return data, {name: sample for name, (_, sample) in heard.items()}
 

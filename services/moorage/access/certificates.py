@@ -1,6 +1,7 @@
-"""A cell's own certificate authority."""
+"""A cell's own certificate authorities: one for NATS, and one for its hosts' libvirt."""
 
 import ipaddress
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -30,33 +31,43 @@ class Authority:
 
     def for_client(self, name: str, login: str) -> str:
         """A key and a certificate, which NATS maps to the user `login`. It can never serve."""
-        return self._issue(name, x509.RFC822Name(login), [ExtendedKeyUsageOID.CLIENT_AUTH])
+        return self._issue(name, [x509.RFC822Name(login)], [ExtendedKeyUsageOID.CLIENT_AUTH])
 
-    def for_node(self, name: str, host: str) -> str:
-        """A node is a client too, of the cluster's other nodes."""
-        known_as: x509.GeneralName
-        try:
-            known_as = x509.IPAddress(ipaddress.ip_address(host))
-        except ValueError:
-            known_as = x509.DNSName(host)
+    def for_peer(self, name: str, hosts: Iterable[str], serial: int | None = None) -> str:
+        """For a NATS node or a libvirtd, each of which is also a client of its like."""
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-        return self._issue(name, known_as, uses)
+        return self._issue(name, [_known_as(host) for host in hosts], uses, serial)
+
+    def revocation_list(self, serials: Collection[int]) -> str:
+        """Nothing ever leaves the list, so its length is its number."""
+        revoked = [x509.RevokedCertificateBuilder(each, _SINCE_EVER).build() for each in serials]
+        draft = x509.CertificateRevocationListBuilder(
+            self._certificate.subject, _SINCE_EVER, _FOR_EVER, revoked_certificates=revoked
+        ).add_extension(x509.CRLNumber(len(serials)), critical=False)
+        signed = draft.sign(self._key, hashes.SHA256())
+        return signed.public_bytes(serialization.Encoding.PEM).decode()
 
     def _issue(
-        self, name: str, known_as: x509.GeneralName, uses: list[x509.ObjectIdentifier]
+        self,
+        name: str,
+        known_as: list[x509.GeneralName],
+        uses: list[x509.ObjectIdentifier],
+        serial: int | None = None,
     ) -> str:
-        key = ec.generate_private_key(ec.SECP256R1())
+        key, issuer = ec.generate_private_key(ec.SECP256R1()), self._certificate.subject
         draft = (
-            _draft(_named(name), key, self._certificate.subject, self._key, is_authority=False)
-            .add_extension(x509.SubjectAlternativeName([known_as]), critical=False)
+            _draft(_named(name), key, issuer, self._key, is_authority=False)
+            .serial_number(serial or x509.random_serial_number())
+            .add_extension(x509.SubjectAlternativeName(known_as), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         )
         return _pem(key, draft.sign(self._key, hashes.SHA256()))
 
 
-def new_authority(cell: str) -> str:
-    key, name = ec.generate_private_key(ec.SECP256R1()), _named(f"Moorage {cell}"[:64])
-    return _pem(key, _draft(name, key, name, key, is_authority=True).sign(key, hashes.SHA256()))
+def new_authority(title: str) -> str:
+    key, name = ec.generate_private_key(ec.SECP256R1()), _named(title[:64])
+    draft = _draft(name, key, name, key, is_authority=True)
+    return _pem(key, draft.serial_number(x509.random_serial_number()).sign(key, hashes.SHA256()))
 
 
 def _draft(
@@ -65,9 +76,10 @@ def _draft(
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=is_authority,
-        crl_sign=False,
+        crl_sign=is_authority,
         content_commitment=False,
-        key_encipherment=False,
+        # An elliptic key has no use for it, but libvirt before 11.6 refuses one without.
+        key_encipherment=not is_authority,
         data_encipherment=False,
         key_agreement=False,
         encipher_only=False,
@@ -79,15 +91,21 @@ def _draft(
             issuer,
             subject,
             key.public_key(),
-            x509.random_serial_number(),
-            _SINCE_EVER,
-            _FOR_EVER,
+            not_valid_before=_SINCE_EVER,
+            not_valid_after=_FOR_EVER,
         )
         .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(issuer_id, critical=False)
     )
+
+
+def _known_as(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def _named(name: str) -> x509.Name:

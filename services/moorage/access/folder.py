@@ -1,6 +1,8 @@
 """The folder that holds a cell's secrets. Everything in it is private to its owner.
 
 authority.pem, roster.json                stay here
+libvirt-authority.pem                     stays here
+invitations/HOST.json                     goes to that host
 nats/                                     goes to each NATS node
 credentials/ROLE-NAME.pem                 goes to its holder
 """
@@ -40,6 +42,9 @@ class AccessFolder:
     def file_of(self, identity: Identity) -> Path:
         return self.path / "credentials" / f"{identity.role}-{identity.name}.pem"
 
+    def invitation_of(self, host: str) -> Path:
+        return self.path / "invitations" / f"{host}.json"
+
     def find(self, name: str, role: Role | None) -> Identity:
         identities = self.roster.identities
         current, revoked = (
@@ -63,7 +68,7 @@ class AccessFolder:
             if other.name == name and (other.role == role or {other.role, role} <= set(_USERS)):
                 raise Conflict(f"there is already the {other.role} {name}; revoke that first")
         identity = Identity(role, name, serial=f"s{secrets.token_hex(8)}")
-        _write(self.file_of(identity), self._credentials(identity))
+        write_private(self.file_of(identity), self.credentials_of(identity))
         self._keep((*self.roster.identities, identity))
         return identity
 
@@ -72,11 +77,21 @@ class AccessFolder:
             self.roster = replace(self.roster, revoked=(*self.roster.revoked, identity))
             self._keep(tuple(each for each in self.roster.identities if each != identity))
             self.file_of(identity).unlink(missing_ok=True)
+            if identity.role == "agent":
+                self.invitation_of(identity.name).unlink(missing_ok=True)
+
+    def credentials_of(self, identity: Identity) -> str:
+        role, name, login = identity.role, identity.name, identity.login
+        return (
+            "Credentials for Moorage. Whoever has this file is its holder: keep it private.\n"
+            f"cell: {self.roster.cell}\nrole: {role}\nname: {name}\nserver: {self.roster.server}\n"
+            f"{self._authority.for_client(name, login)}{self._authority.certificate}"
+        )
 
     def impersonate(self, identity: Identity) -> Credentials:
         """Credentials that NATS takes for the identity's own, wherever those are by now."""
         with tempfile.TemporaryDirectory(dir=self.path) as name:
-            _write(file := Path(name, "trial"), self._credentials(identity))
+            write_private(file := Path(name, "trial"), self.credentials_of(identity))
             return read_credentials(file)
 
     def rewrite(self) -> None:
@@ -85,24 +100,18 @@ class AccessFolder:
     def _keep(self, identities: tuple[Identity, ...]) -> None:
         # NATS's file comes first: a crash in between must not leave a revoked login in force.
         self.roster = replace(self.roster, identities=identities)
-        _write(self.path / "nats" / USERS_FILE, users_config(self.roster))
+        write_private(self.path / "nats" / USERS_FILE, users_config(self.roster))
         text = msgspec.json.format(msgspec.json.encode(self.roster)).decode()
-        _write(self.path / "roster.json", f"{text}\n")
-
-    def _credentials(self, identity: Identity) -> str:
-        role, name, login = identity.role, identity.name, identity.login
-        return (
-            "Credentials for Moorage. Whoever has this file is its holder: keep it private.\n"
-            f"cell: {self.roster.cell}\nrole: {role}\nname: {name}\nserver: {self.roster.server}\n"
-            f"{self._authority.for_client(name, login)}{self._authority.certificate}"
-        )
+        write_private(self.path / "roster.json", f"{text}\n")
 
     def _fill(self, store: str) -> None:
         nats = self.path / "nats"
-        _write(nats / "ca.pem", self._authority.certificate)
+        write_private(nats / "ca.pem", self._authority.certificate)
         for node in self.roster.nodes:
-            _write(nats / f"{node.name}.pem", self._authority.for_node(node.name, node.host))
-            _write(nats / f"{node.name}.conf", node_config(self.roster, node, store))
+            write_private(
+                nats / f"{node.name}.pem", self._authority.for_peer(node.name, [node.host])
+            )
+            write_private(nats / f"{node.name}.conf", node_config(self.roster, node, store))
         for role, name in _FIRST:
             self.add(role, name)
 
@@ -120,8 +129,8 @@ def create_folder(path: Path, cell: str, nodes: tuple[Node, ...], store: str) ->
     path.mkdir(exist_ok=True)
     path.chmod(0o700)
     with tempfile.TemporaryDirectory(dir=path) as name:
-        draft, pem = _inherit(Path(name)), new_authority(cell)
-        _write(draft / "authority.pem", pem)
+        draft, pem = _inherit(Path(name)), new_authority(f"Moorage {cell}")
+        write_private(draft / "authority.pem", pem)
         AccessFolder(draft, roster, Authority(pem))._fill(store.rstrip("/"))
         for entry in sorted(draft.iterdir(), key=lambda each: each.name == "roster.json"):
             entry.rename(path / entry.name)
@@ -146,7 +155,7 @@ def open_folder(path: Path) -> Iterator[AccessFolder]:
         yield AccessFolder(path, roster, authority)
 
 
-def _write(path: Path, text: str) -> None:
+def write_private(path: Path, text: str) -> None:
     if not path.parent.exists():
         path.parent.mkdir(mode=0o700)
         _inherit(path.parent)

@@ -8,12 +8,14 @@ from typing import Literal
 import nats.errors
 
 from moorage.access.folder import AccessFolder
+from moorage.access.invitations import revoked_hosts
 from moorage.access.nats_config import SYSTEM
 from moorage.access.roster import Identity, Node
 from moorage.bus.connection import Bus, connect
 from moorage.bus.credentials import Credentials
 from moorage.bus.tasks import cancellable
-from moorage.domain.errors import Forbidden, MoorageError
+from moorage.domain.errors import Failed, Forbidden, MoorageError
+from moorage.ledger.revocations import store_revocations
 
 Verdict = Literal["admits", "refuses", "unreachable"]
 
@@ -49,6 +51,24 @@ async def try_nodes(folder: AccessFolder, identity: Identity) -> dict[str, Verdi
             return node.name, "refuses" if isinstance(error, Forbidden) else "unreachable"
 
     return dict(await asyncio.gather(*map(verdict, folder.roster.nodes)))
+
+
+async def announce_revoked_hosts(folder: AccessFolder) -> None:
+    """Leave the list where every agent looks for it, also one that is away now."""
+    if (pem := revoked_hosts(folder)) is None:
+        return
+    services = (each for each in folder.roster.identities if each.role == "service")
+    try:
+        if (service := next(services, None)) is None:
+            raise Failed("the cell has no service's identity")
+        own = folder.impersonate(service)
+        async with connect(own.server, own.cell, own, name="moorage access", patient=False) as bus:
+            await store_revocations(bus, pem)
+    except MoorageError as error:
+        raise Failed(
+            f"the hosts cannot be told whom their libvirt must refuse: {error.message}; "
+            "run `moorage access reload` once the cell answers"
+        ) from error
 
 
 def _connect(node: Node, credentials: Credentials) -> contextlib.AbstractAsyncContextManager[Bus]:

@@ -15,6 +15,7 @@ from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.agent.gpus.tools import run_tool
 from moorage.agent.nameplate import read_nameplate
 from moorage.agent.ports import Machine
+from moorage.agent.revocations import follow_revocations
 from moorage.agent.storage import threads
 from moorage.agent.storage.files import ensure_folder, is_present, replacing
 from moorage.bus.connection import Bus
@@ -34,6 +35,7 @@ async def run_on_this_host(
         vitals.own_obstacle = lambda: agent.obstacle
         async with first_error(), asyncio.TaskGroup() as tasks:
             tasks.create_task(agent.run())
+            tasks.create_task(follow_revocations(bus, config.name))
             await agent.ready.wait()
             ready()
 

@@ -18,6 +18,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     server: str | None = None
     cell: str | None = None
     credentials: str | None = None
+    access_dir: str | None = None
 
 
 Location = tuple[str, str, Credentials | None]
@@ -58,6 +59,10 @@ def _settle(sources: Iterable[Settings]) -> Location:
 def cell_named(call: Invocation) -> str:
     """For a cell that is yet to be made, which no credentials can be for."""
     return next((said.cell for said in _sources(call, None) if said.cell), DEFAULT_CELL)
+
+
+def access_folder(named: Path | None) -> Path:
+    return named or Path(_read_file().access_dir or "moorage-access").expanduser()
 
 
 def _sources(call: Invocation, own: Settings | None) -> Iterator[Settings]:

@@ -5,9 +5,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from moorage.bus.responder import Call
+from moorage.ledger.revocations import newest_revocations
 from moorage.messages.history import Resume, Resumption
 from moorage.messages.operations import FENCE_HOST, READ_CONSOLE, RESUME
-from moorage.messages.reports import Report
+from moorage.messages.reports import FetchRevocations, Report, Revocations
 from moorage.runtime.service import Service
 from moorage.supervisor import table
 from moorage.supervisor.agents import Agents
@@ -36,11 +37,17 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     await responder.answer(from_host("*", "report"), Report, agents.answer_report, "supervisor")
     await serve_cloud_init(service)
     await serve_image_urls(service)
+    revocations = from_host("*", "revocations")
+    await responder.answer(revocations, FetchRevocations, partial(_revoked, service), "supervisor")
     await service.serve(READ_CONSOLE, agents.read_console)
     await serve_history(service)
     await service.run_tables(
         "supervisor", table, {FENCE_HOST: fencer.answer, RESUME: partial(_resume, service)}
     )
+
+
+async def _revoked(service: Service, request: FetchRevocations, call: Call) -> Revocations:
+    return Revocations(await newest_revocations(service.bus))
 
 
 async def _resume(service: Service, command: Resume, call: Call) -> Resumption:

@@ -208,6 +208,15 @@ class ImageUrl(Struct, frozen=True):
     url: str
 
 
+class FetchRevocations(Struct, frozen=True):
+    pass
+
+
+class Revocations(Struct, frozen=True):
+    pem: str
+    """The hosts that libvirt must refuse, as a signed list. Empty while there are none."""
+
+
 class FetchConsole(Struct, frozen=True):
     instance: InstanceId
     offset: int

@@ -33,7 +33,9 @@ class Subjects:
                 return ".".join(words[-2:])
 
     def from_host(
-        self, host: str, topic: Literal["beat", "report", "cloud-init", "image-url"]
+        self,
+        host: str,
+        topic: Literal["beat", "report", "cloud-init", "image-url", "revocations"],
     ) -> str:
         return self.of(f"from-host.{host}.{topic}")
 

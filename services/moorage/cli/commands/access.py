@@ -6,25 +6,25 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from moorage.access import invitations
 from moorage.access.folder import create_folder, open_folder
-from moorage.access.reloading import Verdict, reload_nodes, try_nodes
+from moorage.access.reloading import Verdict, announce_revoked_hosts, reload_nodes, try_nodes
 from moorage.access.roster import Identity, parse_nodes
 from moorage.bus.credentials import Role
 from moorage.cli.flags import Repeated
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.render.output import note, print_json, print_table, say
-from moorage.cli.settings import cell_named
+from moorage.cli.settings import access_folder, cell_named
 from moorage.domain.errors import Failed
 
 app = App(name="access")
 
 Folder = Annotated[
-    Path,
+    Path | None,
     Parameter(
         name="--dir", env_var="MOORAGE_ACCESS_DIR", metavar="DIR", help="The cell's secrets."
     ),
 ]
-_HERE = Path("moorage-access")
 _CURE = "copy nats/users.conf there, and run `moorage access reload` or send NATS a SIGHUP"
 
 
@@ -33,7 +33,7 @@ def init(
     *,
     nats: Annotated[Repeated, Parameter(metavar="HOST[:PORT]")] = ("127.0.0.1",),
     store: Annotated[str, Parameter(metavar="PATH")] = "/var/lib/nats",
-    folder: Folder = _HERE,
+    folder: Folder = None,
     call: Call,
 ) -> None:
     """Write a cell's certificates, its NATS configuration, and its first identities.
@@ -45,6 +45,7 @@ def init(
     store
         Where NATS keeps the ledger.
     """
+    folder = access_folder(folder)
     create_folder(folder, cell_named(call), parse_nodes(list(nats)), store)
     list_identities(folder=folder, call=call)
     if not call.json:
@@ -52,9 +53,9 @@ def init(
 
 
 @app.command(name="list")
-def list_identities(*, folder: Folder = _HERE, call: Call) -> None:
+def list_identities(*, folder: Folder = None, call: Call) -> None:
     """List the identities."""
-    with open_folder(folder) as access:
+    with open_folder(access_folder(folder)) as access:
         rows = [
             {"name": each.name, "role": each.role, "file": str(access.file_of(each))}
             for each in access.roster.identities
@@ -66,7 +67,7 @@ def list_identities(*, folder: Folder = _HERE, call: Call) -> None:
 
 
 @app.command
-async def add(role: Role, name: str, /, *, folder: Folder = _HERE, call: Call) -> None:
+async def add(role: Role, name: str, /, *, folder: Folder = None, call: Call) -> None:
     """Write credentials for a user or a host, and have NATS admit them.
 
     Parameters
@@ -74,17 +75,45 @@ async def add(role: Role, name: str, /, *, folder: Folder = _HERE, call: Call) -
     name
         For an agent, its host's name.
     """
-    with open_folder(folder) as access:
+    with open_folder(access_folder(folder)) as access:
         identity = access.add(role, name)
         file = access.file_of(identity)
         await reload_nodes(access)
         verdicts = await try_nodes(access, identity)
-    _report(identity, f"is added, as {file}", verdicts, call, file=str(file))
+    _report(identity, f"{role} {name} is added, as {file}", verdicts, call, file=str(file))
+
+
+@app.command
+async def invite(
+    host: str,
+    /,
+    *,
+    address: Annotated[str | None, Parameter(metavar="NAME|IP")] = None,
+    folder: Folder = None,
+    call: Call,
+) -> None:
+    """Write the file with which a host joins, and print its path. It is safe to repeat.
+
+    Parameters
+    ----------
+    host
+        What the cell will call it.
+    address
+        Where other hosts reach it, if not by that name.
+    """
+    with open_folder(access_folder(folder)) as access:
+        identity = invitations.invite(access, host, address)
+        file = access.invitation_of(host)
+        await reload_nodes(access)
+        verdicts = await try_nodes(access, identity)
+    _report(identity, str(file), verdicts, call, file=str(file))
+    if not call.json:
+        note(f"It holds {host}'s keys. Copy it there, and give it to deploy/join.")
 
 
 @app.command
 async def revoke(
-    name: str, /, *, role: Role | None = None, folder: Folder = _HERE, call: Call
+    name: str, /, *, role: Role | None = None, folder: Folder = None, call: Call
 ) -> None:
     """End an identity's access, and its connections.
 
@@ -93,23 +122,26 @@ async def revoke(
     role
         Needed only if a host and a user have the same name.
     """
-    with open_folder(folder) as access:
+    with open_folder(access_folder(folder)) as access:
         identity = access.find(name, role)
         access.revoke(identity)
         await reload_nodes(access)
         verdicts = await try_nodes(access, identity)
+        if identity.role == "agent":
+            await announce_revoked_hosts(access)
     if lagging := [node for node, verdict in verdicts.items() if verdict == "admits"]:
         nodes = " and ".join(lagging)
         raise Failed(f"{name} is revoked here, but is still admitted by {nodes}; {_CURE}")
-    _report(identity, "is revoked", verdicts, call)
+    _report(identity, f"{identity.role} {name} is revoked", verdicts, call)
 
 
 @app.command
-async def reload(*, folder: Folder = _HERE, call: Call) -> None:
+async def reload(*, folder: Folder = None, call: Call) -> None:
     """Write the permissions anew, as after an upgrade, and have NATS read them."""
-    with open_folder(folder) as access:
+    with open_folder(access_folder(folder)) as access:
         access.rewrite()
         reloaded = await reload_nodes(access)
+        await announce_revoked_hosts(access)
     if missed := [node.name for node in access.roster.nodes if node.name not in reloaded]:
         raise Failed(f"{' and '.join(missed)} did not reload; if it is running, send it SIGHUP")
     if call.json:
@@ -124,7 +156,7 @@ def _report(
     if call.json:
         print_json({"name": identity.name, "role": identity.role, "nodes": verdicts, **more})
         return
-    say(f"{identity.role} {identity.name} {done}")
+    say(done)
     for node, verdict in verdicts.items():
         if verdict == "unreachable":
             note(f"{node} cannot be reached; it needs the new nats/users.conf before it serves")

@@ -12,10 +12,9 @@ from moorage.cli.commands.doctor.findings import Finding, counted
 from moorage.cli.flags import File, Switch
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json, print_table, say
-from moorage.cli.settings import Settings, locate_as_agent, locate_as_user
+from moorage.cli.settings import Settings, access_folder, locate_as_agent, locate_as_user
 
 _UNREACHABLE = 69
-_ACCESS_HERE = Path("moorage-access")
 
 
 async def doctor(
@@ -50,8 +49,8 @@ async def doctor(
         locate = partial(locate_as_agent, call, own)
         findings += await check_host(loaded, locate, Path("/"), run_tool)
     if not host:
-        if folder is None and os.access(_ACCESS_HERE / "roster.json", os.R_OK):
-            folder = _ACCESS_HERE
+        if folder is None and os.access((usual := access_folder(None)) / "roster.json", os.R_OK):
+            folder = usual
         of_cell, is_unreachable = await check_cell(*locate_as_user(call, own), folder)
         findings += of_cell
     if call.json:
