@@ -107,6 +107,21 @@ async def test_after_a_host_reboot_guests_get_their_vgpus_and_run_again(cell, ma
     assert machine.sysfs.has_mdev(machine.hypervisor.spec("web").vgpus[0])
 
 
+@beating_fast
+async def test_a_guest_that_the_hosts_shutdown_stopped_returns_with_the_host(cell, machine):
+    machine.hypervisor.shut_down_guests()
+
+    # The agent still beats, so no guest that is slow to shut down loses its power to a fence.
+    host = await eventually(lambda: cell.client.host("gpu-1"), holds=lambda host: host.problem)
+    assert (host.state, machine.hypervisor.starts("web")) == ("ready", 1)
+    assert "shutting down" in host.problem
+    await cell.stop_agent("gpu-1")
+    machine.reboot()
+    await restart_agent(cell)
+
+    assert machine.hypervisor.inspect() == [("web", "running")]
+
+
 async def test_crashing_guest_is_restarted_a_bounded_number_of_times(cell, machine):
     for starts in range(1, MAX_RESTARTS + 2):
         await eventually(lambda starts=starts: machine.hypervisor.starts("web") == starts)

@@ -14,6 +14,7 @@ from moorage.agent.hypervisor.settings import LibvirtSettings
 SCRIPTS = Path(__file__).parent / "scripts"
 CACHE = Path(__file__).parents[2] / ".lab"
 BRIDGE = "br-lab"
+LIBVIRT_GUESTS = "/usr/lib/libvirt/libvirt-guests.sh"
 
 
 def wait_until(condition):
@@ -47,6 +48,7 @@ class LabHost:
                 [*command, self.folder, self._qemu_user], stdout=log, stderr=log
             )
         self.start_daemon()
+        self.run(LIBVIRT_GUESTS, "start")
 
     def power_off(self):
         """Its daemon and its guests end at once."""

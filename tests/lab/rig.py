@@ -7,7 +7,7 @@ from moorage.agent.hypervisor.driver import LibvirtHypervisor
 from moorage.agent.ports import DiskSource, DomainDisk, GuestFiles
 from tests.agent.hypervisor.contract import eventually
 from tests.agent.hypervisor.specs import domain_spec
-from tests.lab.hosts import BRIDGE
+from tests.lab.hosts import BRIDGE, LIBVIRT_GUESTS
 
 # A boot sector that has the BIOS write it to cylinder 1 of its disk, and then halts.
 _WRITES_ONCE = bytes.fromhex("b80103 b90101 ba8000 bb007c cd13 f4 ebfd").ljust(510) + b"\x55\xaa"
@@ -99,6 +99,9 @@ class LabRig:
 
     def start_daemon(self):
         self.host.start_daemon()
+
+    def shut_down_guests(self):
+        self.host.run(LIBVIRT_GUESTS, "stop")
 
     def reboot_host(self):
         self.host.power_off()

@@ -55,7 +55,7 @@ def machine(tmp_path):
 async def test_without_libvirt_what_only_it_knows_is_unknown(machine):
     assert await machine.levels("libvirt") == await machine.levels("kvm") == ["error"]
     machine.make("dev/kvm")
-    for check in ("kvm", "firmware", "swtpm", "move-address"):
+    for check in ("kvm", "firmware", "swtpm", "apparmor", "move-address"):
         assert await machine.levels(check) == ["unknown"]
 
 
@@ -97,15 +97,27 @@ async def test_cards_need_their_driver_and_an_iommu(machine):
     assert await machine.levels("iommu") == ["ok"]
 
 
-async def test_libvirt_guests_must_not_be_enabled(machine):
-    assert await machine.levels("libvirt-guests") == ["unknown"]
+async def test_libvirt_guests_must_shut_guests_down_and_start_none(machine):
+    async def says(words):
+        (finding,) = await machine.finds("libvirt-guests")
+        return finding.startswith(words)
+
+    assert await says("unknown")
     machine.make("run/systemd/system")
-    assert await machine.levels("libvirt-guests") == ["ok"]
+    assert await says("error: it is not enabled")
     wants = machine.make("etc/systemd/system/multi-user.target.wants")
     (wants / "libvirt-guests.service").symlink_to("../absent")
-    assert await machine.levels("libvirt-guests") == ["error"]
+    assert await says("error: ON_BOOT=start")
+    script = machine.make("usr/lib/libvirt") / "libvirt-guests.sh"
+    script.write_text('ON_BOOT="ignore"\nON_SHUTDOWN="shutdown"\nPARALLEL_SHUTDOWN=0\n')
+    assert await says("warning: it shuts guests down one after another")
+    own = machine.make("etc/default") / "libvirt-guests"
+    own.write_text("#ON_BOOT=start\nPARALLEL_SHUTDOWN=20\n")
+    assert await says("ok")
+    own.write_text("ON_SHUTDOWN=shutdown\n ON_SHUTDOWN='suspend' # faster\n")
+    assert await says("error: it saves guests")
     (wants.parent / "libvirt-guests.service").symlink_to("/dev/null")
-    assert await machine.levels("libvirt-guests") == ["ok"]
+    assert await says("error: it is not enabled")
 
 
 async def test_a_network_needs_a_bridge(machine):

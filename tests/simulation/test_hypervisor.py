@@ -70,6 +70,9 @@ class SimRig:
     def kill(self, spec):
         self.hypervisor.guest_crashes(spec.name)
 
+    def shut_down_guests(self):
+        self.hypervisor.shut_down_guests()
+
     def reboot_host(self):
         self.hypervisor.reboot_host()
 

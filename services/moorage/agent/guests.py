@@ -208,6 +208,7 @@ class Guests:
         return Found(status, again_in_s)
 
     async def _after_it_ended(self, claim: DesiredClaim, run: Run, domain: Domain | None) -> Step:
+        # This also waits out the host's shutdown, whose guests have not powered themselves off.
         if run.boot_id != await self.boot_id():
             log.info("starting it again after the host's reboot")
             self._clocks[claim.instance].wait.after_reboot = True

@@ -63,6 +63,11 @@ class NotNow(Exception):
     """The machine cannot be asked at present, as while libvirtd restarts. Look again later."""
 
 
+class HostShuttingDown(NotNow):
+    def __init__(self) -> None:
+        super().__init__("the host is shutting down: libvirt-guests has been stopped")
+
+
 class Capabilities(Struct, frozen=True, kw_only=True):
     cpus: int
     memory_mib: int
@@ -170,7 +175,8 @@ class Hypervisor(Protocol):
         """Until cancelled, call `changed` with a domain's id whenever its state or disks change,
         and with None whenever changes may have been missed."""
 
-    async def capabilities(self) -> Capabilities: ...
+    async def capabilities(self) -> Capabilities:
+        """Raises `HostShuttingDown` from before the host's shutdown presses any power button."""
 
     async def domains(self) -> list[Domain]:
         """Every domain on the host, whoever made it."""

@@ -9,7 +9,7 @@ which sees the same files; and `rig`, the world around them:
     spec_on_a_full_disk(name) a domain that writes at once, and finds no room until make_room()
     await booted(spec)        returns once that system listens to its hardware
     pause(spec), resume(spec), kill(spec), add_foreign_domain(name, vcpus, memory_mib)
-    stop_daemon(), start_daemon(), reboot_host()
+    stop_daemon(), start_daemon(), shut_down_guests(), reboot_host()
 """
 
 import asyncio
@@ -19,7 +19,14 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import DiskLocked, DiskSource, DomainNic, HostError, NotNow
+from moorage.agent.ports import (
+    DiskLocked,
+    DiskSource,
+    DomainNic,
+    HostError,
+    HostShuttingDown,
+    NotNow,
+)
 
 
 async def eventually(condition):
@@ -288,6 +295,19 @@ class HypervisorContract:
 
         rig.reboot_host()
         assert [await ended(hypervisor, spec) for spec in (*specs, kept)] == [*states, "crashed"]
+
+    async def test_the_hosts_shutdown_is_told_from_a_guests_own(self, hypervisor, rig):
+        spec = await started(hypervisor, rig.spec("web", disks=(rig.boot_disk(),)))
+        await rig.booted(spec)
+
+        rig.shut_down_guests()
+
+        assert await state_of(hypervisor, spec) == "off"
+        with pytest.raises(HostShuttingDown):
+            await hypervisor.capabilities()
+        rig.reboot_host()
+        assert (await eventually(hypervisor.capabilities)).boot_id
+        assert await state_of(hypervisor, spec) == "off"
 
     async def test_a_slot_takes_one_disk_while_the_domain_is_active(self, hypervisor, rig):
         disk = rig.disk(5)

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from moorage.agent.guests import Guests
 from moorage.agent.notes import Notes
 from moorage.agent.pauses import Pauses, Tended
 from moorage.agent.ports import DiskLocked
@@ -75,7 +76,36 @@ async def pool_fills_under_a_guest(stage):
     stage.old.start()
 
 
-AMBUSHES = (host_dies_and_its_lock_lasts_90_s, guest_is_slow_to_shut_down, pool_fills_under_a_guest)
+@ambush
+async def host_reboots_cleanly(stage):
+    await stage.create()
+    stage.world.guests_that_ended[(await stage.client.instance("prey")).id] += 1
+    stage.old.sim.hypervisor.shut_down_guests()
+    await asyncio.sleep(8)
+    stage.old.power_off()
+    stage.old.power_on()
+    await asyncio.sleep(20)
+    states = dict(stage.old.sim.hypervisor.inspect())
+    require(states["prey"] == "running", "makes no progress", "prey did not return with its host")
+
+
+AMBUSHES = (
+    host_dies_and_its_lock_lasts_90_s,
+    guest_is_slow_to_shut_down,
+    pool_fills_under_a_guest,
+    host_reboots_cleanly,
+)
+
+
+@caught_as("makes no progress", [host_reboots_cleanly], CALM)
+def taking_the_hosts_shutdown_for_the_guests_own():
+    async def after_it_ended(guests, claim, run, domain):
+        if domain and domain.state == "off":
+            return await guests._rest(claim, "stopped", "the guest powered itself off")
+        return await real(guests, claim, run, domain)
+
+    real = Guests._after_it_ended
+    return patch.object(Guests, "_after_it_ended", after_it_ended)
 
 
 @caught_as("not shown", [host_dies_and_its_lock_lasts_90_s], CALM)

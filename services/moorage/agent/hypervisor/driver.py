@@ -14,14 +14,29 @@ from typing import TypeVar
 import libvirt
 from msgspec.structs import replace
 
-from moorage.agent.hypervisor import definition, downloads, handles, host, migration, target_paths
+from moorage.agent.hypervisor import (
+    apparmor,
+    definition,
+    downloads,
+    handles,
+    host,
+    migration,
+    target_paths,
+)
 from moorage.agent.hypervisor.connection import connected, prepare_library
 from moorage.agent.hypervisor.endings import Endings
 from moorage.agent.hypervisor.events import Subscription
-from moorage.agent.hypervisor.files import ConsoleLogs, TpmLinks
+from moorage.agent.hypervisor.files import ConsoleLogs, TpmLinks, is_host_shutting_down, tpm_folder
 from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.hypervisor.settings import LibvirtSettings
-from moorage.agent.ports import Capabilities, Domain, DomainDisk, DomainSpec, HostError
+from moorage.agent.ports import (
+    Capabilities,
+    Domain,
+    DomainDisk,
+    DomainSpec,
+    HostError,
+    HostShuttingDown,
+)
 from moorage.domain.ids import InstanceId
 from moorage.domain.transfers import TargetPaths
 
@@ -57,6 +72,8 @@ class LibvirtHypervisor:
 
     async def capabilities(self) -> Capabilities:
         def read_capabilities(connection: libvirt.virConnect) -> Capabilities:
+            if is_host_shutting_down(Path(self._settings.swtpm_dir).parent):
+                raise HostShuttingDown
             found = host.read_capabilities(connection, self._settings.domain_type, self._bridges)
             return replace(found, address=self.address)
 
@@ -101,6 +118,7 @@ class LibvirtHypervisor:
             handle.setAutostart(False)
             if spec.platform.tpm:
                 self._tpms.ensure(spec.id, Path(spec.files.folder))
+                _admit_tpm(connection, spec)
 
         await self._change(f"domain {spec.id}", define)
 
@@ -148,6 +166,7 @@ class LibvirtHypervisor:
             # These go first: once the domain is gone, nobody would come back for them.
             downloads.drop_pool(connection, id)
             self._tpms.remove(id)
+            apparmor.forget(id)
             self._consoles.remove(id)
             if handle is not None:
                 handle.undefineFlags(_KEEP_GUEST_FILES | _DROP_SAVED_STATE)
@@ -212,6 +231,7 @@ class LibvirtHypervisor:
         def prepare(connection: libvirt.virConnect) -> TargetPaths:
             if spec.platform.tpm:
                 self._tpms.ensure_for_arrival(spec.id, Path(spec.files.folder))
+                _admit_tpm(connection, spec)
             return target_paths.paths_for(spec, self._site(connection, spec.id))
 
         return await self._change(f"domain {spec.id}", prepare)
@@ -246,6 +266,11 @@ class LibvirtHypervisor:
         with _os_errors():
             work = partial(connected, self._settings.uri, call)
             return await self._lanes.change(lane, work, turn_s=_QUICK_S)
+
+
+def _admit_tpm(connection: libvirt.virConnect, spec: DomainSpec) -> None:
+    if apparmor.confines_guests(connection):
+        apparmor.admit_tpm(spec.id, tpm_folder(Path(spec.files.folder)))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from moorage.agent.ports import HostError
@@ -50,7 +51,7 @@ class TpmLinks:
         self._swtpm_dir = swtpm_dir
 
     def ensure(self, id: InstanceId, guest_folder: Path) -> None:
-        link, state = self._swtpm_dir / id, guest_folder / "tpm"
+        link, state = self._swtpm_dir / id, tpm_folder(guest_folder)
         if link.exists() and not link.is_symlink():
             raise HostError(f"{link} holds a TPM's state already: move it to {state}, or remove it")
         for folder in (self._swtpm_dir, state):
@@ -65,7 +66,7 @@ class TpmLinks:
         storage is the one that the guest still uses. So it gets a folder with only a link in it.
         """
         self.ensure(id, guest_folder)
-        state, shield = guest_folder / "tpm" / _TPM2, self._shield(id)
+        state, shield = tpm_folder(guest_folder) / _TPM2, self._shield(id)
         if is_present(state):
             ensure_folder(shield)
             _point(shield / _TPM2, state)
@@ -79,6 +80,20 @@ class TpmLinks:
 
     def _shield(self, id: InstanceId) -> Path:
         return self._swtpm_dir / f"{id}.shield"
+
+
+def tpm_folder(guest_folder: Path) -> Path:
+    return guest_folder / "tpm"
+
+
+def is_host_shutting_down(libvirt_dir: Path) -> bool:
+    """libvirt-guests lists the guests before it presses their buttons, and drops the list when
+    it is next started. If it never is, the list of an earlier boot stays."""
+    try:
+        age_s = time.time() - (libvirt_dir / "libvirt-guests").stat().st_mtime
+    except FileNotFoundError:
+        return False
+    return age_s < time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _point(link: Path, target: Path) -> None:

@@ -15,6 +15,7 @@ from moorage.agent.ports import (
     DomainDisk,
     DomainSpec,
     HostError,
+    HostShuttingDown,
     NotNow,
     PciDevices,
 )
@@ -101,6 +102,7 @@ class SimHypervisor:
         self._out_of_room: set[str] = set()
         self._watchers: list[Callable[[str | None], None]] = []
         self._reachable = True
+        self._is_shutting_down = False
         self._start_refusal: str | None = None
         self._migrating: set[InstanceId] = set()
         self._stalls: dict[str | None, Stall] = {}
@@ -118,6 +120,8 @@ class SimHypervisor:
 
     async def capabilities(self) -> Capabilities:
         await self._call()
+        if self._is_shutting_down:
+            raise HostShuttingDown
         if not self._state.reboots:
             return self._capabilities
         boot_id = derive_uuid(self._capabilities.boot_id, f"boot/{self._state.reboots}")
@@ -276,7 +280,15 @@ class SimHypervisor:
     def paused_by(self, cause: PauseCause) -> list[str]:
         return [each.name for each in self._views() if each.pause == cause]
 
+    def shut_down_guests(self) -> None:
+        """As libvirt-guests does, before a clean reboot."""
+        self._is_shutting_down = True
+        for domain in self._state.own.values():
+            if domain.state == "running":
+                self._enter(domain, "off")
+
     def reboot_host(self) -> None:
+        self._is_shutting_down = False
         self.locks.lose_power()
         for domain in self._state.own.values():
             if domain.active:

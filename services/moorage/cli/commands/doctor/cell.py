@@ -143,7 +143,7 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
     cure = "run `moorage doctor --host` there"
     yield from sampled("warning", "hosts", fleet.impaired, "can start nothing", cure)
     if not fleet.hosts:
-        yield Finding("warning", "hosts", "there are none", "run `moorage agent` on a hypervisor")
+        yield Finding("warning", "hosts", "there are none", "run `moorage access invite HOST`")
     elif not (fleet.not_ready.count or fleet.impaired.count):
         yield Finding("ok", "hosts", f"{counted(fleet.hosts, 'host')} ready")
     cure = "stop the other machine's agent, or if it replaces the host, run `moorage host rebind`"

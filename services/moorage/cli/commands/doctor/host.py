@@ -16,13 +16,12 @@ from moorage.bus.servers import is_loopback, parse_urls
 from moorage.cli.commands.doctor.findings import Finding, Level, counted
 from moorage.cli.commands.doctor.hypervisor import check_hypervisor
 from moorage.cli.commands.doctor.pools import check_nfs, check_pool, check_state_dir
+from moorage.cli.commands.doctor.shutdown import check_shutdown
 from moorage.domain.errors import Invalid
 
 LIMIT_S = 20.0
 
 Locate = Callable[[], tuple[str, str, Credentials | None]]
-
-_UNIT = "libvirt-guests.service"
 
 
 async def check_host(
@@ -31,7 +30,7 @@ async def check_host(
     """`root` is where /dev, /proc, /sys, /etc and /run are."""
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
         ("libvirt", partial(check_hypervisor, config, root)),
-        ("libvirt-guests", partial(_libvirt_guests, root)),
+        ("libvirt-guests", partial(check_shutdown, root)),
         ("cards", partial(_cards, config, root, run)),
         ("state-dir", partial(check_state_dir, config)),
         *(("pool", partial(check_pool, config, pool)) for pool in config.pools),
@@ -57,22 +56,6 @@ async def _bounded(name: str, check: Callable[[], Iterable[Finding]]) -> list[Fi
         cure = "look for a hung daemon, mount or driver in the journal and the kernel's log"
         return [*found, Finding("error", name, cause, cure)]
     return found
-
-
-def _libvirt_guests(root: Path) -> Iterator[Finding]:
-    check, units = "libvirt-guests", root / "etc/systemd/system"
-    # Not --now: stopping that service shuts every guest down.
-    cure = "run `systemctl disable libvirt-guests`, without --now"
-    is_masked = (units / _UNIT).is_symlink() and (units / _UNIT).readlink() == Path("/dev/null")
-    folders = (units, root / "usr/lib/systemd/system")
-    wanted = [wants / _UNIT for folder in folders for wants in folder.glob("*.wants")]
-    if not (root / "run/systemd/system").is_dir():
-        message = "no systemd is in sight, as in a container"
-        yield Finding("unknown", check, message, f"on the host itself, {cure}")
-    elif not is_masked and any(link.is_symlink() for link in wanted):
-        yield Finding("error", check, "it is enabled, and could start an evacuated guest", cure)
-    else:
-        yield Finding("ok", check, "it is not enabled")
 
 
 def _cards(config: AgentConfig, root: Path, run: RunTool | None) -> Iterator[Finding]:
@@ -121,7 +104,7 @@ def _bridges(config: AgentConfig, root: Path) -> Iterator[Finding]:
 
 def _credentials(config: AgentConfig, locate: Locate) -> Iterator[Finding]:
     check = "agent-credentials"
-    cure = f"set `credentials` to the file of `moorage access add agent {config.name}`"
+    cure = f"give deploy/join the file of `moorage access invite {config.name}`"
     try:
         server, cell, held = locate()
         urls = parse_urls(server)

@@ -1,5 +1,6 @@
 """Checking libvirt, and what it can give a guest. Everything here blocks."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from moorage.agent.ports import Capabilities, HostError, NotNow
 from moorage.cli.commands.doctor.findings import Finding
 
 _OLDEST_MAJOR = 9
+_TPM_RULE = "/**/guest-*/tpm/{,**} rwk,"
 
 
 def check_hypervisor(config: AgentConfig, root: Path) -> Iterator[Finding]:
@@ -23,6 +25,7 @@ def check_hypervisor(config: AgentConfig, root: Path) -> Iterator[Finding]:
         yield Finding("error", "libvirt", str(error), "install qemu-system-x86, and see to KVM")
     else:
         yield from judge(config, offered)
+        yield _apparmor(config, root)
         yield _address(config)
         yield _logs(config)
         return
@@ -31,7 +34,7 @@ def check_hypervisor(config: AgentConfig, root: Path) -> Iterator[Finding]:
         yield Finding("error", "kvm", "there is no /dev/kvm", cure)
     else:
         yield _untold("kvm")
-    yield from map(_untold, ("firmware", "swtpm", "move-address", "domain-logs"))
+    yield from map(_untold, ("firmware", "swtpm", "apparmor", "move-address", "domain-logs"))
 
 
 def judge(config: AgentConfig, offered: Capabilities) -> Iterator[Finding]:
@@ -68,11 +71,29 @@ def _survey(config: AgentConfig) -> Capabilities:
     )
 
 
+def _apparmor(config: AgentConfig, root: Path) -> Finding:
+    from moorage.agent.hypervisor.apparmor import PROFILES, TEMPLATE, confines_guests
+    from moorage.agent.hypervisor.connection import connected
+
+    if not connected(config.libvirt.uri, confines_guests):
+        return Finding("ok", "apparmor", "libvirt does not use it")
+    if not (os.access(TEMPLATE, os.R_OK) and os.access(PROFILES, os.W_OK)):
+        message = f"no guest with a TPM can start, since the agent cannot write in {PROFILES}"
+        return Finding("error", "apparmor", message, "run this as root; in a container, mount it")
+    # Debian has no profile for swtpm, which then runs under the guest's. Ubuntu has one.
+    own, added = (root / f"etc/apparmor.d/{each}usr.bin.swtpm" for each in ("", "local/"))
+    if own.exists() and not (added.exists() and _TPM_RULE in added.read_text()):
+        message = "no guest with a TPM can start, since swtpm's own profile keeps it out of pools"
+        cure = f"add `{_TPM_RULE}` to {added}, and run `systemctl reload apparmor`"
+        return Finding("error", "apparmor", message, cure)
+    return Finding("ok", "apparmor", "it confines guests, and admits each to its own TPM")
+
+
 def _address(config: AgentConfig) -> Finding:
     from moorage.agent.hypervisor.connection import connected, visiting
 
     address = config.address
-    cure = "set libvirtd up for TLS, and set libvirt.address to where other hosts reach it"
+    cure = "run deploy/join, and see that libvirt.address is where other hosts reach this one"
     try:
         own = connected(config.libvirt.uri, lambda daemon: daemon.getHostname())
         reached = visiting(address, lambda daemon: daemon.getHostname())
