@@ -35,9 +35,10 @@ test-libvirt *args: lab
 test-mdev *args: lab
     pytest tests/lab/test_mdev.py "$@"
 
-# Boot Debian with cloud-init, and log in to it by SSH (as root; installs Debian packages; slow)
+# Follow docs/deploy.md on hosts with systemd, and log in to a Debian guest (as root; slow)
 test-real-host *args: lab
-    pytest tests/lab/test_real_guest.py "$@"
+    tests/containers/install
+    pytest --exitfirst tests/real_host tests/lab/test_real_guest.py "$@"
 
 # Run many seeds of the simulator, and print any that fails
 soak *args:

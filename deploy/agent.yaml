@@ -1,7 +1,7 @@
 # /etc/moorage/agent.yaml. Every key is optional, and docs/hosts.md has them all.
 # After a change: systemctl restart moorage-agent. That touches no guest.
 
-# From `moorage access add agent NAME`. The file also names the cell and its NATS nodes.
+# From this host's invitation. The file also names the cell and its NATS nodes.
 credentials: /etc/moorage/agent.pem
 
 # The NAME of those credentials, if that is not the short host name.

@@ -18,10 +18,10 @@ USER = "65532"
 _LOOK_EVERY_S = 0.5
 
 
-def until(condition):
+def until(condition, every_s=_LOOK_EVERY_S):
     """pytest bounds the wait."""
     while not condition():
-        time.sleep(_LOOK_EVERY_S)
+        time.sleep(every_s)
 
 
 class Machine:
@@ -34,7 +34,7 @@ class Machine:
             'runroot = "/dev/shm/run"\n'
             f'[storage.options]\nadditionalimagestores = ["{CACHE}/containers/images"]\n'
         )
-        self._env = {
+        self.env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin",
             "HOME": str(folder),
             "CONTAINERS_CONF": str(HERE / "containers.conf"),
@@ -53,7 +53,7 @@ class Machine:
     def attempt(self, command):
         words = [*self.host.inside(), *shlex.split(command)]
         return subprocess.run(
-            words, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            words, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
 
     def run(self, command):
@@ -80,7 +80,7 @@ class Machine:
             self.run(f"install -o {USER} -m 600 /dev/null {file}")
         self.moorage("access init " + " ".join(f"--nats {ADDRESS}:{port}" for port in ports))
         self._token = self.moorage(f"serve gateway add-token viewer ada --tokens {tokens}")["token"]
-        self._env["MOORAGE_CREDENTIALS"] = f"{self.cell}/access/credentials/operator-admin.pem"
+        self.env["MOORAGE_CREDENTIALS"] = f"{self.cell}/access/credentials/operator-admin.pem"
 
     def up(self, file):
         self.run(f"podman-compose --in-pod false --file {DEPLOY / file} up --detach")

@@ -82,7 +82,7 @@ def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
 
 
 def wait_for_init(machine, nodes, patience_s=30):
-    """With the cure of docs/deploy.md for a node that NATS has left out of the new cluster."""
+    """With the cure of docs/containers.md for a node that NATS has left out of the new cluster."""
     ids = {name: each["Id"] for name, each in machine.containers().items()}
     for node in itertools.cycle(reversed(nodes)):
         give_up = time.monotonic() + patience_s

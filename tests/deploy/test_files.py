@@ -41,6 +41,15 @@ def test_systemd_has_no_word_against_the_unit(tmp_path):
     assert unit.name not in done.stderr
 
 
+def test_the_unit_starts_neither_of_libvirts_daemons_and_outlasts_the_guests():
+    lines = (DEPLOY / "moorage-agent.service").read_text().splitlines()
+    keys = dict(line.split("=", 1) for line in lines if re.match(r"\w+=", line))
+
+    assert "virt" not in keys["Wants"] and not {"Requires", "BindsTo"} & set(keys)
+    assert {"libvirtd.service", "virtqemud.service"} <= set(keys["After"].split())
+    assert keys["Before"] == "libvirt-guests.service"
+
+
 @pytest.mark.parametrize("part", ["runtime", "build", "gateway"])
 def test_what_is_installed_is_what_was_tested(part):
     def pins(name):

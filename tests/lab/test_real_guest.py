@@ -89,3 +89,13 @@ def test_the_real_guest_takes_its_host_name_key_and_user_data_from_its_seed_on_t
 
     cell.run("instance stop web")
     assert "Power down" in cell.text("instance logs web")
+
+
+def test_with_no_key_and_no_user_data_it_takes_its_name_and_gets_no_user(cell):
+    cell.run("instance create bare --vcpus 1 --memory 1GiB --image debian --network front")
+
+    console = cell.console_until("bare", re.compile(r"Cloud-init v\. \S+ finished.*\n").search)
+
+    assert "Datasource DataSourceNoCloud" in console
+    assert "root@bare" in console and f"{SUBNETS['front']}.7" in console
+    assert "for user debian" not in console and "WARNING" not in console

@@ -1,0 +1,1 @@
+"""What deploy/start and deploy/join do. They run before anything is installed, on Python alone."""

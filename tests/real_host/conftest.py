@@ -1,0 +1,21 @@
+"""Hosts that boot systemd, set up by docs/deploy.md. It takes root, and what the labs install."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.containers.conftest import images  # noqa: F401
+from tests.lab.conftest import guest_image, lab_folder  # noqa: F401
+from tests.real_host.machines import BUILT
+from tests.real_host.site import running_site
+
+
+@pytest.fixture(scope="session")
+def site(lab_folder, images, guest_image):  # noqa: F811
+    """Machines that are up, on which nothing of the page has been done."""
+    subprocess.run([Path(__file__).with_name("build-host"), BUILT], check=True)
+    with running_site(lab_folder) as site:
+        for host in site.hosts.values():
+            host.wait_for_boot()
+        yield site
