@@ -118,7 +118,7 @@ async def test_a_subject_that_is_not_utf8_ends_all_reading(server, caplog):
 
 async def test_asyncio_warns_when_a_tls_connection_ends(server, tmp_path, caplog, monkeypatch):
     authority = Authority(new_authority("lab"))
-    (pem := tmp_path / "node.pem").write_text(authority.for_node("node", "127.0.0.1"))
+    (pem := tmp_path / "node.pem").write_text(authority.for_peer("node", ["127.0.0.1"]))
     await server.start(f'tls {{ cert_file: "{pem}", key_file: "{pem}" }}')
     tls = ssl.create_default_context(cadata=authority.certificate)
     client = await server.connect(tls=tls, allow_reconnect=False)

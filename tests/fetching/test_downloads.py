@@ -178,7 +178,7 @@ def test_a_socks_proxy_is_refused(serve, monkeypatch):
 
 def test_a_server_is_trusted_once_the_system_trusts_its_authority(serve, tmp_path, monkeypatch):
     authority, tls = Authority(new_authority("lab")), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    (tmp_path / "mirror.pem").write_text(authority.for_node("mirror", "127.0.0.1"))
+    (tmp_path / "mirror.pem").write_text(authority.for_peer("mirror", ["127.0.0.1"]))
     (tmp_path / "ca.pem").write_text(authority.certificate)
     tls.load_cert_chain(tmp_path / "mirror.pem")
     url = f"{serve(tls).url}/disk.img"

@@ -29,7 +29,7 @@ def authority(tmp_path, monkeypatch):
     """It has signed cert.pem, in the working directory, whose key is key.pem."""
     monkeypatch.chdir(tmp_path)
     authority = Authority(new_authority("test"))
-    key, begin, rest = authority.for_node("a", "127.0.0.1").partition("-----BEGIN CERTIFICATE")
+    key, begin, rest = authority.for_peer("a", ["127.0.0.1"]).partition("-----BEGIN CERTIFICATE")
     Path("key.pem").write_text(key)
     Path("cert.pem").write_text(begin + rest)
     return authority
@@ -102,7 +102,7 @@ def test_off_loopback_it_needs_tls_or_the_flag_for_a_proxy(authority, monkeypatc
     ],
 )
 def test_a_wrong_file_is_named(authority, certificate, key, words):
-    Path("other.pem").write_text(authority.for_node("other", "127.0.0.1"))
+    Path("other.pem").write_text(authority.for_peer("other", ["127.0.0.1"]))
     for name, lock in (
         ("ed25519.pem", serialization.NoEncryption()),
         ("locked.pem", serialization.BestAvailableEncryption(b"secret")),
