@@ -2,25 +2,30 @@
 
 import itertools
 import json
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.containers.machine import DEPLOY, USER, until
+from tests.containers.machine import ADDRESS, DEPLOY, USER, until
+from tests.lab.certificates import install_on_host, uri_for
+from tests.lab.hosts import BRIDGE, LabHost
 from tests.lab.rig import guest_said
 
 # The images are built before its clock starts.
 pytestmark = pytest.mark.timeout(600, func_only=True)
 
+NEIGHBOUR = "192.0.2.2"
 SERVICES = {"scheduler", "volume-placer", "slot-allocator", "supervisor", "gateway"}
 
 
-def join_host(machine):
+def start_agent(machine):
     etc, state = machine.folder / "etc", machine.folder / "state"
-    added = machine.moorage("access add agent host-1")
-    assert added["nodes"] == {"nats-1": "admits"}
-    machine.run(f"install -D -m 600 {added['file']} {etc}/agent.pem")
-    machine.run(f"install -d {state} /var/lib/libvirt/swtpm")
+    credentials = machine.cell / "access/credentials/agent-host-1.pem"
+    machine.run(f"install -D -m 600 {credentials} {etc}/agent.pem")
+    machine.run(f"install -d {state}")
     (etc / "agent.yaml").write_text(
         (DEPLOY / "agent.yaml").read_text()
         + f"state_dir: {state}\nreserved_memory_mib: 512\nnetworks: {{lab: br-lab}}\n"
@@ -39,7 +44,8 @@ def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
     fence = "{agent: fence_redfish, options: {systems_uri: /redfish/v1/Systems/1}}"
     (machine.cell / "fencing.yaml").write_text(f"hosts: {{host-1: {fence}}}")
     machine.up("compose.yaml")
-    state = join_host(machine)
+    assert machine.moorage("access add agent host-1")["nodes"] == {"nats-1": "admits"}
+    state = start_agent(machine)
     machine.wait_for_health()
     machine.run(f"cp {guest_image} {state}/lab.img")
     machine.moorage(f"image add lab {state}/lab.img")
@@ -79,6 +85,58 @@ def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
     assert "1 packets received" in machine.host.ping("192.0.2.7")
     machine.moorage("instance delete web")
     assert machine.host.holdings() == []
+
+
+@pytest.fixture
+def neighbour(machine, scratch):
+    """A second host, wired to the first one's bridge."""
+    host = LabHost(scratch / "host-2", "libvirt-qemu")
+    host.power_on()
+    try:
+        host.run("ip", "address", "flush", "dev", BRIDGE)
+        host.join_bridge_of(machine.host, f"{NEIGHBOUR}/24")
+        yield host
+    finally:
+        host.power_off()
+
+
+def test_an_agent_in_a_container_receives_a_cold_move_over_tls_and_hears_of_a_revocation(
+    machine, neighbour, scratch
+):
+    machine.make_cell(4222)
+    machine.up("compose.yaml")
+    machine.wait_for_health()
+    invitations = {}
+    for host, address in ((machine.host, ADDRESS), (neighbour, NEIGHBOUR)):
+        invited = machine.moorage(f"access invite {host.folder.name} --address {address}")
+        invitations[address] = json.loads(Path(invited["file"]).read_text())
+        install_on_host(host.folder / "pki", invitations[address])
+        host.stop_daemon()
+        host.start_daemon()
+    start_agent(machine)
+    config = {
+        "credentials": f"{machine.cell}/access/credentials/agent-host-2.pem",
+        "state_dir": f"{scratch}/state-2",
+        "libvirt": {"domain_type": "qemu", "address": f"qemu+tls://{NEIGHBOUR}/system"},
+    }
+    (file := scratch / "host-2.yaml").write_text(json.dumps(config))
+    agent = (sys.executable, "-m", "moorage.cli", "agent", "--config", file)
+    subprocess.Popen([*neighbour.inside(), *agent])  # It ends with its host.
+    until(lambda: len(machine.moorage("host list")) == 2)
+    for name in ("host-1", "host-2"):
+        machine.wait_for_host(name)
+    machine.moorage("instance create web --vcpus 1 --memory 256MiB --disk 8MiB --host host-2")
+
+    machine.moorage("instance move web --grace 0")
+
+    web = machine.moorage("instance show web")
+    assert (web["host"], web["state"]) == ("host-1", "running")
+    own = invitations[NEIGHBOUR]
+    visit = f"virsh --connect {uri_for(own['certificate'], ADDRESS, own, scratch / 'pki')} hostname"
+    assert machine.run(visit).strip() == "host-1"
+    machine.moorage("access revoke host-2")
+    machine.run(f"podman restart {machine.containers()['agent']['Id']}")
+    until(lambda: machine.attempt(visit).returncode)
 
 
 def wait_for_init(machine, nodes, patience_s=30):

@@ -71,6 +71,14 @@ class LabHost:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def join_bridge_of(self, other, address):
+        ends = ("name", "uplink", "netns", self._init(), "type", "veth")
+        ends += ("peer", "name", "downlink", "netns", other._init())
+        subprocess.run(["ip", "link", "add", *ends], check=True)
+        other.run("ip", "link", "set", "downlink", "master", BRIDGE, "up")
+        self.run("ip", "address", "add", address, "dev", "uplink")
+        self.run("ip", "link", "set", "uplink", "up")
+
     def ping(self, address):
         return self.run(CACHE / "initrd/bin/busybox", "ping", "-c", "1", "-W", "30", address)
 
