@@ -1,14 +1,16 @@
 """The agent's files and its unit."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Mapping
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 from provisioning import software, units
-from provisioning.files import MARK, file_holds, write
+from provisioning.files import MARK, file_holds, is_marked, read, write
 from provisioning.invitation import Invitation
 from provisioning.plan import CHECKOUT, Change, Plan, Refusal, run
 
@@ -18,6 +20,8 @@ FILE = Path("/etc/moorage/agent.yaml")
 
 _CREDENTIALS = Path("/etc/moorage/agent.pem")
 _UNIT = Path("/etc/systemd/system/moorage-agent.service")
+_UNIT_OF_0_1 = "97000eb43ea164a190dc941012ed165584627f03eaf53f8690e6c675cf32604a"
+_NAME = re.compile(r"""^name:[ \t]*["']?([\w-]+)""", re.MULTILINE)
 _PATIENCE_S = 120
 _NETWORK = re.compile(r"([a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?)=([\w.-]{1,15})", re.ASCII)
 
@@ -43,6 +47,11 @@ def files(invitation: Invitation, networks: Mapping[str, str]) -> Plan:
         was, now = (text.split("-----BEGIN") for text in (old, invitation.credentials))
         return (was[0], was[-1]) == (now[0], now[-1])
 
+    if (named := _NAME.search(read(FILE) or "")) and named[1] != invitation.host:
+        raise Refusal(
+            f"this invitation is {invitation.host}'s, and {FILE} has `name: {named[1]}`; "
+            "use this host's own"
+        )
     yield from file_holds(_CREDENTIALS, invitation.credentials, 0o600, is_same_host)
     if not FILE.exists():
         text = first_file(invitation, networks)
@@ -65,7 +74,7 @@ def first_file(invitation: Invitation, networks: Mapping[str, str]) -> str:
 def service(*, has_news: bool) -> Plan:
     """`has_news` if its files are about to change."""
     unit = MARK + (CHECKOUT / "deploy" / _UNIT.name).read_text()
-    changes = [*software.moorage("agent"), *file_holds(_UNIT, unit)]
+    changes = [*software.moorage("agent"), *file_holds(_UNIT, unit, is_ours=_is_shipped_unit)]
     yield from changes
     yield from software.command_on_path()
 
@@ -77,6 +86,10 @@ def service(*, has_news: bool) -> Plan:
     inputs = (FILE, _CREDENTIALS, _UNIT, software.MOORAGE)
     if has_news or changes or not is_up or units.is_older_than(_UNIT.name, inputs):
         yield Change(f"{'restart' if is_up else 'enable and start'} {_UNIT.name}", restart)
+
+
+def _is_shipped_unit(text: str) -> bool:
+    return is_marked(text) or sha256(os.fsencode(text)).hexdigest() == _UNIT_OF_0_1
 
 
 def obstacle() -> str:

@@ -14,16 +14,16 @@ class Engine:
     compose: tuple[str, ...]
 
     def image(self, name: str) -> Plan:
-        """One that exists stays. A newer one would raise the ledger's format, with no way back."""
+        """One that exists stays, since a new one is an upgrade."""
         if ask(self.program, "image", "inspect", name).returncode:
             build = (self.program, "build", "--file", "deploy/Containerfile", "--tag", name, ".")
             yield Change(f"build the image {name}", partial(run, *build))
 
     def running(self, file: str) -> Plan:
-        """Compose alone knows which containers lag behind their file, so it is always asked."""
+        """No container is replaced: `init` from a newer image would raise the ledger's format."""
         if self.program == "podman" and units.has_systemd():
             yield from units.running("podman-restart.service")
-        up = (*self.compose, "--file", file, "up", "--detach")
+        up = (*self.compose, "--file", file, "up", "--detach", "--no-recreate")
         yield Change(f"start what does not run of {file}", partial(run, *up))
 
 

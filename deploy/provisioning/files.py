@@ -19,10 +19,14 @@ def is_marked(text: str) -> bool:
     return text.startswith(MARK)
 
 
+def never(text: str) -> bool:
+    return False
+
+
 def file_holds(
     path: Path, text: str, mode: int = 0o644, is_ours: Callable[[str], bool] = is_marked
 ) -> Plan:
-    old = _read(path)
+    old = read(path)
     if old is None:
         yield Change(f"write {path}", partial(write, path, text, mode))
     elif old != text and is_ours(old):
@@ -33,7 +37,7 @@ def file_holds(
 
 def settings_in(path: Path) -> dict[str, str]:
     """Those of a shell file, or of one of libvirt's. The last of a name counts."""
-    found = (_SETTING.match(line) for line in (_read(path) or "").splitlines())
+    found = (_SETTING.match(line) for line in (read(path) or "").splitlines())
     return {each[1]: each[2].strip("\"'") for each in found if each}
 
 
@@ -48,7 +52,7 @@ def file_sets(path: Path, wanted: Mapping[str, str]) -> Plan:
     ]
 
     def append() -> None:
-        text = "\n".join([_read(path) or "", "# Set by Moorage's deploy/join.", *lines, ""])
+        text = "\n".join([read(path) or "", "# Set by Moorage's deploy/join.", *lines, ""])
         (_replace if lost else write)(path, text, 0o644)
 
     instead = f", in place of {', '.join(lost)}" if lost else ""
@@ -73,7 +77,7 @@ def _replace(path: Path, text: str, mode: int) -> None:
     write(path, text, mode)
 
 
-def _read(path: Path) -> str | None:
+def read(path: Path) -> str | None:
     try:
         return path.read_bytes().decode(errors="surrogateescape")
     except FileNotFoundError:

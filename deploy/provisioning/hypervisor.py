@@ -1,9 +1,11 @@
 """libvirt, as a host of a cell needs it."""
 
+import re
+from base64 import b64decode
 from pathlib import Path
 
 from provisioning import units
-from provisioning.files import MARK, file_holds, file_sets, is_marked, settings_in
+from provisioning.files import MARK, file_holds, file_sets, is_marked, never, read, settings_in
 from provisioning.invitation import Invitation
 from provisioning.plan import Change, Plan, Refusal, run
 
@@ -18,6 +20,7 @@ PACKAGES = (
 
 _GUESTS = Path("/etc/default/libvirt-guests")
 _PKI = Path("/etc/pki")
+_PEM_BODY = re.compile(r"-----BEGIN X509 CRL-----(.*?)-----END", re.DOTALL)
 # At any other value the daemon would admit more than the cell's hosts, or none of them.
 _TLS_DEFAULTS = {
     "ca_file": "/etc/pki/CA/cacert.pem",
@@ -43,21 +46,7 @@ def tls(invitation: Invitation) -> Plan:
     daemon = "virtproxyd" if units.is_enabled("virtqemud.socket") else "libvirtd"
     service, socket = f"{daemon}.service", f"{daemon}-tls.socket"
     require_default_tls(Path(f"/etc/libvirt/{daemon}.conf"))
-    key, begin, certificate = invitation.certificate.partition("-----BEGIN CERTIFICATE")
-    files = {
-        _PKI / "CA/cacert.pem": (invitation.authority, 0o644),
-        _PKI / "libvirt/servercert.pem": (begin + certificate, 0o644),
-        _PKI / "libvirt/clientcert.pem": (begin + certificate, 0o644),
-        # Whoever can read the key is root on every host.
-        _PKI / "libvirt/private/serverkey.pem": (key, 0o600),
-        _PKI / "libvirt/private/clientkey.pem": (key, 0o600),
-    }
-    changes = [
-        change
-        for path, (text, mode) in files.items()
-        for change in file_holds(path, MARK + text, mode)
-    ]
-    yield from _revocation_list(invitation)
+    changes = list(certificates(invitation, _PKI))
     yield from changes
     yield from units.unmasked(socket)
 
@@ -68,17 +57,31 @@ def tls(invitation: Invitation) -> Plan:
         run("systemctl", "restart", service)
 
     is_listening = units.is_enabled(socket) and units.is_active(socket)
-    if changes or not is_listening or units.is_older_than(service, files):
+    if (
+        changes
+        or not is_listening
+        or units.is_older_than(service, (_PKI / "libvirt").glob("**/*.pem"))
+    ):
         yield Change(f"restart {daemon}, with TLS on port 16514; guests keep running", listen)
 
 
-def _revocation_list(invitation: Invitation) -> Plan:
-    """The agent keeps it up to date, so under the same authority the one that is there stays."""
-    authority, revoked = _PKI / "CA/cacert.pem", _PKI / "CA/cacrl.pem"
-    held = authority.read_text(errors="replace") if authority.exists() else ""
-    if not (revoked.exists() and held == MARK + invitation.authority):
-        text = MARK + invitation.revoked
-        yield from file_holds(revoked, text, is_ours=lambda old: is_marked(old) or is_marked(held))
+def certificates(invitation: Invitation, pki: Path) -> Plan:
+    """Under the authority that is there, Moorage's own files are renewed. Another authority
+    would cut this host off from those that it moves guests to, so that takes consent."""
+    authority, revoked = pki / "CA/cacert.pem", pki / "CA/cacrl.pem"
+    is_same_authority = read(authority) == MARK + invitation.authority
+    yield from file_holds(authority, MARK + invitation.authority, is_ours=never)
+    # The agent keeps the list up to date, so the one that is there may be the newer.
+    if not (is_same_authority and (held := read(revoked))):
+        yield from file_holds(revoked, invitation.revoked, is_ours=never)
+    elif any(invitation.serial.encode() in b64decode(each) for each in _PEM_BODY.findall(held)):
+        raise Refusal("this invitation was revoked; `moorage access invite` writes a new one")
+    key, begin, rest = invitation.certificate.partition("-----BEGIN CERTIFICATE")
+    is_ours = is_marked if is_same_authority else never
+    for side in ("server", "client"):
+        yield from file_holds(pki / f"libvirt/{side}cert.pem", MARK + begin + rest, 0o644, is_ours)
+        # Whoever can read the key is root on every host.
+        yield from file_holds(pki / f"libvirt/private/{side}key.pem", MARK + key, 0o600, is_ours)
 
 
 def require_default_tls(config: Path) -> None:

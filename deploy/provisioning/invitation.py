@@ -13,6 +13,7 @@ _MAX_BYTES = 4 * 2**20
 @dataclass(frozen=True)
 class Invitation:
     host: str
+    serial: str
     address: str
     credentials: str
     authority: str

@@ -48,6 +48,14 @@ def test_a_host_that_was_added_before_keeps_its_identity(access):
     assert invite(access, "gpu-1", None) == added
 
 
+def test_a_lost_authority_is_not_replaced_unasked(access):
+    invite(access, "gpu-1", None)
+    (access.path / "libvirt-authority.pem").unlink()
+
+    with pytest.raises(Invalid, match="put it back from a backup"):
+        invite(access, "gpu-2", None)
+
+
 @pytest.mark.parametrize(
     ("host", "address"),
     [

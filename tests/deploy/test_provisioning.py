@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from moorage.access.folder import create_folder, open_folder
-from moorage.access.invitations import invite
+from moorage.access.invitations import invite, revoked_hosts
 from moorage.access.roster import parse_nodes
 from moorage.agent.config import load_config
 from provisioning import agent, hypervisor
@@ -106,6 +106,39 @@ def test_the_first_file_of_an_agent_has_its_name_address_and_networks(
     config = load_config(path, name=None)
 
     assert (config.name, config.address, config.networks) == (host, uri, {"1": "br0", "on": "br1"})
+
+
+def test_certificates_are_renewed_unasked_but_not_by_another_cells_or_revoked_ones(
+    invited, tmp_path
+):
+    def install(path, **flags):
+        apply(hypervisor.certificates(read_invitation(path), tmp_path / "pki"), **flags)
+
+    (stale := tmp_path / "stale.json").write_bytes(invited("gpu-1").read_bytes())
+    install(stale)
+    with open_folder(tmp_path / "access") as access:
+        access.revoke(access.find("gpu-1", None))
+        (tmp_path / "pki/CA/cacrl.pem").write_text(revoked_hosts(access))
+    install(invited("gpu-1"))
+    create_folder(tmp_path / "other", "east", parse_nodes(["nats.example"]), "/store")
+    with open_folder(tmp_path / "other") as other:
+        invite(other, "gpu-1", None)
+
+    with pytest.raises(Refusal, match="was revoked"):
+        install(stale, overwrite=True)
+    with pytest.raises(Refusal, match="--overwrite"):
+        install(other.invitation_of("gpu-1"))
+    assert list(tmp_path.rglob("*.before-moorage")) == []
+    install(other.invitation_of("gpu-1"), overwrite=True)
+    assert len(list(tmp_path.rglob("*.before-moorage"))) == 6
+
+
+def test_another_hosts_invitation_is_refused(invited, tmp_path, monkeypatch):
+    monkeypatch.setattr(agent, "FILE", tmp_path / "agent.yaml")
+    agent.FILE.write_text(agent.first_file(read_invitation(invited("gpu-1")), {}))
+
+    with pytest.raises(Refusal, match="is gpu-2's"):
+        list(agent.files(read_invitation(invited("gpu-2")), {}))
 
 
 def test_an_invitation_outlasts_an_editor_and_nothing_else_passes_for_one(invited, tmp_path):

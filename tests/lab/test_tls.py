@@ -1,6 +1,7 @@
 """A real libvirtd with the certificates of `moorage access invite`."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -81,6 +82,8 @@ def test_a_revoked_host_is_refused_for_good_and_its_name_can_join_again(
 
     second, moved = invited(access, "gpu-2"), invited(access, "gpu-2", "198.51.100.2")
     third = invited(access, "gpu-3")
+    fourth = invited(access, "gpu-4")
+    shutil.copytree(access.path, scratch / "backup")
     enforce(older := revoke(access, "gpu-2"))
     assert [admits(each["certificate"]) for each in (second, moved, third)] == [False, False, True]
 
@@ -93,3 +96,6 @@ def test_a_revoked_host_is_refused_for_good_and_its_name_can_join_again(
 
     assert not admits(third["certificate"])
     assert admits(invited(access, "gpu-2")["certificate"])
+    with open_folder(scratch / "backup") as gone_back:
+        enforce(revoke(gone_back, "gpu-4"))
+    assert not admits(fourth["certificate"])

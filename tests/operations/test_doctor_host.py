@@ -107,6 +107,8 @@ async def test_libvirt_guests_must_shut_guests_down_and_start_none(machine):
     assert await says("error: it is not enabled")
     wants = machine.make("etc/systemd/system/multi-user.target.wants")
     (wants / "libvirt-guests.service").symlink_to("../absent")
+    assert await says("error: it is not started")
+    (machine.make("run/systemd/units") / "invocation:libvirt-guests.service").symlink_to("0f")
     assert await says("error: ON_BOOT=start")
     script = machine.make("usr/lib/libvirt") / "libvirt-guests.sh"
     script.write_text('ON_BOOT="ignore"\nON_SHUTDOWN="shutdown"\nPARALLEL_SHUTDOWN=0\n')
@@ -125,6 +127,8 @@ async def test_a_network_needs_a_bridge(machine):
     machine.make("sys/class/net/eth0")
 
     assert await machine.levels("bridge", networks={"a": "br0", "b": "eth0"}) == ["ok", "error"]
+    (machine.make("proc/sys/net/bridge") / "bridge-nf-call-iptables").write_text("1\n")
+    assert await machine.levels("bridge", networks={"a": "br0"}) == ["ok", "warning"]
 
 
 async def test_pools_are_judged_as_the_agent_would_and_left_alone(machine):

@@ -89,6 +89,18 @@ def test_a_guest_with_a_tpm_starts_under_apparmor_and_its_console_is_read(site):
         assert label.strip() == f"libvirt-{id} (enforce)"
 
 
+def test_joining_again_mends_a_host_and_leaves_its_guest_running(site):
+    host = host_of(site, "web")
+    qemu = host.shell("pgrep -x qemu-system-x86")
+    host.shell("systemctl disable --quiet libvirt-guests && rm /etc/pki/libvirt/servercert.pem")
+    assert host.findings()["libvirt-guests"].startswith("error")
+
+    said = site.follow(2, host.name)
+
+    assert "restart libvirtd" in said and "enable and start libvirt-guests" in said
+    assert host.shell("pgrep -x qemu-system-x86") == qemu
+
+
 def test_a_reboot_shuts_the_guest_down_and_it_returns_with_its_tpm_state(site):
     host, before = host_of(site, "web"), booted(site, "web")
     boot = host.boot_id()

@@ -42,8 +42,12 @@ class AccessFolder:
     def file_of(self, identity: Identity) -> Path:
         return self.path / "credentials" / f"{identity.role}-{identity.name}.pem"
 
+    @property
+    def invitations(self) -> Path:
+        return self.path / "invitations"
+
     def invitation_of(self, host: str) -> Path:
-        return self.path / "invitations" / f"{host}.json"
+        return self.invitations / f"{host}.json"
 
     def find(self, name: str, role: Role | None) -> Identity:
         identities = self.roster.identities

@@ -27,6 +27,8 @@ class Invitation(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     host: str
+    serial: str
+    """That of its identity. These bytes are its certificate's serial number."""
     address: str
     credentials: str
     authority: str
@@ -39,14 +41,12 @@ def invite(folder: AccessFolder, host: str, address: str | None) -> Identity:
     """Write the host's invitation. One that it has already keeps its keys."""
     file = folder.invitation_of(host)
     address = None if address is None else _checked(address)
+    authority = _authority(folder)
     known = (each for each in folder.roster.identities if (each.role, each.name) == ("agent", host))
     if (identity := next(known, None)) is None:
         earlier, identity = None, folder.add("agent", host)
     else:
         earlier = _read(file)
-    if not (folder.path / _AUTHORITY).exists():
-        write_private(folder.path / _AUTHORITY, new_authority(f"Hosts of {folder.roster.cell}"))
-    authority = _authority(folder)
     address = address or (earlier.address if earlier else host)
     if earlier and earlier.address == address:
         certificate = earlier.certificate
@@ -54,6 +54,7 @@ def invite(folder: AccessFolder, host: str, address: str | None) -> Identity:
         certificate = authority.for_peer(host, {host, address}, _serial(identity))
     invitation = Invitation(
         host=host,
+        serial=identity.serial,
         address=address,
         credentials=earlier.credentials if earlier else folder.credentials_of(identity),
         authority=authority.certificate,
@@ -66,7 +67,7 @@ def invite(folder: AccessFolder, host: str, address: str | None) -> Identity:
 
 def revoked_hosts(folder: AccessFolder) -> str | None:
     """The list of them for libvirt, if any host was ever invited and any was revoked."""
-    if (serials := _revoked_serials(folder)) and (folder.path / _AUTHORITY).exists():
+    if (serials := _revoked_serials(folder)) and folder.invitations.exists():
         return _authority(folder).revocation_list(serials)
     return None
 
@@ -94,7 +95,15 @@ def _checked(address: str) -> str:
 
 
 def _authority(folder: AccessFolder) -> Authority:
+    """It is made for the first invitation, since an older folder has none."""
     path = folder.path / _AUTHORITY
+    if not path.exists():
+        if folder.invitations.exists():
+            raise Invalid(
+                f"{path} is missing; put it back from a backup. To start afresh, remove the "
+                "invitations folder beside it, and join every host again with --overwrite"
+            )
+        write_private(path, new_authority(f"Hosts of {folder.roster.cell}"))
     try:
         return Authority(path.read_text())
     except ValueError as error:

@@ -45,15 +45,21 @@ def enforce(pem: bytes) -> None:
     offered = x509.load_pem_x509_crl(pem)
     if not _is_by_its_authority(offered):
         return  # The host has its operator's certificates, or none.
-    held = x509.load_pem_x509_crl(_LIST.read_bytes()) if _LIST.exists() else None
-    # A store that has gone back may offer an older list.
-    if held is None or len(held) < len(offered):
+    held = _serials(_LIST.read_bytes()) if _LIST.exists() else set()
+    # A store that has gone back offers an older list, which adds nobody.
+    if _serials(pem) - held:
         with replacing(_LIST) as file:
             file.write(pem)
+        if dropped := len(held - _serials(pem)):
+            log.warning("the access folder has gone back; revoke its hosts again", hosts=dropped)
     daemon = "virtproxyd" if _MODULAR_PROXY.exists() else "libvirtd"
     reload = ("virt-admin", "--connect", f"{daemon}:///system", "server-update-tls", daemon)
     run_tool(*reload, limit_s=_ASK_EVERY_S)
     log.info("libvirt refuses the revoked hosts", revoked=len(offered))
+
+
+def _serials(pem: bytes) -> set[int]:
+    return {each.serial_number for each in x509.load_pem_x509_crl(pem)}
 
 
 def _is_by_its_authority(offered: x509.CertificateRevocationList) -> bool:

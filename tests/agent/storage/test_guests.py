@@ -58,7 +58,7 @@ async def test_seed_asks_for_dhcp_on_each_nic_and_routes_and_waits_by_the_first(
 
 @pytest.mark.parametrize(
     ("given", "vendor_data"),
-    [(CloudInit(), {"users": []}), (CloudInit("#cloud-config"), None)],
+    [(CloudInit(), {"users": [[]]}), (CloudInit("#cloud-config"), None)],
 )
 async def test_seed_with_no_way_in_leaves_the_guests_users_alone(tmp_path, given, vendor_data):
     files = await host_storage(tmp_path).ensure_guest_files(new_id(), "web", (), None, given)

@@ -28,7 +28,8 @@ def build_seed(
     }
     if not (cloud_init.user_data or cloud_init.ssh_keys):
         # Or cloud-init would lock the default user's password, which is then the only way in.
-        contents["vendor-data"] = "#cloud-config\nusers: []\n"
+        # The list is nested because cloud-init 22 calls an empty one invalid.
+        contents["vendor-data"] = "#cloud-config\nusers: [[]]\n"
     if macs:
         contents["network-config"] = yaml.safe_dump(_network_config(macs), sort_keys=False)
     iso = pycdlib.PyCdlib()

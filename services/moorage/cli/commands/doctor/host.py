@@ -20,6 +20,7 @@ from moorage.cli.commands.doctor.shutdown import check_shutdown
 from moorage.domain.errors import Invalid
 
 LIMIT_S = 20.0
+_BRIDGE_FILTER = "proc/sys/net/bridge/bridge-nf-call-iptables"
 
 Locate = Callable[[], tuple[str, str, Credentials | None]]
 
@@ -100,6 +101,10 @@ def _bridges(config: AgentConfig, root: Path) -> Iterator[Finding]:
     if not config.networks:
         cure = "name a bridge in the agent's file, as in `networks: {lan: br0}`"
         yield Finding("warning", "bridge", "guests here get no network", cure)
+    elif (switch := root / _BRIDGE_FILTER).exists() and switch.read_text().strip() == "1":
+        message = "iptables filters guests' traffic, all of which Docker's rules drop"
+        cure = "unless you rely on that, set net.bridge.bridge-nf-call-iptables=0 in /etc/sysctl.d"
+        yield Finding("warning", "bridge", message, cure)
 
 
 def _credentials(config: AgentConfig, locate: Locate) -> Iterator[Finding]:

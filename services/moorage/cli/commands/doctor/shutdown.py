@@ -28,6 +28,9 @@ def check_shutdown(root: Path) -> Iterator[Finding]:
     settings = _UPSTREAM | dict(_SETTING.findall("\n".join(texts)))
     if not _is_enabled(root):
         yield Finding("error", _CHECK, "it is not enabled, so a reboot cuts guests' power", _CURE)
+    elif not (root / f"run/systemd/units/invocation:{_UNIT}").is_symlink():
+        message = "it is not started, so the next reboot cuts guests' power"
+        yield Finding("error", _CHECK, message, _CURE)
     elif settings["ON_BOOT"] == "start":
         yield Finding("error", _CHECK, "ON_BOOT=start could start an evacuated guest", _CURE)
     elif settings["ON_SHUTDOWN"] != "shutdown":
