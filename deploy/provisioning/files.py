@@ -12,7 +12,7 @@ from provisioning.plan import KEPT_AS, Change, Plan
 
 MARK = "# Written by Moorage. Its deploy/join replaces this file while this line is here.\n"
 
-_SETTING = re.compile(r"""[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*("[^"]*"|'[^']*'|[^\s#]*)""")
+_SETTING = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*("[^"]*"|'[^']*'|.*?)\s*(?:\s#.*)?$""")
 
 
 def is_marked(text: str) -> bool:
@@ -36,8 +36,8 @@ def file_holds(
 
 
 def settings_in(path: Path) -> dict[str, str]:
-    """Those of a shell file, or of one of libvirt's. The last of a name counts."""
-    found = (_SETTING.match(line) for line in (read(path) or "").splitlines())
+    """Those of a shell file, of compose's, or of one of libvirt's. The last of a name counts."""
+    found = map(_SETTING.match, (read(path) or "").removeprefix("\ufeff").splitlines())
     return {each[1]: each[2].strip("\"'") for each in found if each}
 
 

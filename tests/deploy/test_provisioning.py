@@ -76,6 +76,13 @@ def test_a_setting_is_added_and_the_rest_of_its_file_stays(tmp_path, text, is_th
     assert list(file_sets(path, {"ON_BOOT": "ignore"})) == []
 
 
+def test_variables_are_read_as_compose_reads_them(tmp_path):
+    text = "A=/srv/my cell # here\r\n B = 'a # b'\r\nC=\r\n#D=1\r\nE=no#5\r\n"
+    (path := tmp_path / ".env").write_bytes(text.encode("utf-8-sig"))
+
+    assert settings_in(path) == {"A": "/srv/my cell", "B": "a # b", "C": "", "E": "no#5"}
+
+
 @pytest.mark.parametrize(
     "line",
     ["tls_no_verify_certificate = 1", 'ca_file="/etc/ssl/ca.pem"', "tls_allowed_dn_list = ["],
