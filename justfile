@@ -40,6 +40,10 @@ test-real-host *args: lab
     tests/containers/install
     pytest --exitfirst tests/real_host tests/lab/test_real_guest.py "$@"
 
+# Plant known bugs in the product, and see the simulator catch each
+test-checkers *args:
+    pytest --numprocesses 2 tests/simulator/test_planted_bugs.py "$@"
+
 # Run many seeds of the simulator, and print any that fails
 soak *args:
     python -m tests.simulator.soak "$@"
