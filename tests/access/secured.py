@@ -59,9 +59,9 @@ class Secured:
             lambda: try_nodes(access, identity), holds=lambda nodes: nodes == {"nats-1": verdict}
         )
 
-    async def add_host(self, name):
+    async def add_host(self, name, **fields):
         await self.add("agent", name)
-        (described,) = parse_fleet({"hosts": [host(name, storage=[{}])]}).hosts
+        (described,) = parse_fleet({"hosts": [host(name, storage=[{}], **fields)]}).hosts
         sim = SimMachine(described, SharedPools())
         agent = Agent(await self.bus("agent", name), described.settings, sim.machine, sim.gpus)
         await self.start(agent.run(), agent.ready)

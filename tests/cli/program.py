@@ -17,6 +17,7 @@ class Program:
             "MOORAGE_CELL",
             "MOORAGE_CONFIG",
             "MOORAGE_CREDENTIALS",
+            "MOORAGE_PROJECT",
         }
         self.env = {name: value for name, value in os.environ.items() if name not in dropped}
         self.env |= {"MOORAGE_SERVER": server, "XDG_CONFIG_HOME": str(folder)}

@@ -27,7 +27,7 @@ PLACE = {
 }
 TEXTS = PLACE | {
     **dict.fromkeys(("request_id", "name", "image", "anti_affinity", "to", "volume"), "a"),
-    **dict.fromkeys(("instance", "after", "about", "key"), "a"),
+    **dict.fromkeys(("instance", "after", "about", "key", "project", "owner", "user"), "a"),
     **dict.fromkeys(("volumes", "networks", "names", "ids"), ("a",)),
     **dict.fromkeys(("sha256", "unpacked_sha256", "digest"), "0" * 64),
     "archived_id": "0" * 32,

@@ -8,7 +8,7 @@ import contextlib
 import io
 from pathlib import Path
 
-from moorage.client import Constraint, Failed, NoCapacity, ResizeInstance
+from moorage.client import Client, Constraint, Failed, NoCapacity, ResizeInstance
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
 from moorage.messages.checkpoints import ReadCheckpoint
@@ -35,7 +35,7 @@ async def tell(cell, folder):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    for chapter in (cloning, restoring):
+    for chapter in (cloning, projects, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
     return await compacting(cell, cell.client.history, folder)
@@ -170,6 +170,20 @@ async def cloning(cell, client):
     await cell.host_reaches("gpu-3", lambda host: host.rival)
     await client.rebind_host("gpu-3")
     await cell.host_reaches("gpu-3", lambda host: host.state == "ready")
+
+
+async def projects(cell, client):
+    await client.create_project("unused")
+    await client.delete_project("unused")
+    await client.create_project("lab")
+    for user in ("alice", "bob"):
+        await client.add_member("lab", user)
+    await client.remove_member("lab", "bob")
+    alice = Client(cell.bus.acting_as("alice", as_member=True), PATIENCE)
+    await alice.create_instances(vm("single", owner="otto", disks_mib=(GIB,), host="gpu-3"))
+    await alice.create_volume(volume("notes", storage="nfs"))
+    await client.projects()
+    await anext(client.history.of_project("lab"))
 
 
 async def restoring(cell, client):

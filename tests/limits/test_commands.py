@@ -25,6 +25,7 @@ NEED_TROUBLE = {
 }
 """A healthy cell at rest refuses these. They carry nothing but a name."""
 LAST = {"instance.stop": 1, "instance.delete": 2, "volume.delete": 2, "image.delete": 2}
+LAST |= {"project.remove-member": 1, "project.delete": 2}
 """These would leave nothing for the others to act on."""
 
 
@@ -178,6 +179,7 @@ async def settle(cell):
     Return the names of what exists, by its kind.
     """
     names = {"host": v.HOSTS, "image": [each.name for each in await cell.client.images()]}
+    names["project"] = [each.name for each in await cell.client.projects()]
 
     async def unfinished():
         head, hosts, instances, volumes = await lists(cell)

@@ -14,7 +14,7 @@ WIDE = "\N{MATHEMATICAL DOUBLE-STRUCK CAPITAL X}"
 """It takes four bytes."""
 HOSTS = [letter * 63 for letter in "abc"]
 INSTANCE, IMAGE, VOLUME, POOL, NETWORK = (letter * 63 for letter in "imvpn")
-NODE_POOL, GROUP = "o" * 63, "g" * 63
+NODE_POOL, GROUP, PROJECT, USER = (letter * 63 for letter in "ogju")
 CPUS, SIZE = 1_000_000, 2**50
 PAST_NAME = "a" * 64
 
@@ -74,6 +74,9 @@ VALUES = dict(
         _name("host", *HOSTS),
         _name("to", *HOSTS),
         _name("anti_affinity", GROUP),
+        _name("project", "default"),
+        _name("owner", USER),
+        _name("user", USER),
         _field("volume", [VOLUME, WIDE * 1024], ["v" * 1025]),
         _field("volumes", [[VOLUME], ["v" * 1024] * 16], [["v" * 1025], ["v"] * 17]),
         _field("names", [[INSTANCE] * 1000], [[INSTANCE] * 1001, [PAST_NAME]], labels={}),
@@ -126,6 +129,7 @@ _LEAST = {
     "instance": INSTANCE,
     "names": [INSTANCE],
     "volume": VOLUME,
+    "user": USER,
     # So that only a few of a large batch fit.
     "vcpus": CPUS // 4,
     "memory_mib": 64,
@@ -135,7 +139,13 @@ _LEAST = {
     "format": "raw",
     "accept_data_loss": True,
 }
-_NAMES = {"instance": INSTANCE, "image": IMAGE, "volume": VOLUME, "host": HOSTS[0]}
+_NAMES = {
+    "instance": INSTANCE,
+    "image": IMAGE,
+    "volume": VOLUME,
+    "host": HOSTS[0],
+    "project": PROJECT,
+}
 
 
 def request(operation, part):

@@ -74,6 +74,8 @@ async def test_any_nats_client_can_create_with_three_fields(cell):
 
     (instance,) = reply["instances"]
     assert instance | {"id": "any"} == {
+        "project": "default",
+        "owner": None,
         "id": "any",
         "name": "web",
         "host": "gpu-1",

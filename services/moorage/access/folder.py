@@ -30,7 +30,7 @@ _FIRST: tuple[tuple[Role, str], ...] = (
     ("gateway", "gateway"),
     ("operator", "admin"),
 )
-_USERS = ("operator", "viewer")
+_USERS = ("operator", "viewer", "member")
 
 
 class AccessFolder:

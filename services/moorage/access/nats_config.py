@@ -1,4 +1,4 @@
-"""The NATS configuration of a cell. Its permissions are all that stands between the roles."""
+"""The NATS configuration of a cell. Its permissions keep each role to its own subjects."""
 
 import json
 
@@ -17,6 +17,7 @@ free, so after a restart it may be over its limit, and take no more records."""
 _HEADING = "# Written by `moorage access`"
 # What is allowed is listed, so that whatever a later release adds is denied until it is.
 _FOR_VIEWERS = [each for each in (*OPERATIONS.values(), *CHECKS.values()) if each.for_viewers]
+_FOR_MEMBERS = [each for each in OPERATIONS.values() if each.for_members != "never"]
 
 
 def node_config(roster: Roster, node: Node, store: str) -> str:
@@ -84,6 +85,9 @@ def _permissions(cell: str, identity: Identity) -> dict[str, object]:
             return {"publish": [own.of(">")], "subscribe": [inbox]}
         case "viewer":
             return {"publish": [own.of(each.verb) for each in _FOR_VIEWERS], "subscribe": [inbox]}
+        case "member":
+            own = Subjects(cell, name, as_member=True)
+            return {"publish": [own.of(each.verb) for each in _FOR_MEMBERS], "subscribe": [inbox]}
 
 
 def _quoted(text: str) -> str:

@@ -101,6 +101,8 @@ def _description(claim: DesiredClaim) -> Description | None:
         networks=tuple(nic.network for nic in claim.nics),
         labels=claim.labels,
         cloud_init=claim.cloud_init,
+        project=claim.project,
+        owner=claim.owner,
     )
     return Description(
         name=claim.name,

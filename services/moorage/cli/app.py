@@ -51,6 +51,7 @@ def _launch(
     server: Annotated[str | None, _EVERYWHERE, Parameter(metavar="URL")] = None,
     cell: Annotated[str | None, _EVERYWHERE, Parameter(metavar="NAME")] = None,
     credentials: Annotated[str | None, _EVERYWHERE, Parameter(metavar="FILE")] = None,
+    project: Annotated[str | None, _EVERYWHERE, Parameter(metavar="NAME")] = None,
     json: Annotated[bool, _EVERYWHERE] = False,
 ) -> None:
     """Virtual machines on a fleet of GPU hosts.
@@ -63,12 +64,13 @@ def _launch(
         By default MOORAGE_CELL, or 'default'.
     credentials
         For a secured cell; by default MOORAGE_CREDENTIALS.
+    project
+        By default MOORAGE_PROJECT, a member's only one, or 'default'.
     json
         Print only JSON, errors included.
     """
-    if work := bind(
-        tokens, Invocation(server=server, cell=cell, json=json, credentials=credentials)
-    )():
+    call = Invocation(server=server, cell=cell, json=json, credentials=credentials, project=project)
+    if work := bind(tokens, call)():
         from moorage.cli.loop import run
 
         if status := run(work):

@@ -73,6 +73,7 @@ File = Annotated[Path, Parameter(metavar="FILE", allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(show_default=False)]
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Pairs = Annotated[Repeated, Parameter(metavar="KEY=VALUE")]
+AllProjects = Annotated[Switch, Parameter(help="Of every project that you may see.")]
 _Wait = Annotated[
     float | None,
     Parameter(converter=_seconds, allow_leading_hyphen=True, group=WAITING, metavar="TIME"),

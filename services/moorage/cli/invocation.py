@@ -12,6 +12,7 @@ class Invocation:
     cell: str | None
     json: bool
     credentials: str | None = None
+    project: str | None = None
 
 
 Call = Annotated[Invocation, Parameter(parse=False)]

@@ -12,6 +12,7 @@ BRANCHES = {
         ("volume", "volumes:app", "Create volumes, and attach them to instances."),
         ("image", "images:app", "Add the images that boot disks start from."),
         ("host", "hosts:app", "See what hosts hold and what still fits; cordon or fence them."),
+        ("project", "projects:app", "Give teams projects of their own, and add their members."),
     ),
     "Look back, and back up": (
         ("events", "history:events", "List what happened, or follow it."),
@@ -43,6 +44,7 @@ _FLAGS = (
     ("--server URL", "NATS; by default MOORAGE_SERVER, or loopback."),
     ("--cell NAME", "By default MOORAGE_CELL, or 'default'."),
     ("--credentials FILE", "For a secured cell; by default MOORAGE_CREDENTIALS."),
+    ("--project NAME", "By default MOORAGE_PROJECT, a member's only one, or 'default'."),
     ("--json", "Print only JSON, errors included."),
     ("--help -h", "Display this message and exit."),
     ("--version", "Display application version."),

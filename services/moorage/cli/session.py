@@ -10,7 +10,7 @@ from moorage.bus import connection
 from moorage.cli.flags import WAIT, Change
 from moorage.cli.invocation import Invocation
 from moorage.cli.render.output import note
-from moorage.cli.settings import locate
+from moorage.cli.settings import locate, project_named
 from moorage.client import Busy, Client, MoorageError, OutcomeUnknown, Patience, Unavailable
 from moorage.client.client import NOT_ACCEPTED
 from moorage.domain.names import require_request_id
@@ -74,8 +74,9 @@ class Session:
             busy_s=change.busy_timeout or patience.busy_s,
             hosts_s=change.result_timeout or patience.hosts_s,
         )
+        project = project_named(self._call)
         async with self.bus() as bus:
-            yield Client(bus, patience, self._hear)
+            yield Client(bus, patience, self._hear, project)
 
     def _patience(self) -> Patience:
         if (limit_s := self._timeout_s) is None:

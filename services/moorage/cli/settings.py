@@ -12,6 +12,7 @@ from moorage.bus.credentials import Credentials, read_credentials
 from moorage.cli.invocation import Invocation
 from moorage.config.files import read_document
 from moorage.domain.errors import Invalid
+from moorage.domain.names import require_name
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,6 +64,13 @@ def cell_named(call: Invocation) -> str:
 
 def access_folder(named: Path | None) -> Path:
     return named or Path(_read_file().access_dir or "moorage-access").expanduser()
+
+
+def project_named(call: Invocation) -> str | None:
+    project = (os.environ.get("MOORAGE_PROJECT") or None) if call.project is None else call.project
+    if project is not None:  # Also if it is empty, as from an unset shell variable.
+        require_name(project, "project")
+    return project
 
 
 def _sources(call: Invocation, own: Settings | None) -> Iterator[Settings]:

@@ -14,6 +14,7 @@ from typing import NoReturn, get_args
 import msgspec
 
 from moorage.bus.connection import Bus, connect
+from moorage.client import Client, Patience
 from moorage.devcell.children import Child, stop
 from moorage.devcell.nats_server import NatsServer, find_nats_server, running_nats
 from moorage.domain.errors import Conflict, Invalid
@@ -22,7 +23,7 @@ from moorage.domain.names import require_name
 from moorage.ledger.initialising import initialise
 from moorage.ledger.stream import NoLedger, Stream
 from moorage.messages.operations import Role
-from moorage.simulation.fleet import DEFAULT_FLEET, FleetHost, read_fleet
+from moorage.simulation.fleet import DEFAULT_FLEET, Fleet, FleetHost, read_fleet
 from moorage.simulation.hardware.kept import replace_file
 
 MAX_SCHEDULERS = 32
@@ -107,9 +108,19 @@ async def dev_cell(
                     said = await child.says(r"^ready ?(.*)\n", _START_S, running.require_running)
                     if child.name == "gateway":
                         running = replace(running, http_url=said[1])
+                await _create_projects(nats.url, cell, fleet)
                 yield running
             finally:
                 await stop(running.children)
+
+
+async def _create_projects(server: str, cell: str, fleet: Fleet) -> None:
+    if not fleet.file.projects:
+        return
+    async with connect(server, cell, name="moorage dev", patient=False) as bus:
+        for project in fleet.file.projects:
+            with contextlib.suppress(Conflict):  # The folder has kept it, or the cell is paused.
+                await Client(bus, Patience()).create_project(project.name)
 
 
 async def _require_their_ledger(bus: Bus, machines: Path) -> None:

@@ -13,7 +13,7 @@ from moorage.config.files import read_text
 from moorage.domain.errors import Invalid, Unavailable, quoted
 from moorage.domain.names import require_name
 
-Role = Literal["operator", "viewer"]
+Role = Literal["operator", "viewer", "member"]
 
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
@@ -99,7 +99,9 @@ def _parse(text: str, path: Path) -> dict[str, Caller]:
         name, role, hashed = words
         require_name(name, f"{where}: the name")
         if role not in get_args(Role):
-            raise Invalid(f"{where}: the role must be operator or viewer, not {quoted(role)}")
+            raise Invalid(
+                f"{where}: the role must be operator, viewer or member, not {quoted(role)}"
+            )
         if callers.setdefault(hashed, Caller(name, role)) != (name, role):
             raise Invalid(f"{where}: an earlier line has the same token; keep one")
     return callers

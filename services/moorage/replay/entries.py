@@ -2,48 +2,32 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import get_args
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.domain.errors import Invalid, quoted, suggestion
+from moorage.domain.projects import full_name, split_name
 from moorage.messages import events as e
-from moorage.messages.history import Refusal
+from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Decision, Record
 from moorage.replay.seeking import stretches, take, up_to
 from moorage.replay.source import Point, Source, is_beyond, is_past
-from moorage.replay.wording import describe
 from moorage.state.cell import Cell
-from moorage.state.concerns import Concerns, kind_of, look_up, of_members
+from moorage.state.concerns import Concerns, kind_of, look_up, of_members, project_asked
+from moorage.state.entries import entry_of
 from moorage.state.moments import Moment
 
 KINDS = tuple(str(kind.__struct_config__.tag) for kind in get_args(e.Event))
-
-
-class Entry(Struct, frozen=True, kw_only=True):
-    seq: int
-    time: datetime
-    kind: str
-    request_id: str
-    actor: str
-    verb: str | None
-    """The command that led to it, if one did."""
-    instances: tuple[str, ...]
-    volumes: tuple[str, ...]
-    hosts: tuple[str, ...]
-    text: str
-    """For people."""
-    event: e.Event
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     """An entry must meet all that is given."""
 
+    project: str | None = None
     instance: str | None = None
-    """A name or an id, like `volume`. A name means all that ever had it."""
+    """An id, a name in `project` or a full name, like `volume`. A name means all that had it."""
     volume: str | None = None
     host: str | None = None
     request_id: str | None = None
@@ -64,9 +48,10 @@ class Selection:
         """A word under which the checkpoints' indexes have every entry that it wants."""
         kind = self.kinds[0] if len(self.kinds) == 1 else None
         volume = self.volume and self.volume.partition("@")[0]
-        return self.request_id or self.instance or volume or self.host or kind
+        name = split_name(self.instance or volume or "")[1]
+        return self.request_id or name or self.host or kind
 
-    def takes(self, decision: Decision, event: e.Event) -> bool:
+    def takes(self, decision: Decision | Entry, event: e.Event) -> bool:
         """As far as can be told without the state."""
         if self.request_id not in (None, decision.request_id):
             return False
@@ -81,6 +66,7 @@ class Selection:
 
         return (
             self.request_id in (None, refusal.request_id)
+            and (self.project is None or self.project == project_asked(refusal.asked))
             and (self.since is None or is_after(self.since))
             and (self.until is None or not is_after(self.until))
         )
@@ -88,11 +74,17 @@ class Selection:
     def wants(self, concerns: Concerns) -> bool:
         volume, _, host = (self.volume or "").partition("@")
         return (
-            _is_among(self.instance, concerns.instances)
-            and _is_among(None if self.volume is None else volume, concerns.volumes)
+            self.project in (None, concerns.project)
+            and self._is_among(self.instance, concerns.instances)
+            and self._is_among(None if self.volume is None else volume, concerns.volumes)
             and (self.host is None or self.host in concerns.hosts)
             and (not host or host in concerns.hosts)
         )
+
+    def _is_among(self, wanted: str | None, names: dict[str, str]) -> bool:
+        if wanted is None or wanted in names:
+            return True
+        return wanted in names.values() or full_name(self.project, wanted) in names.values()
 
 
 EVERYTHING = Selection()
@@ -145,13 +137,13 @@ def narrate(cell: Cell, record: Record, *selections: Selection) -> list[Entry]:
     for decision, event, takers, concerns in events:
         look_up(cell, event, concerns)
         for selection in takers:
-            if narrowed := _narrowed(event, concerns, selection):
-                found.append(_entry(record, decision, *narrowed))
+            if narrowed := narrow(event, concerns, selection):
+                found.append(entry_of(record, decision, *narrowed))
                 break
     return found
 
 
-def _narrowed(
+def narrow(
     event: e.Event, concerns: Concerns, selection: Selection
 ) -> tuple[e.Event, Concerns] | None:
     """Of a batch, only the members that were asked about."""
@@ -159,25 +151,3 @@ def _narrowed(
         return (event, concerns) if selection.wants(concerns) else None
     members = tuple(each for each in event.members if selection.wants(of_members(event, [each])))
     return (replace(event, members=members), of_members(event, members)) if members else None
-
-
-def _entry(record: Record, decision: Decision, event: e.Event, concerns: Concerns) -> Entry:
-    instances, volumes = tuple(concerns.instances.values()), tuple(concerns.volumes.values())
-    hosts = tuple(concerns.hosts)
-    return Entry(
-        seq=record.seq,
-        time=record.time,
-        kind=kind_of(event),
-        request_id=decision.request_id,
-        actor=decision.actor,
-        verb=decision.asked.verb if decision.asked else None,
-        instances=instances,
-        volumes=volumes,
-        hosts=hosts,
-        text=describe(event, instances, volumes, hosts),
-        event=event,
-    )
-
-
-def _is_among(wanted: str | None, names: dict[str, str]) -> bool:
-    return wanted is None or wanted in names or wanted in names.values()

@@ -2,20 +2,22 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
 from moorage.domain.errors import NotFound, quoted
 from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.projects import full_name, split_name
 from moorage.domain.reasons import Cause
 from moorage.messages.events import InstancesCreated, VolumePlaced
-from moorage.messages.history import Refusal
+from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
 from moorage.messages.wording import show_cause
 from moorage.planning.explain.survey import Survey, watching
-from moorage.replay.entries import Entry, Selection, narrate
+from moorage.replay.entries import Selection, narrate
 from moorage.replay.rerun import (
     Outcome,
     again,
@@ -29,7 +31,7 @@ from moorage.replay.rerun import (
 from moorage.replay.seeking import headers_of, start_in, stretches, up_to
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.concerns import named_in
+from moorage.state.concerns import named_in, project_asked
 from moorage.state.draft import drafting
 
 _MOST_PLACEMENTS = 5
@@ -71,11 +73,13 @@ class Explanation(Struct, frozen=True):
     """The records before this one are compacted, and so are not in the timeline."""
 
 
-async def explain(source: Source, subject: str) -> Explanation:
-    """`subject` is a request id, or the name or id of an instance, a volume or a batch."""
-    refusals = await _refusals_of(source, subject)
+async def explain(source: Source, subject: str, project: str | None = None) -> Explanation:
+    """`subject` is a request id, or the name or id of an instance, a volume or a batch. A name is
+    one in `project`, or a full name."""
+    name = subject if "/" in subject else full_name(project, subject)
+    refusals = await refusals_of(source, subject, name)
     denials = {index: Denial(refusal) for index, refusal in enumerate(refusals)}
-    about = [Selection(instance=subject), Selection(volume=subject), Selection(request_id=subject)]
+    about = selections_about(subject, project)
     cell, placements = Cell(), deque[Placement](maxlen=_MOST_PLACEMENTS)
     timeline: list[Entry] = []
 
@@ -85,19 +89,18 @@ async def explain(source: Source, subject: str) -> Explanation:
                 denials[index] = _denial(cell, refusal, following)
 
     seen = [refusal.saw for refusal in refusals]
-    async for moment, last in stretches(source, subject.partition("@")[0], seen=seen):
+    async for moment, last in stretches(source, _term_of(subject), seen=seen):
         cell = moment.cell
         async for record in up_to(source.records(cell.seq), last):
             deny(record)
-            named = [
-                d.request_id for d in record.decisions if d.asked and _is_named(d.asked, subject)
-            ]
+            named = [d.request_id for d in record.decisions if d.asked and _is_named(d.asked, name)]
             if any(map(is_placement, record.decisions)):
-                placements += _placements(cell, record, subject, named)
-            timeline += narrate(cell, record, *about, *(Selection(request_id=id) for id in named))
+                placements += _placements(cell, record, subject, name)
+            of_batches = (Selection(request_id=id, project=split_name(name)[0]) for id in named)
+            timeline += narrate(cell, record, *about, *of_batches)
     deny(None)
     first = start_in(await headers_of(source)) + 1
-    if not timeline and not denials and not _has(cell, subject):
+    if not timeline and not denials and not _has(cell, subject, name):
         cure = "`moorage events` shows what it has"
         if first > 1:
             cure = f"the records before {first} are compacted, so try --from with their archive"
@@ -105,45 +108,59 @@ async def explain(source: Source, subject: str) -> Explanation:
     return Explanation(subject, tuple(timeline), tuple(placements), tuple(denials.values()), first)
 
 
-def _has(cell: Cell, subject: str) -> bool:
+def selections_about(subject: str, project: str | None) -> list[Selection]:
+    select = partial(Selection, project=project)
+    return [select(instance=subject), select(volume=subject), select(request_id=subject)]
+
+
+def _term_of(subject: str) -> str | None:
+    """The indexes have names without their project, and a request id may have a slash too."""
+    return None if "/" in subject else subject.partition("@")[0]
+
+
+def _has(cell: Cell, subject: str, name: str) -> bool:
     return bool(
-        cell.instances_named[subject]
-        or cell.volumes_named[subject]
+        cell.instances_named[name]
+        or cell.volumes_named[name]
         or InstanceId(subject) in cell.instances
         or VolumeId(subject) in cell.volumes
     )
 
 
-async def _refusals_of(source: Source, subject: str) -> list[Refusal]:
+async def refusals_of(source: Source, subject: str, name: str) -> list[Refusal]:
     found = []
     async for refusal in source.refusals():
-        if refusal.request_id == subject or _is_named(refusal.asked, subject, or_among=True):
+        if refusal.request_id == subject or _is_named(refusal.asked, name, or_among=True):
             found.append(refusal)
             if len(found) == _MOST_REFUSALS:
                 break
     return found[::-1]
 
 
-def _is_named(asked: Asked, subject: str, *, or_among: bool = False) -> bool:
-    if subject.encode() not in bytes(asked.command):
+def _is_named(asked: Asked, full: str, *, or_among: bool = False) -> bool:
+    project, name = split_name(full)
+    if name.encode() not in bytes(asked.command) or project_asked(asked) != project:
         return False
     command = named_in(asked)
-    return subject == command.name or (or_among and subject in command.names)
+    return name == command.name or (or_among and name in command.names)
 
 
-def _placements(cell: Cell, record: Record, subject: str, named: Sequence[str]) -> list[Placement]:
+def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Placement]:
     found = []
     for decision in filter(is_placement, as_each_saw(cell, record)):
         before = recorded(cell, decision)
-        is_whole = decision.request_id in (subject, *named)
-        name = _name_of(cell, decision, subject)
+        is_whole = decision.request_id == subject or (
+            decision.asked is not None and _is_named(decision.asked, full)
+        )
+        name = _name_of(cell, decision, subject, full) or full
         if not is_whole and not _only(before, name).places:
             continue
         with _surveys() as surveys:
             now = again(cell, decision, record.time)
         if not is_whole:
             before, now = _only(before, name), _only(now, name)
-            surveys = {name: surveys[name]} if name in surveys else surveys
+            _, short = split_name(name)
+            surveys = {short: surveys[short]} if short in surveys else surveys
         cause = cause_of(cell, decision)
         found.append(
             Placement(
@@ -169,21 +186,20 @@ def _because(decision: Decision, cause: Cause | None) -> str:
     return f"{decision.asked.verb if decision.asked else 'a decision'} by {decision.actor}"
 
 
-def _name_of(cell: Cell, decision: Decision, subject: str) -> str:
-    """The name under which the decision would place the subject, which may be an id."""
+def _name_of(cell: Cell, decision: Decision, subject: str, full: str) -> str | None:
+    """The full name under which the decision would place an id, or a NAME@HOST."""
     if known := cell.instances.get(InstanceId(subject)) or cell.volumes.get(VolumeId(subject)):
-        return known.name
+        return known.full_name
     for event in decision.events:
-        if isinstance(event, VolumePlaced) and subject in (
-            event.volume,
-            f"{event.name}@{event.host}",
-        ):
-            return event.name
+        if isinstance(event, VolumePlaced):
+            name = full_name(event.project, event.name)
+            if subject == event.volume or full == f"{name}@{event.host}":
+                return name
         if isinstance(event, InstancesCreated):
             for member in event.members:
                 if subject == member.id or subject in member.new_volumes:
-                    return member.name
-    return subject
+                    return full_name(event.spec.project, member.name)
+    return None
 
 
 def _only(outcome: Outcome, name: str) -> Outcome:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.control.tables import COMMANDS, RECONCILERS
 from moorage.domain.cards import Vgpu
 from moorage.domain.errors import MoorageError
+from moorage.domain.projects import full_name
 from moorage.domain.reasons import Cause
 from moorage.messages import events as e
 from moorage.messages.codec import decode
@@ -87,6 +88,7 @@ def again(cell: Cell, decision: Decision, time: datetime, policy: str | None = N
         seed=basis.seed or _ANY_SEED,
         request_id=decision.request_id,
         actor=decision.actor,
+        member=decision.asked.member if decision.asked else None,
         policy=policy or basis.policy,
         was_accepted=True,
     )
@@ -106,6 +108,7 @@ def asked_again(cell: Cell, refusal: Refusal) -> Outcome | None:
         seed=_ANY_SEED,
         request_id=refusal.request_id,
         actor=refusal.actor,
+        member=refusal.asked.member,
         policy=refusal.policy,
     )
     return _outcome(cell, lambda: _obey(cell, refusal.asked, context), context)
@@ -145,17 +148,18 @@ def _reconcile(cell: Cell, decision: Decision, context: Context) -> Iterator[e.E
 def _places(cell: Cell, events: Iterable[e.Event]) -> Iterator[Place]:
     for event in events:
         match event:
-            case e.InstancesCreated(members=members):
-                yield from (Place(m.name, m.host, m.gpus, m.pool) for m in members)
+            case e.InstancesCreated(spec=spec, members=members):
+                for m in members:
+                    yield Place(full_name(spec.project, m.name), m.host, m.gpus, m.pool)
             case (
                 e.ClaimPlaced(instance=id, host=host, gpus=gpus)
                 | e.MoveBegun(instance=id, host=host, gpus=gpus)
             ):
-                yield Place(cell.instances[id].name, host, gpus)
-            case e.VolumePlaced(name=name, host=host, pool=pool):
-                yield Place(name, host, pool=pool)
+                yield Place(cell.instances[id].full_name, host, gpus)
+            case e.VolumePlaced(name=name, host=host, pool=pool, project=project):
+                yield Place(full_name(project, name), host, pool=pool)
             case (
                 e.VolumeRetried(volume=volume, host=host, pool=pool)
                 | e.DiskReplaced(old_volume=volume, host=host, pool=pool)
             ):
-                yield Place(cell.volumes[volume].name, host, pool=pool)
+                yield Place(cell.volumes[volume].full_name, host, pool=pool)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, overload
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.times import CellTime
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
-from moorage.messages.history import Refusal
+from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Record
 
 
@@ -90,7 +90,7 @@ async def locate(source: Dated, typed: Typed | None) -> Point | None:
     return Instant(time, max((each.seq for each in told.settings if each.time <= time), default=0))
 
 
-def is_beyond(record: Record, point: Point | None) -> bool:
+def is_beyond(record: Record | Entry, point: Point | None) -> bool:
     if point is None:
         return False
     if isinstance(point, int):

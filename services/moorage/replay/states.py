@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, to_builtins
 
 from moorage.domain.names import natural_order
+from moorage.domain.projects import full_name
 from moorage.messages.replies import HostView, InstanceView, VolumeView
 from moorage.replay.seeking import advance, headers_of, nearest
 from moorage.replay.source import Point, Source
@@ -98,4 +99,4 @@ def _changed(noun: Noun, before: Iterable[_View], after: Iterable[_View]) -> Ite
         if old and new:
             fields = [field for field in old if old[field] != new[field]]
             old, new = ({field: side[field] for field in fields} for side in (old, new))
-        yield Change(noun, view.name, old, new)
+        yield Change(noun, full_name(getattr(view, "project", None), view.name), old, new)

@@ -11,6 +11,7 @@ from moorage.scheduler.decisions import (
     handovers,
     moves,
     power,
+    projects,
     queries,
 )
 from moorage.state.deciding.tables import Commands, Queries, Reconciler
@@ -26,12 +27,18 @@ COMMANDS: Commands = {
     operations.CANCEL_MOVE: moves.cancel,
     operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,
     operations.DRAIN_HOST: drain.order,
+    operations.CREATE_PROJECT: projects.create,
+    operations.DELETE_PROJECT: projects.delete,
+    operations.ADD_MEMBER: projects.add_member,
+    operations.REMOVE_MEMBER: projects.remove_member,
 }
 
 QUERIES: Queries = {
     operations.SHOW_INSTANCE: queries.show_instance,
     operations.LIST_INSTANCES: queries.list_instances,
     operations.PLAN_DRAIN: drain.preview,
+    operations.SHOW_PROJECT: projects.show,
+    operations.LIST_PROJECTS: projects.list_projects,
 }
 
 RECONCILERS: list[Reconciler[Any]] = [

@@ -155,9 +155,17 @@ class HostEntry(_Entry, frozen=True):
         )
 
 
+class ProjectEntry(_Entry, frozen=True):
+    name: str
+
+    def __post_init__(self) -> None:
+        require_name(self.name, "name")
+
+
 class FleetFile(_Entry, frozen=True, dict=True):
     hosts: tuple[HostEntry, ...]
     cards: dict[str, CardEntry] = {}
+    projects: tuple[ProjectEntry, ...] = ()
     heartbeat_s: float = 1.0
     stop_grace_s: float = 60.0
     busy_timeout_s: float = 60.0
@@ -167,6 +175,7 @@ class FleetFile(_Entry, frozen=True, dict=True):
         self.settings(HostEntry(name="any", cpus=1, memory_mib=1), "any")
         require_labels(self.cards, "cards")
         require_at_most(sum(host.count or 1 for host in self.hosts), MAX_HOSTS, "hosts in a fleet")
+        _require_distinct([project.name for project in self.projects], "projects")
         self._require_distinct_hosts()
         self._require_known_cards()
         self._require_shared_pools_to_agree()

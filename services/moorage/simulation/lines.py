@@ -5,11 +5,12 @@ from decimal import Decimal
 from msgspec import Struct
 
 from moorage.domain.errors import MoorageError
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages.codec import decode, encode_error
 from moorage.messages.replies import PlacedGpu
 
 
-class _Line(Struct, frozen=True, tag_field="event", tag=str.lower):
+class _Line(Struct, frozen=True, tag_field="event", tag=str.lower, omit_defaults=True):
     at_s: float
 
 
@@ -17,6 +18,7 @@ class _Placed(_Line, frozen=True):
     instance: str
     host: str
     gpus: tuple[PlacedGpu, ...]
+    project: str = DEFAULT_PROJECT
 
 
 class Started(_Placed, frozen=True):
@@ -29,12 +31,14 @@ class Moved(_Placed, frozen=True):
 
 class Ended(_Line, frozen=True):
     instance: str
+    project: str = DEFAULT_PROJECT
 
 
 class Refused(_Line, frozen=True):
     instance: str | None
     """None for a line of the workload in which no name can be made out."""
     error: dict[str, object]
+    project: str = DEFAULT_PROJECT
 
 
 Line = Started | Moved | Ended | Refused

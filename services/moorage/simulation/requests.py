@@ -12,7 +12,9 @@ def submit(offline: OfflineCell, command: CreateInstances) -> Batch | MoorageErr
     try:
         return offline.create(command)
     except MoorageError as error:
-        if isinstance(error, NotFound) and command.image:
+        if command.project and command.project not in offline.cell.projects:
+            error.message += "; list it under `projects` in the fleet file"
+        elif isinstance(error, NotFound) and command.image:
             error.message += "; a fleet file has none, so give the boot disk as one of disks_mib"
         return error
 

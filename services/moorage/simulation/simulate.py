@@ -4,6 +4,7 @@ The cell gets each request at its time, and each deletion at its time. It is tol
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
@@ -12,6 +13,7 @@ from itertools import count
 from moorage.domain.errors import MoorageError
 from moorage.domain.ids import InstanceId
 from moorage.domain.limits import MAX_INSTANCES
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages.commands import DeleteInstances
 from moorage.messages.operations import DELETE_INSTANCES
 from moorage.messages.records import Decision
@@ -36,7 +38,7 @@ class Simulation:
         self._hosts = ObedientHosts(offline)
         self._timeline = Timeline(offline)
         self._now_s = Decimal(0)
-        self._refused = 0
+        self._refused = Counter[str]()
         self._untold: list[Line] = []
         self._runs_s: dict[InstanceId, Decimal] = {}
         self._end_of: dict[InstanceId, Decimal] = {}
@@ -82,7 +84,7 @@ class Simulation:
         command, seq = job.command, self._offline.cell.seq
         outcome = submit(self._offline, command)
         if isinstance(outcome, MoorageError):
-            self._refuse(job.line, command.names, outcome)
+            self._refuse(job.line, command.names, outcome, command.project)
         elif self._offline.cell.seq == seq:
             self.idle_lines.append(job.line)
         else:
@@ -90,23 +92,32 @@ class Simulation:
             if left_out := command.names[len(outcome.instances) :]:
                 error = why_left_out(self._offline, command, outcome)
                 self._hosts.catch_up()  # The members are told in order.
-                self._refuse(job.line, left_out, error)
+                self._refuse(job.line, left_out, error, command.project)
 
-    def _refuse(self, line: int, names: Sequence[str | None], error: MoorageError) -> None:
+    def _refuse(
+        self,
+        line: int,
+        names: Sequence[str | None],
+        error: MoorageError,
+        project: str | None = None,
+    ) -> None:
         at_s, body = as_number(self._now_s), as_on_the_wire(at_line(line, error))
-        self._untold += (Refused(at_s, name, body) for name in names)
-        self._refused += sum(name is not None for name in names)
+        project = project or DEFAULT_PROJECT
+        self._untold += (Refused(at_s, name, body, project) for name in names)
+        self._refused += Counter(project for name in names if name is not None)
 
     def _delete_finished(self) -> None:
-        names = []
+        by_project: dict[str, list[str]] = {}
         while self._ends and self._ends[0][0] <= self._now_s:
             end_s, _, id = heapq.heappop(self._ends)
             if id in self._timeline.running and self._end_of.get(id) == end_s:
                 del self._end_of[id], self._runs_s[id]
-                names.append(self._offline.cell.instances[id].name)
-        for first in range(0, len(names), MAX_INSTANCES):
-            some = tuple(names[first : first + MAX_INSTANCES])
-            self._offline.obey(DELETE_INSTANCES, DeleteInstances(names=some))
+                instance = self._offline.cell.instances[id]
+                by_project.setdefault(instance.spec.project, []).append(instance.name)
+        for project, names in by_project.items():
+            for first in range(0, len(names), MAX_INSTANCES):
+                some = tuple(names[first : first + MAX_INSTANCES])
+                self._offline.obey(DELETE_INSTANCES, DeleteInstances(names=some, project=project))
 
     def _settle(self) -> list[Line]:
         """Let the hosts and the reconcilers finish, and give the lines that are new."""
@@ -120,7 +131,7 @@ class Simulation:
         for line in self._timeline.follow(decision.events, self._now_s):
             self._untold.append(line)
             if isinstance(line, Started):
-                self._schedule_end(self._offline.cell.instance(line.instance).id)
+                self._schedule_end(self._offline.cell.instance(line.instance, line.project).id)
 
     def _schedule_end(self, id: InstanceId) -> None:
         left_s = self._runs_s[id] - self._timeline.members[id].ran_s

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Claim
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
 from moorage.messages.replies import PlacedGpu
 from moorage.simulation.lines import Ended, Line, Moved, Started, as_number
@@ -29,6 +30,7 @@ class Run:
 class Member:
     waited_s: float
     """From its request to its first start."""
+    project: str = DEFAULT_PROJECT
     runs: list[Run] = field(default_factory=list)
 
     @property
@@ -54,7 +56,7 @@ class Timeline:
                         self._stops(event.instance, now_s)
                 case e.InstanceDeletionOrdered():
                     self._stops(event.instance, now_s)
-                    yield Ended(as_number(now_s), event.name)
+                    yield Ended(as_number(now_s), event.name, self.members[event.instance].project)
 
     def _runs(self, id: InstanceId, epoch: int, now_s: Decimal) -> Iterator[Line]:
         instance, before = self._offline.cell.instances[id], self.running.get(id)
@@ -63,11 +65,14 @@ class Timeline:
             return
         self._stops(id, now_s)
         if id not in self.members:
-            self.members[id] = Member((self._offline.now - instance.created_at).total_seconds())
+            waited_s = (self._offline.now - instance.created_at).total_seconds()
+            self.members[id] = Member(waited_s, instance.spec.project)
         self.running[id] = Run(epoch, claim.shape.vcpus, self._cards_of(claim), now_s, now_s)
         self.members[id].runs.append(self.running[id])
         gpus = tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in claim.gpus)
-        yield (Moved if before else Started)(as_number(now_s), instance.name, claim.host, gpus)
+        yield (Moved if before else Started)(
+            as_number(now_s), instance.name, claim.host, gpus, instance.spec.project
+        )
 
     def _stops(self, id: InstanceId, now_s: Decimal) -> None:
         if run := self.running.pop(id, None):

@@ -16,6 +16,7 @@ from moorage.domain.names import require_name, require_text
 from moorage.domain.restores import HistoryPoint
 from moorage.messages import events as e
 from moorage.messages.codec import decode
+from moorage.messages.operations import READ_CONSOLE
 from moorage.messages.pieces import page_or_piece
 from moorage.messages.queries import ReadConsole
 from moorage.messages.records import Record
@@ -27,6 +28,7 @@ from moorage.messages.reports import (
     Report,
 )
 from moorage.runtime.service import Service
+from moorage.state.authorization import authorize
 from moorage.supervisor.decisions.admission import admitted
 from moorage.supervisor.decisions.binding import require_bound
 from moorage.supervisor.decisions.desired import desired_state
@@ -101,7 +103,8 @@ class Agents:
 
     async def read_console(self, query: ReadConsole, call: Call) -> ConsoleText:
         await self._service.follower.catch_up()
-        instance = self._cell.instance(query.name)
+        authorize(self._cell, READ_CONSOLE, query, call.member)
+        instance = self._cell.instance(query.name, query.project)
         if not instance.claims:
             raise Conflict(f"{instance.name} is released, so no host has a console for it")
         host = (instance.claim or instance.claims[0]).host

@@ -53,11 +53,11 @@ class Bus:
         self.credentials = credentials
         self._asking: dict[asyncio.Timeout, str] = {}
 
-    def acting_as(self, user: str) -> "Bus":
+    def acting_as(self, user: str, *, as_member: bool = False) -> "Bus":
         """The same connection, asking in a user's name. Only a gateway or a service may."""
         require_name(user, "the user's name")
         bus = copy.copy(self)
-        bus.subjects = Subjects(self.subjects.cell, user)
+        bus.subjects = Subjects(self.subjects.cell, user, as_member)
         return bus
 
     @property
@@ -175,7 +175,9 @@ async def connect(
     exposed = [url for url in urls if must_be_safe and not (credentials or is_loopback(url))]
     if anonymous := [url for url in exposed if "@" not in url]:
         raise unsafe(anonymous[0])
-    subjects = Subjects(cell, credentials.user if credentials else None)
+    subjects = Subjects(cell)
+    if credentials:
+        subjects = Subjects(cell, credentials.user, as_member=credentials.role == "member")
     withdrawal = asyncio.timeout(None)
     for pause_s in pauses(0.2, 2):
         bus = Bus(PatchedNats(), subjects, credentials)

@@ -15,7 +15,7 @@ from moorage.config.files import read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.names import require_name
 
-Role = Literal["operator", "viewer", "agent", "service", "gateway"]
+Role = Literal["operator", "viewer", "member", "agent", "service", "gateway"]
 
 _FIELD = re.compile(r"^[ \t]*(cell|role|name|server):[ \t]*(\S+)[ \t]*$", re.MULTILINE)
 _BLOCK = re.compile(r"-----BEGIN ([A-Z ]+)-----(.*?)-----END \1-----", re.DOTALL)
@@ -37,7 +37,7 @@ class Credentials:
     @property
     def user(self) -> str | None:
         """The name under which it must ask, if it is a person's or a program's."""
-        return self.name if self.role in ("operator", "viewer") else None
+        return self.name if self.role in ("operator", "viewer", "member") else None
 
     def __str__(self) -> str:
         return f"{self.role} {self.name}"

@@ -44,6 +44,11 @@ class Call:
         require_name(user, "the user's name")
         return f"user:{user}"
 
+    @property
+    def member(self) -> str | None:
+        """The caller's name if their role is `member`, which the subject tells in the same way."""
+        return Subjects.member_in(self.subject)
+
 
 class Responder:
     def __init__(self, bus: Bus, tasks: asyncio.TaskGroup, exits: contextlib.AsyncExitStack):

@@ -31,6 +31,7 @@ from moorage.messages.replies import (
     HostView,
     InstancesChanged,
     InstanceView,
+    ProjectView,
     Relocation,
     VolumeView,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "Patience",
+    "ProjectView",
     "Record",
     "Refusal",
     "Relocation",

@@ -19,12 +19,15 @@ from moorage.messages.commands import (
     AddImage,
     AttachVolume,
     CancelMove,
-    Command,
+    ChangeMember,
+    CommandInProject,
     CordonHost,
     CreateInstances,
+    CreateProject,
     CreateVolume,
     DeleteImage,
     DeleteInstances,
+    DeleteProject,
     DeleteVolume,
     DetachVolume,
     DrainHost,
@@ -50,12 +53,13 @@ from moorage.messages.replies import (
     InstanceView,
     Page,
     PlacedInstance,
+    ProjectView,
     Relocation,
     VolumeChanged,
     VolumeView,
 )
 
-Change = TypeVar("Change", bound=Command)
+Change = TypeVar("Change", bound=CommandInProject)
 Changed = TypeVar("Changed", bound=InstancesChanged)
 Labels = Mapping[str, str] | None
 
@@ -73,12 +77,18 @@ class Client:
         bus: connection.Bus,
         patience: Patience,
         progress: Callable[[str], None] | None = None,
+        project: str | None = None,
     ) -> None:
+        self._project = project
         self._bus = bus
         self._patience = patience
         self._progress = progress
         self._watch = Watch(bus, patience, progress)
-        self.history = History(bus, patience)
+        self.history = History(bus, patience, project)
+
+    def in_project(self, project: str | None) -> "Client":
+        """A client on the same connection, for the instances and volumes of another project."""
+        return Client(self._bus, self._patience, self._progress, project)
 
     async def create_instances(self, request: CreateInstances, *, wait: bool = True) -> Batch:
         batch = await self._ask(operations.CREATE_INSTANCES, request)
@@ -205,12 +215,17 @@ class Client:
         return await self._change(operations.RESIZE_INSTANCE, request, wait, request.grace_s)
 
     async def instance(self, name: str) -> InstanceView:
-        return await self._ask(operations.SHOW_INSTANCE, queries.Show(name=name))
+        return await self._ask(operations.SHOW_INSTANCE, queries.ShowInstance(name=name))
 
     async def instances(
-        self, *, labels: Labels = None, host: str | None = None
+        self, *, labels: Labels = None, host: str | None = None, all_projects: bool = False
     ) -> list[InstanceView]:
-        query = queries.ListInstances(labels=dict(labels or {}), host=host)
+        query = queries.ListInstances(
+            labels=dict(labels or {}),
+            host=host,
+            project=None if all_projects else self._project,
+            all_projects=all_projects,
+        )
         return await self._list(operations.LIST_INSTANCES, query)
 
     async def console(self, name: str, *, follow: bool = False) -> AsyncIterator[bytes]:
@@ -319,7 +334,7 @@ class Client:
         """Grow a volume to `size_mib`, or with `add` by that much."""
         command = ResizeVolume(volume=volume, size_mib=size_mib, add=add, request_id=request_id)
         changed = await self._ask(operations.RESIZE_VOLUME, command)
-        view = await (self._watch.volume if wait else self.volume)(changed.volume)
+        view = await self._changed_volume(changed, self._project, wait)
         if view.size_mib < (changed.size_mib or size_mib):
             raise Failed(f"volume {view.name} could not grow: {view.detail}")
         return view
@@ -353,22 +368,54 @@ class Client:
         changed = await self._ask(operations.DELETE_VOLUME, command)
         if wait:
             with contextlib.suppress(NotFound):
-                await self._watch.volume(changed.volume)
+                await self._watch.volume(changed.volume, self._project)
         return changed
 
     async def volume(self, volume: str) -> VolumeView:
         """`volume` is an id, an unambiguous name, or NAME@HOST."""
         return await self._ask(operations.SHOW_VOLUME, queries.ShowVolume(volume=volume))
 
-    async def volumes(self) -> list[VolumeView]:
-        return await self._list(operations.LIST_VOLUMES, queries.ListQuery())
+    async def volumes(self, *, all_projects: bool = False) -> list[VolumeView]:
+        project = None if all_projects else self._project
+        query = queries.ListInProject(project=project, all_projects=all_projects)
+        return await self._list(operations.LIST_VOLUMES, query)
+
+    async def create_project(self, name: str, *, request_id: str | None = None) -> ProjectView:
+        await self._ask(operations.CREATE_PROJECT, CreateProject(name=name, request_id=request_id))
+        return await self.project(name)
+
+    async def delete_project(self, name: str, *, request_id: str | None = None) -> None:
+        await self._ask(operations.DELETE_PROJECT, DeleteProject(name=name, request_id=request_id))
+
+    async def add_member(
+        self, project: str, user: str, *, request_id: str | None = None
+    ) -> ProjectView:
+        command = ChangeMember(name=project, user=user, request_id=request_id)
+        await self._ask(operations.ADD_MEMBER, command)
+        return await self.project(project)
+
+    async def remove_member(
+        self, project: str, user: str, *, request_id: str | None = None
+    ) -> ProjectView:
+        """The user keeps the use of the instances that they own."""
+        command = ChangeMember(name=project, user=user, request_id=request_id)
+        await self._ask(operations.REMOVE_MEMBER, command)
+        return await self.project(project)
+
+    async def project(self, name: str) -> ProjectView:
+        return await self._ask(operations.SHOW_PROJECT, queries.Show(name=name))
+
+    async def projects(self) -> list[ProjectView]:
+        return await self._list(operations.LIST_PROJECTS, queries.ListQuery())
 
     async def _ask(self, operation: Operation[Ask, Reply], request: Ask) -> Reply:
         def told(cause: str) -> None:
             if self._progress:
                 self._progress(f"{NOT_ACCEPTED}{cause}")
 
-        return await ask(self._bus, operation, request, self._patience, told)
+        return await ask(
+            self._bus, operation, request.in_project(self._project), self._patience, told
+        )
 
     async def _list(
         self, operation: Operation[Listing, Page[Listed]], query: Listing
@@ -399,4 +446,11 @@ class Client:
         self, operation: Operation[Change, VolumeChanged], command: Change, wait: bool
     ) -> VolumeView:
         changed = await self._ask(operation, command)
-        return await (self._watch.volume if wait else self.volume)(changed.volume)
+        return await self._changed_volume(changed, command.project or self._project, wait)
+
+    async def _changed_volume(
+        self, changed: VolumeChanged, project: str | None, wait: bool
+    ) -> VolumeView:
+        if wait:
+            return await self._watch.volume(changed.volume, project)
+        return await self.in_project(project).volume(changed.volume)

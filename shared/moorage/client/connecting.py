@@ -17,11 +17,12 @@ async def connect(
     cell: str | None = None,
     *,
     credentials: str | Path | None = None,
+    project: str | None = None,
     patience: Patience | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Client]:
-    """Connect to a cell. What is not given comes from MOORAGE_SERVER, MOORAGE_CELL and
-    MOORAGE_CREDENTIALS, and then from the credentials' file.
+    """Connect to a cell. What is not given comes from MOORAGE_SERVER, MOORAGE_CELL,
+    MOORAGE_PROJECT and MOORAGE_CREDENTIALS, and then from the credentials' file.
 
     During a wait for the hosts, `progress` is told again and again what they have yet to do.
     """
@@ -35,5 +36,6 @@ async def connect(
     cell = (
         cell or os.environ.get("MOORAGE_CELL") or (held.cell if held else connection.DEFAULT_CELL)
     )
+    project = project or os.environ.get("MOORAGE_PROJECT") or None
     async with connection.connect(server, cell, held, name="moorage client", patient=False) as bus:
-        yield Client(bus, patience or Patience(), progress)
+        yield Client(bus, patience or Patience(), progress, project)

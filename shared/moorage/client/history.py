@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from msgspec.structs import replace
+
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask
 from moorage.domain.errors import Conflict, Forbidden, Unavailable
@@ -17,7 +19,7 @@ from moorage.messages.checkpoints import (
     PartName,
     ReadCheckpoint,
 )
-from moorage.messages.history import LedgerPage, Refusal
+from moorage.messages.history import LedgerPage, ProjectHistoryPage, Refusal
 from moorage.messages.records import Record, decode_record, is_masked_record
 from moorage.messages.reports import CloudInit
 
@@ -28,9 +30,15 @@ _BEYOND_ALL = 2**63 - 1
 class History:
     """Nothing here changes the cell, but `compact`."""
 
-    def __init__(self, bus: Bus, patience: Patience) -> None:
+    def __init__(self, bus: Bus, patience: Patience, project: str | None = None) -> None:
         self._bus = bus
         self._patience = patience
+        self.project = project
+
+    @property
+    def is_for_member(self) -> bool:
+        """A member may use only `of_project`, `end_of_project` and `refusals`."""
+        return self._bus.subjects.as_member
 
     async def head(self) -> int:
         """The number of the ledger's last record."""
@@ -72,6 +80,30 @@ class History:
             page = await (self._next_page(after) if follow else self._page(after, wait=True))
             if page.head < head:
                 raise Conflict("the ledger was replaced by a shorter one; start reading again")
+
+    async def of_project(
+        self, project: str | None = None, after: int = 0, *, follow: bool = False
+    ) -> AsyncIterator[ProjectHistoryPage]:
+        """What happened to a project's instances and volumes beyond record `after`.
+
+        Members may read this, and no records. Following ends in `Forbidden` once they are out.
+        """
+        page = await self._project_page(project, after, wait=False)
+        end = page.head
+        yield page
+        while follow or page.last < end:
+            try:
+                page = await self._project_page(page.project, page.last, wait=True)
+            except Unavailable:
+                if not follow:
+                    raise
+                await asyncio.sleep(_RETRY_S)
+            else:
+                yield page
+
+    async def end_of_project(self, project: str | None = None) -> ProjectHistoryPage:
+        """A page with no entries, which tells the project, the ledger's head and the time."""
+        return await self._project_page(project, _BEYOND_ALL, wait=False)
 
     async def refusals(self) -> AsyncIterator[Refusal]:
         """The refused commands that the cell still remembers, newest first."""
@@ -121,6 +153,19 @@ class History:
     async def _page(self, after: int, *, wait: bool) -> LedgerPage:
         query = history.ReadLedger(after=after, wait=wait)
         return await ask(self._bus, operations.READ_LEDGER, query, self._patience)
+
+    async def _project_page(
+        self, project: str | None, after: int, *, wait: bool
+    ) -> ProjectHistoryPage:
+        """One that ends with a whole record, however many messages that takes."""
+        query = history.ReadProjectHistory(project=project or self.project, after=after, wait=wait)
+        entries: tuple[history.Entry, ...] = ()
+        while True:
+            page = await ask(self._bus, operations.READ_PROJECT_HISTORY, query, self._patience)
+            entries += page.entries
+            if not page.skip:
+                return replace(page, entries=entries)
+            query = replace(query, project=page.project, after=page.last, skip=page.skip)
 
     async def _whole_page(self, after: int) -> LedgerPage:
         query = history.ReadLedger(after=after)

@@ -11,11 +11,12 @@ from moorage.client.waiting import Patience, ask, until_done
 from moorage.domain.errors import Busy, Failed, MoorageError, OutcomeUnknown, plain
 from moorage.domain.images import Image
 from moorage.domain.names import natural_order
+from moorage.domain.projects import full_name
 from moorage.messages import operations, queries
 from moorage.messages.operations import Operation
-from moorage.messages.replies import HostView, InstanceView, Page, VolumeView
+from moorage.messages.replies import HostView, InstanceView, Page, ProjectView, VolumeView
 
-Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image)
+Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image, ProjectView)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
 _SETTLED = ("running", "paused", "stopped", "failed")
@@ -64,13 +65,13 @@ class Watch:
             raise Failed(_describe(failed), failed=[view.name for view in failed])
         return {view.id: view for view in settled}
 
-    async def volume(self, id: str) -> VolumeView:
+    async def volume(self, id: str, project: str | None) -> VolumeView:
         view: VolumeView
         left = ""
 
         async def outstanding() -> str:
             nonlocal view, left
-            query = queries.ShowVolume(volume=id)
+            query = queries.ShowVolume(volume=id, project=project)
             view = await ask(self._bus, operations.SHOW_VOLUME, query, self._patience)
             state = view.disk.state if view.disk and view.state in _MADE else view.state
             left = "" if state in (*_MADE, "attached") else f"volume {view.name} is {state}"
@@ -133,16 +134,22 @@ class Watch:
         await until_done(told, self._patience.hosts_s + (grace_s or 0))
 
 
+def _name(view: InstanceView) -> str:
+    return full_name(view.project, view.name)
+
+
 def _is_leaving(view: InstanceView, host: str) -> bool:
     return not (view.holdup or (view.obstacle and view.host == host))
 
 
 def _cannot_leave(host: str, views: Sequence[InstanceView]) -> MoorageError:
-    each = "".join(f"\n  {view.name}: {plain(view.obstacle or view.detail)}" for view in views[:20])
+    each = "".join(
+        f"\n  {_name(view)}: {plain(view.obstacle or view.detail)}" for view in views[:20]
+    )
     message = f"{len(views)} cannot leave {host}, which stays draining:{each}"
     if holdup := next((view.holdup for view in views if view.holdup), None):
         return _held_up(holdup, message)
-    return Failed(message, failed=[view.name for view in views])
+    return Failed(message, failed=list(map(_name, views)))
 
 
 def _held_up(kind: str | None, what: str) -> Busy | OutcomeUnknown:
@@ -157,4 +164,4 @@ def _describe(views: Sequence[InstanceView]) -> str:
     first = views[0]
     detail = f" ({plain(first.detail)})" if first.detail else ""
     others = f", and {len(views) - 1} more" if len(views) > 1 else ""
-    return f"{first.name} is {first.state}{detail}{others}"
+    return f"{_name(first)} is {first.state}{detail}{others}"

@@ -15,6 +15,7 @@ from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
 from moorage.domain.pauses import PauseCause
+from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import BootPlatform, Volume
@@ -97,6 +98,15 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: dict[str, str] = {}
     cloud_init: str | None = None
     """The digest under which its user data and keys lie in the object store."""
+    project: str = DEFAULT_PROJECT
+    owner: str | None = None
+    """A user who may see and use the instance without being a member of its project."""
+
+    @property
+    def group(self) -> str | None:
+        """The full name of its anti-affinity group."""
+        group = self.rules.anti_affinity
+        return group and full_name(self.project, group)
 
 
 class Order(Struct, frozen=True):
@@ -208,6 +218,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     request_id: RequestId
     """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime
+
+    @property
+    def full_name(self) -> str:
+        return full_name(self.spec.project, self.name)
 
     @property
     def claim(self) -> Claim | None:

@@ -71,6 +71,7 @@ class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: VolumeId
     name: str
+    """As its host knows it, and so with its project."""
     pool: PoolId
     size_mib: int
     image: Image | None = None

@@ -8,6 +8,7 @@ from moorage.domain.constraints import Constraint
 from moorage.domain.holdups import Holdup
 from moorage.domain.ids import HostName, PoolId, RequestId, VolumeId
 from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
+from moorage.domain.projects import DEFAULT_PROJECT, full_name
 
 VolumeState = Literal["pending", "ready", "resizing", "failed", "deleting", "foreign"]
 
@@ -120,6 +121,7 @@ class Attempt(Struct, frozen=True):
 class Volume(Struct, frozen=True, kw_only=True):
     id: VolumeId
     name: str
+    project: str = DEFAULT_PROJECT
     pool: PoolId
     host: HostName
     """The one host that may act on it. In a shared pool, this follows the volume's instance."""
@@ -139,6 +141,10 @@ class Volume(Struct, frozen=True, kw_only=True):
     """The running guest that has it, and that a restored ledger does not know."""
     request_id: RequestId
     generation: int
+
+    @property
+    def full_name(self) -> str:
+        return full_name(self.project, self.name)
 
     @property
     def platform(self) -> BootPlatform | None:

@@ -129,7 +129,7 @@ class Compactor:
     async def _events_in(self, numbers: list[int]) -> Answers:
         stored = await asyncio.gather(*map(self._stream.read, numbers))
         records = map(decode_record, stored, numbers)
-        return {each.request_id: each.events for record in records for each in record.decisions}
+        return {each.request_key: each.events for record in records for each in record.decisions}
 
     async def _next_first(self, base: CheckpointHeader) -> int | None:
         """The record that the stream should start with after one more cut, if it needs one."""

@@ -39,7 +39,7 @@ def compose(cell: Cell, proposals: Sequence[Proposal], time: datetime) -> Compos
     size = _ENVELOPE_BYTES
     with drafting(cell):
         for proposal in proposals:
-            if proposal.context.request_id in decisions:
+            if proposal.request_key in decisions:
                 break
             try:
                 outcome, added = _decide(cell, proposal, time)
@@ -48,7 +48,7 @@ def compose(cell: Cell, proposals: Sequence[Proposal], time: datetime) -> Compos
             if (size := size + added) > MAX_MESSAGE_BYTES:
                 break
             if isinstance(outcome, Decision):
-                decisions[proposal.context.request_id] = outcome
+                decisions[proposal.request_key] = outcome
             composition.outcomes.append(outcome)
     if decisions:
         record = Record(

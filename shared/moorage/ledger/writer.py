@@ -63,7 +63,7 @@ class Writer:
         """Record a decision, and return its record's number and its events; a repeat gets the
         first one's. Raises the decision's refusal, `Busy` or `OutcomeUnknown`."""
         loop, request_id = asyncio.get_running_loop(), proposal.context.request_id
-        job = _Job(proposal, loop.create_future())
+        job, key = _Job(proposal, loop.create_future()), proposal.request_key
         if loop.time() < deadline:
             self._jobs.append(job)
             self._work.set()
@@ -72,7 +72,7 @@ class Writer:
                 seq, decision = await asyncio.shield(job.answer)
         except TimeoutError as error:
             why = f". JetStream does not answer: {WHY_SILENT}" if self._is_away else ""
-            if request_id in self._in_flight or job.answer.done():
+            if key in self._in_flight or job.answer.done():
                 raise OutcomeUnknown(
                     "the ledger has not confirmed the record; repeat the request with id "
                     f"{request_id} to find out safely{why}",
@@ -87,8 +87,8 @@ class Writer:
             try:
                 decisions = decode_record(await self._stream.read(seq), seq).decisions
             except Compacted:
-                return seq, await Checkpoints(self._stream).answer(request_id, seq)
-            decision = next((d for d in decisions if d.request_id == request_id), None)
+                return seq, await Checkpoints(self._stream).answer(key, seq)
+            decision = next((d for d in decisions if d.request_key == key), None)
         return seq, decision.events if decision else ()
 
     async def run(self) -> None:
@@ -123,7 +123,7 @@ class Writer:
         if composition.record is None:
             await self._answer_without_record(jobs, composition)
             return True
-        self._in_flight = {decision.request_id for decision in composition.record.decisions}
+        self._in_flight = {decision.request_key for decision in composition.record.decisions}
         try:
             stored = await self._append(composition.record.seq, composition.data)
         except _Unsent:

@@ -37,6 +37,8 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
                 state="pending",
                 gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in member.gpus),
                 disks=tuple(_placed_disks(created, member)),
+                project=created.spec.project,
+                owner=created.spec.owner,
             )
             for created in events
             if isinstance(created, e.InstancesCreated)

@@ -34,6 +34,8 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     def __post_init__(self) -> None:
         if self.request_id is not None:
             require_request_id(self.request_id)
+        if (project := getattr(self, "project", None)) is not None:
+            require_name(project, "project")
         self.check()
 
     def check(self) -> None:
@@ -42,6 +44,13 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     def with_id(self, request_id: str) -> Self:
         require_request_id(request_id)
         return self._unchecked_copy(request_id=request_id)
+
+    def in_project(self, project: str | None) -> Self:
+        """The request for that project, unless it names its own, or is about none."""
+        if project is None or getattr(self, "project", project) is not None:
+            return self
+        require_name(project, "project")
+        return self._unchecked_copy(project=project)
 
     def _unchecked_copy(self, **changes: object) -> Self:
         """For changes that cannot make it wrong. `replace` would check every field again."""
@@ -61,7 +70,12 @@ class Command(Request, frozen=True, kw_only=True):
         return self._unchecked_copy(request_id=None)
 
 
-class CreateInstances(Command, frozen=True, kw_only=True):
+class CommandInProject(Command, frozen=True, kw_only=True):
+    project: str | None = None
+    """By default a member's only project, and otherwise `default`."""
+
+
+class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     name: str
     vcpus: int
     memory_mib: int
@@ -88,6 +102,7 @@ class CreateInstances(Command, frozen=True, kw_only=True):
     firmware: Firmware | None = None
     secure_boot: bool | None = None
     tpm: bool | None = None
+    owner: str | None = None
     dry_run: bool = False
 
     @property
@@ -114,6 +129,8 @@ class CreateInstances(Command, frozen=True, kw_only=True):
         size = (self.count or 1) * len(encode((self.labels, self.constraints)))
         what = "bytes of labels and constraints, counted for each member of the batch,"
         require_at_most(size, limits.MAX_BATCH_TEXT_BYTES, what)
+        if self.owner is not None:
+            require_name(self.owner, "owner")
         if self.anti_affinity is not None:
             require_name(self.anti_affinity, "anti_affinity")
         if not _SPREAD_BY.fullmatch(self.spread_by):
@@ -171,7 +188,7 @@ class CreateInstances(Command, frozen=True, kw_only=True):
                 )
 
 
-class InstanceCommand(Command, frozen=True, kw_only=True):
+class InstanceCommand(CommandInProject, frozen=True, kw_only=True):
     """Acts on the named instances, or on all that carry the labels; on all of them or on none."""
 
     names: tuple[str, ...] = ()
@@ -221,6 +238,29 @@ class NamedCommand(Command, frozen=True, kw_only=True):
         require_name(self.name, "name")
 
 
+class NamedInProject(CommandInProject, frozen=True, kw_only=True):
+    name: str
+
+    def check(self) -> None:
+        require_name(self.name, "name")
+
+
+class CreateProject(NamedCommand, frozen=True, kw_only=True):
+    pass
+
+
+class DeleteProject(NamedCommand, frozen=True, kw_only=True):
+    pass
+
+
+class ChangeMember(NamedCommand, frozen=True, kw_only=True):
+    user: str
+
+    def check(self) -> None:
+        super().check()
+        require_name(self.user, "user")
+
+
 class CordonHost(NamedCommand, frozen=True, kw_only=True):
     pass
 
@@ -252,7 +292,7 @@ class DrainHost(NamedCommand, frozen=True, kw_only=True):
         limits.require_grace(self.grace_s)
 
 
-class MoveInstance(NamedCommand, frozen=True, kw_only=True):
+class MoveInstance(NamedInProject, frozen=True, kw_only=True):
     to: str | None = None
     live: bool = False
     grace_s: float | None = None
@@ -266,11 +306,11 @@ class MoveInstance(NamedCommand, frozen=True, kw_only=True):
             raise Invalid("a live move stops no guest, so it has no grace period; keep one of them")
 
 
-class CancelMove(NamedCommand, frozen=True, kw_only=True):
+class CancelMove(NamedInProject, frozen=True, kw_only=True):
     pass
 
 
-class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
+class ResizeInstance(NamedInProject, frozen=True, kw_only=True):
     """What is left out stays as it is. An empty list of GPUs takes them all away."""
 
     vcpus: int | None = None
@@ -301,7 +341,7 @@ class ResizeInstance(NamedCommand, frozen=True, kw_only=True):
         limits.require_grace(self.grace_s)
 
 
-class EvacuateInstance(NamedCommand, frozen=True, kw_only=True):
+class EvacuateInstance(NamedInProject, frozen=True, kw_only=True):
     accept_data_loss: bool = False
 
     def check(self) -> None:
@@ -346,7 +386,7 @@ class DeleteImage(NamedCommand, frozen=True, kw_only=True):
     pass
 
 
-class CreateVolume(NamedCommand, frozen=True, kw_only=True):
+class CreateVolume(NamedInProject, frozen=True, kw_only=True):
     size_mib: int
     storage: str | None = None
     node_pool: str | None = None
@@ -361,7 +401,7 @@ class CreateVolume(NamedCommand, frozen=True, kw_only=True):
         require_pairs(self.parameters, "parameters")
 
 
-class VolumeCommand(Command, frozen=True, kw_only=True):
+class VolumeCommand(CommandInProject, frozen=True, kw_only=True):
     volume: str
     """An id, an unambiguous name, or NAME@HOST."""
 

@@ -9,6 +9,7 @@ from moorage.domain.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
 from moorage.domain.restores import Description, HeldClaim, HeldVolume, HostMemory
 from moorage.domain.volumes import VolumeRules, VolumeStatus
@@ -213,6 +214,24 @@ class ImageDeleted(_Event, frozen=True, tag="image.deleted"):
     name: str
 
 
+class ProjectCreated(_Event, frozen=True, tag="project.created"):
+    project: str
+
+
+class ProjectDeleted(_Event, frozen=True, tag="project.deleted"):
+    project: str
+
+
+class MemberAdded(_Event, frozen=True, tag="project.member-added"):
+    project: str
+    user: str
+
+
+class MemberRemoved(_Event, frozen=True, tag="project.member-removed"):
+    project: str
+    user: str
+
+
 class NewDisk(Struct, frozen=True, omit_defaults=True):
     """A disk that each member of a batch gets, as the volume `<member>-<suffix>`."""
 
@@ -409,6 +428,7 @@ class VolumePlaced(_Event, frozen=True, tag="volume.placed"):
     size_mib: int
     rules: VolumeRules
     parameters: dict[str, str] = {}
+    project: str = DEFAULT_PROJECT
 
 
 class VolumeObserved(_Event, frozen=True, tag="volume.observed"):
@@ -537,6 +557,7 @@ VolumeEvent = (
     | VolumeRemoved
 )
 DiskEvent = DiskAttached | BootDiskChosen | DiskReplaced | DiskDetachOrdered | DiskDetached
+ProjectEvent = ProjectCreated | ProjectDeleted | MemberAdded | MemberRemoved
 RestoreEvent = (
     CellRestored
     | CellWentBack
@@ -556,6 +577,7 @@ Event = (
     | HostEvent
     | ImageAdded
     | ImageDeleted
+    | ProjectEvent
     | InstancesCreated
     | InstanceEvent
     | MoveEvent

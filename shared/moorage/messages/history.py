@@ -9,6 +9,8 @@ from moorage.domain.errors import Invalid
 from moorage.domain.ids import RequestId
 from moorage.domain.times import CellTime
 from moorage.messages.commands import Command, Request
+from moorage.messages.events import Event
+from moorage.messages.queries import QueryInProject
 from moorage.messages.records import Asked
 
 
@@ -28,6 +30,51 @@ class LedgerPage(Struct, frozen=True):
     """Byte for byte as stored, so that the reader can check their ids."""
     time: CellTime | None = None
     """On a page that has no records, and so has room for it."""
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """An event, with the names of all that it concerns."""
+
+    seq: int
+    time: datetime
+    kind: str
+    request_id: str
+    actor: str
+    verb: str | None
+    """The command that led to it, if one did."""
+    instances: tuple[str, ...]
+    """As PROJECT/NAME outside `default`, like `volumes`."""
+    volumes: tuple[str, ...]
+    hosts: tuple[str, ...]
+    text: str
+    """For people."""
+    event: Event
+
+
+class ReadProjectHistory(QueryInProject, frozen=True, kw_only=True):
+    after: int = 0
+    """A record's number, such as the `last` of the page before."""
+    skip: int = 0
+    """The `skip` of the page before."""
+    wait: bool = False
+    """If there is no record beyond `after` yet, wait a moment for one."""
+
+    def check(self) -> None:
+        require_number(self.after, "after")
+        require_number(self.skip, "skip")
+
+
+class ProjectHistoryPage(Struct, frozen=True, kw_only=True):
+    project: str
+    entries: tuple[Entry, ...]
+    last: int
+    """The page covers the records up to this one. It may have no entries."""
+    skip: int
+    """How many entries of the record after `last` have been given, if the page ends within it."""
+    head: int
+    first: int
+    """The records before this one are compacted."""
+    time: CellTime
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
@@ -76,7 +123,7 @@ class Finding(Struct, frozen=True):
     """A way in which the hosts differ from a restored ledger."""
 
     noun: str
-    """instance, volume, or guest for one that is no instance."""
+    """instance, volume, image, project, or guest for one that is no instance."""
     name: str
     host: str | None
     outcome: str

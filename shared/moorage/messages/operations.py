@@ -18,6 +18,7 @@ from moorage.messages.replies import (
     InstancesChanged,
     InstanceView,
     Page,
+    ProjectView,
     Recorded,
     Relocation,
     VolumeChanged,
@@ -26,6 +27,14 @@ from moorage.messages.replies import (
 from moorage.messages.reports import CloudInit
 
 Role = Literal["scheduler", "volume-placer", "slot-allocator", "supervisor"]
+MemberRule = Literal["never", "project", "instance", "filtered"]
+"""What a caller in the role `member` needs for an operation.
+
+never     Nothing will do.
+project   To be a member of the request's project.
+instance  That, or to own each instance that the request names.
+filtered  Nothing, since the answer holds only what the caller may see.
+"""
 Ask = TypeVar("Ask", bound=commands.Request)
 Reply = TypeVar("Reply")
 
@@ -41,7 +50,8 @@ class Operation(Generic[Ask, Reply]):
     routes: Mapping[str, str] = field(default_factory=dict)
     """Each HTTP method and path that stands for it, with a summary."""
     for_viewers: bool = False
-    """Otherwise only operators may call it."""
+    for_members: MemberRule = "never"
+    """Operators may call every operation."""
     while_paused: bool = False
     """A paused cell takes this command. It answers every query anyway."""
     example: object = None
@@ -65,6 +75,7 @@ CREATE_INSTANCES = Operation(
         "memory_mib": 4096,
         "gpus": [{"profile": "T4-4Q"}],
     },
+    for_members="project",
 )
 START_INSTANCES = Operation(
     "instance.start",
@@ -75,6 +86,7 @@ START_INSTANCES = Operation(
         "POST /v1/instances/{name}/start": "Start it",
         "POST /v1/instances:start": "Start several, or none",
     },
+    for_members="instance",
 )
 STOP_INSTANCES = Operation(
     "instance.stop",
@@ -85,6 +97,7 @@ STOP_INSTANCES = Operation(
         "POST /v1/instances/{name}/stop": "Stop it",
         "POST /v1/instances:stop": "Stop several, or none",
     },
+    for_members="instance",
 )
 REBOOT_INSTANCES = Operation(
     "instance.reboot",
@@ -95,6 +108,7 @@ REBOOT_INSTANCES = Operation(
         "POST /v1/instances/{name}/reboot": "Reboot it",
         "POST /v1/instances:reboot": "Reboot several, or none",
     },
+    for_members="instance",
 )
 DELETE_INSTANCES = Operation(
     "instance.delete",
@@ -105,6 +119,7 @@ DELETE_INSTANCES = Operation(
         "DELETE /v1/instances/{name}": "Delete an instance",
         "POST /v1/instances:delete": "Delete several, or none",
     },
+    for_members="project",
 )
 RESIZE_INSTANCE = Operation(
     "instance.resize",
@@ -112,6 +127,7 @@ RESIZE_INSTANCE = Operation(
     commands.ResizeInstance,
     Relocation,
     {"POST /v1/instances/{name}/resize": "Change its vCPUs, memory or GPUs"},
+    for_members="project",
 )
 MOVE_INSTANCE = Operation(
     "instance.move",
@@ -119,6 +135,7 @@ MOVE_INSTANCE = Operation(
     commands.MoveInstance,
     Relocation,
     {"POST /v1/instances/{name}/move": "Move it to another host"},
+    for_members="project",
 )
 CANCEL_MOVE = Operation(
     "instance.cancel-move",
@@ -126,6 +143,7 @@ CANCEL_MOVE = Operation(
     commands.CancelMove,
     InstancesChanged,
     {"POST /v1/instances/{name}/cancel-move": "Give up its move"},
+    for_members="project",
 )
 EVACUATE_INSTANCE = Operation(
     "instance.evacuate",
@@ -133,14 +151,16 @@ EVACUATE_INSTANCE = Operation(
     commands.EvacuateInstance,
     InstancesChanged,
     {"POST /v1/instances/{name}/evacuate": "Give up disks on a fenced host"},
+    for_members="project",
 )
 SHOW_INSTANCE = Operation(
     "instance.show",
     "scheduler",
-    queries.Show,
+    queries.ShowInstance,
     InstanceView,
     {"GET /v1/instances/{name}": "Show an instance"},
     for_viewers=True,
+    for_members="instance",
 )
 LIST_INSTANCES = Operation(
     "instance.list",
@@ -149,6 +169,7 @@ LIST_INSTANCES = Operation(
     Page[InstanceView],
     {"GET /v1/instances": "List instances"},
     for_viewers=True,
+    for_members="filtered",
 )
 # Not for viewers: cloud-init prints the passwords that it makes.
 READ_CONSOLE = Operation(
@@ -157,6 +178,7 @@ READ_CONSOLE = Operation(
     queries.ReadConsole,
     ConsoleText,
     {"GET /v1/instances/{name}/logs": "Read its serial console"},
+    for_members="instance",
 )
 
 CREATE_VOLUME = Operation(
@@ -166,6 +188,7 @@ CREATE_VOLUME = Operation(
     VolumeChanged,
     {"POST /v1/volumes": "Create a volume"},
     example={"name": "data", "size_mib": 10240},
+    for_members="project",
 )
 RESIZE_VOLUME = Operation(
     "volume.resize",
@@ -173,6 +196,7 @@ RESIZE_VOLUME = Operation(
     commands.ResizeVolume,
     VolumeChanged,
     {"POST /v1/volumes/{volume}/resize": "Grow it"},
+    for_members="project",
 )
 DELETE_VOLUME = Operation(
     "volume.delete",
@@ -180,6 +204,7 @@ DELETE_VOLUME = Operation(
     commands.DeleteVolume,
     VolumeChanged,
     {"DELETE /v1/volumes/{volume}": "Delete a volume"},
+    for_members="project",
 )
 ATTACH_VOLUME = Operation(
     "volume.attach",
@@ -187,6 +212,7 @@ ATTACH_VOLUME = Operation(
     commands.AttachVolume,
     VolumeChanged,
     {"POST /v1/volumes/{volume}/attach": "Attach it to an instance"},
+    for_members="project",
 )
 DETACH_VOLUME = Operation(
     "volume.detach",
@@ -194,6 +220,7 @@ DETACH_VOLUME = Operation(
     commands.DetachVolume,
     VolumeChanged,
     {"POST /v1/volumes/{volume}/detach": "Detach it"},
+    for_members="project",
 )
 SHOW_VOLUME = Operation(
     "volume.show",
@@ -202,14 +229,16 @@ SHOW_VOLUME = Operation(
     VolumeView,
     {"GET /v1/volumes/{volume}": "Show a volume, by id, by name or as NAME@HOST"},
     for_viewers=True,
+    for_members="project",
 )
 LIST_VOLUMES = Operation(
     "volume.list",
     "volume-placer",
-    queries.ListQuery,
+    queries.ListInProject,
     Page[VolumeView],
     {"GET /v1/volumes": "List volumes"},
     for_viewers=True,
+    for_members="filtered",
 )
 
 ADD_IMAGE = Operation(
@@ -229,6 +258,7 @@ LIST_IMAGES = Operation(
     Page[Image],
     {"GET /v1/images": "List images"},
     for_viewers=True,
+    for_members="filtered",
 )
 
 CORDON_HOST = Operation(
@@ -293,6 +323,7 @@ SHOW_HOST = Operation(
     HostView,
     {"GET /v1/hosts/{name}": "Show a host"},
     for_viewers=True,
+    for_members="filtered",
 )
 LIST_HOSTS = Operation(
     "host.list",
@@ -301,6 +332,68 @@ LIST_HOSTS = Operation(
     Page[HostView],
     {"GET /v1/hosts": "List hosts"},
     for_viewers=True,
+    for_members="filtered",
+)
+
+CREATE_PROJECT = Operation(
+    "project.create",
+    "scheduler",
+    commands.CreateProject,
+    Recorded,
+    {"POST /v1/projects": "Create a project"},
+    example={"name": "lab"},
+)
+DELETE_PROJECT = Operation(
+    "project.delete",
+    "scheduler",
+    commands.DeleteProject,
+    Recorded,
+    {"DELETE /v1/projects/{name}": "Delete an empty project"},
+)
+ADD_MEMBER = Operation(
+    "project.add-member",
+    "scheduler",
+    commands.ChangeMember,
+    Recorded,
+    {"POST /v1/projects/{name}/add-member": "Make a user a member of it"},
+    example={"user": "alice"},
+)
+# A restored ledger may have members who were taken out since.
+REMOVE_MEMBER = Operation(
+    "project.remove-member",
+    "scheduler",
+    commands.ChangeMember,
+    Recorded,
+    {"POST /v1/projects/{name}/remove-member": "Take a member out of it"},
+    while_paused=True,
+    example={"user": "alice"},
+)
+SHOW_PROJECT = Operation(
+    "project.show",
+    "scheduler",
+    queries.Show,
+    ProjectView,
+    {"GET /v1/projects/{name}": "Show a project"},
+    for_viewers=True,
+    for_members="filtered",
+)
+LIST_PROJECTS = Operation(
+    "project.list",
+    "scheduler",
+    queries.ListQuery,
+    Page[ProjectView],
+    {"GET /v1/projects": "List projects"},
+    for_viewers=True,
+    for_members="filtered",
+)
+READ_PROJECT_HISTORY = Operation(
+    "project.history",
+    "supervisor",
+    history.ReadProjectHistory,
+    history.ProjectHistoryPage,
+    {"GET /v1/history": "Read what happened to a project's instances and volumes"},
+    for_viewers=True,
+    for_members="project",
 )
 
 READ_LEDGER = Operation(
@@ -325,6 +418,7 @@ LIST_REFUSALS = Operation(
     history.RefusalPage,
     {"GET /v1/refusals": "List refused commands, newest first"},
     for_viewers=True,
+    for_members="filtered",
 )
 READ_USER_DATA = Operation(
     "ledger.user-data",

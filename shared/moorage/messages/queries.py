@@ -14,10 +14,31 @@ class ListQuery(Request, frozen=True, kw_only=True):
         require_text(self.after or "", "after")
 
 
-class ListInstances(ListQuery, frozen=True, kw_only=True):
+class ListInProject(ListQuery, frozen=True, kw_only=True):
+    project: str | None = None
+    all_projects: bool = False
+    """List all that the caller may see."""
+
+    @property
+    def is_across_projects(self) -> bool:
+        return self.all_projects
+
+    def check(self) -> None:
+        super().check()
+        if self.all_projects and self.project is not None:
+            raise Invalid("project and all_projects contradict each other; keep one")
+
+
+class ListInstances(ListInProject, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     host: str | None = None
     ids: tuple[str, ...] | None = None
+
+    @property
+    def is_across_projects(self) -> bool:
+        """Hosts and ids belong to the whole cell."""
+        is_of_the_cell = self.host is not None or self.ids is not None
+        return self.all_projects or (self.project is None and is_of_the_cell)
 
     def check(self) -> None:
         super().check()
@@ -36,14 +57,25 @@ class Show(Request, frozen=True, kw_only=True):
         require_name(self.name, "name")
 
 
-class ShowVolume(Request, frozen=True, kw_only=True):
+class QueryInProject(Request, frozen=True, kw_only=True):
+    project: str | None = None
+
+
+class ShowInstance(QueryInProject, frozen=True, kw_only=True):
+    name: str
+
+    def check(self) -> None:
+        require_name(self.name, "name")
+
+
+class ShowVolume(QueryInProject, frozen=True, kw_only=True):
     volume: str
 
     def check(self) -> None:
         require_text(self.volume, "volume")
 
 
-class ReadConsole(Show, frozen=True, kw_only=True):
+class ReadConsole(ShowInstance, frozen=True, kw_only=True):
     offset: int = 0
     """The `offset` of the reply before."""
 

@@ -41,21 +41,29 @@ class Compacted(NotFound):
         )
 
 
-class Asked(Struct, frozen=True):
+class Asked(Struct, frozen=True, omit_defaults=True):
     """The command behind a decision."""
 
     verb: str
     digest: str
     command: Raw
     """Kept as text, so that the fold never depends on what one release accepts as a command."""
+    member: str | None = None
+    """Who asked, if it was in the role of a member."""
 
     @classmethod
-    def of(cls, verb: str, command: Command) -> Self:
+    def of(cls, verb: str, command: Command, member: str | None = None) -> Self:
         """The digest is the same for two commands that ask the same, in this release and in later
         ones. It leaves secrets out, or a reader of the ledger could test guesses at them."""
         recorded = command.as_recorded()
         digest = hashlib.sha256(verb.encode() + msgspec.json.encode(recorded, order="sorted"))
-        return cls(verb, digest.hexdigest()[:32], Raw(msgspec.json.encode(recorded)))
+        return cls(verb, digest.hexdigest()[:32], Raw(msgspec.json.encode(recorded)), member)
+
+
+def request_key(request_id: RequestId, asked: Asked | None) -> RequestId:
+    """What a request is remembered by. Each member has ids of their own, so that none can get
+    another's answer, or learn which ids are taken. No user's id has a space in it."""
+    return RequestId(f"{asked.member} {request_id}") if asked and asked.member else request_id
 
 
 class Basis(Struct, frozen=True, omit_defaults=True):
@@ -82,6 +90,10 @@ class Decision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cause: Cause | None = None
     basis: Basis | None = None
     events: tuple[Event, ...]
+
+    @property
+    def request_key(self) -> RequestId:
+        return request_key(self.request_id, self.asked)
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from moorage.domain.constraints import Constraint
 from moorage.domain.hosts import ForeignDomain
 from moorage.domain.instances import Failure, GpuRequest
+from moorage.domain.projects import DEFAULT_PROJECT
 
 Item = TypeVar("Item")
 
@@ -83,6 +84,8 @@ class PlacedInstance(Struct, frozen=True):
     state: str
     gpus: tuple[PlacedGpu, ...]
     disks: tuple[PlacedDisk, ...]
+    project: str = DEFAULT_PROJECT
+    owner: str | None = None
 
 
 class Batch(Struct, frozen=True):
@@ -149,13 +152,15 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     """`disk-full`, `operator`, `migration`, `sleep` or `error`, while its guest is paused."""
     power_cut_after_s: float | None = None
     """The grace period in which its guest did not shut down for its last order or move."""
+    project: str = DEFAULT_PROJECT
+    owner: str | None = None
 
 
 class HeldVgpu(Struct, frozen=True):
     profile: str
     size: int
     instance: str | None
-    """Null for one that someone else made."""
+    """As PROJECT/NAME outside `default`. Null if someone else made it, or it is another's."""
 
 
 class CardView(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -231,6 +236,14 @@ class VolumeView(Struct, frozen=True, kw_only=True):
     disk: DiskView | None
     """How `instance` holds it."""
     parameters: dict[str, str]
+    project: str = DEFAULT_PROJECT
+
+
+class ProjectView(Struct, frozen=True, kw_only=True):
+    name: str
+    members: tuple[str, ...]
+    instances: int
+    volumes: int
 
 
 class ConsoleText(Struct, frozen=True):

@@ -13,6 +13,7 @@ from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, Vo
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Platform, Rules
 from moorage.domain.moves import MovePhase
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.restores import HistoryPoint, HostMemory, Restore
 from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import VolumeStatus
@@ -155,6 +156,8 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gpu_policy: GpuPolicy = "any"
     rules: Rules = Rules()
     labels: dict[str, str] = {}
+    project: str = DEFAULT_PROJECT
+    owner: str | None = None
     created_at: datetime | None = None
     left_behind: bool = False
     """The host was fenced, and the instance has gone on without it."""

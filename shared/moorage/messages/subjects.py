@@ -14,9 +14,19 @@ class Subjects:
     cell: str
     user: str | None = None
     """In a secured cell, a user may send only to subjects that have their name in them."""
+    as_member: bool = False
+    """A member may send only to subjects that say so after the name."""
 
     def of(self, verb: str) -> str:
-        return f"moorage.{self.cell}.v1.{f'as.{self.user}.' if self.user else ''}{verb}"
+        caller = f"as.{self.user}.{'member.' * self.as_member}" if self.user else ""
+        return f"moorage.{self.cell}.v1.{caller}{verb}"
+
+    @staticmethod
+    def member_in(subject: str) -> str | None:
+        match subject.split(".")[3:]:
+            case ["as", user, "member", _, _]:
+                return user
+        return None
 
     @staticmethod
     def user_in(subject: str) -> str | None:

@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from moorage.domain import reasons as r
+from moorage.domain.projects import as_arguments
 
 _EXCLUSIONS: dict[r.Rule, str] = {
     "unreachable-disks": "cannot reach its disks",
@@ -89,7 +90,8 @@ def show_reason(reason: r.Reason | None) -> str:
         case r.MissingDisk(volume, instance):
             return (
                 f"its disk {volume} is missing (see `volume show`); bring that back, detach it, or "
-                f"stop {instance} and run `moorage instance evacuate {instance} --accept-data-loss`"
+                f"stop {instance} and run "
+                f"`moorage instance evacuate {as_arguments(instance)} --accept-data-loss`"
             )
         case r.FailedDisk(volume, instance):
             return (
@@ -128,7 +130,7 @@ def show_reason(reason: r.Reason | None) -> str:
 def _left_on_the_host(what: str, instance: str) -> str:
     return (
         f"its {what} is on that host; wait for the host, or run "
-        f"`moorage instance evacuate {instance} --accept-data-loss`"
+        f"`moorage instance evacuate {as_arguments(instance)} --accept-data-loss`"
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from moorage.domain.errors import NoCapacity
 from moorage.domain.ids import HostName, PoolId, VolumeId
+from moorage.domain.projects import full_name
 from moorage.domain.reasons import Exclusion
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, VolumeRules, is_shared, name_scope
@@ -44,6 +45,7 @@ def choose_pool(
     size_mib: int,
     rules: VolumeRules,
     *,
+    project: str,
     has_parameters: bool,
     moving: VolumeId | None = None,
     tried: Collection[HostName] = (),
@@ -54,7 +56,7 @@ def choose_pool(
         excluding("failed-to-create", lambda host: host.name not in tried),
     ]
     own = cell.volumes[moving] if moving else None
-    taken = Counter(cell.scopes_of(name)) - Counter([own.scope] if own else [])
+    taken = Counter(cell.scopes_of(full_name(project, name))) - Counter([own.scope] if own else [])
     out: dict[HostName, Exclusion] = {}
     places: list[_Place] = []
     for host in cell.hosts.values():

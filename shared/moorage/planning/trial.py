@@ -69,10 +69,10 @@ class Trial:
         self.group = need.spec.rules.anti_affinity
         self.group_key = "host"
         self._places: set[str | None] = set()
-        if self.group:
-            self.group_key = key = group_key(cell, self.group, need.spec.rules.spread_by)
+        if group := need.spec.group:
+            self.group_key = key = group_key(cell, group, need.spec.rules.spread_by)
             own = [place_of(cell.hosts[need.leaving], key)] if need.leaving else []
-            self._places = set(places_taken(cell, self.group, key) - Counter(own))
+            self._places = set(places_taken(cell, group, key) - Counter(own))
         self.admission = _admission(cell, need, self.group_key)
         self.takes_copies = list(_takes_copies(cell, need.copies)) if need.copies else []
         """Filters that depend on more than a host's row, and so are no part of `admission`."""
@@ -223,7 +223,7 @@ def _takes_copies(cell: Cell, volumes: tuple[Volume, ...]) -> Iterator[Filter]:
         local = {pool.name: id for id, pool in host.pools.items() if not is_shared(id)}
         return all(name in local and cell.free_mib(local[name]) >= sizes[name] for name in sizes)
 
-    taken = {scope for volume in volumes for scope in cell.scopes_of(volume.name)}
+    taken = {scope for volume in volumes for scope in cell.scopes_of(volume.full_name)}
     yield excluding("room-for-copies", has_room, " and ".join(sizes))
     yield excluding("name-of-copy", lambda host: host.name not in taken)
 

@@ -132,7 +132,7 @@ def _fleet(cell: Cell) -> Fleet:
 
 def _explained(cell: Cell, instances: Iterable[Instance]) -> Sample:
     """Only those that are named are explained, since a whole batch may have failed."""
-    named = {each.name: each for each in instances}
+    named = {each.full_name: each for each in instances}
     lines = (
         f"{name}: {instance_view(cell, named[name]).detail}" for name in sorted(named)[:MOST_NAMED]
     )

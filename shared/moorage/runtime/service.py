@@ -44,6 +44,7 @@ from moorage.messages.operations import CHECKS, Ask, Operation, Reply, Role
 from moorage.messages.records import FORMAT, Compacted
 from moorage.messages.subjects import Subjects
 from moorage.runtime.reconciling import Reconciling
+from moorage.state.authorization import authorize, in_own_project
 from moorage.state.cell import Cell
 from moorage.state.creations import require_undeleted
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
@@ -101,7 +102,7 @@ class Service:
             own = handlers.get(operation) if handlers else None
             await self.serve(operation, own or partial(self._answer_command, operation))
         for operation, answer in tables.QUERIES.items():
-            await self.serve(operation, partial(self._answer_query, answer))
+            await self.serve(operation, partial(self._answer_query, operation, answer))
         for reconciler in tables.RECONCILERS:
             context = partial(self.context, role)
             self.reconciling.append(Reconciling(self.follower, reconciler, context, self.record))
@@ -111,29 +112,44 @@ class Service:
         async def masking(request: Ask, call: Call) -> object:
             return Raw(mask_stored(encode(await handle(request, call))))
 
-        # A subject does not tell the caller's role, so operators get the masked answer too.
+        # A subject does not tell a viewer from an operator, so both get the masked answer.
         answer = masking if operation.for_viewers else handle
+
+        async def answer_member(request: Ask, call: Call) -> object:
+            """The tables authorize it once more, on the very state on which they decide it."""
+            await self.follower.catch_up()
+            request = in_own_project(self.cell, request, call.member or "")
+            authorize(self.cell, operation, request, call.member)
+            return await answer(request, call)
+
         # Every replica answers the doctor, which compares their clocks.
         queue = "" if operation in CHECKS.values() else operation.role
-        for user in (None, "*"):
-            subject = Subjects(self.bus.subjects.cell, user).of(operation.verb)
-            await self.responder.answer(subject, operation.request, answer, queue)
+        cell = self.bus.subjects.cell
+        for callers, serve in (
+            (Subjects(cell), answer),
+            (Subjects(cell, "*"), answer),
+            (Subjects(cell, "*", as_member=True), answer_member),
+        ):
+            await self.responder.answer(callers.of(operation.verb), operation.request, serve, queue)
 
     def keep_running(self, work: Coroutine[object, object, None]) -> None:
         """Run `work` for as long as the service does."""
         self._tasks.create_task(work)
 
-    def context(self, actor: str, request_id: RequestId | None = None) -> Context:
+    def context(
+        self, actor: str, request_id: RequestId | None = None, member: str | None = None
+    ) -> Context:
         return Context(
             now=self.clock.now(),
             seed=secrets.token_hex(16),
             request_id=request_id or RequestId(uuid.uuid4().hex),
             actor=actor,
+            member=member,
             policy=self._policy,
         )
 
     def context_of(self, call: Call) -> Context:
-        return self.context(call.actor, call.request_id)
+        return self.context(call.actor, call.request_id, call.member)
 
     async def obey(
         self, operation: Operation[Any, Any], command: Command, context: Context, deadline: float
@@ -165,9 +181,14 @@ class Service:
         return reply_to(operation, seq, events)
 
     async def _answer_query(
-        self, answer: Callable[[Cell, Any, Context], object], query: Request, call: Call
+        self,
+        operation: Operation[Any, Any],
+        answer: Callable[[Cell, Any, Context], object],
+        query: Request,
+        call: Call,
     ) -> object:
         await self.follower.catch_up()
+        authorize(self.cell, operation, query, call.member)
         return answer(self.cell, query, self.context_of(call))
 
     async def _note_refusal(self, proposal: Proposal, error: MoorageError) -> None:

@@ -10,6 +10,7 @@ from moorage.domain.hosts import Host, HostState
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.projects import DEFAULT_PROJECT, Project, full_name
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk
@@ -57,6 +58,7 @@ class Cell:
         self.journal = Journal()
         self.hosts: Table[HostName, Host] = Table(self.journal)
         self.pools: Table[PoolId, Pool] = Table(self.journal)
+        self.projects: Table[str, Project] = Table(self.journal)
         self.images: Table[str, Image] = Table(self.journal)
         self.instances: Table[InstanceId, Instance] = Table(self.journal)
         self.volumes: Table[VolumeId, Volume] = Table(self.journal)
@@ -70,18 +72,22 @@ class Cell:
         self.hosts_with = self.hosts.index(
             "inventory.card_sets", lambda card_sets: [each.model for each in card_sets]
         )
+        self.projects_of: Index[str, str] = self.projects.index("members", list)
+        self.projects.put(DEFAULT_PROJECT, Project(name=DEFAULT_PROJECT))
         instances, volumes = self.instances, self.volumes
-        self.instances_named: Index[str, InstanceId] = instances.index("name")
+        self.instances_named: Index[str, InstanceId] = instances.index("full_name")
+        """By full name, like `volumes_named` and `instances_in_group`."""
+        self.instances_in: Index[str, InstanceId] = instances.index("spec.project")
+        self.instances_owned_by: Index[str, InstanceId] = instances.index("spec.owner")
         self.instances_on: Index[HostName, InstanceId] = Index()
-        self.instances_in_group: Index[str, InstanceId] = instances.index(
-            "spec.rules.anti_affinity"
-        )
+        self.instances_in_group: Index[str, InstanceId] = instances.index("spec.group")
         self.instances_seeded_by: Index[str, InstanceId] = instances.index("spec.cloud_init")
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
         self.stale_on = self.stale.index("claims", lambda claims: [claims[0].host])
-        self.volumes_named: Index[str, VolumeId] = volumes.index("name")
+        self.volumes_named: Index[str, VolumeId] = volumes.index("full_name")
+        self.volumes_in: Index[str, VolumeId] = volumes.index("project")
         self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
         self.volumes_based_on = volumes.index("image", lambda image: [image.name])
         self.volumes_troubled = volumes.where("is_troubled")
@@ -126,13 +132,20 @@ class Cell:
             raise _not_found("image", name, [each.name for each in self.images.values()])
         return image
 
-    def instance(self, name: str) -> Instance:
-        for id in self.instances_named[name]:
-            return self.instances[id]
-        raise _not_found("instance", name, list(self.instances_named.terms()))
+    def project(self, name: str | None) -> Project:
+        name = name or DEFAULT_PROJECT
+        if (project := self.projects.get(name)) is None:
+            raise _not_found("project", name, [each.name for each in self.projects.values()])
+        return project
 
-    def volume(self, reference: str) -> Volume:
-        first, *others = volumes = self.volumes_called(reference)
+    def instance(self, name: str, project: str | None = None) -> Instance:
+        for id in self.instances_named[full_name(project, name)]:
+            return self.instances[id]
+        known = [self.instances[id].name for id in self.instances_in[self.project(project).name]]
+        raise _not_found("instance", name, known, project)
+
+    def volume(self, reference: str, project: str | None = None) -> Volume:
+        first, *others = volumes = self.volumes_called(reference, project)
         if others:
             examples = ", ".join(f"{each.id} on {each.host}" for each in volumes[:3])
             raise Conflict(
@@ -141,12 +154,14 @@ class Cell:
             )
         return first
 
-    def volumes_called(self, reference: str) -> list[Volume]:
-        """The volumes that an id, a name or NAME@HOST means: at least one."""
-        if volume := self.volumes.get(VolumeId(reference)):
-            return [volume]
+    def volumes_called(self, reference: str, project: str | None = None) -> list[Volume]:
+        """The project's volumes that an id, a name or NAME@HOST means: at least one."""
+        own = self.volumes_in[self.project(project).name]
+        if VolumeId(reference) in own:
+            return [self.volumes[VolumeId(reference)]]
         name, at, host = reference.partition("@")
-        volumes = [self.volumes[id] for id in sorted(self.volumes_named[name])]
+        named = self.volumes_named[full_name(project, name)]
+        volumes = [self.volumes[id] for id in sorted(named) if id in own]
         # One whose deletion waits for a dead host is not meant if it has a namesake.
         volumes = [volume for volume in volumes if at or not volume.deleting] or volumes
         if at:
@@ -154,12 +169,13 @@ class Cell:
             local = [each for each in volumes if each.scope == host]
             volumes = local or [v for v in volumes if is_shared(v.pool) and v.pool in pools]
         if not volumes:
-            raise _not_found("volume", reference, [] if at else list(self.volumes_named.terms()))
+            known = [] if at else list({self.volumes[id].name for id in own})
+            raise _not_found("volume", reference, known, project)
         return volumes
 
     def scopes_of(self, name: str) -> list[str]:
-        """The hosts and shared pools in which a volume's name is taken."""
-        copies = (copy for each in self._copies.values() for copy in each if copy.name == name)
+        """The hosts and shared pools in which a volume's full name is taken."""
+        copies = (copy for each in self._copies.values() for copy in each if copy.full_name == name)
         return [
             each.scope for each in (*(self.volumes[id] for id in self.volumes_named[name]), *copies)
         ]
@@ -228,6 +244,7 @@ def _volumes_of(disks: tuple[Disk, ...]) -> list[VolumeId]:
     return [disk.volume for disk in disks]
 
 
-def _not_found(kind: str, name: str, known: list[str]) -> NotFound:
+def _not_found(kind: str, name: str, known: list[str], project: str | None = None) -> NotFound:
     nearest = suggestion(name, known) if len(known) <= _MOST_NAMES_TO_SEARCH else ""
-    return NotFound(f"there is no {kind} {quoted(name)}{nearest}")
+    where = "" if project in (None, DEFAULT_PROJECT) else f" in project {project}"
+    return NotFound(f"there is no {kind} {quoted(name)}{where}{nearest}")

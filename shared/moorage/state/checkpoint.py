@@ -8,6 +8,7 @@ from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, PoolId
 from moorage.domain.images import Image
 from moorage.domain.instances import Instance
+from moorage.domain.projects import Project
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.times import TimeSetting
 from moorage.domain.volumes import Pool, Volume
@@ -34,6 +35,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     quotable: dict[HostName, list[tuple[int, str]]]
     hosts: list[Host]
     pools: dict[PoolId, Pool]
+    projects: list[Project]
     images: list[Image]
     instances: list[Instance]
     volumes: list[Volume]
@@ -61,6 +63,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         quotable={host: list(records) for host, records in cell.quotable.items()},
         hosts=list(cell.hosts.values()),
         pools=dict(cell.pools.items()),
+        projects=list(cell.projects.values()),
         images=list(cell.images.values()),
         instances=list(cell.instances.values()),
         volumes=list(cell.volumes.values()),
@@ -86,6 +89,8 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
         cell.hosts.put(host.name, host)
     for id, pool in checkpoint.pools.items():
         cell.pools.put(id, pool)
+    for project in checkpoint.projects:
+        cell.projects.put(project.name, project)
     for image in checkpoint.images:
         cell.images.put(image.name, image)
     for instance in checkpoint.instances:

@@ -6,23 +6,29 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
+from moorage.domain.projects import DEFAULT_PROJECT, full_name, split_name
 from moorage.messages import events as e
 from moorage.messages.records import Asked, Record
 from moorage.state.cell import Cell
 
+_IN_A_PROJECT = ("instance.", "volume.")
+
 
 @dataclass
 class Concerns:
-    """Names by id."""
+    """Full names by id."""
 
     instances: dict[str, str] = field(default_factory=dict)
     volumes: dict[str, str] = field(default_factory=dict)
     hosts: dict[str, None] = field(default_factory=dict)
+    project: str | None = None
+    """No event concerns two."""
 
 
 class Named(Struct):
     name: object = None
     names: tuple[object, ...] = ()
+    project: str | None = None
 
 
 def kind_of(event: e.Event) -> str:
@@ -34,37 +40,49 @@ def look_up(cell: Cell, event: e.Event, concerns: Concerns) -> None:
 
     What a record removes is known only before it, and what it makes only after: look at both.
     """
+    if project := getattr(event, "project", None):
+        concerns.project = project
     if host := getattr(event, "host", None):
         concerns.hosts[host] = None
     for name in ("volume", "old_volume"):
         if volume := cell.volumes.get(getattr(event, name, None)):  # type: ignore[arg-type]
-            concerns.volumes[volume.id] = volume.name
+            concerns.volumes[volume.id] = volume.full_name
+            concerns.project = volume.project
             concerns.hosts[volume.host] = None
             if holder := cell.holder(volume.id):
-                concerns.instances[holder.id] = holder.name
+                concerns.instances[holder.id] = holder.full_name
     if (id := getattr(event, "instance", None)) is None:
         return
     epoch = getattr(event, "epoch", None)
     for instance in filter(None, (cell.instances.get(id), cell.stale.get((id, epoch or 0)))):
-        concerns.instances[id] = instance.name
+        concerns.instances[id] = instance.full_name
+        concerns.project = instance.spec.project
         claims = (claim for claim in instance.claims if epoch in (None, claim.epoch))
         concerns.hosts |= dict.fromkeys(claim.host for claim in claims)
 
 
 def of_members(batch: e.InstancesCreated, members: Iterable[e.Member]) -> Concerns:
-    concerns = Concerns()
+    concerns = Concerns(project=batch.spec.project)
     for member in members:
-        concerns.instances[member.id] = member.name
+        concerns.instances[member.id] = full_name(concerns.project, member.name)
         concerns.hosts[member.host] = None
-        concerns.volumes |= _disks_of(batch, member)
+        for id, name in _disks_of(batch, member):
+            concerns.volumes[id] = full_name(concerns.project, name)
     return concerns
 
 
 def named_in(asked: Asked) -> Named:
     """The instances or volumes that a command names, which need not exist."""
-    if not asked.verb.startswith(("instance.", "volume.")):
+    if not asked.verb.startswith(_IN_A_PROJECT):
         return Named()
     return msgspec.json.decode(asked.command, type=Named)
+
+
+def project_asked(asked: Asked) -> str | None:
+    """The project of a command on instances or volumes."""
+    if not asked.verb.startswith(_IN_A_PROJECT):
+        return None
+    return named_in(asked).project or DEFAULT_PROJECT
 
 
 def own_terms(record: Record) -> Iterator[str]:
@@ -91,7 +109,8 @@ def terms_in(cell: Cell, record: Record) -> tuple[str, ...]:
 
 def _terms(concerns: Concerns) -> tuple[str, ...]:
     instances, volumes = concerns.instances, concerns.volumes
-    return (*instances, *instances.values(), *volumes, *volumes.values(), *concerns.hosts)
+    names = (split_name(each)[1] for each in (*instances.values(), *volumes.values()))
+    return (*instances, *volumes, *names, *concerns.hosts)
 
 
 def _disks_of(batch: e.InstancesCreated, member: e.Member) -> Iterator[tuple[str, str]]:

@@ -45,6 +45,8 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
         case e.ImageAdded(image=image):
             # An image has no id, so an equal one that was added again counts.
             yield image.name, cell.images.get(image.name) == image
+        case e.ProjectCreated(project=name) | e.MemberAdded(project=name):
+            yield name, name in cell.projects
         case e.HostCordoned() | e.HostUncordoned() | e.DrainOrdered():
             yield event.host, event.host in cell.hosts
 

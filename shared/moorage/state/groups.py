@@ -1,4 +1,4 @@
-"""Anti-affinity groups, and the places that their members take."""
+"""Anti-affinity groups, by their full names, and the places that their members take."""
 
 from collections import Counter
 

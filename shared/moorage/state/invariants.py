@@ -24,14 +24,14 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
         case e.InstancesCreated(members=members):
             instances = [cell.instances[member.id] for member in members]
             yield from _of_new_claims(cell, instances)
-            for member in members:
-                if len(cell.instances_named[member.name]) > 1:
-                    yield f"two instances are named {member.name}"
+            for member, instance in zip(members, instances, strict=True):
+                yield from _of_name(cell, instance)
                 for volume in member.new_volumes:
                     yield from _of_new_volume(cell, cell.volumes[volume])
         case e.InstanceAdopted(instance=id) | e.InstanceRenamed(instance=id):
-            if len(cell.instances_named[cell.instances[id].name]) > 1:
-                yield f"two instances are named {cell.instances[id].name}"
+            yield from _of_name(cell, cell.instances[id])
+        case e.ProjectDeleted(project=name) if cell.instances_in[name] or cell.volumes_in[name]:
+            yield f"project {name} still owns instances or volumes"
         case e.ClaimPlaced(instance=id):
             yield from _of_new_claims(cell, [cell.instances[id]])
         case e.MoveBegun(instance=id):
@@ -61,6 +61,13 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
             yield f"{name} still holds instances or volumes"
         case e.DiskAttached(instance=id):
             yield from _of_disks(cell, cell.instances[id])
+
+
+def _of_name(cell: Cell, instance: Instance) -> Iterator[str]:
+    if len(cell.instances_named[instance.full_name]) > 1:
+        yield f"two instances are named {instance.full_name}"
+    if instance.spec.project not in cell.projects:
+        yield f"{instance.full_name} is in no project"
 
 
 def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
@@ -95,7 +102,7 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
             new = tuple((vgpu.profile, vgpu.size) for vgpu in vgpus if vgpu.card == id)
             if id not in uses or not _had_room(uses[id], new):
                 yield f"card {id} of {name} is oversold, unhealthy or missing"
-    if group := instances[0].spec.rules.anti_affinity:
+    if group := instances[0].spec.group:
         yield from _of_group(cell, group, [cell.hosts[claim.host] for claim in claims])
 
 
@@ -155,6 +162,8 @@ def _of_disks(cell: Cell, instance: Instance) -> Iterator[str]:
         volume = cell.volumes[disk.volume]
         if len(cell.instances_holding[volume.id]) > 1:
             yield f"volume {volume.name} is attached twice"
+        if volume.project != instance.spec.project:
+            yield f"{instance.name} has a volume of another project"
         if volume.deleting or (instance.claim and instance.claim.host != volume.host):
             yield f"{instance.name} cannot reach volume {volume.name}"
 
@@ -163,7 +172,9 @@ def _of_new_volume(cell: Cell, volume: Volume) -> Iterator[str]:
     if volume.pool not in cell.hosts[volume.host].pools:
         yield f"{volume.host} has no pool {volume.pool}"
         return
-    namesakes = (cell.volumes[id] for id in cell.volumes_named[volume.name])
+    if volume.project not in cell.projects:
+        yield f"volume {volume.full_name} is in no project"
+    namesakes = (cell.volumes[id] for id in cell.volumes_named[volume.full_name])
     if sum(each.scope == volume.scope and not each.deleting for each in namesakes) > 1:
         yield f"two volumes are named {volume.name} in {volume.scope}"
     yield from _of_pool(cell, volume)

@@ -99,13 +99,13 @@ def _needs_of_claims(cell: Cell, host: Host) -> Iterator[tuple[str, str]]:
     sick = {card.id for card, _ in host.inventory.cards if card.problem}
     for instance, claim in _live_claims(cell, host):
         for lack in _lacks_of_hardware(host, instance, claim):
-            yield f"it has {lack}", instance.name
+            yield f"it has {lack}", instance.full_name
         for card in sorted(sick.intersection(vgpu.card for vgpu in claim.gpus)):
-            yield f"it has no working card {card}", instance.name
+            yield f"it has no working card {card}", instance.full_name
         if not cell.rooms[host.name].terms.allow(claim.shape):
-            yield "it is too small", instance.name
+            yield "it is too small", instance.full_name
         if claim.status.tpm_missing:
-            yield "it has no TPM state", instance.name
+            yield "it has no TPM state", instance.full_name
 
 
 def _needs_of_volumes(cell: Cell, host: Host) -> Iterator[tuple[str, str]]:
@@ -113,9 +113,9 @@ def _needs_of_volumes(cell: Cell, host: Host) -> Iterator[tuple[str, str]]:
     for volume in (cell.volumes[id] for id in cell.volumes_on[host.name]):
         if volume.pool in pools:
             if volume.status.missing and not volume.deleting:
-                yield f"pool {pools[volume.pool].name} has no disk", volume.name
+                yield f"pool {pools[volume.pool].name} has no disk", volume.full_name
         elif why_missing(cell, volume) or ((holder := cell.holder(volume.id)) and holder.claim):
-            yield f"it has no pool {cell.pools[volume.pool].name}", volume.name
+            yield f"it has no pool {cell.pools[volume.pool].name}", volume.full_name
 
 
 def _lacks_of_room(cell: Cell, host: Host, claim: Claim) -> Iterator[str]:

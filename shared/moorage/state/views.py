@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from moorage.domain.cards import vacancies
 from moorage.domain.errors import shortened
 from moorage.domain.holdups import Holdup
@@ -11,6 +13,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.pauses import PauseCause
+from moorage.domain.projects import Project
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
 from moorage.domain.volumes import Volume, is_shared, serial_of
@@ -19,6 +22,7 @@ from moorage.messages.codec import encode
 from moorage.messages.paging import PAGE_BYTES
 from moorage.messages.wording import show_reason
 from moorage.state import mismatches
+from moorage.state.authorization import sees_instance
 from moorage.state.cell import Cell
 
 _HOST_STATES = {
@@ -128,6 +132,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         created_at=instance.created_at,
         paused_by=pause,
         power_cut_after_s=cut_after_s,
+        project=spec.project,
+        owner=spec.owner,
     )
 
 
@@ -219,16 +225,27 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
         instance=holder.name if holder else None,
         disk=disk_view,
         parameters=volume.parameters,
+        project=volume.project,
     )
 
 
-def host_view(cell: Cell, host: Host) -> replies.HostView:
+def project_view(cell: Cell, project: Project) -> replies.ProjectView:
+    return replies.ProjectView(
+        name=project.name,
+        members=project.members,
+        instances=len(cell.instances_in[project.name]),
+        volumes=len(cell.volumes_in[project.name]),
+    )
+
+
+def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
+    """A member sees its capacity, and nothing that may name another's guests or volumes."""
     inventory, room = host.inventory, cell.rooms[host.name]
-    cards = _card_views(cell, host)
+    cards = _card_views(cell, host, member)
     fits: Counter[str] = Counter()
     for card in cards:
         fits.update(card.fits)
-    return replies.HostView(
+    view = replies.HostView(
         name=host.name,
         state=host.state,
         problem=host.problem,
@@ -262,6 +279,11 @@ def host_view(cell: Cell, host: Host) -> replies.HostView:
         hardware=host.bound_to.hardware,
         rival=show_rival(host),
     )
+    if member is None:
+        return view
+    return replace(
+        view, foreign_domains=(), mismatches=(), fencing_problem="", hardware="", rival=""
+    )
 
 
 def show_rival(host: Host) -> str:
@@ -271,11 +293,16 @@ def show_rival(host: Host) -> str:
     return f"another machine ({host.rival.hardware or host.rival.identity}) has {copy}"
 
 
-def _card_views(cell: Cell, host: Host) -> tuple[replies.CardView, ...]:
+def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.CardView, ...]:
     held: defaultdict[CardId, list[replies.HeldVgpu]] = defaultdict(list)
-    for instance, claim in sorted(cell.claims_on(host.name), key=lambda pair: pair[0].name):
+    claims = (
+        (instance.full_name if sees_instance(cell, member, instance) else None, claim)
+        for instance, claim in cell.claims_on(host.name)
+    )
+    # Those with no name go by what they hold, or their order would tell of their names.
+    for name, claim in sorted(claims, key=lambda p: (p[0] is None, p[0] or str(p[1].gpus))):
         for vgpu in claim.gpus:
-            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, instance.name))
+            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, name))
     for vgpu in host.inventory.foreign_vgpus:
         held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None))
     size = len(encode(list(held.values())))

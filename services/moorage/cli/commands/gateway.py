@@ -92,7 +92,7 @@ def add_token(
     Parameters
     ----------
     role
-        A viewer changes nothing.
+        A viewer changes nothing. A member has only the projects to which they are added.
     name
         The ledger has what its holder does under user:NAME.
     tokens

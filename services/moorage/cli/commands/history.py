@@ -15,12 +15,14 @@ from moorage.cli.loop import until_stopped
 from moorage.cli.render import history as shown
 from moorage.cli.render.output import note, print_json
 from moorage.cli.session import asking
+from moorage.cli.settings import project_named
 from moorage.client.history import History
 from moorage.domain.errors import Invalid
 from moorage.replay import explain as explaining
 from moorage.replay import redecide as redeciding
 from moorage.replay.entries import Selection, selected
 from moorage.replay.exports import Export, open_export
+from moorage.replay.members import ProjectPast
 from moorage.replay.seeking import headers_of, not_before_start, start_in
 from moorage.replay.source import Typed, locate, parse_point
 from moorage.replay.states import Replay, changes
@@ -63,6 +65,12 @@ async def reading(
             yield export
 
 
+async def _members_past(source: History | Export) -> ProjectPast | None:
+    if isinstance(source, History) and source.is_for_member:
+        return await ProjectPast.open(source, source.project)
+    return None
+
+
 async def events(
     *,
     instance: Name = None,
@@ -94,7 +102,12 @@ async def events(
         List the refused commands instead, which are not in the ledger.
     """
     selection = Selection(
-        instance=instance, host=host, volume=volume, request_id=request_id, kinds=kind
+        project=project_named(call),
+        instance=instance,
+        host=host,
+        volume=volume,
+        request_id=request_id,
+        kinds=kind,
     )
     first, last = start_of(since), end_of(until)
     if follow and (file or refused):
@@ -104,12 +117,20 @@ async def events(
     count = 0
     with until_stopped() if follow else contextlib.nullcontext():
         async with reading(file, call, timeout) as source:
-            start, end = await locate(source, first), await locate(source, last)
+            past = await _members_past(source)
+            start, end = await locate(past or source, first), await locate(past or source, last)
             selection = replace(selection, since=start, until=end)
             if refused:
                 newest_first = [each async for each in source.refusals() if selection.covers(each)]
                 for count, refusal in enumerate(reversed(newest_first), 1):  # noqa: B007
                     (print_json if call.json else shown.print_refusal)(refusal)
+            elif past:
+                if start is None:
+                    note_compacted(past.first)
+                async for entries in past.records(selection, follow=follow):
+                    for entry in entries:
+                        (print_json if call.json else shown.print_entry)(entry)
+                    count += len(entries)
             else:
                 headers = await headers_of(source)
                 if start is None or not_before_start(headers, start) != start:
@@ -180,6 +201,9 @@ async def explain(
         An instance, a volume or a batch, even one that is gone; or a request id.
     """
     async with reading(file, call, timeout) as source:
-        explanation = await explaining.explain(source, subject)
+        if past := await _members_past(source):
+            explanation = await past.explain(subject)
+        else:
+            explanation = await explaining.explain(source, subject, project_named(call))
     (print_json if call.json else shown.print_explanation)(explanation)
     note_compacted(explanation.first)

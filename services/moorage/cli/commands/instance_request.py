@@ -88,6 +88,8 @@ class InstanceFlags:
     """What they may not share instead."""
     label: Pairs = ()
     """For choosing instances later. Repeatable."""
+    owner: Annotated[str | None, Parameter(metavar="USER")] = None
+    """A user who may see, start, stop and reboot it without being a member of its project."""
     file: File | None = None
     """The request as YAML or JSON. Flags override it."""
     dry_run: Switch = False
@@ -137,6 +139,7 @@ def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
         "constraints": placement.constraints,
         "anti_affinity": flags.anti_affinity,
         "spread_by": flags.spread_by,
+        "owner": flags.owner,
         "dry_run": flags.dry_run or None,
     }
 

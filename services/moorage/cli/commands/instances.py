@@ -13,6 +13,7 @@ from moorage.cli.commands.instance_request import InstanceFlags, build_request, 
 from moorage.cli.commands.placement import ANYWHERE, Placement
 from moorage.cli.flags import (
     WAIT,
+    AllProjects,
     Amount,
     Change,
     Grace,
@@ -68,6 +69,8 @@ async def create(
         A DNS label. Required, here or in the file.
     """
     request = build_request(name, flags, placement)
+    if call.project is not None:
+        request = replace(request, project=call.project)
     if change.request_id is None:
         change = dataclasses.replace(change, request_id=request.request_id)
     async with changing(call, change) as (client, request_id):
@@ -84,13 +87,14 @@ async def list_instances(
     *,
     label: Labels = (),
     host: Annotated[str | None, Parameter(metavar="HOST", help="Only those on this host.")] = None,
+    all_projects: AllProjects = False,
     timeout: Timeout = None,
     call: Call,
 ) -> None:
     """List the instances."""
     labels = parse_pairs(label, "--label")
     async with asking(call, timeout) as client:
-        instances = await client.instances(labels=labels, host=host)
+        instances = await client.instances(labels=labels, host=host, all_projects=all_projects)
     (print_json if call.json else print_instances)(instances)
 
 

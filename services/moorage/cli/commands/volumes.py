@@ -7,11 +7,28 @@ from cyclopts import App, Parameter
 from msgspec.structs import replace
 
 from moorage.cli.commands.placement import ANYWHERE, Placement
-from moorage.cli.flags import WAIT, Change, Pairs, Size, Switch, Timeout, parse_amount, parse_pairs
+from moorage.cli.flags import (
+    WAIT,
+    AllProjects,
+    Change,
+    Pairs,
+    Size,
+    Switch,
+    Timeout,
+    parse_amount,
+    parse_pairs,
+)
 from moorage.cli.invocation import Call, Invocation
-from moorage.cli.render.output import print_fields, print_json, print_table, say, show_pairs
+from moorage.cli.render.output import (
+    print_by_project,
+    print_fields,
+    print_json,
+    say,
+    show_pairs,
+)
 from moorage.cli.session import asking, changing
 from moorage.client import CreateVolume, Invalid, VolumeView
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.sizes import parse_mib, show_mib
 
 app = App(name="volume")
@@ -58,10 +75,12 @@ async def create(
 
 
 @app.command(name="list")
-async def list_volumes(*, timeout: Timeout = None, call: Call) -> None:
+async def list_volumes(
+    *, all_projects: AllProjects = False, timeout: Timeout = None, call: Call
+) -> None:
     """List the volumes."""
     async with asking(call, timeout) as client:
-        volumes = await client.volumes()
+        volumes = await client.volumes(all_projects=all_projects)
     (print_json if call.json else _print_volumes)(volumes)
 
 
@@ -144,22 +163,25 @@ def _state(view: VolumeView) -> str:
 
 
 def _print_volumes(volumes: Sequence[VolumeView]) -> None:
-    print_table(
+    print_by_project(
         ("NAME", "STATE", "HOST", "STORAGE", "SIZE", "INSTANCE", "SLOT", "ID", "DETAIL"),
-        (
+        [
             (
-                view.name,
-                _state(view),
-                view.host,
-                view.storage,
-                show_mib(view.size_mib),
-                view.instance,
-                view.disk and view.disk.slot,
-                view.id,
-                view.detail,
+                view.project,
+                (
+                    view.name,
+                    _state(view),
+                    view.host,
+                    view.storage,
+                    show_mib(view.size_mib),
+                    view.instance,
+                    view.disk and view.disk.slot,
+                    view.id,
+                    view.detail,
+                ),
             )
             for view in volumes
-        ),
+        ],
         empty="no volumes",
     )
 
@@ -169,6 +191,7 @@ def _print_volume(view: VolumeView) -> None:
     print_fields(
         {
             "name": view.name,
+            "project": None if view.project == DEFAULT_PROJECT else view.project,
             "id": view.id,
             "state": _state(view),
             "detail": view.detail,

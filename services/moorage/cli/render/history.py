@@ -6,18 +6,18 @@ from moorage.cli.render.cards import show_placed, tally
 from moorage.cli.render.output import note, print_section, print_table, say, table
 from moorage.domain.errors import plain
 from moorage.domain.names import is_name
+from moorage.domain.projects import full_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.codec import encode
-from moorage.messages.history import Refusal
+from moorage.messages.event_wording import show_place, some
+from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Asked, Basis
 from moorage.planning.explain.survey import Candidate, Survey
-from moorage.replay.entries import Entry
 from moorage.replay.explain import Denial, Explanation, Placement
 from moorage.replay.redecide import Redecided
 from moorage.replay.rerun import Outcome, Place
 from moorage.replay.source import show_time
 from moorage.replay.states import Change, Changes, State
-from moorage.replay.wording import show_place, some
 
 _LONGEST_VALUE = 60
 
@@ -58,12 +58,22 @@ def print_state(state: State) -> None:
     )
     print_section(
         ("INSTANCE", "STATE", "HOST", "GPUS", "DETAIL"),
-        ((i.name, i.state, i.host, show_placed(i.gpus), i.detail) for i in state.instances),
+        (
+            (full_name(i.project, i.name), i.state, i.host, show_placed(i.gpus), i.detail)
+            for i in state.instances
+        ),
     )
     print_section(
         ("VOLUME", "STATE", "HOST", "SIZE", "INSTANCE", "DETAIL"),
         (
-            (each.name, each.state, each.host, show_mib(each.size_mib), each.instance, each.detail)
+            (
+                full_name(each.project, each.name),
+                each.state,
+                each.host,
+                show_mib(each.size_mib),
+                each.instance,
+                each.detail,
+            )
             for each in state.volumes
         ),
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 from moorage.cli.render.cards import show_placed, tally
 from moorage.cli.render.output import (
     note,
+    print_by_project,
     print_fields,
     print_json,
     print_section,
@@ -14,6 +15,7 @@ from moorage.cli.render.output import (
     show_pairs,
 )
 from moorage.client import Batch, CreateInstances, InstanceView
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.sizes import show_mib
 
 
@@ -48,21 +50,24 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
 
 
 def print_instances(instances: Sequence[InstanceView]) -> None:
-    print_table(
+    print_by_project(
         ("NAME", "STATE", "HOST", "VCPUS", "MEMORY", "GPUS", "LABELS", "DETAIL"),
-        (
+        [
             (
-                each.name,
-                each.state,
-                each.host,
-                each.vcpus,
-                show_mib(each.memory_mib),
-                tally(gpu.profile for gpu in each.gpus),
-                show_pairs(each.labels),
-                each.detail,
+                each.project,
+                (
+                    each.name,
+                    each.state,
+                    each.host,
+                    each.vcpus,
+                    show_mib(each.memory_mib),
+                    tally(gpu.profile for gpu in each.gpus),
+                    show_pairs(each.labels),
+                    each.detail,
+                ),
             )
             for each in instances
-        ),
+        ],
         empty="no instances",
     )
 
@@ -76,6 +81,8 @@ def print_instance(instance: InstanceView) -> None:
     print_fields(
         {
             "name": instance.name,
+            "project": None if instance.project == DEFAULT_PROJECT else instance.project,
+            "owner": instance.owner,
             "id": instance.id,
             "state": instance.state,
             "detail": instance.detail,

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from moorage.domain.errors import MoorageError, plain
+from moorage.domain.names import natural_order
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages.codec import encode, encode_error
 
 _STYLES = {
@@ -142,3 +144,14 @@ def folded(lead: str, items: Sequence[str]) -> Iterator[str]:
 
 def show_pairs(pairs: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={value}" for key, value in sorted(pairs.items()))
+
+
+def print_by_project(
+    headings: Sequence[str], rows: Sequence[tuple[str, Sequence[object]]], empty: str
+) -> None:
+    """Each row comes with its project, which gets a column unless all are in `default`."""
+    if all(project == DEFAULT_PROJECT for project, _ in rows):
+        print_table(headings, (row for _, row in rows), empty=empty)
+    else:
+        in_order = sorted(rows, key=lambda each: natural_order(each[0]))
+        print_table(("PROJECT", *headings), ((project, *row) for project, row in in_order))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from moorage.cli.render.output import print_fields
 from moorage.domain.errors import MoorageError
+from moorage.domain.projects import full_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.replies import HostView
 from moorage.planning.gpus.stranding import total
@@ -28,7 +29,7 @@ def show_answer(answer: Answer) -> str:
     line, command, batch = answer
     if isinstance(batch, MoorageError):
         return show_refusal(batch.message)
-    first, last = batch.instances[0].name, batch.instances[-1].name
+    first, last = (full_name(m.project, m.name) for m in (batch.instances[0], batch.instances[-1]))
     names = first if first == last else f"{first} to {last}"
     hosts = list(dict.fromkeys(member.host for member in batch.instances))
     where = ", ".join(hosts) if len(hosts) <= _NAMED_HOSTS else f"{len(hosts)} hosts"

@@ -6,6 +6,7 @@ from moorage.cli.render.cards import show_placed
 from moorage.cli.render.output import print_fields, print_section
 from moorage.cli.render.plan import show_refusal
 from moorage.domain.errors import plain
+from moorage.domain.projects import full_name
 from moorage.simulation.lines import Ended, Line, Moved, Refused, Started
 from moorage.simulation.simulate import Simulation
 from moorage.simulation.usage import ProjectUsage, Usage
@@ -18,15 +19,16 @@ _HEADINGS = (
 
 
 def show_line(line: Line) -> str:
+    name = full_name(line.project, line.instance or "")
     match line:
         case Started():
-            what = f"started  {line.instance} on {_place(line)}"
+            what = f"started  {name} on {_place(line)}"
         case Moved():
-            what = f"moved    {line.instance} to {_place(line)}"
+            what = f"moved    {name} to {_place(line)}"
         case Ended():
-            what = f"ended    {line.instance}"
+            what = f"ended    {name}"
         case Refused():
-            who = f"{plain(line.instance)}, " if line.instance else ""
+            who = f"{plain(name)}, " if line.instance else ""
             what = f"refused  {who}{show_refusal(str(line.error['message']))}"
     return f"{_clock(line.at_s):>9}  {what}"
 

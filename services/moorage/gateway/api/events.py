@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from moorage.domain.errors import MoorageError
 from moorage.messages.codec import encode, encode_error
+from moorage.messages.history import Entry
 from moorage.messages.records import Record
-from moorage.replay.entries import Entry, Selection, narrate
+from moorage.replay.entries import Selection, narrate
 from moorage.state.cell import Cell
 
 _CHECK_S = 0.5
@@ -18,6 +19,7 @@ _QUIET_S = 15
 class EventsQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     since: str = "0"
     follow: bool = True
+    project: str | None = None
     instance: str | None = None
     host: str | None = None
     volume: str | None = None
@@ -27,6 +29,7 @@ class EventsQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     @property
     def selection(self) -> Selection:
         return Selection(
+            project=self.project,
             instance=self.instance,
             host=self.host,
             volume=self.volume,
@@ -42,20 +45,26 @@ class Happened(Struct, frozen=True):
     events: list[Entry]
 
 
+async def narrated(
+    cell: Cell, records: AsyncIterator[Record], selection: Selection
+) -> AsyncIterator[list[Entry]]:
+    async for record in records:
+        if found := narrate(cell, record, selection):
+            yield found
+
+
 async def messages(
-    cell: Cell, records: AsyncIterator[Record], selection: Selection, check: Callable[[], None]
+    after: int, records: AsyncIterator[list[Entry]], check: Callable[[], None]
 ) -> AsyncGenerator[bytes]:
-    """What follows `cell`. It ends with an `error` message once `check` or the reading raises."""
+    """Each record's entries. It ends with an `error` message once `check` or the reading raises."""
     clock = asyncio.get_running_loop().time
     spoke = clock()
 
     async def next_found() -> Happened | None:
-        async for record in records:
-            if found := narrate(cell, record, selection):
-                return Happened(record.seq, found)
-        return None
+        found = await anext(records, None)
+        return Happened(found[0].seq, found) if found else None
 
-    yield b"retry: 1000\nid: %d\n\n" % cell.seq
+    yield b"retry: 1000\nid: %d\n\n" % after
     # A task, since a timeout would cancel the reading.
     reading = asyncio.create_task(next_found())
     try:

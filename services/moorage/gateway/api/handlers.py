@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import re
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from litestar import Response
@@ -17,7 +18,7 @@ from moorage.client import History, Patience
 from moorage.client.waiting import ask
 from moorage.domain.errors import Busy, Forbidden, Invalid, Unavailable
 from moorage.domain.names import require_text
-from moorage.gateway.api.events import EventsQuery, Happened, messages
+from moorage.gateway.api.events import EventsQuery, Happened, messages, narrated
 from moorage.gateway.api.openapi import Lookup
 from moorage.gateway.api.reading import query_of, request_of
 from moorage.gateway.api.routes import ROUTES, Method, Route
@@ -25,9 +26,12 @@ from moorage.gateway.guard import Visit, caller_of
 from moorage.gateway.metrics import name_route
 from moorage.gateway.past import Past
 from moorage.gateway.scout import Stretch
-from moorage.gateway.tokens import Tokens
+from moorage.gateway.tokens import Caller, Tokens
 from moorage.messages.codec import encode
+from moorage.messages.history import Entry
+from moorage.messages.operations import Operation
 from moorage.replay.explain import Explanation, explain
+from moorage.replay.members import ProjectPast
 from moorage.replay.seeking import headers_of, not_before_start
 from moorage.replay.source import Point, Typed, locate, parse_point
 from moorage.replay.states import State, state_of
@@ -46,6 +50,7 @@ class StateQuery(Struct, frozen=True, forbid_unknown_fields=True):
 
 class ExplainQuery(Struct, frozen=True, forbid_unknown_fields=True):
     subject: str
+    project: str | None = None
 
 
 LOOKUPS = (
@@ -74,18 +79,28 @@ class Api:
         for route in ROUTES:
             yield handler(route.method, route.path, self._relay(route))
         yield handler("GET", "/v1/events", self._events)
-        yield handler("GET", "/v1/state", self._state)
+        yield handler("GET", "/v1/state", not_for_members(self._state))
         yield handler("GET", "/v1/explain", self._explain)
 
     def _relay(self, route: Route) -> Callable[[Visit], Awaitable[object]]:
         async def relay(visit: Visit) -> object:
             caller = visit.user
-            if caller and caller.role != "operator" and not route.operation.for_viewers:
+            if caller and not _may_use(caller, route.operation):
                 raise Forbidden(f"{caller.role} {caller.name} may not use {route.operation.verb}")
-            bus = self._bus.acting_as(caller.name) if caller else self._bus
+            bus = self._bus_of(caller)
             return await ask(bus, route.operation, await request_of(visit, route), PATIENCE)
 
         return relay
+
+    def _bus_of(self, caller: Caller | None) -> Bus:
+        if caller is None:
+            return self._bus
+        return self._bus.acting_as(caller.name, as_member=caller.role == "member")
+
+    async def _members_past(self, visit: Visit, project: str | None) -> ProjectPast | None:
+        """A member's history is the services' to give. The gateway's own has every project's."""
+        history = History(self._bus_of(visit.user), PATIENCE)
+        return await ProjectPast.open(history, project) if history.is_for_member else None
 
     async def _state(self, visit: Visit) -> bytes:
         point = await point_of(self.past, query_of(visit, StateQuery).at)
@@ -93,19 +108,22 @@ class Api:
             return await asyncio.to_thread(lambda: encode(state_of(moment.cell, moment.time)))
 
     async def _explain(self, visit: Visit) -> Explanation:
-        subject = query_of(visit, ExplainQuery).subject
-        require_text(subject, "subject")
+        query = query_of(visit, ExplainQuery)
+        require_text(query.subject, "subject")
         async with self._explaining:
-            return await explain(Stretch(self.past.history), subject)
+            if past := await self._members_past(visit, query.project):
+                return await past.explain(query.subject)
+            return await explain(Stretch(self.past.history), query.subject, query.project)
 
     async def _events(self, visit: Visit) -> Stream:
         def check() -> None:
-            caller_of(visit.headers, self._tokens)
+            if caller_of(visit.headers, self._tokens) != visit.user:
+                raise Forbidden("the token's holder or role has changed; connect again")
             if self.is_stopping:
                 raise Unavailable("this gateway is stopping; connect again, with Last-Event-ID")
 
         query = query_of(visit, EventsQuery)
-        selection, since = query.selection, _point_in_query(query.since, is_end=False)
+        since = _point_in_query(query.since, is_end=False)
         if last := visit.headers.get("last-event-id"):
             if not re.fullmatch(r"[0-9]{1,18}", last):
                 raise Invalid("Last-Event-ID must be the id of a message, which is a number")
@@ -114,9 +132,8 @@ class Api:
             raise Busy(f"this gateway has {MAX_STREAMS} streams of events open, which is its limit")
 
         async def counted() -> AsyncGenerator[bytes]:
-            records = Stretch(self.past.history).records(cell.seq, follow=query.follow)
             try:
-                async with contextlib.aclosing(messages(cell, records, selection, check)) as told:
+                async with contextlib.aclosing(messages(after, records, check)) as told:
                     async for message in told:
                         yield message
             finally:
@@ -125,14 +142,33 @@ class Api:
         # It takes its place before the state is copied, or a burst would all pass the limit.
         self._streams.add(stream := counted())
         try:
-            point = await locate(self.past.history, since)
-            if not last:  # A stream that is resumed must not skip what is compacted.
-                point = not_before_start(await headers_of(self.past.history), point)
-            cell = await self.past.cell_at(point)
+            after, records = await self._entries(visit, query, since, is_resumed=bool(last))
         except BaseException:
             self._streams.discard(stream)
             raise
         return Stream(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+    async def _entries(
+        self, visit: Visit, query: EventsQuery, since: Typed, *, is_resumed: bool
+    ) -> tuple[int, AsyncIterator[list[Entry]]]:
+        """The record after which a stream starts, and its entries. One that is resumed must not
+        skip what is compacted."""
+        selection, past = query.selection, await self._members_past(visit, query.project)
+        point = await locate(self.past.history, since)
+        if not is_resumed:
+            point = not_before_start(await headers_of(self.past.history), point)
+        cell = await self.past.cell_at(point)
+        if past:
+            return cell.seq, past.records(replace(selection, since=cell.seq), follow=query.follow)
+        records = Stretch(self.past.history).records(cell.seq, follow=query.follow)
+        return cell.seq, narrated(cell, records, selection)
+
+
+def _may_use(caller: Caller, operation: Operation[Any, Any]) -> bool:
+    """What NATS would let the role send. The services decide the rest for a member."""
+    if caller.role == "member":
+        return operation.for_members != "never"
+    return caller.role == "operator" or operation.for_viewers
 
 
 async def point_of(past: Past, text: str | None) -> Point | None:
@@ -142,6 +178,22 @@ async def point_of(past: Past, text: str | None) -> Point | None:
 def _point_in_query(text: str, *, is_end: bool) -> Typed:
     """The plus of a time's offset, unless it is escaped, arrives as a space."""
     return parse_point(_LOST_PLUS.sub(r"\1+", text), is_end=is_end)
+
+
+def not_for_members(
+    answer: Callable[[Visit], Awaitable[object]],
+) -> Callable[[Visit], Awaitable[object]]:
+    """For what the gateway answers from its own copy of the whole cell."""
+
+    async def checked(visit: Visit) -> object:
+        if visit.user and visit.user.role == "member":
+            raise Forbidden(
+                f"member {visit.user.name} may not see the whole cell; use /v1/instances, "
+                "/v1/hosts and /v1/events"
+            )
+        return await answer(visit)
+
+    return checked
 
 
 def handler(

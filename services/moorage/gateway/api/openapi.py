@@ -9,17 +9,26 @@ from msgspec import Struct
 
 from moorage.gateway.api.routes import ROUTES, Route
 from moorage.gateway.errors import STATUSES
+from moorage.messages.operations import MemberRule, Operation
 
 Json = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
+_NAME = {"type": "string", "pattern": "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"}
 _NARROWER = {
-    "name": {"type": "string", "pattern": "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"},
+    "name": _NAME,
+    "user": _NAME,
     "volume": {"type": "string", "minLength": 1},
     "digest": {"type": "string", "pattern": "^[0-9a-f]{64}$"},
     "request_id": {"type": "string", "pattern": "^[!-~]{1,128}$"},
 }
 """Requests check themselves in code, which their types do not show."""
+_MEMBERS: dict[MemberRule, list[str]] = {
+    "never": [],
+    "project": ["members of the project"],
+    "instance": ["members of the project", "the instance's owner"],
+    "filtered": ["members, who get only what they may see"],
+}
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -70,6 +79,7 @@ def document(lookups: tuple[Lookup, ...], *, with_tokens: bool) -> Json:
     for route in ROUTES:
         paths[route.path][route.method.lower()] = {
             **_operation(route.path, _id_of(route), route.summary, refs[route.operation.reply]),
+            "description": _who_may(route.operation),
             **_inputs(route, schema(route.operation.request)),
         }
     for each in lookups:
@@ -90,6 +100,11 @@ def document(lookups: tuple[Lookup, ...], *, with_tokens: bool) -> Json:
         },
         "security": [{"token": []}] * with_tokens,
     }
+
+
+def _who_may(operation: Operation[Any, Any]) -> str:
+    roles = ["operators", *["viewers"] * operation.for_viewers, *_MEMBERS[operation.for_members]]
+    return f"For {', '.join(roles)}."
 
 
 def _id_of(route: Route) -> str:
@@ -122,6 +137,8 @@ def _inputs(route: Route, request: Json) -> Json:
     }
     if route.method != "POST":
         return {"parameters": parameters + _in_query(rest)}
+    if "project" in rest["properties"]:
+        parameters.append({"name": "project", "in": "query", "required": False, "schema": _NAME})
     body = {"required": bool(rest["required"]), **_content(rest, route.operation.example)}
     return {"parameters": parameters, "requestBody": body}
 

@@ -31,8 +31,10 @@ async def request_of(visit: Visit, route: Route) -> object:
         if await _body_of(visit):
             raise Invalid(f"a {route.method} takes no body")
         return query_of(visit, kind, **given)
+    if visit.query_params.keys() - ({"project"} & set(kind.__struct_fields__)):
+        raise Invalid("a POST takes its fields in the body, and none in the query but `project`")
     if visit.query_params:
-        raise Invalid("a POST takes its fields in the body, and none in the query")
+        given["project"] = _value("project", visit.query_params.getall("project"), None)
     fields = decode(await _body_of(visit) or b"{}", dict[str, Raw])
     for name in given.keys() & fields.keys():
         if decode(bytes(fields[name]), object) not in (None, given[name]):
@@ -86,5 +88,5 @@ async def _body_of(visit: Visit) -> bytes:
 
 
 def _said_twice(field: str) -> Invalid:
-    other = "Idempotency-Key" if field == "request_id" else "the path"
+    other = {"request_id": "Idempotency-Key", "project": "the query"}.get(field, "the path")
     return Invalid(f"{field} contradicts {other}; leave it out")

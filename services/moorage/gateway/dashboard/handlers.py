@@ -7,14 +7,18 @@ from pathlib import PurePath
 
 from litestar import Response
 from msgspec import Struct
+from msgspec.structs import replace
 
-from moorage.gateway.api.handlers import point_of
+from moorage.domain.instances import Instance
+from moorage.gateway.api.handlers import not_for_members, point_of
 from moorage.gateway.api.reading import query_of
 from moorage.gateway.dashboard.picture import Painter, line_of
 from moorage.gateway.guard import Visit
 from moorage.gateway.past import Past
 from moorage.gateway.scout import Stretch
+from moorage.messages.replies import InstanceView
 from moorage.replay.explain import explain
+from moorage.state.cell import Cell
 from moorage.state.views import host_view, instance_view
 
 Answer = Callable[[Visit], Awaitable[object]]
@@ -49,6 +53,11 @@ def pages() -> dict[str, Answer]:
     }
 
 
+def _view(cell: Cell, instance: Instance) -> InstanceView:
+    """The page knows each instance by its full name."""
+    return replace(instance_view(cell, instance), name=instance.full_name)
+
+
 class Dashboard:
     def __init__(self, cell: str, past: Past) -> None:
         self._cell = cell
@@ -57,7 +66,7 @@ class Dashboard:
         self._explaining = asyncio.Semaphore(2)
 
     def answers(self) -> dict[str, Answer]:
-        return {
+        answers = {
             "/dashboard/pulse": self._pulse,
             "/dashboard/timeline": self._timeline,
             "/dashboard/picture": self._picture,
@@ -65,6 +74,7 @@ class Dashboard:
             "/dashboard/instance": self._instance,
             "/dashboard/story": self._story,
         }
+        return {path: not_for_members(answer) for path, answer in answers.items()}
 
     async def _pulse(self, visit: Visit) -> object:
         head = await self._past.catch_up(_PULSE_S)
@@ -98,7 +108,7 @@ class Dashboard:
             instances = (cell.instances[id] for id in cell.instances_on[host.name])
             return {
                 "host": host_view(cell, host),
-                "instances": [instance_view(cell, each) for each in instances],
+                "instances": [_view(cell, each) for each in instances],
             }
 
     async def _instance(self, visit: Visit) -> object:
@@ -108,7 +118,7 @@ class Dashboard:
             instance = cell.instance(query.name)
             stale = (each for each in cell.stale.values() if each.id == instance.id)
             return {
-                "instance": instance_view(cell, instance),
+                "instance": _view(cell, instance),
                 "claims": instance.claims,
                 "left_behind": [each.claims[0] for each in stale],
                 "story_ends": self._past.scout.last_change(instance.id, cell.seq),

@@ -9,11 +9,12 @@ from msgspec import Raw, Struct
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Shape
 from moorage.domain.names import natural_order
+from moorage.domain.projects import full_name
 from moorage.domain.volumes import is_shared
 from moorage.gateway.scout import ToldMoment
 from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
 from moorage.messages.codec import encode
-from moorage.replay.entries import Entry
+from moorage.messages.history import Entry
 from moorage.state.cell import Cell
 from moorage.state.views import host_view, instance_view, shown_state
 
@@ -140,7 +141,7 @@ class Painter:
         for card in view.cards:
             for profile, count in card.fits.items():
                 fits[card.model, profile] += count
-        names = (cell.instances[id].name for id in cell.instances_on[host.name])
+        names = (cell.instances[id].full_name for id in cell.instances_on[host.name])
         tile = Tile(
             name=view.name,
             state=view.state,
@@ -185,10 +186,12 @@ def _instances(cell: Cell) -> tuple[dict[str, int], list[Unsettled]]:
         states[state] += 1
         if state not in _AT_REST:
             unsettled.append(
-                (state not in ("failed", "paused", "unknown"), instance.name, instance)
+                (state not in ("failed", "paused", "unknown"), instance.full_name, instance)
             )
     views = (instance_view(cell, each[2]) for each in sorted(unsettled)[:_MOST_UNSETTLED])
-    return states, [Unsettled(view.name, view.state, view.detail) for view in views]
+    return states, [
+        Unsettled(full_name(view.project, view.name), view.state, view.detail) for view in views
+    ]
 
 
 def _storage(cell: Cell) -> list[Storage]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moorage.domain.errors import Busy, Conflict, NoCapacity
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.projects import as_arguments
 from moorage.domain.reasons import MissingDisk
 from moorage.domain.volumes import Volume
 from moorage.messages import events as e
@@ -31,14 +32,15 @@ def require_startable(cell: Cell, instance: Instance) -> None:
     if claim and (lacks := host_lacks(cell, instance, claim)):
         raise NoCapacity(
             f"cannot start {instance.name}: its host {claim.host} has changed, and has "
-            f"{', and '.join(lacks)}\n  try `moorage instance move {instance.name}`, resize it, "
+            f"{', and '.join(lacks)}\n  try "
+            f"`moorage instance move {as_arguments(instance.full_name)}`, resize it, "
             f"or stop other guests; `moorage host show {claim.host}` lists what the host lacks"
         )
 
 
 def require_disks(cell: Cell, instance: Instance, verb: str) -> None:
     if missing := missing_disks(cell, instance):
-        reason = show_reason(MissingDisk(missing[0].name, instance.name))
+        reason = show_reason(MissingDisk(missing[0].name, instance.full_name))
         raise Conflict(f"cannot {verb} {instance.name}: {reason}")
 
 
@@ -48,7 +50,7 @@ def require_tpm_state(cell: Cell, instance: Instance, claim: Claim, verb: str) -
         raise Conflict(
             f"cannot {verb} {instance.name}: its TPM state is missing from {claim.host}; put it "
             f"back and start the instance, or stop it and run `moorage instance evacuate "
-            f"{instance.name} --accept-data-loss`"
+            f"{as_arguments(instance.full_name)} --accept-data-loss`"
         )
 
 
@@ -94,7 +96,8 @@ def _place_anew(
         if claim and isinstance(answer, NoFit):
             raise NoCapacity(
                 f"cannot make the disks of {instance.name} anew on {host}: {answer.nearest_miss()}"
-                f"\n  run `moorage instance stop {instance.name} --release`, and repeat this"
+                f"\n  run `moorage instance stop {as_arguments(instance.full_name)} --release`, "
+                "and repeat this"
             )
         (placement,) = require_fit(answer).placements
     if namesake := namesake_in_the_way(cell, remade, placement):

@@ -10,6 +10,7 @@ from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_mac, deriv
 from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.limits import require_memory_to_boot
+from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
 from moorage.domain.slots import NEW_TOPOLOGY
 from moorage.domain.volumes import BootPlatform, Volume
@@ -30,10 +31,11 @@ from moorage.state.mismatches import require_present, why_missing
 def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[Event]:
     """After a conflict, members keep their places where they can, since planning everything again
     is what starves big batches."""
+    project = cell.project(command.project).name
     names, image = command.names, _image(cell, command)
     new_disks = _new_disks(command, image)
-    _require_free_names(cell, names, new_disks)
-    volumes = tuple(_free_volumes(cell, reference) for reference in command.volumes)
+    _require_free_names(cell, project, names, new_disks)
+    volumes = tuple(_free_volumes(cell, reference, project) for reference in command.volumes)
     boot = (
         None if image else next((free for free in volumes if any(v.platform for v in free)), None)
     )
@@ -129,14 +131,16 @@ def _image(cell: Cell, command: CreateInstances) -> Image | None:
     return None if command.image is None else cell.image(command.image)
 
 
-def _require_free_names(cell: Cell, names: Sequence[str], new_disks: Sequence[NewDisk]) -> None:
+def _require_free_names(
+    cell: Cell, project: str, names: Sequence[str], new_disks: Sequence[NewDisk]
+) -> None:
     for name in names:
-        if cell.instances_named[name]:
-            state = " and is being deleted" if cell.instance(name).deleting else ""
+        if cell.instances_named[full_name(project, name)]:
+            state = " and is being deleted" if cell.instance(name, project).deleting else ""
             cure = "or number the batch with --first" if len(names) > 1 else "or delete that one"
             raise Conflict(f"an instance named {name} exists{state}; choose another name, {cure}")
         for disk in new_disks:
-            namesakes = cell.volumes_named[f"{name}-{disk.suffix}"]
+            namesakes = cell.volumes_named[full_name(project, f"{name}-{disk.suffix}")]
             if any(not cell.volumes[id].deleting for id in namesakes):
                 raise Conflict(
                     f"a disk of {name} would be named {name}-{disk.suffix}, like a volume that "
@@ -179,6 +183,8 @@ def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: 
         networks=command.networks,
         labels=command.labels,
         cloud_init=cloud_init,
+        project=command.project or DEFAULT_PROJECT,
+        owner=command.owner,
     )
 
 
@@ -198,8 +204,8 @@ def _new_disks(command: CreateInstances, image: Image | None) -> tuple[NewDisk, 
     return tuple(disks)
 
 
-def _free_volumes(cell: Cell, reference: str) -> tuple[Volume, ...]:
-    volumes = cell.volumes_called(reference)
+def _free_volumes(cell: Cell, reference: str, project: str) -> tuple[Volume, ...]:
+    volumes = cell.volumes_called(reference, project)
     unattached = [volume for volume in volumes if not cell.instances_holding[volume.id]]
     ready = [volume for volume in unattached if volume.state == "ready"]
     if free := tuple(volume for volume in ready if not why_missing(cell, volume)):

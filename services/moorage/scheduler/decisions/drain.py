@@ -78,7 +78,7 @@ def preview(cell: Cell, query: Show, context: Context) -> DrainPlan:
     most_chars = max(_CHARS_OF_ALL_OBSTACLES // max(len(moves), 1), 40)
     planned = tuple(replace(each, obstacle=shortened(each.obstacle, most_chars)) for each in moves)
     staying = (
-        volume.name
+        volume.full_name
         for volume in (cell.volumes[id] for id in cell.volumes_on[name])
         if not (is_shared(volume.pool) or volume.deleting)
         and not ((holder := cell.holder(volume.id)) and holder.claims)
@@ -91,20 +91,22 @@ def _try_moving(cell: Cell, instance: Instance, context: Context) -> PlannedMove
     try:
         claim = require_settled(cell, instance)
     except Busy as error:
-        return PlannedMove(name=instance.name, obstacle=f"it must settle first: {error.message}")
+        return PlannedMove(
+            name=instance.full_name, obstacle=f"it must settle first: {error.message}"
+        )
     step = _move_or_obstacle(cell, instance, claim, context)
     if not isinstance(step, e.MoveBegun):
-        return PlannedMove(name=instance.name, obstacle=show_reason(step))
+        return PlannedMove(name=instance.full_name, obstacle=show_reason(step))
     try_events(cell, [step], context)
     restarts = claim.status.state == "running" and not step.live
-    return PlannedMove(name=instance.name, to=step.host, live=step.live, restarts=restarts)
+    return PlannedMove(name=instance.full_name, to=step.host, live=step.live, restarts=restarts)
 
 
 def _move_or_obstacle(
     cell: Cell, instance: Instance, claim: Claim, context: Context
 ) -> e.MoveBegun | Obstacle:
     if missing := missing_disks(cell, instance):
-        return MissingDisk(missing[0].name, instance.name)
+        return MissingDisk(missing[0].name, instance.full_name)
     if unmade := failed_disk(cell, instance):
         return unmade
     failed = instance.failed_moves
@@ -138,7 +140,7 @@ def _rank(cell: Cell, id: InstanceId) -> tuple[int, list[str]]:
     """Instances with the most GPU are the hardest to place, so they choose first."""
     instance = cell.instances[id]
     gpus = instance.claim.gpus if instance.claim else ()
-    return -sum(gpu.size for gpu in gpus), natural_order(instance.name)
+    return -sum(gpu.size for gpu in gpus), natural_order(instance.full_name)
 
 
 def _drain_of_instance(cell: Cell, id: InstanceId) -> Cause | None:

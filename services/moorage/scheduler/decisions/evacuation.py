@@ -46,9 +46,9 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     yield from (e.DiskDetached(id, disk.volume) for disk in leaving)
     instance = cell.instances[id]
     if local := local_volumes(cell, instance) or _local_former_boot_disks(cell, instance):
-        yield from record_obstacle(instance, active, LocalDisk(local[0].name, instance.name))
+        yield from record_obstacle(instance, active, LocalDisk(local[0].name, instance.full_name))
     elif instance.has_tpm_state_on_its_host or instance.has_tpm_state_to_move:
-        yield from record_obstacle(instance, active, LocalTpm(instance.name))
+        yield from record_obstacle(instance, active, LocalTpm(instance.full_name))
     elif instance.move is None:  # Otherwise the move's end settles which claim is left.
         match _plan(cell, instance, active.host, context):
             case Fit([placement, *_]):
@@ -116,7 +116,7 @@ def evacuate_with_loss(
     cell: Cell, command: EvacuateInstance, context: Context
 ) -> Iterator[e.Event]:
     """The instance's own local disks start afresh elsewhere. Other local volumes are detached."""
-    instance = cell.instance(command.name)
+    instance = cell.instance(command.name, command.project)
     claim = instance.claim
     if has_losses(cell, instance):
         yield from accept_losses(cell, instance, context)
@@ -171,7 +171,7 @@ def _version(cell: Cell) -> int:
 
 def _rank(cell: Cell, id: InstanceId) -> tuple[bool, str]:
     """Instances that should be running choose first."""
-    return cell.instances[id].order.action == "stop", cell.instances[id].name
+    return cell.instances[id].order.action == "stop", cell.instances[id].full_name
 
 
 EVACUATIONS = Reconciler(

@@ -33,7 +33,7 @@ from moorage.state.draft import drafting, try_events
 
 
 def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Event]:
-    instance = cell.instance(command.name)
+    instance = cell.instance(command.name, command.project)
     claim = require_settled(cell, instance)
     _require_no_failed_disk(cell, instance, "move")
     require_disks(cell, instance, "move")
@@ -50,7 +50,7 @@ def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Even
 
 
 def cancel(cell: Cell, command: CancelMove, context: Context) -> Iterator[e.Event]:
-    instance = cell.instance(command.name)
+    instance = cell.instance(command.name, command.project)
     if instance.move is None:
         raise Conflict(f"{instance.name} is not moving")
     if instance.move.is_switched:
@@ -61,7 +61,7 @@ def cancel(cell: Cell, command: CancelMove, context: Context) -> Iterator[e.Even
 
 
 def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.Event]:
-    instance = cell.instance(command.name)
+    instance = cell.instance(command.name, command.project)
     old = instance.spec.shape
     shape = _new_shape(cell, instance, command)
     if instance.has_boot_disk and shape.memory_mib < old.memory_mib and not context.was_accepted:
@@ -172,7 +172,9 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
 
 def failed_disk(cell: Cell, instance: Instance) -> FailedDisk | None:
     volumes = (cell.volumes[disk.volume] for disk in instance.disks)
-    return next((FailedDisk(v.name, instance.name) for v in volumes if v.state == "failed"), None)
+    return next(
+        (FailedDisk(v.name, instance.full_name) for v in volumes if v.state == "failed"), None
+    )
 
 
 def _require_no_failed_disk(cell: Cell, instance: Instance, verb: str) -> None:

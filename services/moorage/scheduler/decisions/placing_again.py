@@ -51,7 +51,7 @@ def namesake_in_the_way(
 ) -> Volume | None:
     """Another volume that has the name of a disk where that is to be made anew."""
     scope = placement.pool and name_scope(placement.host, placement.pool)
-    namesakes = (cell.volumes[id] for old in remade for id in cell.volumes_named[old.name])
+    namesakes = (cell.volumes[id] for old in remade for id in cell.volumes_named[old.full_name])
     return next(
         (v for v in namesakes if v.scope == scope and not (v.deleting or v in remade)), None
     )

@@ -7,6 +7,7 @@ from moorage.domain.instances import Action, Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
+from moorage.domain.projects import as_arguments
 from moorage.domain.reasons import Deleted
 from moorage.messages import commands
 from moorage.messages.events import (
@@ -91,10 +92,11 @@ def _ready_for(order: Trigger, cell: Cell, command: commands.InstanceCommand) ->
 def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
     deletes = isinstance(command, commands.DeleteInstances)
     if command.names:
-        return [cell.instance(name) for name in dict.fromkeys(command.names)]
+        return [cell.instance(name, command.project) for name in dict.fromkeys(command.names)]
+    ids = cell.instances_in[cell.project(command.project).name]
     labelled = [
         instance
-        for instance in cell.instances.values()
+        for instance in (cell.instances[id] for id in ids)
         if has_labels(instance, command.labels) and (deletes or not instance.deleting)
     ]
     if not labelled:
@@ -113,7 +115,8 @@ def _require_tpm_state_kept(cell: Cell, instance: Instance, claim: Claim) -> Non
         raise Conflict(
             f"cannot release {instance.name}: it has no boot disk, so its TPM state is only on "
             f"{claim.host} and would be lost. Stop it without --release; to release it then, first "
-            f"give it a boot disk with `moorage volume attach VOLUME {instance.name} --boot`"
+            "give it a boot disk with "
+            f"`moorage volume attach VOLUME {as_arguments(instance.full_name)} --boot`"
         )
     if instance.has_tpm_state_to_move and (state := cell.hosts[claim.host].state) != "ready":
         raise Conflict(

@@ -7,6 +7,7 @@ from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import Phase
 from moorage.domain.limits import require_memory_to_boot
+from moorage.domain.projects import as_arguments
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
@@ -18,7 +19,7 @@ from moorage.state.mismatches import require_present, why_missing
 
 
 def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Event]:
-    instance = cell.instance(command.instance)
+    instance = cell.instance(command.instance, command.project)
     if instance.deleting:
         raise Conflict(f"{instance.name} is being deleted")
     instance.require_unmoving()
@@ -40,8 +41,9 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
 
 
 def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Event]:
-    attached = [v for v in cell.volumes_called(command.volume) if cell.instances_holding[v.id]]
-    volume = attached[0] if len(attached) == 1 else cell.volume(command.volume)
+    called = cell.volumes_called(command.volume, command.project)
+    attached = [v for v in called if cell.instances_holding[v.id]]
+    volume = attached[0] if len(attached) == 1 else cell.volume(command.volume, command.project)
     instance = cell.holder(volume.id)
     if instance is None:
         raise Conflict(f"volume {volume.name} is not attached")
@@ -69,7 +71,7 @@ def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Even
         raise Conflict(
             f"the UEFI variables and TPM state of {instance.name} may lie beside volume "
             f"{volume.name}, and its host is fenced; wait for the host, or run "
-            f"`moorage instance evacuate {instance.name} --accept-data-loss`"
+            f"`moorage instance evacuate {as_arguments(instance.full_name)} --accept-data-loss`"
         )
     yield DiskDetachOrdered(instance.id, volume.id)
     yield from finalize(cell, instance.id)
@@ -80,10 +82,10 @@ def _meant(cell: Cell, reference: str, instance: Instance) -> Volume:
     hosts = _possible_hosts(cell, instance)
     reachable = [
         volume
-        for volume in cell.volumes_called(reference)
+        for volume in cell.volumes_called(reference, instance.spec.project)
         if any(volume.pool in cell.hosts[host].pools for host in hosts)
     ]
-    return reachable[0] if len(reachable) == 1 else cell.volume(reference)
+    return reachable[0] if len(reachable) == 1 else cell.volume(reference, instance.spec.project)
 
 
 def _possible_hosts(cell: Cell, instance: Instance) -> list[HostName]:
@@ -108,7 +110,8 @@ def _require_boots_on(volume: Volume, instance: Instance) -> None:
     if volume.platform and not volume.platform.boots_on(machine):
         raise Conflict(
             f"the system on volume {volume.name} expects {volume.platform}, and {instance.name} is "
-            f"{machine} for life; run `moorage instance create NAME --volume {volume.name}`"
+            f"{machine} for life; run "
+            f"`moorage instance create NAME --volume {as_arguments(volume.full_name)}`"
         )
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from moorage.domain.ids import HostName, vgpu_id
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
+from moorage.domain.projects import name_on_host
 from moorage.domain.restores import HistoryPoint
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.paging import page_of
@@ -111,6 +112,8 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         gpu_policy=claim.shape.gpu_policy,
         rules=instance.spec.rules,
         labels=instance.spec.labels,
+        project=instance.spec.project,
+        owner=instance.spec.owner,
         created_at=instance.created_at,
         left_behind=(instance.id, claim.epoch) in cell.stale,
     )
@@ -145,7 +148,7 @@ def _volume(cell: Cell, volume: Volume) -> DesiredVolume:
     holder = cell.holder(volume.id)
     return DesiredVolume(
         id=volume.id,
-        name=volume.name,
+        name=name_on_host(volume.full_name),
         pool=volume.pool,
         size_mib=volume.size_mib,
         image=volume.image,

@@ -9,14 +9,14 @@ from moorage.state.views import host_view
 
 
 def show_host(cell: Cell, query: Show, context: Context) -> HostView:
-    return host_view(cell, cell.host(query.name))
+    return host_view(cell, cell.host(query.name), context.member)
 
 
 def list_hosts(cell: Cell, query: ListQuery, context: Context) -> Page[HostView]:
     return page_of(
         cell.hosts.values(),
         key=lambda host: host.name,
-        view=lambda host: host_view(cell, host),
+        view=lambda host: host_view(cell, host, context.member),
         after=query.after,
         seq=cell.seq,
     )

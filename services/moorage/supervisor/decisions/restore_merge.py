@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
+from moorage.domain.projects import full_name, name_from_host, split_name
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import VolumeStatus, serial_of
@@ -123,6 +124,7 @@ class RestoreMerge:
             is_doomed = held.deleting or (not (holder or user) and _is_deleting(cell, id))
             is_owned = held.instance and (user or self._may_exist(cell, held.instance))
             held = replace(held, deleting=is_doomed and not is_owned)
+            yield from _adopt_project(cell, split_name(name_from_host(held.name))[0])
             yield e.VolumeFound(id, host, held, stranger)
 
     def _may_exist(self, cell: Cell, id: InstanceId) -> bool:
@@ -140,8 +142,10 @@ class RestoreMerge:
         description = self.adoptions[id].held.description
         if id in cell.instances or description is None:
             return
-        name = description.name
-        for other in [cell.instances[each] for each in cell.instances_named[name]]:
+        name, project = description.name, description.spec.project
+        yield from _adopt_project(cell, project)
+        namesakes = cell.instances_named[full_name(project, name)]
+        for other in [cell.instances[each] for each in namesakes]:
             if other.claim:
                 description = replace(description, name=_spare_name(name, id))
             else:
@@ -261,6 +265,12 @@ class RestoreMerge:
             return False
         sightings = self.claims[id]
         return not any((s.host, s.held.epoch) == (claim.host, claim.epoch) for s in sightings)
+
+
+def _adopt_project(cell: Cell, name: str) -> Iterator[e.Event]:
+    """No host knows its members, so it has none until an operator adds them again."""
+    if name not in cell.projects:
+        yield e.ProjectCreated(name)
 
 
 def _known_until(cell: Cell, host: HostName, restore: Restore) -> int:

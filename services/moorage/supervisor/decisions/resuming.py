@@ -9,6 +9,7 @@ from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order
+from moorage.domain.projects import name_from_host
 from moorage.messages import events as e
 from moorage.messages.codec import encode
 from moorage.messages.commands import Request
@@ -42,10 +43,12 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
         for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
             match event:
                 case e.VolumeFound(id, host, held) if id not in known_volumes:
-                    findings.append(Finding("volume", held.name, host, "adopted"))
+                    findings.append(Finding("volume", name_from_host(held.name), host, "adopted"))
                 case e.DiskAttached(volume=id) if id in known_volumes:
                     volume = cell.volumes[id]
-                    findings.append(Finding("volume", volume.name, volume.host, "updated"))
+                    findings.append(Finding("volume", volume.full_name, volume.host, "updated"))
+                case e.ProjectCreated(name):
+                    findings.append(Finding("project", name, None, "adopted"))
                 case e.ImageAdded(image):
                     findings.append(Finding("image", image.name, None, "adopted"))
                 case e.InstanceFound(id, kept=None) if id in cell.instances:
@@ -126,21 +129,21 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
             homes = {each.host for each in claims if instance.move or each.role in MAY_BE_RUNNING}
             for host in (host for host, active in places.items() if active and host not in homes):
                 yield (
-                    f"{instance.name} is active on {host}, where it does not belong; wait if it is "
-                    "migrating, and otherwise shut it down there"
+                    f"{instance.full_name} is active on {host}, where it does not belong; wait if "
+                    "it is migrating, and otherwise shut it down there"
                 )
 
 
 def _finding(before: Instance | None, now: Instance, host: HostName | None) -> Iterator[Finding]:
     was_on = before.claim.host if before and before.claim else None
     if before is None:
-        yield Finding("instance", now.name, host, "adopted")
+        yield Finding("instance", now.full_name, host, "adopted")
     elif host is None:
-        yield Finding("instance", now.name, was_on, "missing")
+        yield Finding("instance", now.full_name, was_on, "missing")
     elif host != was_on:
-        yield Finding("instance", now.name, host, "moved")
+        yield Finding("instance", now.full_name, host, "moved")
     elif _outline(before) != _outline(now):
-        yield Finding("instance", now.name, host, "updated")
+        yield Finding("instance", now.full_name, host, "updated")
 
 
 def _outline(instance: Instance) -> tuple[object, ...]:
@@ -158,7 +161,7 @@ def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
     for volume in cell.volumes.values():
         is_unheld = volume.host in merge.knowing and volume.id not in merge.volumes
         if is_unheld and not volume.deleting:
-            yield Finding("volume", volume.name, volume.host, "missing")
+            yield Finding("volume", volume.full_name, volume.host, "missing")
 
 
 def refuse(obstacles: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
 
 def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event]:
     image = cell.image(command.name)
-    if users := sorted(cell.volumes[id].name for id in cell.volumes_based_on[image.name]):
+    if users := sorted(cell.volumes[id].full_name for id in cell.volumes_based_on[image.name]):
         others = f" and {len(users) - 1} more" if len(users) > 1 else ""
         raise Conflict(
             f"image {image.name} is the base of volume {users[0]}{others}, and stays until no "

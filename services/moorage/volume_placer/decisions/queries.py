@@ -2,8 +2,9 @@
 
 from moorage.domain.images import Image
 from moorage.messages.paging import page_of
-from moorage.messages.queries import ListQuery, ShowVolume
+from moorage.messages.queries import ListInProject, ListQuery, ShowVolume
 from moorage.messages.replies import Page, VolumeView
+from moorage.state.authorization import project_listed, sees_project
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.views import volume_view
@@ -19,9 +20,15 @@ def list_images(cell: Cell, query: ListQuery, context: Context) -> Page[Image]:
     )
 
 
-def list_volumes(cell: Cell, query: ListQuery, context: Context) -> Page[VolumeView]:
+def list_volumes(cell: Cell, query: ListInProject, context: Context) -> Page[VolumeView]:
+    project = project_listed(cell, query, context.member)
     return page_of(
-        cell.volumes.values(),
+        (
+            volume
+            for volume in cell.volumes.values()
+            if project in (None, volume.project)
+            and sees_project(cell, context.member, volume.project)
+        ),
         key=lambda volume: volume.id,
         view=lambda volume: volume_view(cell, volume),
         after=query.after,
@@ -30,4 +37,4 @@ def list_volumes(cell: Cell, query: ListQuery, context: Context) -> Page[VolumeV
 
 
 def show_volume(cell: Cell, query: ShowVolume, context: Context) -> VolumeView:
-    return volume_view(cell, cell.volume(query.volume))
+    return volume_view(cell, cell.volume(query.volume, query.project))

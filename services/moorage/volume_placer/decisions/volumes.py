@@ -19,22 +19,30 @@ from moorage.state.mismatches import require_present
 
 
 def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:
+    project = cell.project(command.project).name
     if not context.was_accepted:
         require_no_slip(cell, command.constraints)
     named_host = None if command.host is None else HostName(command.host)
     rules = VolumeRules(command.storage, command.node_pool, named_host, command.constraints)
     answer = choose_pool(
-        cell, command.name, command.size_mib, rules, has_parameters=bool(command.parameters)
+        cell,
+        command.name,
+        command.size_mib,
+        rules,
+        project=project,
+        has_parameters=bool(command.parameters),
     )
     if isinstance(answer, NoPoolFit):
         raise answer.refusal(command.name, command.size_mib)
     host, pool = answer
     id = VolumeId(derive_uuid(context.seed, "volume"))
-    yield e.VolumePlaced(id, command.name, host, pool, command.size_mib, rules, command.parameters)
+    yield e.VolumePlaced(
+        id, command.name, host, pool, command.size_mib, rules, command.parameters, project
+    )
 
 
 def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Event]:
-    volume = cell.volume(command.volume)
+    volume = cell.volume(command.volume, command.project)
     size_mib = command.size_mib
     if command.add:
         size_mib += volume.size_mib
@@ -62,7 +70,7 @@ def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Ev
 
 
 def delete(cell: Cell, command: DeleteVolume, context: Context) -> Iterator[e.Event]:
-    volume = cell.volume(command.volume)
+    volume = cell.volume(command.volume, command.project)
     if holder := cell.holder(volume.id):
         raise Conflict(f"volume {volume.name} is attached to {holder.name}; detach it first")
     if volume.stranger is not None:
@@ -90,6 +98,7 @@ def _elsewhere(cell: Cell, volume: Volume) -> e.Event | None:
         volume.name,
         volume.size_mib,
         volume.rules,
+        project=volume.project,
         has_parameters=bool(volume.parameters),
         moving=volume.id,
         tried=tried,

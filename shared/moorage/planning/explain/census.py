@@ -44,10 +44,10 @@ def held_up(cell: Cell) -> Iterator[HeldUp]:
     for instance in cell.instances.values():
         for claim in instance.claims:
             if claim.status.holdup:
-                yield HeldUp(f"instance {instance.name}", claim.host, claim.status.holdup)
+                yield HeldUp(f"instance {instance.full_name}", claim.host, claim.status.holdup)
     for volume in cell.volumes.values():
         if volume.status.holdup:
-            yield HeldUp(f"volume {volume.name}", volume.host, volume.status.holdup)
+            yield HeldUp(f"volume {volume.full_name}", volume.host, volume.status.holdup)
 
 
 def unhealthy_cards(cell: Cell) -> Iterator[UnhealthyCard]:
@@ -56,7 +56,7 @@ def unhealthy_cards(cell: Cell) -> Iterator[UnhealthyCard]:
         for card, _ in host.inventory.cards if host.state == "ready" else ():
             if card.problem:
                 names = {
-                    instance.name
+                    instance.full_name
                     for instance, claim in cell.claims_on(host.name)
                     if claim.role not in TOMBSTONES and any(v.card == card.id for v in claim.gpus)
                 }

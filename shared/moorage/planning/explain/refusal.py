@@ -12,7 +12,7 @@ from moorage.domain.cards import CardUse, vacancies
 from moorage.domain.errors import NoCapacity, plain, shortened
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
-from moorage.domain.instances import GpuPolicy, Shape
+from moorage.domain.instances import GpuPolicy, Shape, Spec
 from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
@@ -221,6 +221,7 @@ def _card_numbers(trial: Trial, host: Host) -> str:
                 instance.name
                 for instance, claim in trial.cell.claims_on(host.name)
                 if any(vgpu.card == card.id for vgpu in claim.gpus)
+                and _may_be_named(instance.spec, trial.need.spec)
             )
             by = f" by {holders[0]}" if holders else ""
             return (
@@ -228,6 +229,11 @@ def _card_numbers(trial: Trial, host: Host) -> str:
                 f"locked to {show_mib(use.locked_size or 0)} vGPUs{by}"
             )
     return numbers
+
+
+def _may_be_named(holder: Spec, refused: Spec) -> bool:
+    """Whoever may see the refused instance may read its refusal, and that includes its owner."""
+    return holder.project == refused.project and refused.owner in (None, holder.owner)
 
 
 def _is_locked_against(card: CardUse, name: str) -> bool:

@@ -20,6 +20,8 @@ class Context(Struct, frozen=True, kw_only=True):
     """New ids are derived from this."""
     request_id: RequestId
     actor: str
+    member: str | None = None
+    """The caller's name, if their role is `member`."""
     policy: str = DEFAULT_POLICY
     """How the planner chooses among the places that fit."""
     lost_attempt: tuple[Event, ...] = ()

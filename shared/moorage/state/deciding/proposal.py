@@ -7,9 +7,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict
+from moorage.domain.ids import RequestId
 from moorage.domain.reasons import Cause
 from moorage.messages.events import Event, InstancesCreated
-from moorage.messages.records import Asked, Basis, Decision
+from moorage.messages.records import Asked, Basis, Decision, request_key
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import try_events
@@ -24,9 +25,15 @@ class Proposal:
     asked: Asked | None = None
     key: str | None = None
     cause: Callable[[Cell], Cause | None] | None = None
+    authorize: Callable[[Cell], None] | None = None
+    """Raises `Forbidden`. It comes before the look for a repeat, which would be answered too."""
     saw: tuple[int, str] = field(default=(0, ""), init=False)
     """The number and id of the last record that its last attempt saw."""
     _last: Decision | None = field(default=None, init=False)
+
+    @property
+    def request_key(self) -> RequestId:
+        return request_key(self.context.request_id, self.asked)
 
     def has_work(self, cell: Cell) -> bool:
         return next(iter(self.decide(cell, self.context)), None) is not None
@@ -38,7 +45,9 @@ class Proposal:
         """
         self.saw = cell.seq, cell.head_id
         request_id = self.context.request_id
-        if self.asked and (committed := cell.requests.get(request_id)):
+        if self.authorize:
+            self.authorize(cell)
+        if self.asked and (committed := cell.requests.get(self.request_key)):
             if committed.digest != self.asked.digest:
                 raise Conflict(
                     f"request id {request_id} was used for another request; choose a new one"

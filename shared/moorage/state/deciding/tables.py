@@ -12,6 +12,7 @@ from moorage.messages.commands import Command
 from moorage.messages.events import Event
 from moorage.messages.operations import Operation
 from moorage.messages.records import Asked
+from moorage.state.authorization import authorize
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.proposal import Proposal
@@ -31,7 +32,10 @@ Queries = Mapping[Operation[Any, Any], Callable[[Cell, Any, Context], object]]
 def propose_command(
     commands: Commands, operation: Operation[Any, Any], command: Command, context: Context
 ) -> Proposal:
+    permit = partial(authorize, operation=operation, request=command, member=context.member)
+
     def decide(cell: Cell, context: Context) -> Iterable[Event]:
+        permit(cell)  # Dry runs and replay call only this.
         if cell.is_paused and not (operation.while_paused or command.is_dry_run):
             raise Conflict(
                 "the cell is paused, since its ledger was restored or has lost records, and takes "
@@ -39,7 +43,8 @@ def propose_command(
             )
         return commands[operation](cell, command, context)
 
-    return Proposal(operation.verb, decide, context, asked=Asked.of(operation.verb, command))
+    asked = Asked.of(operation.verb, command, context.member)
+    return Proposal(operation.verb, decide, context, asked=asked, authorize=permit)
 
 
 @dataclass(frozen=True, eq=False)

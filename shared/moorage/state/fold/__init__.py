@@ -11,7 +11,7 @@ from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.state.cell import Cell
-from moorage.state.fold import hosts, instances, moves, restores, volumes
+from moorage.state.fold import hosts, instances, moves, projects, restores, volumes
 from moorage.state.fold.stamp import Stamp
 from moorage.state.requests import Committed
 
@@ -23,6 +23,7 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     ),
     **dict.fromkeys(get_args(e.RestoreEvent), restores.apply),
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),
+    **dict.fromkeys(get_args(e.ProjectEvent), projects.apply),
     e.InstancesCreated: instances.create,
     **dict.fromkeys(get_args(e.InstanceEvent), instances.apply),
     **dict.fromkeys(get_args(e.DiskEvent), instances.apply_to_disks),
@@ -77,7 +78,7 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
                 cell.time_settings = (*cell.time_settings, setting)[-MOST_SETTINGS:]
         if remembering and decision.asked:
             committed = Committed(decision.asked.digest, seq, record.time)
-            cell.requests.remember(decision.request_id, committed)
+            cell.requests.remember(decision.request_key, committed)
     for host in cell.touched:
         hosts.new_generation(cell, host, seq, record.id)
     if cell.has_opened:

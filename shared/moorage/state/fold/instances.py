@@ -56,6 +56,7 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
             volume = Volume(
                 id=id,
                 name=f"{member.name}-{new.suffix}",
+                project=batch.spec.project,
                 pool=member.pool,
                 host=member.host,
                 size_mib=new.size_mib,
@@ -277,6 +278,7 @@ def _make_anew(cell: Cell, event: e.DiskReplaced, stamp: Stamp) -> None:
     volume = Volume(
         id=event.volume,
         name=old.name,
+        project=old.project,
         pool=event.pool,
         host=event.host,
         size_mib=old.size_mib,

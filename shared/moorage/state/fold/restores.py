@@ -10,6 +10,7 @@ from moorage.domain.cards import profile_key
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, GpuRequest, Instance, Order, Shape
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger
+from moorage.domain.projects import name_from_host, split_name
 from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
 from moorage.messages import events as e
@@ -108,9 +109,11 @@ def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
     held, known = event.held, cell.volumes.get(event.volume)
     if held.pool not in cell.pools:  # Its host is without it at present.
         cell.pools.put(held.pool, unseen_pool(held.pool))
+    project, name = split_name(name_from_host(held.name))
     volume = Volume(
         id=event.volume,
-        name=held.name,
+        name=name,
+        project=project,
         pool=held.pool,
         host=event.host,
         size_mib=held.size_mib,

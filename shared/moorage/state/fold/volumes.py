@@ -20,6 +20,7 @@ def place(cell: Cell, event: e.VolumePlaced, stamp: Stamp) -> None:
     volume = Volume(
         id=event.volume,
         name=event.name,
+        project=event.project,
         pool=event.pool,
         host=event.host,
         size_mib=event.size_mib,

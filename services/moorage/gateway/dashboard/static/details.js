@@ -30,7 +30,8 @@ export function instancePage({ instance, claims, left_behind: left }, story, ref
   const refused = refusals.filter(
     ({ asked: { verb, command } }) =>
       verb.startsWith("instance.") &&
-      [command.name, ...(command.names ?? [])].includes(instance.name),
+      (command.project ?? "default") === instance.project &&
+      [command.name, ...(command.names ?? [])].includes(instance.name.split("/").at(-1)),
   );
   const told = (build) =>
     story?.timeline ? build(story) : quiet(story?.problem ?? "Reading its history…");

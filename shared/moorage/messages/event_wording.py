@@ -21,7 +21,8 @@ def describe(
     event: e.Event, instances: Sequence[str], volumes: Sequence[str], hosts: Sequence[str]
 ) -> str:
     if isinstance(event, e.InstancesCreated):
-        places = [f"{m.name} on {show_place(m.host, m.gpus)}" for m in event.members]
+        named = zip(instances, event.members, strict=True)
+        places = [f"{name} on {show_place(m.host, m.gpus)}" for name, m in named]
         return f"{some(places)}: {_shape(event.spec.shape)}"
     thing = " of ".join(filter(None, (some(volumes[:1]), some(instances))))
     subject = " on ".join(filter(None, (thing, getattr(event, "host", None) or some(hosts[-1:]))))
@@ -76,8 +77,10 @@ def _details(event: e.Event) -> Iterable[str]:
                 f"{show_mib(held.size_mib)} in {held.pool}",
                 (stranger and f"with {stranger}") or "",
             ]
-        case e.ImageDeleted(name=name):
+        case e.ImageDeleted(name=name) | e.ProjectCreated(name) | e.ProjectDeleted(name):
             return [name]
+        case e.MemberAdded(project, user) | e.MemberRemoved(project, user):
+            return [f"{user} of {project}"]
         case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
             return [action + " by force" * force, _seconds("grace period", grace_s)]
         case e.ClaimObserved(status=status, power_cut_after_s=cut_after_s):

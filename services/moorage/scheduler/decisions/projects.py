@@ -1,0 +1,71 @@
+"""Creating, deleting and showing projects, and who their members are."""
+
+from collections.abc import Iterator
+
+from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
+from moorage.domain.limits import MAX_MEMBERS, require_at_most
+from moorage.domain.projects import DEFAULT_PROJECT
+from moorage.messages import events as e
+from moorage.messages.commands import ChangeMember, CreateProject, DeleteProject
+from moorage.messages.paging import page_of
+from moorage.messages.queries import ListQuery, Show
+from moorage.messages.replies import Page, ProjectView
+from moorage.state.authorization import require_member, sees_project
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.views import project_view
+
+
+def create(cell: Cell, command: CreateProject, context: Context) -> Iterator[e.Event]:
+    if command.name in cell.projects:
+        raise Conflict(f"a project named {command.name} exists; choose another name")
+    yield e.ProjectCreated(command.name)
+
+
+def delete(cell: Cell, command: DeleteProject, context: Context) -> Iterator[e.Event]:
+    name = cell.project(command.name).name
+    if name == DEFAULT_PROJECT:
+        raise Conflict(f"every cell has the project {name}, so it cannot be deleted")
+    for noun, owned in (("instance", cell.instances_in[name]), ("volume", cell.volumes_in[name])):
+        if owned:
+            raise Conflict(
+                f"project {name} still has {len(owned):,} {noun}{'s' * (len(owned) > 1)}; delete "
+                f"what `moorage {noun} list --project {name}` shows first"
+            )
+    # Their removal would be in the history of a later project of this name.
+    if hosts := [each.claims[0].host for each in cell.stale.values() if each.spec.project == name]:
+        raise Conflict(
+            f"{min(hosts)} was fenced, and has yet to clean up after an instance of project "
+            f"{name}; bring that host back, or remove it"
+        )
+    yield e.ProjectDeleted(name)
+
+
+def add_member(cell: Cell, command: ChangeMember, context: Context) -> Iterator[e.Event]:
+    project = cell.project(command.name)
+    require_at_most(len({*project.members, command.user}), MAX_MEMBERS, "members of a project")
+    yield e.MemberAdded(project.name, command.user)
+
+
+def remove_member(cell: Cell, command: ChangeMember, context: Context) -> Iterator[e.Event]:
+    """A mistyped name is refused, or the operator would believe that someone is out."""
+    project = cell.project(command.name)
+    if command.user not in project.members:
+        cure = suggestion(command.user, project.members)
+        raise NotFound(f"project {project.name} has no member {quoted(command.user)}{cure}")
+    yield e.MemberRemoved(project.name, command.user)
+
+
+def show(cell: Cell, query: Show, context: Context) -> ProjectView:
+    require_member(cell, context.member, query.name)
+    return project_view(cell, cell.project(query.name))
+
+
+def list_projects(cell: Cell, query: ListQuery, context: Context) -> Page[ProjectView]:
+    return page_of(
+        (each for each in cell.projects.values() if sees_project(cell, context.member, each.name)),
+        key=lambda project: project.name,
+        view=lambda project: project_view(cell, project),
+        after=query.after,
+        seq=cell.seq,
+    )
