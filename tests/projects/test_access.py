@@ -242,6 +242,9 @@ async def test_nothing_of_another_project_is_in_anything_that_a_member_can_fetch
     assert [text for text in heard if any(each in text for each in (MARKER, *ids))] == []
     for own in ("locked to", "lab/desk", "claim.evacuation-blocked", "no_capacity"):
         assert any(own in text for text in heard), own
+    entries = (await teams.over_nats(MEMBER, "project.history", {}))["entries"]
+    with_ids = {each["actor"] for each in entries if each["request_id"]}
+    assert with_ids <= {f"user:{MEMBER}", f"user:{OWNER}"} < {each["actor"] for each in entries}
 
     async def answer(user, verb, body, blank):
         said = await teams.over_nats(user, verb, body)

@@ -26,6 +26,9 @@ _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
+_FULL_NAME, _PROJECT, _OWNER, _GROUP = map(
+    attrgetter, ("full_name", "spec.project", "spec.owner", "spec.group")
+)
 
 
 class Cell:
@@ -75,19 +78,19 @@ class Cell:
         self.projects_of: Index[str, str] = self.projects.index("members", list)
         self.projects.put(DEFAULT_PROJECT, Project(name=DEFAULT_PROJECT))
         instances, volumes = self.instances, self.volumes
-        self.instances_named: Index[str, InstanceId] = instances.index("full_name")
+        self.instances_named: Index[str, InstanceId] = Index()
         """By full name, like `volumes_named` and `instances_in_group`."""
-        self.instances_in: Index[str, InstanceId] = instances.index("spec.project")
-        self.instances_owned_by: Index[str, InstanceId] = instances.index("spec.owner")
+        self.instances_in: Index[str, InstanceId] = Index()
+        self.instances_owned_by: Index[str, InstanceId] = Index()
         self.instances_on: Index[HostName, InstanceId] = Index()
-        self.instances_in_group: Index[str, InstanceId] = instances.index("spec.group")
+        self.instances_in_group: Index[str, InstanceId] = Index()
         self.instances_seeded_by: Index[str, InstanceId] = instances.index("spec.cloud_init")
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
         self.stale_on = self.stale.index("claims", lambda claims: [claims[0].host])
-        self.volumes_named: Index[str, VolumeId] = volumes.index("full_name")
-        self.volumes_in: Index[str, VolumeId] = volumes.index("project")
+        self.volumes_named: Index[str, VolumeId] = Index()
+        self.volumes_in: Index[str, VolumeId] = Index()
         self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
         self.volumes_based_on = volumes.index("image", lambda image: [image.name])
         self.volumes_troubled = volumes.where("is_troubled")
@@ -207,6 +210,8 @@ class Cell:
         self.rooms.invalidate(name)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        if not (old and new and old.spec is new.spec and old.name == new.name):
+            self._name_instance(id, old, new)
         if old and not new and old.spec.rules.anti_affinity:  # Its group may spread less widely.
             self.has_opened = True
         before = list(map(_HOLDING, old.claims)) if old else []
@@ -228,10 +233,27 @@ class Cell:
                 self._copies.setdefault(id, []).append(copy)
                 self.claimed_mib[copy.pool] += copy.size_mib
 
+    def _name_instance(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        """A table's own index would work out full names at every change of a row."""
+        for index, term_of in (
+            (self.instances_named, _FULL_NAME),
+            (self.instances_in, _PROJECT),
+            (self.instances_owned_by, _OWNER),
+            (self.instances_in_group, _GROUP),
+        ):
+            before, after = old and term_of(old), new and term_of(new)
+            if before != after:
+                index.move(id, [before] if before else [], [after] if after else [])
+
     def _stale_changed(self, key: object, old: Instance | None, new: Instance | None) -> None:
         self.touched.update(each.claims[0].host for each in (old, new) if each)
 
     def _volume_changed(self, id: VolumeId, old: Volume | None, new: Volume | None) -> None:
+        if not (old and new and old.name == new.name and old.project == new.project):
+            self.volumes_named.move(
+                id, [old.full_name] if old else [], [new.full_name] if new else []
+            )
+            self.volumes_in.move(id, [old.project] if old else [], [new.project] if new else [])
         if old and (new is None or _FOOTPRINT(new) != _FOOTPRINT(old)):
             self.has_opened = True
         for volume, sign in ((old, -1), (new, 1)):

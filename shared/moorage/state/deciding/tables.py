@@ -32,7 +32,8 @@ Queries = Mapping[Operation[Any, Any], Callable[[Cell, Any, Context], object]]
 def propose_command(
     commands: Commands, operation: Operation[Any, Any], command: Command, context: Context
 ) -> Proposal:
-    permit = partial(authorize, operation=operation, request=command, member=context.member)
+    def permit(cell: Cell) -> None:
+        authorize(cell, operation, command, context.member)
 
     def decide(cell: Cell, context: Context) -> Iterable[Event]:
         permit(cell)  # Dry runs and replay call only this.
