@@ -12,7 +12,7 @@ from moorage.cli.invocation import Invocation
 from moorage.cli.render.output import note
 from moorage.cli.settings import locate, project_named
 from moorage.client import Busy, Client, MoorageError, OutcomeUnknown, Patience, Unavailable
-from moorage.client.client import NOT_ACCEPTED
+from moorage.client.calls.base import NOT_ACCEPTED
 from moorage.domain.names import require_request_id
 
 _FIRST_WORD_S = 2

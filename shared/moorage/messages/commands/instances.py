@@ -1,78 +1,25 @@
-"""Requests that change a cell. Each checks itself as it is made or decoded.
+"""Commands on instances."""
 
-What depends on the cell's state, such as whether a profile exists, is checked by the decision.
-"""
-
-import copy
 import re
 from typing import Self
 
-from msgspec import Struct, convert
 from msgspec.json import encode
-from msgspec.structs import force_setattr
 
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, is_text, quoted
-from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
+from moorage.domain.images import Firmware, GuestOs
 from moorage.domain.instances import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
-from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
-from moorage.domain.urls import masked
+from moorage.domain.names import require_name, require_pairs, require_text
+from moorage.messages.commands.base import (
+    CommandInProject,
+    NamedInProject,
+    check_placement,
+)
 
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
-_SHA256 = re.compile(r"[0-9a-f]{64}")
-# What would be the host's port is no number, and an @ follows.
-_SPLIT_LOGIN = re.compile(r"\w+://[^/?#@\[:]*:(?!\d*[/?#])[^/?#@]*[/?#].*@")
 _SSH_KEY = re.compile(r"(?:.+ )?(?:ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+(?: .*)?")
-
-
-class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    request_id: str | None = None
-    """Marks the log lines that it causes. A command with an id is safe to repeat."""
-
-    def __post_init__(self) -> None:
-        if self.request_id is not None:
-            require_request_id(self.request_id)
-        if (project := getattr(self, "project", None)) is not None:
-            require_name(project, "project")
-        self.check()
-
-    def check(self) -> None:
-        """Raise `Invalid` if a field is wrong."""
-
-    def with_id(self, request_id: str) -> Self:
-        require_request_id(request_id)
-        return self._unchecked_copy(request_id=request_id)
-
-    def in_project(self, project: str | None) -> Self:
-        """The request for that project, unless it names its own, or is about none."""
-        if project is None or getattr(self, "project", project) is not None:
-            return self
-        require_name(project, "project")
-        return self._unchecked_copy(project=project)
-
-    def _unchecked_copy(self, **changes: object) -> Self:
-        """For changes that cannot make it wrong. `replace` would check every field again."""
-        changed = copy.copy(self)
-        for field, value in changes.items():
-            force_setattr(changed, field, value)
-        return changed
-
-
-class Command(Request, frozen=True, kw_only=True):
-    @property
-    def is_dry_run(self) -> bool:
-        return False
-
-    def as_recorded(self) -> Self:
-        """The command as the ledger holds it: without its id, and without secrets."""
-        return self._unchecked_copy(request_id=None)
-
-
-class CommandInProject(Command, frozen=True, kw_only=True):
-    project: str | None = None
-    """By default a member's only project, and otherwise `default`."""
 
 
 class CreateInstances(CommandInProject, frozen=True, kw_only=True):
@@ -124,7 +71,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
         self._check_shape()
         self._check_devices()
         self._check_cloud_init()
-        _check_placement(self.storage, self.node_pool, self.host, self.constraints)
+        check_placement(self.storage, self.node_pool, self.host, self.constraints)
         require_pairs(self.labels, "labels")
         size = (self.count or 1) * len(encode((self.labels, self.constraints)))
         what = "bytes of labels and constraints, counted for each member of the batch,"
@@ -231,67 +178,6 @@ class DeleteInstances(InstanceCommand, frozen=True, kw_only=True):
     pass
 
 
-class NamedCommand(Command, frozen=True, kw_only=True):
-    name: str
-
-    def check(self) -> None:
-        require_name(self.name, "name")
-
-
-class NamedInProject(CommandInProject, frozen=True, kw_only=True):
-    name: str
-
-    def check(self) -> None:
-        require_name(self.name, "name")
-
-
-class CreateProject(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class DeleteProject(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class ChangeMember(NamedCommand, frozen=True, kw_only=True):
-    user: str
-
-    def check(self) -> None:
-        super().check()
-        require_name(self.user, "user")
-
-
-class CordonHost(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class UncordonHost(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class FenceHost(NamedCommand, frozen=True, kw_only=True):
-    already_off: bool = False
-
-
-class RebindHost(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class RemoveHost(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class DrainHost(NamedCommand, frozen=True, kw_only=True):
-    parallel: int = 2
-    grace_s: float | None = None
-
-    def check(self) -> None:
-        super().check()
-        require_positive(self.parallel, "parallel")
-        require_at_most(self.parallel, limits.MAX_PARALLEL_MOVES, "moves at once")
-        limits.require_grace(self.grace_s)
-
-
 class MoveInstance(NamedInProject, frozen=True, kw_only=True):
     to: str | None = None
     live: bool = False
@@ -353,125 +239,8 @@ class EvacuateInstance(NamedInProject, frozen=True, kw_only=True):
             )
 
 
-class AddImage(NamedCommand, frozen=True, kw_only=True):
-    source: str
-    sha256: str
-    format: DiskFormat
-    size_mib: int
-    os: GuestOs = "linux"
-    firmware: Firmware = "uefi"
-    secure_boot: bool = False
-    tpm: bool = False
-    unpacked_sha256: str | None = None
-    """For a compressed file: the digest of what it unpacks to."""
-
-    @property
-    def image(self) -> Image:
-        return convert(self.as_recorded(), Image, from_attributes=True)
-
-    def as_recorded(self) -> Self:
-        return self._unchecked_copy(request_id=None, source=masked(self.source))
-
-    def check(self) -> None:
-        super().check()
-        require_image_source(self.source)
-        require_size(self.size_mib, "size_mib")
-        for field, digest in (("sha256", self.sha256), ("unpacked_sha256", self.unpacked_sha256)):
-            if digest is not None and not _SHA256.fullmatch(digest):
-                raise Invalid(f"{field} must be 64 lower-case hex digits, not {quoted(digest)}")
-        require_bootable(self.firmware, secure_boot=self.secure_boot)
-
-
-class DeleteImage(NamedCommand, frozen=True, kw_only=True):
-    pass
-
-
-class CreateVolume(NamedInProject, frozen=True, kw_only=True):
-    size_mib: int
-    storage: str | None = None
-    node_pool: str | None = None
-    host: str | None = None
-    constraints: tuple[Constraint, ...] = ()
-    parameters: dict[str, str] = {}
-
-    def check(self) -> None:
-        super().check()
-        require_size(self.size_mib, "size_mib")
-        _check_placement(self.storage, self.node_pool, self.host, self.constraints)
-        require_pairs(self.parameters, "parameters")
-
-
-class VolumeCommand(CommandInProject, frozen=True, kw_only=True):
-    volume: str
-    """An id, an unambiguous name, or NAME@HOST."""
-
-    def check(self) -> None:
-        require_text(self.volume, "volume")
-
-
-class ResizeVolume(VolumeCommand, frozen=True, kw_only=True):
-    size_mib: int
-    add: bool = False
-    """`size_mib` is added to what it has when the command is decided."""
-
-    def check(self) -> None:
-        super().check()
-        require_size(self.size_mib, "size_mib")
-
-
-class DeleteVolume(VolumeCommand, frozen=True, kw_only=True):
-    pass
-
-
-class AttachVolume(VolumeCommand, frozen=True, kw_only=True):
-    instance: str
-    boot: bool = False
-
-    def check(self) -> None:
-        super().check()
-        require_name(self.instance, "instance")
-
-
-class DetachVolume(VolumeCommand, frozen=True, kw_only=True):
-    pass
-
-
-def require_bootable(firmware: Firmware, *, secure_boot: bool) -> None:
-    if secure_boot and firmware == "bios":
-        raise Invalid("Secure Boot needs UEFI firmware, not BIOS")
-
-
-def require_image_source(source: str) -> None:
-    """No refusal quotes the secret parts of a URL."""
-    shown = masked(source)
-    if _SPLIT_LOGIN.match(source):
-        raise Invalid("the URL's password has a /, ? or #; write them as %2F, %3F and %23")
-    require_text(shown, "source")
-    if not is_text(source):
-        raise Invalid(f"source {quoted(shown)} has a character that cannot be printed; remove it")
-    require_at_most(len(source), limits.MAX_URL_CHARS, "characters in source")
-    if not source.startswith(("/", "http://", "https://")):
-        raise Invalid(f"source must be an absolute path or an http(s) URL, not {quoted(shown)}")
-
-
 def _check_gpus(gpus: tuple[GpuRequest, ...]) -> None:
     for gpu in gpus:
         require_text(gpu.profile, "a GPU's profile")
         require_positive(gpu.count, f"the count of GPU {quoted(gpu.profile)}")
     require_at_most(sum(gpu.count for gpu in gpus), limits.MAX_GPUS, "GPUs an instance")
-
-
-def _check_placement(
-    storage: str | None,
-    node_pool: str | None,
-    host: str | None,
-    constraints: tuple[Constraint, ...],
-) -> None:
-    for field, name in (("storage", storage), ("node_pool", node_pool), ("host", host)):
-        if name is not None:
-            require_name(name, field)
-    require_at_most(len(constraints), limits.MAX_CONSTRAINTS, "constraints")
-    for constraint in constraints:
-        require_at_most(len(str(constraint)), limits.MAX_TEXT_CHARS, "characters in a constraint")
-        for part in (constraint.attribute, constraint.operator, constraint.value):
-            require_text(part, "a constraint")

@@ -1,0 +1,112 @@
+"""Requests that change a cell. Each checks itself as it is made or decoded.
+
+What depends on the cell's state, such as whether a profile exists, is checked by the decision.
+"""
+
+from moorage.domain import limits
+from moorage.domain.constraints import Constraint
+from moorage.domain.errors import Invalid, is_text, quoted
+from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
+from moorage.domain.instances import GpuPolicy, GpuRequest
+from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
+from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
+from moorage.domain.urls import masked
+from moorage.messages.commands.base import (
+    Command,
+    CommandInProject,
+    NamedCommand,
+    NamedInProject,
+    Request,
+    check_placement,
+    require_bootable,
+)
+from moorage.messages.commands.hosts import (
+    CordonHost,
+    DrainHost,
+    FenceHost,
+    RebindHost,
+    RemoveHost,
+    UncordonHost,
+)
+from moorage.messages.commands.images import AddImage, DeleteImage, require_image_source
+from moorage.messages.commands.instances import (
+    CancelMove,
+    CreateInstances,
+    DeleteInstances,
+    EvacuateInstance,
+    InstanceCommand,
+    MoveInstance,
+    RebootInstances,
+    ResizeInstance,
+    ShutdownCommand,
+    StartInstances,
+    StopInstances,
+)
+from moorage.messages.commands.projects import ChangeMember, CreateProject, DeleteProject
+from moorage.messages.commands.volumes import (
+    AttachVolume,
+    CreateVolume,
+    DeleteVolume,
+    DetachVolume,
+    ResizeVolume,
+    VolumeCommand,
+)
+
+__all__ = [
+    "AddImage",
+    "AttachVolume",
+    "CancelMove",
+    "ChangeMember",
+    "Command",
+    "CommandInProject",
+    "Constraint",
+    "CordonHost",
+    "CreateInstances",
+    "CreateProject",
+    "CreateVolume",
+    "DeleteImage",
+    "DeleteInstances",
+    "DeleteProject",
+    "DeleteVolume",
+    "DetachVolume",
+    "DiskFormat",
+    "DrainHost",
+    "EvacuateInstance",
+    "FenceHost",
+    "Firmware",
+    "GpuPolicy",
+    "GpuRequest",
+    "GuestOs",
+    "Image",
+    "InstanceCommand",
+    "Invalid",
+    "MoveInstance",
+    "NamedCommand",
+    "NamedInProject",
+    "RebindHost",
+    "RebootInstances",
+    "RemoveHost",
+    "Request",
+    "ResizeInstance",
+    "ResizeVolume",
+    "ShutdownCommand",
+    "StartInstances",
+    "StopInstances",
+    "UncordonHost",
+    "VolumeCommand",
+    "check_placement",
+    "is_text",
+    "limits",
+    "masked",
+    "quoted",
+    "require_at_most",
+    "require_bootable",
+    "require_cpus",
+    "require_image_source",
+    "require_name",
+    "require_pairs",
+    "require_positive",
+    "require_request_id",
+    "require_size",
+    "require_text",
+]

@@ -1,0 +1,172 @@
+"""Events of instances and their claims."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from moorage.domain.cards import Vgpu
+from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, VolumeId
+from moorage.domain.images import Image
+from moorage.domain.instances import ClaimStatus, Shape, Spec
+from moorage.domain.reasons import Obstacle, WhyNotStarted
+from moorage.messages.events.base import BaseEvent
+
+
+class NewDisk(Struct, frozen=True, omit_defaults=True):
+    """A disk that each member of a batch gets, as the volume `<member>-<suffix>`."""
+
+    slot: int
+    suffix: str
+    size_mib: int
+    image: Image | None = None
+    """A disk with an image is the boot disk."""
+
+
+class ExistingDisk(Struct, frozen=True, omit_defaults=True):
+    """A slot that each member of a batch fills with a volume of this name."""
+
+    slot: int
+    name: str
+    boot: bool = False
+
+
+class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: InstanceId
+    name: str
+    host: HostName
+    machine: str
+    gpus: tuple[Vgpu, ...] = ()
+    macs: tuple[str, ...] = ()
+    pool: PoolId | None = None
+    new_volumes: tuple[VolumeId, ...] = ()
+    existing_volumes: tuple[VolumeId, ...] = ()
+
+
+class InstancesCreated(BaseEvent, frozen=True, tag="instances.created"):
+    """A whole batch, each member with its claim of epoch 1, its disks and an order to start."""
+
+    spec: Spec
+    members: tuple[Member, ...]
+    new_disks: tuple[NewDisk, ...] = ()
+    existing_disks: tuple[ExistingDisk, ...] = ()
+    storage: str | None = None
+    """The pool that was asked for, which holds for disks that are made again elsewhere too."""
+    kept: int = 0
+    """How many of the first members have their place from an attempt that met a conflict."""
+    named_host: HostName | None = None
+
+
+class PowerOrdered(BaseEvent, frozen=True, tag="instance.power-ordered"):
+    instance: InstanceId
+    name: str
+    action: Literal["start", "stop", "reboot"]
+    force: bool = False
+    grace_s: float | None = None
+
+
+class GuestPoweredOff(BaseEvent, frozen=True, tag="instance.powered-itself-off"):
+    instance: InstanceId
+
+
+class StartFailed(BaseEvent, frozen=True, tag="instance.start-failed"):
+    """Ends the claim, whose status has the cause."""
+
+    instance: InstanceId
+    epoch: int
+    card: CardId | None = None
+
+
+class StartAbandoned(BaseEvent, frozen=True, tag="instance.start-abandoned"):
+    instance: InstanceId
+    reason: WhyNotStarted
+
+
+class InstanceDeletionOrdered(BaseEvent, frozen=True, tag="instance.deletion-ordered"):
+    """Ends every claim of the instance but a standby, with its power cut."""
+
+    instance: InstanceId
+    name: str
+
+
+class InstanceRemoved(BaseEvent, frozen=True, tag="instance.removed"):
+    instance: InstanceId
+
+
+class ClaimPlaced(BaseEvent, frozen=True, tag="claim.placed"):
+    instance: InstanceId
+    epoch: int
+    host: HostName
+    gpus: tuple[Vgpu, ...] = ()
+
+
+class ClaimObserved(BaseEvent, frozen=True, tag="claim.observed"):
+    instance: InstanceId
+    epoch: int
+    status: ClaimStatus
+    power_cut_after_s: float | None = None
+
+
+class ClaimEnded(BaseEvent, frozen=True, tag="claim.ended"):
+    instance: InstanceId
+    epoch: int
+
+
+class ClaimReleased(BaseEvent, frozen=True, tag="claim.released"):
+    """Its host confirmed that it is gone, so what it held is free."""
+
+    instance: InstanceId
+    epoch: int
+    power_cut_after_s: float | None = None
+
+
+class ClaimLeftBehind(BaseEvent, frozen=True, tag="claim.left-behind"):
+    """The instance is free of its claim on a fenced host, where it lives on only as a tombstone."""
+
+    instance: InstanceId
+    epoch: int
+
+
+class StaleClaimRemoved(BaseEvent, frozen=True, tag="claim.stale-removed"):
+    """A host that came back has removed a claim that was left behind on it."""
+
+    instance: InstanceId
+    epoch: int
+
+
+class EvacuationBlocked(BaseEvent, frozen=True, tag="claim.evacuation-blocked"):
+    instance: InstanceId
+    epoch: int
+    obstacle: Obstacle
+
+
+class EvacuationOrdered(BaseEvent, frozen=True, tag="instance.evacuation-ordered"):
+    """Its owner has accepted the loss of its local disks."""
+
+    instance: InstanceId
+    name: str
+
+
+class InstanceResized(BaseEvent, frozen=True, tag="instance.resized"):
+    """Its later claims have this shape."""
+
+    instance: InstanceId
+    name: str
+    shape: Shape
+
+
+InstanceEvent = (
+    PowerOrdered
+    | GuestPoweredOff
+    | StartFailed
+    | StartAbandoned
+    | InstanceDeletionOrdered
+    | InstanceRemoved
+    | ClaimPlaced
+    | ClaimObserved
+    | ClaimEnded
+    | ClaimReleased
+    | ClaimLeftBehind
+    | EvacuationBlocked
+    | EvacuationOrdered
+    | InstanceResized
+)

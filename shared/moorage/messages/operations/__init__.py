@@ -1,0 +1,170 @@
+"""Everything that can be asked of a cell.
+
+NATS's permissions, the gateway's routes and its OpenAPI document all derive from this table.
+"""
+
+from typing import Any, get_args
+
+from moorage.domain.images import Image
+from moorage.messages import checkpoints, commands, history, queries
+from moorage.messages.checkups import Checkup
+from moorage.messages.operations.base import Ask, MemberRule, Operation, Reply, Role
+from moorage.messages.operations.hosts import (
+    CORDON_HOST,
+    DRAIN_HOST,
+    FENCE_HOST,
+    LIST_HOSTS,
+    PLAN_DRAIN,
+    REBIND_HOST,
+    REMOVE_HOST,
+    SHOW_HOST,
+    UNCORDON_HOST,
+)
+from moorage.messages.operations.instances import (
+    CANCEL_MOVE,
+    CREATE_INSTANCES,
+    DELETE_INSTANCES,
+    EVACUATE_INSTANCE,
+    LIST_INSTANCES,
+    MOVE_INSTANCE,
+    READ_CONSOLE,
+    REBOOT_INSTANCES,
+    RESIZE_INSTANCE,
+    SHOW_INSTANCE,
+    START_INSTANCES,
+    STOP_INSTANCES,
+)
+from moorage.messages.operations.ledger import (
+    COMPACT_LEDGER,
+    LIST_CHECKPOINTS,
+    LIST_REFUSALS,
+    PLAN_RESUME,
+    READ_CHECKPOINT,
+    READ_LEDGER,
+    READ_USER_DATA,
+    READ_WHOLE_CHECKPOINT,
+    READ_WHOLE_LEDGER,
+    RESUME,
+)
+from moorage.messages.operations.projects import (
+    ADD_MEMBER,
+    CREATE_PROJECT,
+    DELETE_PROJECT,
+    LIST_PROJECTS,
+    READ_PROJECT_HISTORY,
+    REMOVE_MEMBER,
+    SHOW_PROJECT,
+)
+from moorage.messages.operations.volumes import (
+    ADD_IMAGE,
+    ATTACH_VOLUME,
+    CREATE_VOLUME,
+    DELETE_IMAGE,
+    DELETE_VOLUME,
+    DETACH_VOLUME,
+    LIST_IMAGES,
+    LIST_VOLUMES,
+    RESIZE_VOLUME,
+    SHOW_VOLUME,
+)
+from moorage.messages.replies import (
+    Batch,
+    ConsoleText,
+    DrainPlan,
+    HostView,
+    InstancesChanged,
+    InstanceView,
+    Page,
+    ProjectView,
+    Recorded,
+    Relocation,
+    VolumeChanged,
+    VolumeView,
+)
+from moorage.messages.reports import CloudInit
+
+__all__ = [
+    "ADD_IMAGE",
+    "ADD_MEMBER",
+    "ATTACH_VOLUME",
+    "CANCEL_MOVE",
+    "CHECKS",
+    "COMPACT_LEDGER",
+    "CORDON_HOST",
+    "CREATE_INSTANCES",
+    "CREATE_PROJECT",
+    "CREATE_VOLUME",
+    "DELETE_IMAGE",
+    "DELETE_INSTANCES",
+    "DELETE_PROJECT",
+    "DELETE_VOLUME",
+    "DETACH_VOLUME",
+    "DRAIN_HOST",
+    "EVACUATE_INSTANCE",
+    "FENCE_HOST",
+    "LIST_CHECKPOINTS",
+    "LIST_HOSTS",
+    "LIST_IMAGES",
+    "LIST_INSTANCES",
+    "LIST_PROJECTS",
+    "LIST_REFUSALS",
+    "LIST_VOLUMES",
+    "MOVE_INSTANCE",
+    "OPERATIONS",
+    "PLAN_DRAIN",
+    "PLAN_RESUME",
+    "READ_CHECKPOINT",
+    "READ_CONSOLE",
+    "READ_LEDGER",
+    "READ_PROJECT_HISTORY",
+    "READ_USER_DATA",
+    "READ_WHOLE_CHECKPOINT",
+    "READ_WHOLE_LEDGER",
+    "REBIND_HOST",
+    "REBOOT_INSTANCES",
+    "REMOVE_HOST",
+    "REMOVE_MEMBER",
+    "RESIZE_INSTANCE",
+    "RESIZE_VOLUME",
+    "RESUME",
+    "SHOW_HOST",
+    "SHOW_INSTANCE",
+    "SHOW_PROJECT",
+    "SHOW_VOLUME",
+    "START_INSTANCES",
+    "STOP_INSTANCES",
+    "UNCORDON_HOST",
+    "Ask",
+    "Batch",
+    "CloudInit",
+    "ConsoleText",
+    "DrainPlan",
+    "HostView",
+    "Image",
+    "InstanceView",
+    "InstancesChanged",
+    "MemberRule",
+    "Operation",
+    "Page",
+    "ProjectView",
+    "Recorded",
+    "Relocation",
+    "Reply",
+    "Role",
+    "VolumeChanged",
+    "VolumeView",
+    "checkpoints",
+    "history",
+    "queries",
+]
+
+OPERATIONS: dict[str, Operation[Any, Any]] = {
+    each.verb: each for each in list(globals().values()) if isinstance(each, Operation)
+}
+"""The public ones, by verb."""
+
+CHECKS = {
+    role: Operation(f"{role}.check", role, commands.Request, Checkup, for_viewers=True)
+    for role in get_args(Role)
+}
+"""What `moorage doctor` asks of each service."""
