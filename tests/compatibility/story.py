@@ -8,7 +8,7 @@ import contextlib
 import io
 from pathlib import Path
 
-from moorage.client import Client, Constraint, Failed, NoCapacity, ResizeInstance
+from moorage.client import Client, Constraint, Failed, NoCapacity, ResizeInstance, UpdateInstances
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
 from moorage.messages.checkpoints import ReadCheckpoint
@@ -35,7 +35,7 @@ async def tell(cell, folder):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    for chapter in (cloning, projects, restoring):
+    for chapter in (cloning, projects, sharing, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
     return await compacting(cell, cell.client.history, folder)
@@ -184,6 +184,21 @@ async def projects(cell, client):
     await alice.create_volume(volume("notes", storage="nfs"))
     await client.projects()
     await anext(client.history.of_project("lab"))
+
+
+async def sharing(cell, client):
+    await cell.add_host("shared", gpus=["A10"], storage=[{}])
+    await client.update_project("default", min_run_s=0)
+    await client.update_project("lab", share={"A10": 1}, limits={"vcpus": 100})
+    await client.create_instances(vm("loan", gpu="A10-24Q", preemptible=True, lease_s=3600))
+    lab = client.in_project("lab")
+    await lab.create_instances(vm("own", gpu="A10-24Q", disks_mib=(GIB,), priority=1, queue=True))
+    await client.start_instances("loan")
+    await client.queue()
+    await client.update_instances(UpdateInstances(names=("loan",), owner="otto", lease_s=0.01))
+    await cell.reaches("loan", "stopped")
+    await client.delete_instances("loan")
+    await lab.delete_instances("own")
 
 
 async def restoring(cell, client):

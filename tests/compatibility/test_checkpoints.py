@@ -15,6 +15,9 @@ from tests.compatibility.checkpoints import AFRESH
 from tests.compatibility.formats import UPDATE, breaks, schemas
 from tests.replay.stories import export_of
 
+NO_STATE = ("journal", "touched", "has_opened", "has_changed_a_lease", "_derived")
+"""What lasts for one record, and indexes that are built from the rows at their first use."""
+
 
 def contents(cell):
     """All that a cell holds, found by looking, so that a part which checkpoints lack shows."""
@@ -29,7 +32,7 @@ def contents(cell):
 
     parts = {name: plain(part) for name, part in vars(cell).items()}
     rooms = {host.name: cell.rooms[host.name] for host in cell.hosts.values()}
-    return parts | {"rooms": rooms, "journal": None, "touched": None, "has_opened": None}
+    return parts | {"rooms": rooms} | dict.fromkeys(NO_STATE)
 
 
 def loaded(header, parts):
@@ -53,7 +56,7 @@ async def test_checkpoint_at_any_record_holds_the_whole_state(path):
 
 async def test_exports_change_every_part_of_the_state():
     """Or a checkpoint could leave one out, and the test above would not notice."""
-    empty, changed = contents(Cell()), {"journal", "touched", "has_opened"}
+    empty, changed = contents(Cell()), set(NO_STATE)
     for path in formats.exports():
         async for cell, _ in folding(path):
             changed |= {name for name, part in contents(cell).items() if part != empty[name]}

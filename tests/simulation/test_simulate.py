@@ -9,6 +9,7 @@ from moorage.control.tables import RECONCILERS
 from moorage.messages import commands
 from moorage.messages.codec import encode
 from moorage.scheduler.decisions import moves, power
+from moorage.simulation.inputs import read_inputs
 from moorage.simulation.offline import START
 from moorage.simulation.simulate import Simulation
 from moorage.state.deciding.tables import Reconciler
@@ -192,7 +193,9 @@ def order_at(monkeypatch, at_s, decider, command):
     def due(cell, key):
         return START + timedelta(seconds=at_s)
 
-    reconciler = Reconciler(f"at-{at_s}", lambda cell: pending, decide, lambda *_: None, due=due)
+    reconciler = Reconciler(
+        f"at-{at_s}", lambda cell: pending, decide, lambda *_: None, due=lambda *at: [due(*at)]
+    )
     monkeypatch.setitem(RECONCILERS, reconciler.name, reconciler)
 
 
@@ -306,3 +309,23 @@ def test_the_past_does_not_depend_on_the_future():
 
     assert len(first) > 200
     assert first == second
+
+
+def test_a_borrower_is_evicted_after_its_minimum_run_and_keeps_its_progress(tmp_path):
+    fleet = {
+        "hosts": [ONE_CARD],
+        "min_run_s": 60,
+        "projects": [{"name": "lab", "share": {"T4": 1}}],
+    }
+    (tmp_path / "fleet").write_text(json.dumps(fleet))
+    (tmp_path / "jobs").write_text("")
+    cell, _ = read_inputs(tmp_path / "fleet", tmp_path / "jobs", "usable")
+    jobs = [job("loan", 0, 100, preemptible=True), job("own", 10, 5, project="lab", queue=True)]
+
+    lines = run(Simulation(cell), jobs)
+
+    assert story(lines) == [
+        *("0 started loan", "10 queued own", "60 evicted loan", "60 started own"),
+        *("65 ended own", "65 started loan", "105 ended loan"),
+    ]
+    assert (lines[2]["for"], lines[2]["for_project"]) == ("own", "lab")

@@ -103,6 +103,10 @@ def _description(claim: DesiredClaim) -> Description | None:
         cloud_init=claim.cloud_init,
         project=claim.project,
         owner=claim.owner,
+        queue=claim.queue,
+        priority=claim.priority,
+        preemptible=claim.preemptible,
+        lease_s=claim.lease_s,
     )
     return Description(
         name=claim.name,

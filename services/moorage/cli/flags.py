@@ -11,11 +11,11 @@ from cyclopts import Group, Parameter, Token
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.sizes import require_no_plus
 
-_DURATION = re.compile(r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|)\s*", re.ASCII | re.IGNORECASE)
+_DURATION = re.compile(r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|d|)\s*", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"\s*(-?[0-9]{1,18})(?:\.0{1,2})?\s*")
 """Some people write a thousand as 1.000."""
 _SIGNED = re.compile(r"\s*([+-])\s*([^\s+-].*)")
-_UNIT_S = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
+_UNIT_S = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 
 WAITING = Group("Waiting", sort_key=2)
 
@@ -59,15 +59,20 @@ def _seconds_or_zero(_: type, tokens: Sequence[Token]) -> float:
 
 
 def _duration(token: Token, *, or_zero: bool) -> float:
-    match = _DURATION.fullmatch(token.value)
+    return parse_duration(token.value, token.keyword or "the time", or_zero=or_zero)
+
+
+def parse_duration(text: str, flag: str, *, or_zero: bool = False) -> float:
+    match = _DURATION.fullmatch(text)
     if match is None or not (or_zero or float(match[1])):
-        flag, least = token.keyword or "the time", "zero or more" if or_zero else "more than zero"
-        raise Invalid(f"{flag} must be {least}, as in 90, 30s or 5m, not {quoted(token.value)}")
+        least = "zero or more" if or_zero else "more than zero"
+        raise Invalid(f"{flag} must be {least}, as in 90, 30s or 5m, not {quoted(text)}")
     return float(match[1]) * _UNIT_S[match[2].lower()]
 
 
 Whole = Annotated[int, Parameter(converter=_whole, metavar="N")]
 Size = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="SIZE")]
+Duration = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="TIME")]
 Amount = Annotated[str, Parameter(allow_leading_hyphen=True, metavar="N")]
 File = Annotated[Path, Parameter(metavar="FILE", allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(show_default=False)]

@@ -12,7 +12,8 @@ BRANCHES = {
         ("volume", "volumes:app", "Create volumes, and attach them to instances."),
         ("image", "images:app", "Add the images that boot disks start from."),
         ("host", "hosts:app", "See what hosts hold and what still fits; cordon or fence them."),
-        ("project", "projects:app", "Give teams projects of their own, and add their members."),
+        ("project", "projects:app", "Give teams projects, with members, shares and limits."),
+        ("queue", "queue:queue", "List the instances that wait for room, and why."),
     ),
     "Look back, and back up": (
         ("events", "history:events", "List what happened, or follow it."),

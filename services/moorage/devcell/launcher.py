@@ -15,6 +15,7 @@ import msgspec
 
 from moorage.bus.connection import Bus, connect
 from moorage.client import Client, Patience
+from moorage.client.waiting import ask
 from moorage.devcell.children import Child, stop
 from moorage.devcell.nats_server import NatsServer, find_nats_server, running_nats
 from moorage.domain.errors import Conflict, Invalid
@@ -22,7 +23,7 @@ from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_name
 from moorage.ledger.initialising import initialise
 from moorage.ledger.stream import NoLedger, Stream
-from moorage.messages.operations import Role
+from moorage.messages.operations import UPDATE_PROJECT, Role
 from moorage.simulation.fleet import DEFAULT_FLEET, Fleet, FleetHost, read_fleet
 from moorage.simulation.hardware.kept import replace_file
 
@@ -94,6 +95,7 @@ async def dev_cell(
                 if any(machines.glob("*")):
                     await _require_their_ledger(bus, machines)
                 await initialise(bus)
+            is_new = not kept_fleet.exists()
             replace_file(kept_fleet, msgspec.json.encode(fleet.file))
             running = DevCell(home, fleet.hosts, nats, [])
             hosts = ["moorage.devcell.hosts", nats.url, cell, kept_fleet, machines]
@@ -108,19 +110,27 @@ async def dev_cell(
                     said = await child.says(r"^ready ?(.*)\n", _START_S, running.require_running)
                     if child.name == "gateway":
                         running = replace(running, http_url=said[1])
-                await _create_projects(nats.url, cell, fleet)
+                await _create_projects(nats.url, cell, fleet, is_new=is_new)
                 yield running
             finally:
                 await stop(running.children)
 
 
-async def _create_projects(server: str, cell: str, fleet: Fleet) -> None:
-    if not fleet.file.projects:
+async def _create_projects(server: str, cell: str, fleet: Fleet, *, is_new: bool) -> None:
+    """A cell that the folder has kept keeps its shares and limits too."""
+    if not (fleet.file.projects or fleet.file.quotas):
         return
     async with connect(server, cell, name="moorage dev", patient=False) as bus:
-        for project in fleet.file.projects:
-            with contextlib.suppress(Conflict):  # The folder has kept it, or the cell is paused.
-                await Client(bus, Patience()).create_project(project.name)
+        client = Client(bus, Patience())
+        known = {project.name for project in await client.projects()}
+        try:
+            for project in fleet.file.projects:
+                if project.name not in known:
+                    await client.create_project(project.name)
+        except Conflict:  # The cell is paused.
+            return
+        for quota in fleet.file.quotas if is_new else ():
+            await ask(bus, UPDATE_PROJECT, quota, Patience())
 
 
 async def _require_their_ledger(bus: Bus, machines: Path) -> None:

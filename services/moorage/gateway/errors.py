@@ -14,6 +14,7 @@ STATUSES = {
     "not_found": 404,
     "conflict": 409,
     "no_capacity": 409,
+    "over_quota": 409,
     "undecided": 409,
     "internal": 500,
     "failed": 502,

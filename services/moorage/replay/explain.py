@@ -12,6 +12,7 @@ from moorage.domain.errors import NotFound, quoted
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.projects import full_name, split_name
 from moorage.domain.reasons import Cause
+from moorage.messages.event_wording import some
 from moorage.messages.events import InstancesCreated, VolumePlaced
 from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
@@ -170,7 +171,7 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
                 actor=decision.actor,
                 asked=decision.asked,
                 cause=cause,
-                because=_because(decision, cause),
+                because=_because(cell, decision, cause),
                 basis=decision.basis,
                 recorded=before,
                 now=now,
@@ -180,7 +181,14 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
     return found
 
 
-def _because(decision: Decision, cause: Cause | None) -> str:
+def _because(cell: Cell, decision: Decision, cause: Cause | None) -> str:
+    places = recorded(cell, decision).places
+    if any(place.is_evicted for place in places):
+        return (
+            f"a share that was taken back for {some([p.name for p in places if not p.is_evicted])}"
+        )
+    if decision.decider == "queue":
+        return "its turn in the queue"
     if cause:
         return show_cause(cause)
     return f"{decision.asked.verb if decision.asked else 'a decision'} by {decision.actor}"

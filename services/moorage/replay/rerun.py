@@ -26,7 +26,14 @@ from moorage.state.deciding.tables import propose_command
 from moorage.state.draft import drafting, rehearse
 from moorage.state.fold import Stamp, apply
 
-_PLACING = (e.InstancesCreated, e.ClaimPlaced, e.MoveBegun, e.VolumePlaced, e.VolumeRetried)
+_PLACING = (
+    e.InstancesCreated,
+    e.ClaimPlaced,
+    e.MoveBegun,
+    e.VolumePlaced,
+    e.VolumeRetried,
+    e.RoomReserved,
+)
 # A refusal made no ids, and format 1 kept a seed only for batches.
 _ANY_SEED = "replay"
 
@@ -38,6 +45,8 @@ class Place(Struct, frozen=True, omit_defaults=True):
     host: str
     gpus: tuple[Vgpu, ...] = ()
     pool: str | None = None
+    is_evicted: bool = False
+    """It leaves that host instead."""
 
 
 class Outcome(Struct, frozen=True):
@@ -146,16 +155,22 @@ def _reconcile(cell: Cell, decision: Decision, context: Context) -> Iterator[e.E
 
 
 def _places(cell: Cell, events: Iterable[e.Event]) -> Iterator[Place]:
+    queued: dict[str, str] = {}
     for event in events:
         match event:
             case e.InstancesCreated(spec=spec, members=members):
                 for m in members:
-                    yield Place(full_name(spec.project, m.name), m.host, m.gpus, m.pool)
+                    queued[m.id] = full_name(spec.project, m.name)
+                    if m.host:
+                        yield Place(full_name(spec.project, m.name), m.host, m.gpus, m.pool)
             case (
                 e.ClaimPlaced(instance=id, host=host, gpus=gpus)
                 | e.MoveBegun(instance=id, host=host, gpus=gpus)
+                | e.RoomReserved(instance=id, host=host, gpus=gpus)
             ):
-                yield Place(cell.instances[id].full_name, host, gpus)
+                yield Place(queued.get(id) or cell.instances[id].full_name, host, gpus)
+            case e.InstanceEvicted(name=name, project=project, host=host):
+                yield Place(full_name(project, name), host, is_evicted=True)
             case e.VolumePlaced(name=name, host=host, pool=pool, project=project):
                 yield Place(full_name(project, name), host, pool=pool)
             case (

@@ -9,10 +9,12 @@ from moorage.scheduler.decisions import (
     evacuation,
     failed_starts,
     handovers,
+    leases,
     moves,
     power,
     projects,
     queries,
+    queue,
 )
 from moorage.state.deciding.tables import Commands, Queries, Reconciler
 
@@ -22,12 +24,14 @@ COMMANDS: Commands = {
     operations.STOP_INSTANCES: power.stop,
     operations.REBOOT_INSTANCES: power.reboot,
     operations.DELETE_INSTANCES: power.delete,
+    operations.UPDATE_INSTANCES: leases.update,
     operations.RESIZE_INSTANCE: moves.resize,
     operations.MOVE_INSTANCE: moves.move,
     operations.CANCEL_MOVE: moves.cancel,
     operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,
     operations.DRAIN_HOST: drain.order,
     operations.CREATE_PROJECT: projects.create,
+    operations.UPDATE_PROJECT: projects.update,
     operations.DELETE_PROJECT: projects.delete,
     operations.ADD_MEMBER: projects.add_member,
     operations.REMOVE_MEMBER: projects.remove_member,
@@ -36,6 +40,7 @@ COMMANDS: Commands = {
 QUERIES: Queries = {
     operations.SHOW_INSTANCE: queries.show_instance,
     operations.LIST_INSTANCES: queries.list_instances,
+    operations.LIST_QUEUE: queries.list_queue,
     operations.PLAN_DRAIN: drain.preview,
     operations.SHOW_PROJECT: projects.show,
     operations.LIST_PROJECTS: projects.list_projects,
@@ -48,4 +53,6 @@ RECONCILERS: list[Reconciler[Any]] = [
     failed_starts.FAILED_STARTS,
     drain.DRAINS,
     drain.FINISHED_DRAINS,
+    leases.LEASES,
+    queue.QUEUE,
 ]

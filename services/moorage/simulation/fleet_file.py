@@ -15,8 +15,10 @@ from moorage.config.documents import Mistake
 from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
-from moorage.domain.limits import MAX_CPUS, MAX_GPUS, require_at_most
+from moorage.domain.limits import MAX_CPUS, MAX_GPUS, require_at_most, require_duration
 from moorage.domain.names import require_name, require_pairs
+from moorage.domain.projects import DEFAULT_PROJECT, Limit
+from moorage.messages.commands import CreateProject, UpdateProject
 from moorage.simulation.hardware.cards import MOST_PARTITIONS, CardKind
 
 Feature = Literal["uefi", "bios", "secure-boot", "tpm"]
@@ -157,15 +159,18 @@ class HostEntry(_Entry, frozen=True):
 
 class ProjectEntry(_Entry, frozen=True):
     name: str
+    share: dict[str, float] = {}
+    limits: dict[Limit, int] = {}
 
     def __post_init__(self) -> None:
-        require_name(self.name, "name")
+        CreateProject(name=self.name, share=dict(self.share), limits=dict(self.limits))
 
 
 class FleetFile(_Entry, frozen=True, dict=True):
     hosts: tuple[HostEntry, ...]
     cards: dict[str, CardEntry] = {}
     projects: tuple[ProjectEntry, ...] = ()
+    min_run_s: float | None = None
     heartbeat_s: float = 1.0
     stop_grace_s: float = 60.0
     busy_timeout_s: float = 60.0
@@ -173,6 +178,7 @@ class FleetFile(_Entry, frozen=True, dict=True):
 
     def __post_init__(self) -> None:
         self.settings(HostEntry(name="any", cpus=1, memory_mib=1), "any")
+        require_duration(self.min_run_s, "min_run_s", or_zero=True)
         require_labels(self.cards, "cards")
         require_at_most(sum(host.count or 1 for host in self.hosts), MAX_HOSTS, "hosts in a fleet")
         _require_distinct([project.name for project in self.projects], "projects")
@@ -189,6 +195,18 @@ class FleetFile(_Entry, frozen=True, dict=True):
             "result_timeout_s": self.result_timeout_s,
         }
         return HostSettings(**asdict(entry.settings(name)) | times)
+
+    @property
+    def quotas(self) -> list[UpdateProject]:
+        """What to ask of a cell that has the hosts and the projects."""
+        quotas = [
+            UpdateProject(name=each.name, share=dict(each.share), limits=dict(each.limits))
+            for each in self.projects
+            if each.share or each.limits
+        ]
+        if self.min_run_s is not None:
+            quotas.append(UpdateProject(name=DEFAULT_PROJECT, min_run_s=self.min_run_s))
+        return quotas
 
     @cached_property
     def models(self) -> dict[str, CardModel]:

@@ -29,6 +29,18 @@ class Moved(_Placed, frozen=True):
     pass
 
 
+class Queued(_Line, frozen=True):
+    instance: str
+    project: str = DEFAULT_PROJECT
+
+
+class Evicted(_Line, frozen=True, rename={"taker": "for"}):
+    instance: str
+    taker: str
+    project: str = DEFAULT_PROJECT
+    for_project: str = DEFAULT_PROJECT
+
+
 class Ended(_Line, frozen=True):
     instance: str
     project: str = DEFAULT_PROJECT
@@ -41,7 +53,7 @@ class Refused(_Line, frozen=True):
     project: str = DEFAULT_PROJECT
 
 
-Line = Started | Moved | Ended | Refused
+Line = Queued | Started | Moved | Evicted | Ended | Refused
 
 
 def as_number(seconds: Decimal) -> float:

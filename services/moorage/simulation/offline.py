@@ -38,6 +38,8 @@ class OfflineCell:
         """Its owner moves the clock."""
         self._versions: dict[str, int] = {}
         """By reconciler, the version at which its last pass began."""
+        self._due: dict[str, datetime | None] = {}
+        """By reconciler, its next deadline as of its last pass."""
         self._repeatable: dict[int, Decision] = {}
         """By record, the decisions of commands that had a request id."""
         self._observers: list[Callable[[Decision], None]] = []
@@ -76,17 +78,20 @@ class OfflineCell:
             seen = self.cell.seq
             for reconciler in RECONCILERS.values():
                 version = reconciler.version(self.cell)
-                if reconciler.due or self._versions.get(reconciler.name) != version:
+                due = self._due.get(reconciler.name)
+                if self._versions.get(reconciler.name) != version or (due and due <= self.now):
                     self._versions[reconciler.name] = version
                     for key in reconciler.in_turn(self.cell):
                         outcome = self.commit(reconciler.propose(key, self.context()))
                         if isinstance(outcome, Decision):
                             yield outcome
+                    # A pass that has changed the version is followed by another.
+                    if reconciler.due and reconciler.version(self.cell) == version:
+                        self._due[reconciler.name] = reconciler.next_due(self.cell, self.now)
 
     def next_due(self) -> datetime | None:
-        """The next time at which a reconciler has something to decide, if nothing else happens."""
-        times = (each.next_due(self.cell, self.now) for each in RECONCILERS.values() if each.due)
-        return min(filter(None, times), default=None)
+        """When a reconciler next has something to decide, as of the last `reconcile`."""
+        return min(filter(None, self._due.values()), default=None)
 
     def commit(self, proposal: Proposal) -> Decision | Committed | None:
         with drafting(self.cell):

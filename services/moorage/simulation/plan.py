@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from moorage.domain.errors import MoorageError, NoCapacity, Undecided
+from moorage.domain.errors import Invalid, MoorageError, NoCapacity, OverQuota, Undecided
 from moorage.domain.instances import Shape
 from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
@@ -27,6 +27,9 @@ def place(offline: OfflineCell, workload: str) -> Iterator[Answer]:
     for line, request in read_requests(workload):
         if isinstance(request, MoorageError):
             yield Answer(line, None, at_line(line, request))
+        elif request.queue or request.preemptible:
+            error = Invalid("nothing in a plan waits or is evicted; use `moorage simulate`")
+            yield Answer(line, None, at_line(line, error))
         elif isinstance(outcome := submit(offline, request), MoorageError):
             yield Answer(line, request, at_line(line, outcome))
         else:
@@ -50,7 +53,7 @@ class Summary:
     def add(self, answer: Answer) -> None:
         """Call this before the next request is placed."""
         line, command, outcome = answer
-        if command is None or not isinstance(outcome, Batch | NoCapacity | Undecided):
+        if command is None or not isinstance(outcome, Batch | NoCapacity | OverQuota | Undecided):
             self.requests["invalid"] += 1
             return
         if command.dry_run:

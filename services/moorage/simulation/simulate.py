@@ -48,6 +48,7 @@ class Simulation:
         offline.observe(self._recorded)
 
     def run(self, workload: str) -> Iterator[Line]:
+        yield from self._settle()
         for job in read_jobs(workload):
             yield from self._run_until(job.at_s)
             self._set_clock(job.at_s)
@@ -58,6 +59,11 @@ class Simulation:
                 self._arrive(job)
             yield from self._settle()
         yield from self._run_until(_NEVER)
+
+    def still_queued(self) -> list[str]:
+        """Once the workload has run, those that nothing will ever let start."""
+        cell = self._offline.cell
+        return sorted(cell.instances[id].full_name for id in cell.instances_waiting)
 
     def usage(self) -> Usage:
         """Call this once the workload has run."""

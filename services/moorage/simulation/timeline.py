@@ -1,6 +1,6 @@
 """Who ran where and when, read from the recorded events, whichever decider they came from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -9,7 +9,7 @@ from moorage.domain.instances import Claim
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
 from moorage.messages.replies import PlacedGpu
-from moorage.simulation.lines import Ended, Line, Moved, Started, as_number
+from moorage.simulation.lines import Ended, Evicted, Line, Moved, Queued, Started, as_number
 from moorage.simulation.offline import OfflineCell
 
 
@@ -45,7 +45,7 @@ class Timeline:
         """All that have ever started."""
         self.running: dict[InstanceId, Run] = {}
 
-    def follow(self, events: Iterable[e.Event], now_s: Decimal) -> Iterator[Line]:
+    def follow(self, events: Sequence[e.Event], now_s: Decimal) -> Iterator[Line]:
         """Call this with each record, before the next one is made."""
         for event in events:
             match event:
@@ -54,9 +54,23 @@ class Timeline:
                 case e.ClaimObserved() | e.ClaimReleased():
                     if (run := self.running.get(event.instance)) and run.epoch == event.epoch:
                         self._stops(event.instance, now_s)
+                case e.InstancesQueued(spec=spec, members=members):
+                    yield from (Queued(as_number(now_s), m.name, spec.project) for m in members)
+                case e.InstanceEvicted():
+                    yield self._evicted(event, events, now_s)
+                case e.LeaseEnded(id):
+                    instance = self._offline.cell.instances[id]
+                    self._stops(id, now_s)
+                    yield Ended(as_number(now_s), instance.name, instance.spec.project)
                 case e.InstanceDeletionOrdered():
                     self._stops(event.instance, now_s)
                     yield Ended(as_number(now_s), event.name, self.members[event.instance].project)
+
+    def _evicted(self, event: e.InstanceEvicted, events: Sequence[e.Event], now_s: Decimal) -> Line:
+        reserved = (each for each in events if isinstance(each, e.RoomReserved))
+        id = next(each.instance for each in reserved if each.host == event.host)
+        taker = self._offline.cell.instances[id]
+        return Evicted(as_number(now_s), event.name, taker.name, event.project, taker.spec.project)
 
     def _runs(self, id: InstanceId, epoch: int, now_s: Decimal) -> Iterator[Line]:
         instance, before = self._offline.cell.instances[id], self.running.get(id)

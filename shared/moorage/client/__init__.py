@@ -17,12 +17,19 @@ from moorage.domain.errors import (
     NoCapacity,
     NotFound,
     OutcomeUnknown,
+    OverQuota,
     Unavailable,
     Undecided,
 )
 from moorage.domain.images import Image
 from moorage.domain.instances import GpuRequest
-from moorage.messages.commands import AddImage, CreateInstances, CreateVolume, ResizeInstance
+from moorage.messages.commands import (
+    AddImage,
+    CreateInstances,
+    CreateVolume,
+    ResizeInstance,
+    UpdateInstances,
+)
 from moorage.messages.history import Refusal, Resumption
 from moorage.messages.records import Record
 from moorage.messages.replies import (
@@ -32,6 +39,7 @@ from moorage.messages.replies import (
     InstancesChanged,
     InstanceView,
     ProjectView,
+    QueuedView,
     Relocation,
     VolumeView,
 )
@@ -60,8 +68,10 @@ __all__ = [
     "NoCapacity",
     "NotFound",
     "OutcomeUnknown",
+    "OverQuota",
     "Patience",
     "ProjectView",
+    "QueuedView",
     "Record",
     "Refusal",
     "Relocation",
@@ -69,6 +79,7 @@ __all__ = [
     "Resumption",
     "Unavailable",
     "Undecided",
+    "UpdateInstances",
     "VolumeView",
     "connect",
     "describe_image",

@@ -14,9 +14,16 @@ from moorage.domain.names import natural_order
 from moorage.domain.projects import full_name
 from moorage.messages import operations, queries
 from moorage.messages.operations import Operation
-from moorage.messages.replies import HostView, InstanceView, Page, ProjectView, VolumeView
+from moorage.messages.replies import (
+    HostView,
+    InstanceView,
+    Page,
+    ProjectView,
+    QueuedView,
+    VolumeView,
+)
 
-Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image, ProjectView)
+Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image, ProjectView, QueuedView)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
 _SETTLED = ("running", "paused", "stopped", "failed")
@@ -54,8 +61,8 @@ class Watch:
             nonlocal waiting
             left = ids if waiting is None else [view.id for view in waiting]
             views = await self._instances(queries.ListInstances(ids=tuple(left)))
-            settled.extend(view for view in views if view.state in _SETTLED)
-            waiting = [view for view in views if view.state not in _SETTLED]
+            settled.extend(view for view in views if _is_settled(view))
+            waiting = [view for view in views if not _is_settled(view)]
             return _describe([view for view in waiting if not view.holdup])
 
         await self._until_done(outstanding, grace_s)
@@ -132,6 +139,13 @@ class Watch:
             return left
 
         await until_done(told, self._patience.hosts_s + (grace_s or 0))
+
+
+def _is_settled(view: InstanceView) -> bool:
+    """One that agreed to wait in the queue may do so for days, unless its room is being freed."""
+    if view.state == "queued":
+        return (view.queue or view.preemptible) and view.waits_for != "evictions"
+    return view.state in _SETTLED
 
 
 def _name(view: InstanceView) -> str:

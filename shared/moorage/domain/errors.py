@@ -56,6 +56,12 @@ class NoCapacity(MoorageError):
         return fits if isinstance(fits, int) else 0
 
 
+class OverQuota(MoorageError):
+    """The project would hold more than its share or one of its limits allows."""
+
+    code = "over_quota"
+
+
 class Undecided(MoorageError):
     """The planner reached its search bound, so it cannot say that the request does not fit."""
 

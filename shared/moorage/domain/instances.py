@@ -16,6 +16,7 @@ from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
 from moorage.domain.pauses import PauseCause
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
+from moorage.domain.queueing import Reservation, Tenure, Unmade, Waiting
 from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import BootPlatform, Volume
@@ -101,6 +102,12 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     project: str = DEFAULT_PROJECT
     owner: str | None = None
     """A user who may see and use the instance without being a member of its project."""
+    queue: bool = False
+    """If it cannot start at once, it waits."""
+    priority: int = 0
+    """Within its project, a higher one starts earlier and is evicted later."""
+    preemptible: bool = False
+    lease_s: float | None = None
 
     @property
     def group(self) -> str | None:
@@ -191,6 +198,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     phase: Phase
     spec: Spec
     machine: str
+    """Empty until it has had a host."""
     macs: tuple[str, ...]
     disks: tuple[Disk, ...]
     order: Order
@@ -215,6 +223,14 @@ class Instance(Struct, frozen=True, kw_only=True):
     """It was given a boot disk after having none, and the state may still be on its host."""
     power_cut_after_s: float | None = None
     """The grace period in which the guest did not shut down for its last order or move."""
+    unmade: Unmade | None = None
+    """Set until it has had a host."""
+    waiting: Waiting | None = None
+    reservation: Reservation | None = None
+    tenure: Tenure | None = None
+    lease_ends: datetime | None = None
+    """Known once the guest has run."""
+    lease_is_over: bool = False
     request_id: RequestId
     """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime
@@ -230,6 +246,14 @@ class Instance(Struct, frozen=True, kw_only=True):
             if claim.role is ClaimRole.ACTIVE:
                 return claim
         return None
+
+    @property
+    def reserved_claim(self) -> Claim | None:
+        """The claim that its reservation stands for."""
+        if (place := self.reservation) is None:
+            return None
+        shape, epoch = self.spec.shape, self.last_epoch + 1
+        return Claim(epoch=epoch, host=place.host, shape=shape, gpus=place.gpus, generation=0)
 
     def claim_at(self, epoch: int) -> Claim | None:
         return next((claim for claim in self.claims if claim.epoch == epoch), None)
@@ -247,6 +271,8 @@ class Instance(Struct, frozen=True, kw_only=True):
             return
         if self.deleting:
             raise Conflict(f"{self.name} is being deleted")
+        if self.phase is Phase.QUEUED:
+            raise Conflict(f"{self.name} is queued, and starts by itself")
         if self.phase in (Phase.STOPPING, Phase.STOPPED, Phase.FAILED) and order is Trigger.REBOOT:
             raise Conflict(f"{self.name} is {self.phase}; start it instead")
         raise Busy(f"{self.name} is {self.phase}")
@@ -254,6 +280,11 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def deleting(self) -> bool:
         return self.phase is Phase.DELETING
+
+    @property
+    def slots_taken(self) -> set[int]:
+        unmade = self.unmade.disks if self.unmade else ()
+        return {disk.slot for disk in self.disks} | {disk.slot for disk in unmade}
 
     @property
     def has_boot_disk(self) -> bool:
@@ -268,6 +299,16 @@ class Instance(Struct, frozen=True, kw_only=True):
     def has_tpm_state_on_its_host(self) -> bool:
         """With no boot disk to lie beside, the state is on the host, and goes with the claim."""
         return self.spec.platform.tpm and not self.has_boot_disk
+
+    @property
+    def is_evictable(self) -> bool:
+        """One that has lost its boot disk would lose its TPM's keys with its claim."""
+        will_boot = self.unmade and self.unmade.image
+        return self.spec.preemptible and (bool(will_boot) or not self.has_tpm_state_on_its_host)
+
+    @property
+    def has_lease(self) -> bool:
+        return self.lease_ends is not None and not self.lease_is_over
 
     @property
     def keeps_its_claim_on_failure(self) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 class Phase(StrEnum):
     """An instance's state, as far as its host has reported."""
 
+    QUEUED = "queued"
     PENDING = "pending"
     RUNNING = "running"
     STOPPING = "stopping"
@@ -37,6 +38,8 @@ class Trigger(StrEnum):
     STARTS_OVER = "starts over"
     """The guest has crashed, or the instance has lost its claim."""
     MOVE_ENDS = "move ends"
+    WAITS = "waits"
+    """It is to run, and has no room: it was queued, or evicted."""
 
 
 class Transition(NamedTuple):
@@ -46,7 +49,7 @@ class Transition(NamedTuple):
 
 
 _ON = (Phase.PENDING, Phase.RUNNING, Phase.REBOOTING)
-_IN_PLACE = (*_ON, Phase.STOPPING, Phase.STOPPED, Phase.RESIZING, Phase.FAILED)
+_IN_PLACE = (*_ON, Phase.STOPPING, Phase.STOPPED, Phase.RESIZING, Phase.FAILED, Phase.QUEUED)
 
 TRANSITIONS = (
     Transition(_IN_PLACE, Trigger.START, Phase.PENDING),
@@ -60,6 +63,7 @@ TRANSITIONS = (
     Transition(_IN_PLACE, Trigger.GOES_DOWN, Phase.STOPPED),
     Transition(_IN_PLACE, Trigger.FAILS, Phase.FAILED),
     Transition(_IN_PLACE, Trigger.STARTS_OVER, Phase.PENDING),
+    Transition(_IN_PLACE, Trigger.WAITS, Phase.QUEUED),
     Transition((Phase.MOVING,), Trigger.MOVE_ENDS, Phase.PENDING),
 )
 

@@ -12,6 +12,10 @@ MAX_MEMBERS = 5000
 MAX_LABELS = 64
 MAX_PARALLEL_MOVES = 64
 MAX_GRACE_S = 24 * 3600
+MAX_DURATION_S = 3650 * 24 * 3600
+MAX_PRIORITY = 1_000_000
+MAX_SHARES = 64
+MAX_SHARE = 1_000_000
 MAX_SSH_KEYS = 32
 MAX_SSH_KEY_BYTES = 4096
 MAX_TEXT_CHARS = 1024
@@ -63,6 +67,12 @@ def require_size(mib: int, field: str, *, or_zero: bool = False) -> None:
 def require_grace(grace_s: float | None) -> None:
     if grace_s is not None and not 0 <= grace_s <= MAX_GRACE_S:
         raise Invalid(f"the grace period must be from 0 to {MAX_GRACE_S:,} s (24 hours)")
+
+
+def require_duration(seconds: float | None, field: str, *, or_zero: bool = False) -> None:
+    if seconds is not None and not (0 <= seconds <= MAX_DURATION_S and (seconds or or_zero)):
+        least = "0 or more" if or_zero else "more than 0"
+        raise Invalid(f"{field} must be {least}, and at most {MAX_DURATION_S:,} s (ten years)")
 
 
 def require_memory_to_boot(mib: int, instance: str) -> None:

@@ -1,9 +1,15 @@
 """Projects, which own instances and volumes, and within which their names are unique."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 DEFAULT_PROJECT = "default"
 """Every cell has it. It owns whatever was created with no project."""
+
+DEFAULT_MIN_RUN_S = 600
+
+Limit = Literal["vcpus", "memory_mib", "storage_mib", "instances"]
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -12,6 +18,11 @@ class Project(Struct, frozen=True, kw_only=True):
     """Users' names, sorted."""
     created: int = 0
     """The record that created it. Earlier history under its name is another project's."""
+    share: dict[str, int | float] = {}
+    """Cards by model. Of any other model it has a part in what no project's share takes."""
+    limits: dict[Limit, int] = {}
+    min_run_s: float | None = None
+    """How long its instances run before they may be evicted. If unset, as in `default`."""
 
 
 def full_name(project: str | None, name: str) -> str:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from moorage.domain.projects import full_name
 from moorage.domain.slots import pci_address
 from moorage.messages import events as e
 from moorage.messages.operations import Operation, Reply
 from moorage.messages.replies import (
     Batch,
+    Eviction,
     InstanceRef,
     InstancesChanged,
     PlacedDisk,
@@ -18,7 +22,16 @@ from moorage.messages.replies import (
     VolumeChanged,
 )
 
-_ORDERS = (e.PowerOrdered, e.InstanceDeletionOrdered, e.EvacuationOrdered, e.MoveCancelled)
+_ORDERS = (
+    e.PowerOrdered,
+    e.InstanceDeletionOrdered,
+    e.EvacuationOrdered,
+    e.MoveCancelled,
+    e.InstanceQueued,
+    e.OwnerChanged,
+    e.LeaseChanged,
+)
+_PLACES = (e.RoomReserved, e.ClaimPlaced)
 
 
 def reply_to(operation: Operation[Any, Reply], seq: int, events: Sequence[e.Event]) -> Reply:
@@ -26,16 +39,22 @@ def reply_to(operation: Operation[Any, Reply], seq: int, events: Sequence[e.Even
     return reply
 
 
+def for_a_member(batch: Batch) -> Batch:
+    """Whatever a request evicts is another project's."""
+    return replace(batch, evicts=tuple(Eviction(None, each.host) for each in batch.evicts))
+
+
 def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
+    places = {each.instance: each for each in events if isinstance(each, _PLACES)}
     return Batch(
         seq,
         tuple(
             PlacedInstance(
                 id=member.id,
                 name=member.name,
-                host=member.host,
-                state="pending",
-                gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in member.gpus),
+                host=place.host,
+                state="pending" if member.host or isinstance(place, e.ClaimPlaced) else "queued",
+                gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in place.gpus),
                 disks=tuple(_placed_disks(created, member)),
                 project=created.spec.project,
                 owner=created.spec.owner,
@@ -43,13 +62,19 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
             for created in events
             if isinstance(created, e.InstancesCreated)
             for member in created.members
+            for place in [places.get(member.id) or member]
+        ),
+        tuple(
+            Eviction(full_name(each.project, each.name), each.host)
+            for each in events
+            if isinstance(each, e.InstanceEvicted)
         ),
     )
 
 
 def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[PlacedDisk]:
     bus = created.spec.platform.topology.disk_bus
-    for volume, new in zip(member.new_volumes, created.new_disks, strict=True):
+    for volume, new in zip(member.new_volumes, created.new_disks, strict=False):
         name = f"{member.name}-{new.suffix}"
         yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.image is not None)
     for volume, old in zip(member.existing_volumes, created.existing_disks, strict=True):
@@ -57,8 +82,8 @@ def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[Pla
 
 
 def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:
-    orders = (each for each in events if isinstance(each, _ORDERS))
-    return InstancesChanged(seq, tuple(InstanceRef(each.instance, each.name) for each in orders))
+    names = {each.instance: each.name for each in events if isinstance(each, _ORDERS)}
+    return InstancesChanged(seq, tuple(InstanceRef(*each) for each in names.items()))
 
 
 def _relocation(seq: int, events: Sequence[e.Event]) -> Relocation:

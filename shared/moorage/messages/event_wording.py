@@ -11,10 +11,15 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.instances import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
-from moorage.messages.wording import show_reason
+from moorage.messages.wording import show_amount, show_reason
 
 _NAMED = 3
 _SAID_ALREADY = {"event", "instance", "volume", "old_volume", "host", "name", "epoch"}
+_GROUNDS = {
+    "clearing": "which is being freed",
+    "share": "until borrowers have had their minimum run",
+    "age": "since it has waited long",
+}
 
 
 def describe(
@@ -22,7 +27,9 @@ def describe(
 ) -> str:
     if isinstance(event, e.InstancesCreated):
         named = zip(instances, event.members, strict=True)
-        places = [f"{name} on {show_place(m.host, m.gpus)}" for name, m in named]
+        places = [
+            f"{name} on {show_place(m.host, m.gpus)}" if m.host else name for name, m in named
+        ]
         return f"{some(places)}: {_shape(event.spec.shape)}"
     thing = " of ".join(filter(None, (some(volumes[:1]), some(instances))))
     subject = " on ".join(filter(None, (thing, getattr(event, "host", None) or some(hosts[-1:]))))
@@ -79,6 +86,21 @@ def _details(event: e.Event) -> Iterable[str]:
             ]
         case e.ImageDeleted(name=name) | e.ProjectCreated(name) | e.ProjectDeleted(name):
             return [name]
+        case e.QuotaSet(project, share, limits, min_run_s):
+            shares = (f"a share of {cards:g} x {model}" for model, cards in share.items())
+            most = (f"at most {show_amount(limit, amount)}" for limit, amount in limits.items())
+            return [project, *shares, *most, _seconds("minimum run", min_run_s)]
+        case e.InstanceEvicted():
+            return ["its project was past its share, and another took its own share back"]
+        case e.RoomReserved(ground=ground, gpus=gpus):
+            return [_gpus(gpus), _GROUNDS[ground]]
+        case e.InstanceQueued():
+            return []
+        case e.OwnerChanged(owner=owner):
+            return [owner or "none"]
+        case e.LeaseChanged(lease_s=lease_s, ends=ends):
+            until = ends and f"until {ends.isoformat(' ', 'seconds')}"
+            return [until or _seconds("from its first start,", lease_s) or "none"]
         case e.MemberAdded(project, user) | e.MemberRemoved(project, user):
             return [f"{user} of {project}"]
         case e.PowerOrdered(action=action, force=force, grace_s=grace_s):

@@ -50,6 +50,13 @@ class ListInstances(ListInProject, frozen=True, kw_only=True):
             require_name(self.host, "host")
 
 
+class ListQueue(ListInProject, frozen=True, kw_only=True):
+    @property
+    def is_across_projects(self) -> bool:
+        """A cell has one queue."""
+        return self.project is None
+
+
 class Show(Request, frozen=True, kw_only=True):
     name: str
 

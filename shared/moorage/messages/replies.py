@@ -8,7 +8,7 @@ from msgspec import Struct
 from moorage.domain.constraints import Constraint
 from moorage.domain.hosts import ForeignDomain
 from moorage.domain.instances import Failure, GpuRequest
-from moorage.domain.projects import DEFAULT_PROJECT
+from moorage.domain.projects import DEFAULT_MIN_RUN_S, DEFAULT_PROJECT
 
 Item = TypeVar("Item")
 
@@ -80,7 +80,8 @@ class PlacedDisk(Struct, frozen=True):
 class PlacedInstance(Struct, frozen=True):
     id: str
     name: str
-    host: str
+    host: str | None
+    """While it is queued, the host that is reserved for it, if any is."""
     state: str
     gpus: tuple[PlacedGpu, ...]
     disks: tuple[PlacedDisk, ...]
@@ -88,10 +89,17 @@ class PlacedInstance(Struct, frozen=True):
     owner: str | None = None
 
 
-class Batch(Struct, frozen=True):
+class Eviction(Struct, frozen=True):
+    instance: str | None
+    """As PROJECT/NAME outside `default`. Null for a member, since it is another project's."""
+    host: str
+
+
+class Batch(Struct, frozen=True, omit_defaults=True):
     seq: int
     """The record that holds it; for a dry run, the last record that the plan took into account."""
     instances: tuple[PlacedInstance, ...]
+    evicts: tuple[Eviction, ...] = ()
 
 
 class GpuView(PlacedGpu, frozen=True):
@@ -154,6 +162,32 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     """The grace period in which its guest did not shut down for its last order or move."""
     project: str = DEFAULT_PROJECT
     owner: str | None = None
+    queue: bool = False
+    priority: int = 0
+    preemptible: bool = False
+    borrowing: bool = False
+    """True for just enough of a project's instances to cover what it holds past its share."""
+    waits_for: str | None = None
+    """While it is queued: `room`, `share`, `limit`, `min-run` or `evictions`."""
+    lease_s: float | None = None
+    lease_ends: datetime | None = None
+
+
+class QueuedView(Struct, frozen=True, kw_only=True):
+    position: int
+    """From 1, among those that are listed. Instances that start together have the same."""
+    id: str
+    name: str
+    project: str
+    priority: int
+    preemptible: bool
+    vcpus: int
+    memory_mib: int
+    gpu_requests: tuple[GpuRequest, ...]
+    since: datetime
+    waits_for: str
+    """As for an instance, or `disks`."""
+    detail: str
 
 
 class HeldVgpu(Struct, frozen=True):
@@ -239,11 +273,31 @@ class VolumeView(Struct, frozen=True, kw_only=True):
     project: str = DEFAULT_PROJECT
 
 
+class CardsView(Struct, frozen=True, kw_only=True):
+    """A project's cards of one model."""
+
+    model: str
+    share: float
+    """If it has none of its own, the rest of the fleet, which all such projects have together."""
+    has_own_share: bool
+    held: float
+    borrowed: float
+    problem: str
+    """Why the share cannot be honoured, if so."""
+
+
 class ProjectView(Struct, frozen=True, kw_only=True):
     name: str
     members: tuple[str, ...]
     instances: int
     volumes: int
+    share: dict[str, int | float] = {}
+    limits: dict[str, int] = {}
+    min_run_s: float = DEFAULT_MIN_RUN_S
+    used: dict[str, int] = {}
+    """Of all that can have a limit."""
+    cards: tuple[CardsView, ...] = ()
+    queued: int = 0
 
 
 class ConsoleText(Struct, frozen=True):

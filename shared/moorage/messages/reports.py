@@ -158,6 +158,10 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: dict[str, str] = {}
     project: str = DEFAULT_PROJECT
     owner: str | None = None
+    queue: bool = False
+    priority: int = 0
+    preemptible: bool = False
+    lease_s: float | None = None
     created_at: datetime | None = None
     left_behind: bool = False
     """The host was fenced, and the instance has gone on without it."""

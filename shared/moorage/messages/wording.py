@@ -4,6 +4,7 @@ from typing import assert_never
 
 from moorage.domain import reasons as r
 from moorage.domain.projects import as_arguments
+from moorage.domain.sizes import show_mib
 
 _EXCLUSIONS: dict[r.Rule, str] = {
     "unreachable-disks": "cannot reach its disks",
@@ -138,3 +139,14 @@ def show_cause(cause: r.Cause) -> str:
     ordered = f"ordered by {cause.actor} in" if cause.actor else "after"
     what = _CAUSES[cause.kind].format(cause.host or "its host")
     return f"{what}, {ordered} request {cause.request_id}"
+
+
+def show_amount(resource: str, amount: float) -> str:
+    """`resource` is a limit, or the name of a model of card."""
+    match resource:
+        case "memory_mib" | "storage_mib":
+            return f"{show_mib(int(amount))} of {resource.removesuffix('_mib')}"
+        case "vcpus" | "instances":
+            noun = "vCPU" if resource == "vcpus" else "instance"
+            return f"{int(amount):,} {noun}{'s' * (amount != 1)}"
+    return f"{amount:g} x {resource}"

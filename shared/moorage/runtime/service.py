@@ -21,6 +21,7 @@ from moorage.domain.errors import (
     NoCapacity,
     NotFound,
     OutcomeUnknown,
+    OverQuota,
     Unavailable,
     Undecided,
 )
@@ -58,7 +59,7 @@ from moorage.state.rollbacks import ROLLBACKS, Witness
 Handler = Callable[[Ask, Call], Awaitable[Reply]]
 
 _RETRY_S = 1
-_REFUSALS = (NoCapacity, Undecided, Conflict, NotFound, Invalid)
+_REFUSALS = (NoCapacity, OverQuota, Undecided, Conflict, NotFound, Invalid)
 
 log = structlog.get_logger()
 

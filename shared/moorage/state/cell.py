@@ -1,9 +1,10 @@
 """A cell's state. Anyone reads it; only `moorage.state.fold` changes it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from operator import attrgetter
+from typing import Any, TypeVar
 
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
 from moorage.domain.hosts import Host, HostState
@@ -21,11 +22,15 @@ from moorage.state.requests import Requests
 from moorage.state.rooms import Rooms
 from moorage.state.table import Index, Journal, Table
 
+Derived = TypeVar("Derived")
+
 _MOST_NAMES_TO_SEARCH = 2000
 _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
+_STANDING = attrgetter("phase", "waiting", "reservation", "spec.shape", "disks")
+"""What the queue's decisions read of an instance, beside what it holds."""
 _FULL_NAME, _PROJECT, _OWNER, _GROUP = map(
     attrgetter, ("full_name", "spec.project", "spec.owner", "spec.group")
 )
@@ -56,7 +61,8 @@ class Cell:
         quotes can then be checked with no read, also when the record has been compacted."""
         self.last_opening = 0
         """The last record after which something might fit that did not before: it changed a host,
-        or freed some of what an instance or a volume held."""
+        freed some of what an instance or a volume held, or may let the queue go on."""
+        self.last_lease_change = 0
 
         self.journal = Journal()
         self.hosts: Table[HostName, Host] = Table(self.journal)
@@ -76,6 +82,7 @@ class Cell:
             "inventory.card_sets", lambda card_sets: [each.model for each in card_sets]
         )
         self.projects_of: Index[str, str] = self.projects.index("members", list)
+        self.projects_with_shares = self.projects.where("share")
         self.projects.put(DEFAULT_PROJECT, Project(name=DEFAULT_PROJECT))
         instances, volumes = self.instances, self.volumes
         self.instances_named: Index[str, InstanceId] = Index()
@@ -88,6 +95,9 @@ class Cell:
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
+        self.instances_waiting: set[InstanceId] = set()
+        self.instances_leased: set[InstanceId] = set()
+        self.reservations_on: Index[HostName, InstanceId] = Index()
         self.stale_on = self.stale.index("claims", lambda claims: [claims[0].host])
         self.volumes_named: Index[str, VolumeId] = Index()
         self.volumes_in: Index[str, VolumeId] = Index()
@@ -102,7 +112,10 @@ class Cell:
         """The hosts that the changes since the start of this record concern."""
         self.has_opened = False
         """Whether those changes are an opening."""
+        self.has_changed_a_lease = False
+        self._derived: dict[object, Any] = {}
         self.hosts.observe(self._host_changed)
+        self.projects.observe(self._project_changed)
         self.instances.observe(self._instance_changed)
         self.volumes.observe(self._volume_changed)
         self.stale.observe(self._stale_changed)
@@ -111,6 +124,13 @@ class Cell:
     def origin(self) -> str:
         """The id of the cell's first ledger."""
         return self.restore.origin if self.restore else self.ledger
+
+    def derived(self, make: Callable[["Cell"], Derived]) -> Derived:
+        """An index that follows the tables from its first use, so that other cells never pay."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        index: Derived = self._derived[make]
+        return index
 
     def has_accounted_for(self, ledger: str, name: HostName | None) -> bool:
         """Whether a resume has settled what a host, or else a service, knew of a former ledger.
@@ -191,6 +211,10 @@ class Cell:
             instance = self.instances[id]
             yield from ((instance, claim) for claim in instance.claims if claim.host == host)
 
+    def reserved_on(self, host: HostName) -> list[Claim]:
+        claims = (self.instances[id].reserved_claim for id in self.reservations_on[host])
+        return [claim for claim in claims if claim]
+
     def version_for(self, hosts: Iterable[HostName]) -> int:
         """The last record that concerned any of the hosts, or that was an opening."""
         return max([self.last_opening, *(self.generations.get(host, 0) for host in hosts)])
@@ -202,7 +226,13 @@ class Cell:
     def _measure(self, name: HostName) -> Room | None:
         if (host := self.hosts.get(name)) is None:
             return None
-        return room_left(host.inventory, (claim for _, claim in self.claims_on(name)))
+        claims = [claim for _, claim in self.claims_on(name)]
+        if self.reservations_on[name]:
+            claims += self.reserved_on(name)
+        return room_left(host.inventory, claims)
+
+    def _project_changed(self, name: str, old: Project | None, new: Project | None) -> None:
+        self.has_opened |= bool(self.instances_waiting)
 
     def _host_changed(self, name: HostName, old: Host | None, new: Host | None) -> None:
         self.touched.add(name)
@@ -212,6 +242,10 @@ class Cell:
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         if not (old and new and old.spec is new.spec and old.name == new.name):
             self._name_instance(id, old, new)
+        if self.instances_waiting or (new and new.waiting):
+            self._follow_queue(id, old, new)
+        if (new and new.lease_ends) or id in self.instances_leased:
+            self._follow_lease(id, old, new)
         if old and not new and old.spec.rules.anti_affinity:  # Its group may spread less widely.
             self.has_opened = True
         before = list(map(_HOLDING, old.claims)) if old else []
@@ -232,6 +266,27 @@ class Cell:
             for copy in claim.copies:
                 self._copies.setdefault(id, []).append(copy)
                 self.claimed_mib[copy.pool] += copy.size_mib
+
+    def _follow_queue(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        if not (old and new) or _STANDING(old) != _STANDING(new):
+            self.has_opened = True
+        if new and new.waiting:
+            self.instances_waiting.add(id)
+        else:
+            self.instances_waiting.discard(id)
+        before = [old.reservation.host] if old and old.reservation else []
+        after = [new.reservation.host] if new and new.reservation else []
+        self.reservations_on.move(id, before, after)
+        for host in before + after:
+            self.rooms.invalidate(host)
+
+    def _follow_lease(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+        if new and new.has_lease:
+            self.instances_leased.add(id)
+        else:
+            self.instances_leased.discard(id)
+        if new and not (old and old.lease_ends == new.lease_ends and old.move == new.move):
+            self.has_changed_a_lease = True
 
     def _name_instance(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         """A table's own index would work out full names at every change of a row."""
@@ -256,6 +311,8 @@ class Cell:
             self.volumes_in.move(id, [old.project] if old else [], [new.project] if new else [])
         if old and (new is None or _FOOTPRINT(new) != _FOOTPRINT(old)):
             self.has_opened = True
+        elif self.instances_waiting and old and new and old.status != new.status:
+            self.has_opened = True  # A queued instance may have been waiting for this disk.
         for volume, sign in ((old, -1), (new, 1)):
             if volume:
                 self.touched.add(volume.host)

@@ -23,6 +23,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     head_id: str
     format: int
     last_opening: int
+    last_lease_change: int = 0
     last_cut: int
     restore: Restore | None
     is_paused: bool
@@ -51,6 +52,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         head_id=cell.head_id,
         format=cell.format,
         last_opening=cell.last_opening,
+        last_lease_change=cell.last_lease_change,
         last_cut=cell.last_cut,
         restore=cell.restore,
         is_paused=cell.is_paused,
@@ -77,7 +79,7 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     cell.ledger, cell.seq, cell.head_id = checkpoint.ledger, checkpoint.seq, checkpoint.head_id
     cell.restore, cell.is_paused = checkpoint.restore, checkpoint.is_paused
     cell.format, cell.last_opening = checkpoint.format, checkpoint.last_opening
-    cell.last_cut = checkpoint.last_cut
+    cell.last_cut, cell.last_lease_change = checkpoint.last_cut, checkpoint.last_lease_change
     cell.requests.load(checkpoint.requests)
     cell.demand.load(checkpoint.demand)
     cell.last_fencing = checkpoint.last_fencing

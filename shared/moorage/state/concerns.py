@@ -65,7 +65,8 @@ def of_members(batch: e.InstancesCreated, members: Iterable[e.Member]) -> Concer
     concerns = Concerns(project=batch.spec.project)
     for member in members:
         concerns.instances[member.id] = full_name(concerns.project, member.name)
-        concerns.hosts[member.host] = None
+        if member.host:
+            concerns.hosts[member.host] = None
         for id, name in _disks_of(batch, member):
             concerns.volumes[id] = full_name(concerns.project, name)
     return concerns

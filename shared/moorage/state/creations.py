@@ -32,6 +32,9 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
             | e.MoveBegun()
             | e.MoveCancelled()
             | e.EvacuationOrdered()
+            | e.InstanceQueued()
+            | e.OwnerChanged()
+            | e.LeaseChanged()
         ):
             yield event.name, _has_instance(cell, event.instance)
         case e.VolumePlaced(volume=id, name=name):
@@ -45,7 +48,9 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
         case e.ImageAdded(image=image):
             # An image has no id, so an equal one that was added again counts.
             yield image.name, cell.images.get(image.name) == image
-        case e.ProjectCreated(project=name) | e.MemberAdded(project=name):
+        case (
+            e.ProjectCreated(project=name) | e.MemberAdded(project=name) | e.QuotaSet(project=name)
+        ):
             yield name, name in cell.projects
         case e.HostCordoned() | e.HostUncordoned() | e.DrainOrdered():
             yield event.host, event.host in cell.hosts

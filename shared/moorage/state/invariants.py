@@ -21,6 +21,17 @@ from moorage.state.groups import group_key, place_of, places_taken
 
 def violations(cell: Cell, event: e.Event) -> Iterator[str]:
     match event:
+        case e.InstancesQueued(members=members):
+            for member in members:
+                yield from _of_name(cell, cell.instances[member.id])
+                yield from _of_disks(cell, cell.instances[member.id])
+        case e.InstanceProvisioned(new_volumes=volumes):
+            for volume in volumes:
+                yield from _of_new_volume(cell, cell.volumes[volume])
+        case e.InstanceEvicted(instance=id) if not cell.instances[id].is_evictable:
+            yield f"{cell.instances[id].name} may not be evicted"
+        case e.RoomReserved(instance=id) if not cell.instances[id].waiting:
+            yield f"{cell.instances[id].name} waits for no room"
         case e.InstancesCreated(members=members):
             instances = [cell.instances[member.id] for member in members]
             yield from _of_new_claims(cell, instances)

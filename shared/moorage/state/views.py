@@ -13,7 +13,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.pauses import PauseCause
-from moorage.domain.projects import Project
+from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
 from moorage.domain.volumes import Volume, is_shared, serial_of
@@ -23,7 +23,9 @@ from moorage.messages.paging import PAGE_BYTES
 from moorage.messages.wording import show_reason
 from moorage.state import mismatches
 from moorage.state.authorization import sees_instance
+from moorage.state.borrowing import is_borrowing
 from moorage.state.cell import Cell
+from moorage.state.sharing_views import wait_of
 
 _HOST_STATES = {
     "suspect": "silent",
@@ -32,6 +34,7 @@ _HOST_STATES = {
     "quarantined": "back, and quarantined until it is clean",
 }
 _EMPTY_SEED = "its user data and SSH keys were lost, so it has only what is on its disks already"
+_LEASE_IS_OVER = "its lease has ended"
 _POWER_CUT = "its power was cut, since it had not shut down after {:g} s"
 _PAUSES: dict[PauseCause, str] = {
     "disk-full": "QEMU paused it, since a disk's pool is full; it resumes once there is room",
@@ -70,13 +73,17 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     target = instance.claim_at(instance.move.target) if instance.move else None
     holdup = _holdup(instance)
     volumes = [cell.volumes[disk.volume] for disk in instance.disks]
+    images = [*(volume.image for volume in volumes), instance.unmade and instance.unmade.image]
     state = shown_state(cell, instance)
     gpus = _gpu_views(cell, instance, claim) if claim else ()
     causes = [f"{failure.host}: {failure.cause}" for failure in instance.failures]
     is_current = claim and (claim.status.state != "failed" or instance.phase is Phase.FAILED)
     said = _host_says(claim) if claim and is_current else ""
     pause, cut_after_s = pause_of(cell, instance), instance.power_cut_after_s
+    wait = wait_of(cell, instance)
     troubles = [
+        wait.words if wait else "",
+        _LEASE_IS_OVER * instance.lease_is_over,
         _PAUSES[pause] if pause else "",
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
@@ -118,7 +125,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
             replies.NicView(network, mac, pci_address(platform.topology.nic_bus(index)))
             for index, (network, mac) in enumerate(zip(spec.networks, instance.macs, strict=True))
         ),
-        image=next((volume.image.name for volume in volumes if volume.image), None),
+        image=next((image.name for image in images if image), None),
         os=platform.os,
         firmware=platform.firmware,
         secure_boot=platform.secure_boot,
@@ -134,6 +141,13 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         power_cut_after_s=cut_after_s,
         project=spec.project,
         owner=spec.owner,
+        queue=spec.queue,
+        priority=spec.priority,
+        preemptible=spec.preemptible,
+        lease_s=spec.lease_s,
+        borrowing=is_borrowing(cell, instance),
+        waits_for=wait.what if wait else None,
+        lease_ends=instance.lease_ends,
     )
 
 
@@ -229,18 +243,9 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
     )
 
 
-def project_view(cell: Cell, project: Project) -> replies.ProjectView:
-    return replies.ProjectView(
-        name=project.name,
-        members=project.members,
-        instances=len(cell.instances_in[project.name]),
-        volumes=len(cell.volumes_in[project.name]),
-    )
-
-
 def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
     """A member sees its capacity, and nothing that may name another's guests or volumes."""
-    inventory, room = host.inventory, cell.rooms[host.name]
+    inventory, room = host.inventory, _unclaimed(cell, host)
     cards = _card_views(cell, host, member)
     fits: Counter[str] = Counter()
     for card in cards:
@@ -286,6 +291,13 @@ def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.Host
     )
 
 
+def _unclaimed(cell: Cell, host: Host) -> Room:
+    """A reservation overlaps the claims that it waits for, so both would add up to too much."""
+    if not cell.reservations_on[host.name]:
+        return cell.rooms[host.name]
+    return room_left(host.inventory, (claim for _, claim in cell.claims_on(host.name)))
+
+
 def show_rival(host: Host) -> str:
     if host.rival is None:
         return ""
@@ -319,9 +331,12 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
             used=use.used,
             vgpus=tuple(shown.get(card.id, ())),
             more_vgpus=len(held[card.id]) - len(shown.get(card.id, ())),
-            fits={profile.name: vacancies(use, profile.name) for profile in model.profiles},
+            fits={profile.name: vacancies(left, profile.name) for profile in model.profiles},
         )
-        for (card, model), use in zip(
-            host.inventory.cards, cell.rooms[host.name].cards, strict=True
+        for (card, model), use, left in zip(
+            host.inventory.cards,
+            _unclaimed(cell, host).cards,
+            cell.rooms[host.name].cards,
+            strict=True,
         )
     )

@@ -9,7 +9,18 @@ from cyclopts import Group, Parameter
 from msgspec import structs
 
 from moorage.cli.commands.placement import PLACEMENT, Placement
-from moorage.cli.flags import File, Pairs, Repeated, Size, Switch, Whole, parse_pairs, parse_whole
+from moorage.cli.flags import (
+    Duration,
+    File,
+    Pairs,
+    Repeated,
+    Size,
+    Switch,
+    Whole,
+    parse_duration,
+    parse_pairs,
+    parse_whole,
+)
 from moorage.client import CreateInstances, GpuRequest, Invalid
 from moorage.config.files import read_document
 from moorage.config.ssh_keys import read_ssh_keys
@@ -22,6 +33,8 @@ from moorage.domain.sizes import parse_mib
 _BATCH = Group("Size and number", sort_key=0.1)
 _DEVICES = Group("Disks and networks", sort_key=0.2)
 _GUEST = Group("Guest", sort_key=0.3)
+
+_SHARING = Group("Waiting for room, and giving it back", sort_key=1.5)
 
 _REQUIRED = {"name": "a NAME", "vcpus": "--vcpus", "memory_mib": "--memory"}
 _WITH_UNITS = {"memory": str, "boot_size": str, "disks": tuple[str, ...]}
@@ -86,6 +99,14 @@ class InstanceFlags:
     """No two instances of this group share a host."""
     spread_by: Annotated[str | None, Parameter(group=PLACEMENT, metavar="host|meta.KEY")] = None
     """What they may not share instead."""
+    queue: Annotated[Switch, Parameter(group=_SHARING)] = False
+    """Wait for room or for quota, instead of being refused."""
+    priority: Annotated[Whole | None, Parameter(group=_SHARING, allow_leading_hyphen=True)] = None
+    """Within its project, a higher one starts earlier and is evicted later. By default 0."""
+    preemptible: Annotated[Switch, Parameter(group=_SHARING)] = False
+    """May borrow idle cards, and is stopped and queued when they are taken back."""
+    lease: Annotated[Duration | None, Parameter(group=_SHARING)] = None
+    """Stop and release it this long after its first start, as in 8h or 7d."""
     label: Pairs = ()
     """For choosing instances later. Repeatable."""
     owner: Annotated[str | None, Parameter(metavar="USER")] = None
@@ -93,7 +114,7 @@ class InstanceFlags:
     file: File | None = None
     """The request as YAML or JSON. Flags override it."""
     dry_run: Switch = False
-    """Show where they would go, and create nothing."""
+    """Show where they would go and what they would evict, and create nothing."""
 
 
 def build_request(name: str | None, flags: InstanceFlags, placement: Placement) -> CreateInstances:
@@ -140,6 +161,10 @@ def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
         "anti_affinity": flags.anti_affinity,
         "spread_by": flags.spread_by,
         "owner": flags.owner,
+        "queue": flags.queue or None,
+        "priority": flags.priority,
+        "preemptible": flags.preemptible or None,
+        "lease_s": None if flags.lease is None else parse_duration(flags.lease, "--lease"),
         "dry_run": flags.dry_run or None,
     }
 

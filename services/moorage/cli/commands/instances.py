@@ -16,6 +16,7 @@ from moorage.cli.flags import (
     AllProjects,
     Amount,
     Change,
+    Duration,
     Grace,
     Pairs,
     Repeated,
@@ -23,6 +24,7 @@ from moorage.cli.flags import (
     Switch,
     Timeout,
     parse_amount,
+    parse_duration,
     parse_pairs,
     parse_whole,
 )
@@ -38,7 +40,14 @@ from moorage.cli.render.instances import (
 )
 from moorage.cli.render.output import note, print_json
 from moorage.cli.session import asking, changing
-from moorage.client import Client, InstancesChanged, InstanceView, Invalid, NotFound
+from moorage.client import (
+    Client,
+    InstancesChanged,
+    InstanceView,
+    Invalid,
+    NotFound,
+    UpdateInstances,
+)
 from moorage.domain.instances import GpuPolicy
 from moorage.domain.sizes import parse_mib
 from moorage.messages.commands import InstanceCommand, MoveInstance, ResizeInstance, ShutdownCommand
@@ -161,6 +170,48 @@ async def reboot(
 async def delete(*names: Name, label: Labels = (), change: Change = WAIT, call: Call) -> None:
     """Delete instances, with the disks that were made with them."""
     await _change(Client.delete_instances, names, label, change, call)
+
+
+@app.command
+async def update(
+    *names: Name,
+    label: Labels = (),
+    lease: Duration | None = None,
+    no_lease: Switch = False,
+    owner: Annotated[str | None, Parameter(metavar="USER")] = None,
+    no_owner: Switch = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Change instances' leases or owners.
+
+    Parameters
+    ----------
+    lease
+        It ends this long from now, as in 8h; or with +8h, that much later than it would.
+    no_lease
+        Let them run for good.
+    owner
+        A user who may see, start, stop and reboot them.
+    no_owner
+        Leave them to their project's members.
+    """
+    text = (lease or "").strip()
+    seconds = None if lease is None else parse_duration(text.removeprefix("+"), "--lease")
+    request = UpdateInstances(
+        names=names,
+        labels=parse_pairs(label, "--label"),
+        lease_s=None if text.startswith("+") else seconds,
+        add_lease_s=seconds if text.startswith("+") else None,
+        no_lease=no_lease,
+        owner=owner,
+        no_owner=no_owner,
+    )
+
+    async def action(client: Client, *_: str, request_id: str, **__: object) -> InstancesChanged:
+        return await client.update_instances(request.with_id(request_id))
+
+    await _change(action, names, label, change, call)
 
 
 @app.command
@@ -311,7 +362,7 @@ async def _change(
         )
         views = {view.id: view for view in await _look_up(client, choice)}
     for each in views.values():
-        if each.paused_by or each.power_cut_after_s is not None:
+        if each.waits_for or each.paused_by or each.power_cut_after_s is not None:
             note(f"{each.name}: {each.detail}")
     reached = [
         Reached(each.id, each.name, view.state, view.host)

@@ -141,7 +141,12 @@ def print_explanation(explanation: Explanation) -> None:
 
 
 def _print_placement(placement: Placement) -> None:
-    say(f"Record {placement.seq} placed {_places(placement.recorded.places)}")
+    places = placement.recorded.places
+    if places and all(each.is_evicted for each in places):
+        names = some([each.name for each in places])
+        say(f"Record {placement.seq} evicted {names}, because of {placement.because}")
+        return
+    say(f"Record {placement.seq} placed {_places(places)}")
     if placement.asked:
         _print_request(placement.request_id, placement.actor, placement.asked)
     else:
@@ -201,7 +206,9 @@ def _outcome(outcome: Outcome) -> str:
 
 
 def _places(places: Sequence[Place]) -> str:
-    return some([f"{each.name} on {_place(each)}" for each in places]) or "nothing"
+    placed = some([f"{each.name} on {_place(each)}" for each in places if not each.is_evicted])
+    evicted = some([each.name for each in places if each.is_evicted])
+    return (placed or "nothing") + f", evicting {evicted}" * bool(evicted)
 
 
 def _place(place: Place | Candidate) -> str:

@@ -1,6 +1,7 @@
 """Instances, for people."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from msgspec import Struct
 
@@ -14,8 +15,8 @@ from moorage.cli.render.output import (
     print_table,
     show_pairs,
 )
-from moorage.client import Batch, CreateInstances, InstanceView
-from moorage.domain.projects import DEFAULT_PROJECT
+from moorage.client import Batch, CreateInstances, InstanceView, QueuedView
+from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
 
 
@@ -39,12 +40,22 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
     print_table(
         ("NAME", "STATE", "HOST", "GPUS"),
         (
-            (each.name, None if request.dry_run else each.state, each.host, show_placed(each.gpus))
+            (
+                each.name,
+                None if request.dry_run and each.host else each.state,
+                each.host,
+                show_placed(each.gpus),
+            )
             for each in batch.instances
         ),
     )
     if len(batch.instances) < len(request.names):
         note(f"only {len(batch.instances)} of {len(request.names)} fit")
+    for each in batch.evicts:
+        who = each.instance or "an instance of another project"
+        note(f"{'would evict' if request.dry_run else 'evicted'} {who} on {each.host}")
+    if not request.dry_run and any(each.state == "queued" for each in batch.instances):
+        note("it starts by itself; `moorage queue` says what it waits for")
     if request.dry_run:
         note("a dry run: nothing was created")
 
@@ -72,6 +83,43 @@ def print_instances(instances: Sequence[InstanceView]) -> None:
     )
 
 
+def print_queue(waiting: Sequence[QueuedView]) -> None:
+    print_table(
+        ("TURN", "NAME", "PRIORITY", "VCPUS", "MEMORY", "GPUS", "SINCE", "WHY"),
+        (
+            (
+                each.position,
+                full_name(each.project, each.name),
+                each.priority,
+                each.vcpus,
+                show_mib(each.memory_mib),
+                tally(gpu.profile for gpu in each.gpu_requests for _ in range(gpu.count)),
+                each.since.isoformat(" ", "seconds"),
+                each.detail,
+            )
+            for each in waiting
+        ),
+        empty="nothing is queued",
+    )
+
+
+def _sharing(instance: InstanceView) -> list[str]:
+    facts = {
+        "waits for room": instance.queue,
+        f"priority {instance.priority}": instance.priority,
+        "preemptible": instance.preemptible,
+        "borrowing": instance.borrowing,
+    }
+    return [words for words, holds in facts.items() if holds]
+
+
+def _lease(instance: InstanceView) -> str:
+    if instance.lease_ends:
+        return f"until {instance.lease_ends.isoformat(' ', 'seconds')}"
+    lease = instance.lease_s and timedelta(seconds=instance.lease_s)
+    return f"{lease} from its first start" if lease else ""
+
+
 def print_instance(instance: InstanceView) -> None:
     wanted = tally(gpu.profile for gpu in instance.gpu_requests for _ in range(gpu.count))
     policy = "" if instance.gpu_policy == "any" else f" ({instance.gpu_policy})"
@@ -95,6 +143,8 @@ def print_instance(instance: InstanceView) -> None:
             "node pool": instance.node_pool,
             "constraints": "; ".join(map(str, instance.constraints)),
             "anti-affinity": group and f"{group}, by {instance.spread_by}",
+            "sharing": ", ".join(_sharing(instance)),
+            "lease": _lease(instance),
             "labels": show_pairs(instance.labels),
             "created": instance.created_at.isoformat(" ", "seconds"),
         }

@@ -31,7 +31,7 @@ def show_answer(answer: Answer) -> str:
         return show_refusal(batch.message)
     first, last = (full_name(m.project, m.name) for m in (batch.instances[0], batch.instances[-1]))
     names = first if first == last else f"{first} to {last}"
-    hosts = list(dict.fromkeys(member.host for member in batch.instances))
+    hosts = list(dict.fromkeys(member.host for member in batch.instances if member.host))
     where = ", ".join(hosts) if len(hosts) <= _NAMED_HOSTS else f"{len(hosts)} hosts"
     placed, asked = len(batch.instances), len(command.names) if command else 0
     verb = "would place" if command and command.dry_run else "placed"

@@ -7,7 +7,8 @@ from moorage.cli.render.output import print_fields, print_section
 from moorage.cli.render.plan import show_refusal
 from moorage.domain.errors import plain
 from moorage.domain.projects import full_name
-from moorage.simulation.lines import Ended, Line, Moved, Refused, Started
+from moorage.messages.event_wording import some
+from moorage.simulation.lines import Ended, Evicted, Line, Moved, Queued, Refused, Started
 from moorage.simulation.simulate import Simulation
 from moorage.simulation.usage import ProjectUsage, Usage
 
@@ -25,6 +26,10 @@ def show_line(line: Line) -> str:
             what = f"started  {name} on {_place(line)}"
         case Moved():
             what = f"moved    {name} to {_place(line)}"
+        case Queued():
+            what = f"queued   {name}"
+        case Evicted():
+            what = f"evicted  {name} for {full_name(line.for_project, line.taker)}"
         case Ended():
             what = f"ended    {name}"
         case Refused():
@@ -40,6 +45,7 @@ def print_summary(simulation: Simulation) -> None:
         {
             "time": f"{_clock(usage.from_s)} to {_clock(usage.until_s)}" if ran else "nothing ran",
             **_gpus(usage),
+            "still queued": some(simulation.still_queued()),
             "invalid": _lines(simulation.invalid_lines),
             "dry runs, repeats": _lines(simulation.idle_lines),
         }

@@ -11,6 +11,7 @@ from moorage.domain.volumes import Volume
 from moorage.messages import events as e
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit, require_fit
+from moorage.planning.storage import require_room
 from moorage.planning.trial import Placement
 from moorage.scheduler.decisions.placing_again import (
     namesake_in_the_way,
@@ -21,6 +22,7 @@ from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
 from moorage.state.mismatches import host_lacks, missing_disks
+from moorage.state.quotas import require_quota, to_start
 
 
 def require_startable(cell: Cell, instance: Instance) -> None:
@@ -70,6 +72,10 @@ def accept_losses(cell: Cell, instance: Instance, context: Context) -> Iterator[
         raise Conflict(f"{instance.name} is {instance.phase}; stop it first")
     if any(each is not claim and each.role in MAY_BE_RUNNING for each in instance.claims):
         raise Busy(f"{instance.name} is still being released by {instance.claims[0].host}")
+    if instance.unmade:
+        raise Conflict(f"{instance.name} has never had a host; detach its missing disks instead")
+    if not instance.claims:  # It would get room that it does not hold, as in a start.
+        require_quota(cell, to_start(cell, [instance]))
     missing, owned = missing_disks(cell, instance), {d.volume for d in instance.disks if d.owned}
     remade = [volume for volume in missing if volume.id in owned]
     yield e.EvacuationOrdered(instance.id, instance.name)
@@ -103,3 +109,13 @@ def _place_anew(
     if namesake := namesake_in_the_way(cell, remade, placement):
         raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
     return placement
+
+
+def retry_failed_disks(cell: Cell, instance: Instance) -> Iterator[e.Event]:
+    for disk in instance.disks:
+        volume = cell.volumes[disk.volume]
+        if volume.creation_failed:
+            if volume.pool not in cell.hosts[volume.host].pools:
+                raise Conflict(f"{volume.host} no longer has the pool of disk {volume.name}")
+            require_room(cell, volume, volume.size_mib)
+            yield e.VolumeRetried(volume.id, volume.host, volume.pool)

@@ -11,18 +11,20 @@ from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
+from moorage.domain.queueing import NewDisk
 from moorage.domain.sizes import show_mib
 from moorage.domain.slots import NEW_TOPOLOGY
 from moorage.domain.volumes import BootPlatform, Volume
 from moorage.messages.answers import batch_of
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.commands import CreateInstances, require_bootable
-from moorage.messages.events import Event, ExistingDisk, InstancesCreated, Member, NewDisk
-from moorage.planning.batch import plan
+from moorage.messages.events import Event, ExistingDisk, InstancesCreated, InstancesQueued, Member
 from moorage.planning.constraints.slips import require_no_slip
-from moorage.planning.fits import require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
+from moorage.scheduler.decisions.admission import admit
+from moorage.scheduler.decisions.queue import wait_or_refuse
+from moorage.scheduler.decisions.released import require_free_disk_name
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.mismatches import require_present, why_missing
@@ -57,26 +59,23 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         volumes=volumes,
         image=image,
     )
-    answer = plan(
-        cell,
-        need,
-        context.policy,
-        name=command.name,
-        count=len(names),
-        min_count=command.min_count or len(names),
-        earlier=_placements_in(context.lost_attempt),
-    )
-    fit = require_fit(answer)
+    if command.preemptible and need.spec.platform.tpm and not (image or boot):
+        raise Invalid(
+            f"{command.name} has a TPM and no boot disk, so an eviction would lose the TPM's keys; "
+            "give it an image, or leave out --preemptible"
+        )
+    fit, is_placed, refusal = admit(cell, command, need, context)
     spec = need.spec
     # A disk that has booted before needs one too: its network is set up for another guest's MACs.
     if image or boot or spec.cloud_init:
         spec = _with_full_seed(cell, spec, fit.placements)
-    created = InstancesCreated(
+    members = tuple(
+        _member(cell, name, placement, spec, new_disks, f"{context.seed}/{name}")
+        for name, placement in zip(names, fit.placements, strict=False)
+    )
+    created = (InstancesCreated if is_placed else InstancesQueued)(
         spec,
-        members=tuple(
-            _member(cell, name, placement, spec, new_disks, f"{context.seed}/{name}")
-            for name, placement in zip(names, fit.placements, strict=False)
-        ),
+        members=members if is_placed else tuple(map(_unplaced, members)),
         new_disks=new_disks,
         storage=command.storage,
         existing_disks=tuple(
@@ -86,8 +85,15 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         kept=fit.kept,
         named_host=None if command.host is None else HostName(command.host),
     )
-    require_sendable(len(encode(batch_of(cell.seq + 1, [created]))), "the reply")
+    reply = batch_of(cell.seq + 1, [replace(created, members=members)])
+    require_sendable(len(encode(reply)), "the reply")
     yield created
+    if not is_placed:
+        yield from wait_or_refuse(cell, members[0].id, refusal, context)
+
+
+def _unplaced(member: Member) -> Member:
+    return replace(member, host=None, machine="", gpus=(), pool=None, new_volumes=())
 
 
 def _with_full_seed(cell: Cell, spec: Spec, placements: Sequence[Placement]) -> Spec:
@@ -95,15 +101,6 @@ def _with_full_seed(cell: Cell, spec: Spec, placements: Sequence[Placement]) -> 
     or its guests' devices would change when they move, or when the agent is upgraded."""
     is_possible = all(FULL_SEEDS in cell.hosts[p.host].inventory.abilities for p in placements)
     return replace(spec, platform=replace(spec.platform, full_seed=is_possible))
-
-
-def _placements_in(events: Sequence[Event]) -> list[Placement]:
-    return [
-        Placement(member.host, member.gpus, member.pool, member.existing_volumes)
-        for created in events
-        if isinstance(created, InstancesCreated)
-        for member in created.members
-    ]
 
 
 def _member(
@@ -140,12 +137,7 @@ def _require_free_names(
             cure = "or number the batch with --first" if len(names) > 1 else "or delete that one"
             raise Conflict(f"an instance named {name} exists{state}; choose another name, {cure}")
         for disk in new_disks:
-            namesakes = cell.volumes_named[full_name(project, f"{name}-{disk.suffix}")]
-            if any(not cell.volumes[id].deleting for id in namesakes):
-                raise Conflict(
-                    f"a disk of {name} would be named {name}-{disk.suffix}, like a volume that "
-                    "exists; choose another name, or delete that volume"
-                )
+            require_free_disk_name(cell, project, name, disk.suffix)
 
 
 def _platforms(
@@ -185,6 +177,10 @@ def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: 
         cloud_init=cloud_init,
         project=command.project or DEFAULT_PROJECT,
         owner=command.owner,
+        queue=command.queue,
+        priority=command.priority,
+        preemptible=command.preemptible,
+        lease_s=command.lease_s,
     )
 
 

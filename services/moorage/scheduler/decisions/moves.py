@@ -27,9 +27,12 @@ from moorage.scheduler.decisions.changed_hosts import (
 )
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.placing_again import new_claim
+from moorage.scheduler.decisions.released import require_possible
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
+from moorage.state.queue import queue_of
+from moorage.state.quotas import has_quota, require_quota, to_grow
 
 
 def move(cell: Cell, command: MoveInstance, context: Context) -> Iterator[e.Event]:
@@ -69,11 +72,16 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
     resized = e.InstanceResized(instance.id, instance.name, shape)
     if not (instance.claims or instance.deleting):
         yield resized
+        if instance.waiting:
+            gang = queue_of(cell).gangs[instance.waiting.gang]
+            require_possible(cell, gang.members, context)
         return
     claim = require_settled(cell, instance)
     if shape == old:
         yield resized
         return
+    if has_quota(cell, instance.spec.project):
+        require_quota(cell, to_grow(cell, instance, shape))
     _require_no_failed_disk(cell, instance, "resize")
     require_tpm_state(cell, instance, claim, "resize")
     require_grace_honoured(cell, claim.host, command.grace_s)

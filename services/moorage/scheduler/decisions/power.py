@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.domain.errors import Conflict, Invalid, NotFound
+from moorage.domain.ids import InstanceId, derive_uuid
 from moorage.domain.instances import Action, Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
 from moorage.domain.limits import MAX_INSTANCES
@@ -14,42 +15,90 @@ from moorage.messages.events import (
     ClaimEnded,
     Event,
     InstanceDeletionOrdered,
+    InstanceQueued,
     PowerOrdered,
-    VolumeRetried,
 )
 from moorage.planning.finalizing import finalize
-from moorage.planning.storage import require_room
-from moorage.scheduler.decisions.changed_hosts import require_startable, require_tpm_state
+from moorage.planning.fits import NoFit
+from moorage.scheduler.decisions.changed_hosts import (
+    require_startable,
+    require_tpm_state,
+    retry_failed_disks,
+)
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.handovers import interrupted
-from moorage.scheduler.decisions.released import place_released
+from moorage.scheduler.decisions.queue import Refusal, wait_or_refuse
+from moorage.scheduler.decisions.released import place_released, require_at_rest, require_possible
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.quotas import excess_of, has_quota, to_start
 
 
 def start(cell: Cell, command: commands.StartInstances, context: Context) -> Iterator[Event]:
     instances = _ready_for(Trigger.START, cell, command)
     for instance in instances:
+        _require_lease(instance, context)
         if instance.claim is None:
             require_startable(cell, instance)
-    yield from place_released(cell, [each for each in instances if each.claim is None], context)
+    if released := [each for each in instances if not (each.claim or each.waiting)]:
+        yield from _place_or_queue(cell, released, context)
     for instance in instances:
+        if instance.waiting:
+            yield InstanceQueued(instance.id, instance.name, instance.waiting.gang)
+        if cell.instances[instance.id].waiting:
+            continue
         if instance.claim and instance.phase is not Phase.RUNNING:
             require_startable(cell, instance)
-        yield from _retry_failed_disks(cell, instance)
+        yield from retry_failed_disks(cell, instance)
         yield PowerOrdered(instance.id, instance.name, "start")
 
 
+def _place_or_queue(cell: Cell, released: list[Instance], context: Context) -> Iterator[Event]:
+    project, may_wait = released[0].spec.project, all(each.spec.queue for each in released)
+    require_at_rest(cell, released)
+    # One that is between two tries of a start still has its part.
+    asking = [each for each in released if not each.awaits_a_host]
+    refusal: Refusal
+    if asking and has_quota(cell, project) and (excess := excess_of(cell, to_start(cell, asking))):
+        refusal = excess.refusal(cell)
+    elif isinstance(placed := place_released(cell, released, context), NoFit):
+        refusal = placed.refusal()
+    else:
+        yield from placed
+        return
+    if may_wait:
+        require_possible(cell, released, context)
+    elif not cell.projects_with_shares:
+        raise refusal
+    gang = InstanceId(derive_uuid(context.seed, "gang"))
+    yield from (InstanceQueued(each.id, each.name, gang) for each in released)
+    yield from wait_or_refuse(cell, gang, None if may_wait else refusal, context)
+
+
+def _require_lease(instance: Instance, context: Context) -> None:
+    if (ends := instance.lease_ends) and ends <= context.now:
+        raise Conflict(
+            f"the lease of {instance.name} ended at {ends.isoformat(' ', 'seconds')}; a member of "
+            f"its project can run `moorage instance update {as_arguments(instance.full_name)} "
+            "--lease DURATION`"
+        )
+
+
 def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Iterator[Event]:
-    for instance in _chosen(cell, command):
+    for instance in chosen(cell, command):
         # Cutting the power is the one way to end a move that hangs on its QEMU.
         is_hung = instance.move and instance.claim and instance.claim.status.holdup
         if not (is_hung and command.force and not command.release):
             instance.require_allowed(Trigger.STOP)
+        is_going = instance.claims and (command.release or instance.claim is None)
+        if command.grace_s and instance.spec.preemptible and is_going:
+            raise Conflict(
+                f"{instance.name} is preemptible, and others may be waiting for its room, so it "
+                "gets its host's grace period; leave out --grace, or stop it before you release it"
+            )
         yield _shut_down(cell, instance, "stop", command)
         if command.release and instance.claim:
-            require_tpm_state(cell, instance, instance.claim, "release")
-            _require_tpm_state_kept(cell, instance, instance.claim)
+            require_releasable(cell, instance, instance.claim)
             yield ClaimEnded(instance.id, instance.claim.epoch)
 
 
@@ -62,7 +111,7 @@ def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> I
 
 
 def delete(cell: Cell, command: commands.DeleteInstances, context: Context) -> Iterator[Event]:
-    for instance in _chosen(cell, command):
+    for instance in chosen(cell, command):
         if instance.move and (end := interrupted(instance, instance.move, Deleted())):
             yield end
         yield InstanceDeletionOrdered(instance.id, instance.name)
@@ -83,13 +132,13 @@ def _shut_down(
 
 
 def _ready_for(order: Trigger, cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
-    instances = _chosen(cell, command)
+    instances = chosen(cell, command)
     for instance in instances:
         instance.require_allowed(order)
     return instances
 
 
-def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
+def chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
     deletes = isinstance(command, commands.DeleteInstances)
     if command.names:
         return [cell.instance(name, command.project) for name in dict.fromkeys(command.names)]
@@ -110,7 +159,8 @@ def _chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
     return sorted(labelled, key=lambda instance: natural_order(instance.name))
 
 
-def _require_tpm_state_kept(cell: Cell, instance: Instance, claim: Claim) -> None:
+def require_releasable(cell: Cell, instance: Instance, claim: Claim) -> None:
+    require_tpm_state(cell, instance, claim, "release")
     if instance.has_tpm_state_on_its_host:
         raise Conflict(
             f"cannot release {instance.name}: it has no boot disk, so its TPM state is only on "
@@ -123,13 +173,3 @@ def _require_tpm_state_kept(cell: Cell, instance: Instance, claim: Claim) -> Non
             f"cannot release {instance.name}: {claim.host} is {state}, and has yet to move its TPM "
             "state to its boot disk; wait for the host"
         )
-
-
-def _retry_failed_disks(cell: Cell, instance: Instance) -> Iterator[Event]:
-    for disk in instance.disks:
-        volume = cell.volumes[disk.volume]
-        if volume.creation_failed:
-            if volume.pool not in cell.hosts[volume.host].pools:
-                raise Conflict(f"{volume.host} no longer has the pool of disk {volume.name}")
-            require_room(cell, volume, volume.size_mib)
-            yield VolumeRetried(volume.id, volume.host, volume.pool)

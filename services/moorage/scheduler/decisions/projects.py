@@ -2,24 +2,67 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
+from moorage.domain.cards import profile_key
+from moorage.domain.errors import Conflict, Invalid, NotFound, quoted, suggestion
 from moorage.domain.limits import MAX_MEMBERS, require_at_most
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
-from moorage.messages.commands import ChangeMember, CreateProject, DeleteProject
+from moorage.messages.commands import (
+    ChangeMember,
+    CreateProject,
+    DeleteProject,
+    QuotaCommand,
+    UpdateProject,
+)
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
 from moorage.messages.replies import Page, ProjectView
 from moorage.state.authorization import require_member, sees_project
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.views import project_view
+from moorage.state.shares import exactly, shares_of
+from moorage.state.sharing_views import project_view
 
 
 def create(cell: Cell, command: CreateProject, context: Context) -> Iterator[e.Event]:
     if command.name in cell.projects:
         raise Conflict(f"a project named {command.name} exists; choose another name")
     yield e.ProjectCreated(command.name)
+    if command.share or command.limits or command.min_run_s is not None:
+        yield _quota(cell, command)
+
+
+def update(cell: Cell, command: UpdateProject, context: Context) -> Iterator[e.Event]:
+    """A smaller share or limit stops nothing. It only holds back what would add to the excess."""
+    yield _quota(cell, command)
+
+
+def _quota(cell: Cell, command: QuotaCommand) -> e.QuotaSet:
+    project, shares = cell.project(command.name), shares_of(cell)
+    share = {profile_key(model): cards for model, cards in project.share.items()}
+    for name, cards in command.share.items():
+        if (model := profile_key(name)) not in shares.names:
+            known = sorted(shares.names[each] for each in shares.installed)
+            cure = suggestion(name, known) or f"; the fleet has {', '.join(known) or 'no cards'}"
+            raise Invalid(f"no host has a card of the model {quoted(name)}{cure}")
+        if cards is None:
+            share.pop(model, None)
+            continue
+        own = exactly(share.get(model, 0))
+        others, installed = shares.promised(model) - own, shares.installed[model]
+        if exactly(cards) > max(own, installed - others):
+            raise Conflict(
+                f"cannot give {project.name} {cards:g} x {shares.names[model]}: the fleet has "
+                f"{installed}, and other projects' shares take {float(others):g}; lower those first"
+            )
+        share[model] = cards
+    limits = {**project.limits, **command.limits}
+    return e.QuotaSet(
+        project.name,
+        {shares.names[model]: cards for model, cards in sorted(share.items())},
+        {limit: most for limit, most in sorted(limits.items()) if most is not None},
+        project.min_run_s if command.min_run_s is None else command.min_run_s,
+    )
 
 
 def delete(cell: Cell, command: DeleteProject, context: Context) -> Iterator[e.Event]:

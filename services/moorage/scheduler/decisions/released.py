@@ -1,15 +1,19 @@
-"""Placing released instances again, all of a request's or none."""
+"""Placing released instances, all of a request's or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from moorage.domain.errors import Busy, Undecided
+from moorage.domain.errors import Busy, Conflict, Undecided
+from moorage.domain.ids import VolumeId, derive_uuid
 from moorage.domain.instances import Instance
+from moorage.domain.projects import full_name
+from moorage.domain.queueing import Unmade
 from moorage.domain.volumes import Volume, is_shared
-from moorage.messages.events import Event
+from moorage.messages.events import Event, InstanceProvisioned
 from moorage.planning.batch import plan
-from moorage.planning.fits import Fit, NoFit, require_fit
-from moorage.planning.trial import Need
+from moorage.planning.empty_fleet import empty_fleet
+from moorage.planning.fits import Fit, NoFit
+from moorage.planning.trial import Need, Placement
 from moorage.scheduler.decisions.placing_again import new_claim, required_host
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -19,60 +23,125 @@ _MOST_ORDERS_TRIED = 8
 
 
 @dataclass
-class _Batch:
+class Alike:
+    """Instances that the planner can place as one batch."""
+
     need: Need
     members: list[Instance]
 
+    @property
+    def name(self) -> str:
+        return self.members[0].name + " or the like" * (len(self.members) > 1)
 
-def place_released(cell: Cell, released: Sequence[Instance], context: Context) -> list[Event]:
+    def plan(self, cell: Cell, context: Context) -> Fit | NoFit:
+        """Members take the places that they had reserved, where they can."""
+        count = len(self.members)
+        reserved = (each.reservation for each in self.members)
+        earlier = [Placement(place.host, place.gpus, None, ()) for place in reserved if place]
+        return plan(
+            cell,
+            self.need,
+            context.policy,
+            name=self.name,
+            count=count,
+            min_count=count,
+            earlier=earlier,
+        )
+
+
+def place_released(
+    cell: Cell, released: Sequence[Instance], context: Context
+) -> list[Event] | NoFit:
     """Like instances are one batch. A batch that finds its places taken by others goes first next
     time; the refusal is believed only of one that does not fit even then."""
-    batches = _like_with_like(cell, released)
+    batches = like_with_like(cell, released)
     for _ in range(_MOST_ORDERS_TRIED):
         events: list[Event] = []
         with drafting(cell):
             for index, batch in enumerate(batches):
-                answer = _plan(cell, batch, context)
-                if isinstance(answer, NoFit) and index:
+                answer = batch.plan(cell, context)
+                if isinstance(answer, NoFit):
+                    if not index:
+                        return answer
                     batches.insert(0, batches.pop(index))
+                    missed = answer
                     break
-                claims = map(new_claim, batch.members, require_fit(answer).placements)
-                events += try_events(cell, claims, context)
+                for member, placement in zip(batch.members, answer.placements, strict=True):
+                    events += try_events(cell, _placed(cell, member, placement, context), context)
             else:
                 return events
-    raise Undecided(
+    bound = Undecided(
         f"the planner found no way to place {batches[0].members[0].name} together with the "
         "others; start those that matter most first"
     )
+    return missed._replace(bound=bound)
 
 
-def _plan(cell: Cell, batch: _Batch, context: Context) -> Fit | NoFit:
-    count = len(batch.members)
-    name = batch.members[0].name + " or the like" * (count > 1)
-    return plan(cell, batch.need, context.policy, name=name, count=count, min_count=count)
+def require_possible(cell: Cell, released: Sequence[Instance], context: Context) -> None:
+    """Refuse what would wait for ever, since the fleet could not take it even if it were empty."""
+    for batch in _batches(cell, released):
+        require_fit_when_empty(batch.plan(empty_fleet(cell), context))
 
 
-def _like_with_like(cell: Cell, released: Sequence[Instance]) -> list[_Batch]:
-    batches: list[_Batch] = []
+def require_fit_when_empty(answer: Fit | NoFit) -> Fit:
+    if isinstance(answer, NoFit):
+        refusal = answer.refusal()
+        refusal.message += "\n  that is with the whole fleet empty, so waiting would not help"
+        raise refusal
+    return answer
+
+
+def like_with_like(cell: Cell, released: Sequence[Instance]) -> list[Alike]:
+    require_at_rest(cell, released)
+    return _batches(cell, released)
+
+
+def require_at_rest(cell: Cell, released: Sequence[Instance]) -> None:
     for instance in released:
         if instance.claims:
             raise Busy(f"{instance.name} is still being released by {instance.claims[0].host}")
-        volumes = [cell.volumes[disk.volume] for disk in instance.disks]
-        if any(_is_being_worked_on(cell, volume) for volume in volumes):
+        if any(_is_being_worked_on(cell, cell.volumes[disk.volume]) for disk in instance.disks):
             raise Busy(f"a host is still working on a disk of {instance.name}")
-        pools = frozenset(volume.pool for volume in volumes)
+        for disk in instance.unmade.disks if instance.unmade else ():
+            require_free_disk_name(cell, instance.spec.project, instance.name, disk.suffix)
+
+
+def require_free_disk_name(cell: Cell, project: str, instance: str, suffix: str) -> None:
+    namesakes = cell.volumes_named[full_name(project, f"{instance}-{suffix}")]
+    if any(not cell.volumes[id].deleting for id in namesakes):
+        raise Conflict(
+            f"a disk of {instance} would be named {instance}-{suffix}, like a volume that "
+            "exists; choose another name, or delete that volume"
+        )
+
+
+def _batches(cell: Cell, released: Sequence[Instance]) -> list[Alike]:
+    batches: list[Alike] = []
+    for instance in released:
+        unmade = instance.unmade or Unmade()
         need = Need(
             spec=instance.spec,
             host=required_host(cell, instance),
-            machine=instance.machine,
-            pools=pools,
+            machine=instance.machine or None,
+            pools=frozenset(cell.volumes[disk.volume].pool for disk in instance.disks),
+            new_disks_mib=unmade.size_mib,
+            storage=unmade.storage,
+            image=unmade.image,
         )
         if alike := next((batch for batch in batches if batch.need == need), None):
             alike.members.append(instance)
         else:
-            batches.append(_Batch(need, [instance]))
+            batches.append(Alike(need, [instance]))
     # Those that their disks tie to one host choose first.
     return sorted(batches, key=lambda batch: all(map(is_shared, batch.need.pools)))
+
+
+def _placed(cell: Cell, instance: Instance, at: Placement, context: Context) -> Iterator[Event]:
+    if unmade := instance.unmade:
+        seed, machine = f"{context.seed}/{instance.id}", cell.hosts[at.host].inventory.machines[0]
+        ids = tuple(VolumeId(derive_uuid(seed, disk.suffix)) for disk in unmade.disks)
+        yield InstanceProvisioned(instance.id, at.host, machine, at.pool, ids)
+    yield new_claim(instance, at)
 
 
 def _is_being_worked_on(cell: Cell, volume: Volume) -> bool:

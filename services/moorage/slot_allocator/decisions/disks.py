@@ -33,7 +33,7 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
         require_present(cell, volume)
         _require_reachable(cell, volume, instance)
         # A slot that is still detaching is taken: the guest may not have let go of it.
-        taken = {disk.slot for disk in instance.disks}
+        taken = instance.slots_taken
         slot = lowest_free_slot(instance.spec.platform.topology, taken, instance.name)
         yield DiskAttached(instance.id, volume.id, slot)
     if command.boot:

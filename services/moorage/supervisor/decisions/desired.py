@@ -114,6 +114,10 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         labels=instance.spec.labels,
         project=instance.spec.project,
         owner=instance.spec.owner,
+        queue=instance.spec.queue,
+        priority=instance.spec.priority,
+        preemptible=instance.spec.preemptible,
+        lease_s=instance.spec.lease_s,
         created_at=instance.created_at,
         left_behind=(instance.id, claim.epoch) in cell.stale,
     )

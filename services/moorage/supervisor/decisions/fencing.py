@@ -111,6 +111,6 @@ OVERDUE_FENCINGS = Reconciler(
     pending=lambda cell: cell.hosts_in_state["fencing"],
     decide=give_up,
     cause=lambda cell, name: cell.hosts[name].fenced_by if name in cell.hosts else None,
-    due=_deadline,
+    due=lambda cell, name: [_deadline(cell, name)],
     while_paused=True,
 )

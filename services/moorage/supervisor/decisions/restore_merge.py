@@ -161,7 +161,7 @@ class RestoreMerge:
         if not volume or volume.state != "ready" or cell.holder(id):
             return
         pools = {volume.pool, *(cell.volumes[disk.volume].pool for disk in instance.disks)}
-        topology, taken = instance.spec.platform.topology, {disk.slot for disk in instance.disks}
+        topology, taken = instance.spec.platform.topology, instance.slots_taken
         is_reachable = any(pools <= host.pools.keys() for host in cell.hosts.values())
         if is_reachable and len(taken) < topology.disks:
             yield e.DiskAttached(instance.id, id, lowest_free_slot(topology, taken, instance.name))
@@ -299,7 +299,9 @@ def _is_current(instance: Instance, sighting: Sighting) -> bool:
 
 
 def _as_found(cell: Cell, instance: Instance, held: HeldClaim) -> HeldClaim:
-    held = replace(held, disks=_disks(cell, instance, held), description=None)
+    # Only its host knows the machine type of one that left the queue in the lost records.
+    description = held.description if instance.unmade else None
+    held = replace(held, disks=_disks(cell, instance, held), description=description)
     # That was asked after the store went back, or waited for the end of a migration.
     if (instance.deleting and not held.deleting) or (held.deleting and not held.ended):
         return replace(held, ended=True, deleting=True, order=held.order.then("stop", force=True))

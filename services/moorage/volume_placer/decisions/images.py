@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict
+from moorage.domain.instances import Instance
 from moorage.domain.urls import masked
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
@@ -31,4 +32,12 @@ def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event
             f"image {image.name} is the base of volume {users[0]}{others}, and stays until no "
             "volume is based on it; to use a newer file, add it under a new name"
         )
+    unmade = (each for each in cell.instances.values() if _is_to_boot_from(each, image.name))
+    if waiting := min((each.full_name for each in unmade), default=None):
+        raise Conflict(f"the boot disk of {waiting} has yet to be made from image {image.name}")
     yield ImageDeleted(image.name)
+
+
+def _is_to_boot_from(instance: Instance, name: str) -> bool:
+    image = instance.unmade.image if instance.unmade else None
+    return image is not None and image.name == name

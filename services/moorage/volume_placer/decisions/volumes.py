@@ -16,12 +16,14 @@ from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.mismatches import require_present
+from moorage.state.quotas import Ask, require_quota
 
 
 def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:
     project = cell.project(command.project).name
     if not context.was_accepted:
         require_no_slip(cell, command.constraints)
+    require_quota(cell, Ask(project, {"storage_mib": command.size_mib}, {}, is_firm=True))
     named_host = None if command.host is None else HostName(command.host)
     rules = VolumeRules(command.storage, command.node_pool, named_host, command.constraints)
     answer = choose_pool(

@@ -20,6 +20,7 @@ from moorage.messages.commands import (
     ResizeInstance,
     StartInstances,
     StopInstances,
+    UpdateInstances,
 )
 from moorage.messages.operations import Operation
 from moorage.messages.replies import (
@@ -27,6 +28,7 @@ from moorage.messages.replies import (
     InstancesChanged,
     InstanceView,
     PlacedInstance,
+    QueuedView,
     Relocation,
 )
 
@@ -48,10 +50,10 @@ class InstanceCalls(Calls):
         members = (
             convert(to_builtins(view), PlacedInstance)
             if (view := reached[member.id]).host
-            else replace(member, state=view.state)
+            else replace(member, state=view.state, host=None, gpus=())
             for member in batch.instances
         )
-        return Batch(batch.seq, tuple(members))
+        return replace(batch, instances=tuple(members))
 
     async def start_instances(
         self, *names: str, labels: Labels = None, wait: bool = True, request_id: str | None = None
@@ -160,6 +162,15 @@ class InstanceCalls(Calls):
     async def resize_instance(self, request: ResizeInstance, *, wait: bool = True) -> Relocation:
         """A running instance is restarted: on its own host if it fits there."""
         return await self._change(operations.RESIZE_INSTANCE, request, wait, request.grace_s)
+
+    async def update_instances(self, request: UpdateInstances) -> InstancesChanged:
+        """Change leases or owners. No guest notices."""
+        return await self._ask(operations.UPDATE_INSTANCES, request)
+
+    async def queue(self) -> list[QueuedView]:
+        """What waits, in order: in the client's project, or if it has none, in all that it sees."""
+        waiting = await self._list(operations.LIST_QUEUE, queries.ListQueue(project=self._project))
+        return sorted(waiting, key=lambda each: each.position)
 
     async def instance(self, name: str) -> InstanceView:
         return await self._ask(operations.SHOW_INSTANCE, queries.ShowInstance(name=name))

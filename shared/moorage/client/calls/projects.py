@@ -1,11 +1,15 @@
 """Calls on projects."""
 
+from collections.abc import Mapping
+
 from moorage.client.calls.base import Calls
+from moorage.domain.projects import Limit
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
     ChangeMember,
     CreateProject,
     DeleteProject,
+    UpdateProject,
 )
 from moorage.messages.replies import (
     ProjectView,
@@ -13,8 +17,44 @@ from moorage.messages.replies import (
 
 
 class ProjectCalls(Calls):
-    async def create_project(self, name: str, *, request_id: str | None = None) -> ProjectView:
-        await self._ask(operations.CREATE_PROJECT, CreateProject(name=name, request_id=request_id))
+    async def create_project(
+        self,
+        name: str,
+        *,
+        share: Mapping[str, float | None] | None = None,
+        limits: Mapping[Limit, int | None] | None = None,
+        min_run_s: float | None = None,
+        request_id: str | None = None,
+    ) -> ProjectView:
+        """`share` has cards by model."""
+        command = CreateProject(
+            name=name,
+            share=dict(share or {}),
+            limits=dict(limits or {}),
+            min_run_s=min_run_s,
+            request_id=request_id,
+        )
+        await self._ask(operations.CREATE_PROJECT, command)
+        return await self.project(name)
+
+    async def update_project(
+        self,
+        name: str,
+        *,
+        share: Mapping[str, float | None] | None = None,
+        limits: Mapping[Limit, int | None] | None = None,
+        min_run_s: float | None = None,
+        request_id: str | None = None,
+    ) -> ProjectView:
+        """What is left out stays as it is, and None takes a share or a limit away."""
+        command = UpdateProject(
+            name=name,
+            share=dict(share or {}),
+            limits=dict(limits or {}),
+            min_run_s=min_run_s,
+            request_id=request_id,
+        )
+        await self._ask(operations.UPDATE_PROJECT, command)
         return await self.project(name)
 
     async def delete_project(self, name: str, *, request_id: str | None = None) -> None:

@@ -41,8 +41,15 @@ from moorage.messages.commands.instances import (
     ShutdownCommand,
     StartInstances,
     StopInstances,
+    UpdateInstances,
 )
-from moorage.messages.commands.projects import ChangeMember, CreateProject, DeleteProject
+from moorage.messages.commands.projects import (
+    ChangeMember,
+    CreateProject,
+    DeleteProject,
+    QuotaCommand,
+    UpdateProject,
+)
 from moorage.messages.commands.volumes import (
     AttachVolume,
     CreateVolume,
@@ -83,6 +90,7 @@ __all__ = [
     "MoveInstance",
     "NamedCommand",
     "NamedInProject",
+    "QuotaCommand",
     "RebindHost",
     "RebootInstances",
     "RemoveHost",
@@ -93,6 +101,8 @@ __all__ = [
     "StartInstances",
     "StopInstances",
     "UncordonHost",
+    "UpdateInstances",
+    "UpdateProject",
     "VolumeCommand",
     "check_placement",
     "is_text",

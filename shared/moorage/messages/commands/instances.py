@@ -50,6 +50,10 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     secure_boot: bool | None = None
     tpm: bool | None = None
     owner: str | None = None
+    queue: bool = False
+    priority: int = 0
+    preemptible: bool = False
+    lease_s: float | None = None
     dry_run: bool = False
 
     @property
@@ -69,6 +73,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     def check(self) -> None:
         self._check_batch()
         self._check_shape()
+        self._check_sharing()
         self._check_devices()
         self._check_cloud_init()
         check_placement(self.storage, self.node_pool, self.host, self.constraints)
@@ -97,6 +102,13 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
         if self.first is not None and not 0 <= self.first < 10**18:
             raise Invalid(f"first must be 0 or more, and at most 18 digits long, not {self.first}")
         require_name(self.names[-1], "with its number, the name")
+
+    def _check_sharing(self) -> None:
+        limits.require_duration(self.lease_s, "lease_s")
+        if abs(self.priority) > (most := limits.MAX_PRIORITY):
+            raise Invalid(f"priority must be from -{most:,} to {most:,}")
+        if self.queue and self.min_count not in (None, self.count or 1):
+            raise Invalid("a queued batch starts whole; leave out either queue or min_count")
 
     def _check_shape(self) -> None:
         require_cpus(self.vcpus, "vcpus")
@@ -152,6 +164,33 @@ class InstanceCommand(CommandInProject, frozen=True, kw_only=True):
 
 class StartInstances(InstanceCommand, frozen=True, kw_only=True):
     pass
+
+
+class UpdateInstances(InstanceCommand, frozen=True, kw_only=True):
+    """What is left out stays as it is."""
+
+    owner: str | None = None
+    no_owner: bool = False
+    lease_s: float | None = None
+    """From now, or for an instance that has never run, from its first start."""
+    add_lease_s: float | None = None
+    """Added to the lease that it has, or to now if that is over."""
+    no_lease: bool = False
+
+    def check(self) -> None:
+        super().check()
+        owners = (self.owner is not None) + self.no_owner
+        leases = (self.lease_s is not None) + (self.add_lease_s is not None) + self.no_lease
+        if not (owners or leases):
+            raise Invalid("say what is to change: the lease or the owner")
+        if owners > 1:
+            raise Invalid("owner and no_owner contradict each other; keep one")
+        if leases > 1:
+            raise Invalid("lease_s, add_lease_s and no_lease contradict each other; keep one")
+        if self.owner is not None:
+            require_name(self.owner, "owner")
+        limits.require_duration(self.lease_s, "lease_s")
+        limits.require_duration(self.add_lease_s, "add_lease_s")
 
 
 class ShutdownCommand(InstanceCommand, frozen=True, kw_only=True):

@@ -60,8 +60,11 @@ from moorage.messages.events.instances import (
     InstanceRemoved,
     InstanceResized,
     InstancesCreated,
+    InstancesQueued,
+    LeaseChanged,
+    LeaseEnded,
     Member,
-    NewDisk,
+    OwnerChanged,
     PowerOrdered,
     StaleClaimRemoved,
     StartAbandoned,
@@ -82,6 +85,15 @@ from moorage.messages.events.projects import (
     ProjectCreated,
     ProjectDeleted,
     ProjectEvent,
+    QuotaSet,
+)
+from moorage.messages.events.queue import (
+    InstanceEvicted,
+    InstanceProvisioned,
+    InstanceQueued,
+    QueueEvent,
+    ReservationEnded,
+    RoomReserved,
 )
 from moorage.messages.events.volumes import (
     BootDiskChosen,
@@ -161,13 +173,19 @@ __all__ = [
     "InstanceAdopted",
     "InstanceDeletionOrdered",
     "InstanceEvent",
+    "InstanceEvicted",
     "InstanceFound",
     "InstanceId",
+    "InstanceProvisioned",
+    "InstanceQueued",
     "InstanceRemoved",
     "InstanceRenamed",
     "InstanceResized",
     "InstancesCreated",
+    "InstancesQueued",
     "Inventory",
+    "LeaseChanged",
+    "LeaseEnded",
     "LedgerCompacted",
     "Member",
     "MemberAdded",
@@ -179,15 +197,19 @@ __all__ = [
     "MoveEvent",
     "MoveFinished",
     "MoveSwitched",
-    "NewDisk",
     "Obstacle",
+    "OwnerChanged",
     "PoolId",
     "PowerOrdered",
     "ProjectCreated",
     "ProjectDeleted",
     "ProjectEvent",
+    "QueueEvent",
+    "QuotaSet",
     "RequestId",
+    "ReservationEnded",
     "RestoreEvent",
+    "RoomReserved",
     "Shape",
     "Spec",
     "StaleClaimRemoved",
@@ -222,6 +244,8 @@ Event = (
     | ImageDeleted
     | ProjectEvent
     | InstancesCreated
+    | InstancesQueued
+    | QueueEvent
     | InstanceEvent
     | MoveEvent
     | StaleClaimRemoved

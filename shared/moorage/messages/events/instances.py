@@ -1,25 +1,16 @@
 """Events of instances and their claims."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from moorage.domain.cards import Vgpu
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
+from moorage.domain.queueing import NewDisk
 from moorage.domain.reasons import Obstacle, WhyNotStarted
 from moorage.messages.events.base import BaseEvent
-
-
-class NewDisk(Struct, frozen=True, omit_defaults=True):
-    """A disk that each member of a batch gets, as the volume `<member>-<suffix>`."""
-
-    slot: int
-    suffix: str
-    size_mib: int
-    image: Image | None = None
-    """A disk with an image is the boot disk."""
 
 
 class ExistingDisk(Struct, frozen=True, omit_defaults=True):
@@ -33,7 +24,8 @@ class ExistingDisk(Struct, frozen=True, omit_defaults=True):
 class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: InstanceId
     name: str
-    host: HostName
+    host: HostName | None
+    """None in a batch that is queued."""
     machine: str
     gpus: tuple[Vgpu, ...] = ()
     macs: tuple[str, ...] = ()
@@ -54,6 +46,30 @@ class InstancesCreated(BaseEvent, frozen=True, tag="instances.created"):
     kept: int = 0
     """How many of the first members have their place from an attempt that met a conflict."""
     named_host: HostName | None = None
+
+
+class InstancesQueued(InstancesCreated, frozen=True, tag="instances.queued"):
+    """A whole batch that waits to start together. Its members have only their existing disks."""
+
+
+class OwnerChanged(BaseEvent, frozen=True, tag="instance.owner-changed"):
+    instance: InstanceId
+    name: str
+    owner: str | None
+
+
+class LeaseChanged(BaseEvent, frozen=True, tag="instance.lease-changed"):
+    instance: InstanceId
+    name: str
+    lease_s: float | None
+    ends: datetime | None = None
+    """None until the guest has run."""
+
+
+class LeaseEnded(BaseEvent, frozen=True, tag="instance.lease-ended"):
+    """The instance may not start again until it has another lease."""
+
+    instance: InstanceId
 
 
 class PowerOrdered(BaseEvent, frozen=True, tag="instance.power-ordered"):
@@ -169,4 +185,7 @@ InstanceEvent = (
     | EvacuationBlocked
     | EvacuationOrdered
     | InstanceResized
+    | OwnerChanged
+    | LeaseChanged
+    | LeaseEnded
 )

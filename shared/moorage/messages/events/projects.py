@@ -1,10 +1,20 @@
 """Events of projects."""
 
+from moorage.domain.projects import Limit
 from moorage.messages.events.base import BaseEvent
 
 
 class ProjectCreated(BaseEvent, frozen=True, tag="project.created"):
     project: str
+
+
+class QuotaSet(BaseEvent, frozen=True, tag="project.quota-set"):
+    """All of the project's shares and limits, from here on."""
+
+    project: str
+    share: dict[str, int | float] = {}
+    limits: dict[Limit, int] = {}
+    min_run_s: float | None = None
 
 
 class ProjectDeleted(BaseEvent, frozen=True, tag="project.deleted"):
@@ -21,4 +31,4 @@ class MemberRemoved(BaseEvent, frozen=True, tag="project.member-removed"):
     user: str
 
 
-ProjectEvent = ProjectCreated | ProjectDeleted | MemberAdded | MemberRemoved
+ProjectEvent = ProjectCreated | QuotaSet | ProjectDeleted | MemberAdded | MemberRemoved

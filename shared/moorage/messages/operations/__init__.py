@@ -26,6 +26,7 @@ from moorage.messages.operations.instances import (
     DELETE_INSTANCES,
     EVACUATE_INSTANCE,
     LIST_INSTANCES,
+    LIST_QUEUE,
     MOVE_INSTANCE,
     READ_CONSOLE,
     REBOOT_INSTANCES,
@@ -33,6 +34,7 @@ from moorage.messages.operations.instances import (
     SHOW_INSTANCE,
     START_INSTANCES,
     STOP_INSTANCES,
+    UPDATE_INSTANCES,
 )
 from moorage.messages.operations.ledger import (
     COMPACT_LEDGER,
@@ -54,6 +56,7 @@ from moorage.messages.operations.projects import (
     READ_PROJECT_HISTORY,
     REMOVE_MEMBER,
     SHOW_PROJECT,
+    UPDATE_PROJECT,
 )
 from moorage.messages.operations.volumes import (
     ADD_IMAGE,
@@ -107,6 +110,7 @@ __all__ = [
     "LIST_IMAGES",
     "LIST_INSTANCES",
     "LIST_PROJECTS",
+    "LIST_QUEUE",
     "LIST_REFUSALS",
     "LIST_VOLUMES",
     "MOVE_INSTANCE",
@@ -134,6 +138,8 @@ __all__ = [
     "START_INSTANCES",
     "STOP_INSTANCES",
     "UNCORDON_HOST",
+    "UPDATE_INSTANCES",
+    "UPDATE_PROJECT",
     "Ask",
     "Batch",
     "CloudInit",

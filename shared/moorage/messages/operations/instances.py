@@ -8,6 +8,7 @@ from moorage.messages.replies import (
     InstancesChanged,
     InstanceView,
     Page,
+    QueuedView,
     Relocation,
 )
 
@@ -70,6 +71,17 @@ DELETE_INSTANCES = Operation(
     },
     for_members="project",
 )
+UPDATE_INSTANCES = Operation(
+    "instance.update",
+    "scheduler",
+    commands.UpdateInstances,
+    InstancesChanged,
+    {
+        "POST /v1/instances/{name}/update": "Change its lease or its owner",
+        "POST /v1/instances:update": "Change several, or none",
+    },
+    for_members="project",
+)
 RESIZE_INSTANCE = Operation(
     "instance.resize",
     "scheduler",
@@ -117,6 +129,15 @@ LIST_INSTANCES = Operation(
     queries.ListInstances,
     Page[InstanceView],
     {"GET /v1/instances": "List instances"},
+    for_viewers=True,
+    for_members="filtered",
+)
+LIST_QUEUE = Operation(
+    "queue.list",
+    "scheduler",
+    queries.ListQueue,
+    Page[QueuedView],
+    {"GET /v1/queue": "List what waits, in order, and why"},
     for_viewers=True,
     for_members="filtered",
 )

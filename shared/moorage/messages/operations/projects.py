@@ -16,6 +16,14 @@ CREATE_PROJECT = Operation(
     {"POST /v1/projects": "Create a project"},
     example={"name": "lab"},
 )
+UPDATE_PROJECT = Operation(
+    "project.update",
+    "scheduler",
+    commands.UpdateProject,
+    Recorded,
+    {"POST /v1/projects/{name}/update": "Change its shares and limits"},
+    example={"limits": {"vcpus": 64}},
+)
 DELETE_PROJECT = Operation(
     "project.delete",
     "scheduler",

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from moorage.domain.errors import Conflict
+from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.reasons import Cause
-from moorage.messages.commands import Command
+from moorage.messages.commands import Command, CommandInProject, EvacuateInstance
 from moorage.messages.events import Event
 from moorage.messages.operations import Operation
 from moorage.messages.records import Asked
@@ -16,6 +17,7 @@ from moorage.state.authorization import authorize
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.proposal import Proposal
+from moorage.state.quotas import has_quota, within_quota
 
 Input = TypeVar("Input")
 Key = TypeVar("Key", bound=str)
@@ -42,7 +44,12 @@ def propose_command(
                 "the cell is paused, since its ledger was restored or has lost records, and takes "
                 "no changes until it knows what its hosts hold; run `moorage ledger resume`"
             )
-        return commands[operation](cell, command, context)
+        events = commands[operation](cell, command, context)
+        if isinstance(command, CommandInProject) and not isinstance(command, EvacuateInstance):
+            project = command.project or DEFAULT_PROJECT
+            if has_quota(cell, project):
+                return within_quota(cell, project, events)
+        return events
 
     asked = Asked.of(operation.verb, command, context.member)
     return Proposal(operation.verb, decide, context, asked=asked, authorize=permit)
@@ -61,8 +68,8 @@ class Reconciler(Generic[Key]):
     cause: Callable[[Cell, Key], Cause | None]
     version: Callable[[Cell], int] = lambda cell: cell.seq
     """Keys that yielded nothing are not decided again until this changes."""
-    due: Callable[[Cell, Key], datetime] | None = None
-    """A key is decided again at this time, whether or not anything has changed."""
+    due: Callable[[Cell, Key], Iterable[datetime]] | None = None
+    """A key is decided again at these times, whether or not anything has changed."""
     rank: Callable[[Cell, Key], Any] = lambda cell, key: key
     """Keys are decided in this order."""
     while_paused: bool = False
@@ -75,7 +82,8 @@ class Reconciler(Generic[Key]):
         return sorted(pending, key=partial(self.rank, cell))
 
     def next_due(self, cell: Cell, now: datetime) -> datetime | None:
-        times = (self.due(cell, key) for key in self.pending(cell)) if self.due else ()
+        due = self.due
+        times = (time for key in self.pending(cell) for time in due(cell, key)) if due else ()
         return min((time for time in times if time > now), default=None)
 
     def propose(self, key: Key, context: Context) -> Proposal:

@@ -11,7 +11,7 @@ from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.state.cell import Cell
-from moorage.state.fold import hosts, instances, moves, projects, restores, volumes
+from moorage.state.fold import hosts, instances, moves, projects, queue, restores, volumes
 from moorage.state.fold.stamp import Stamp
 from moorage.state.requests import Committed
 
@@ -25,6 +25,8 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),
     **dict.fromkeys(get_args(e.ProjectEvent), projects.apply),
     e.InstancesCreated: instances.create,
+    e.InstancesQueued: instances.create,
+    **dict.fromkeys(get_args(e.QueueEvent), queue.apply),
     **dict.fromkeys(get_args(e.InstanceEvent), instances.apply),
     **dict.fromkeys(get_args(e.DiskEvent), instances.apply_to_disks),
     **dict.fromkeys(get_args(e.MoveEvent), moves.apply),
@@ -50,6 +52,7 @@ _ONCE_STORED: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     e.CellResumed: restores.end,
     e.FencingBegun: lambda cell, event, stamp: setattr(cell, "last_fencing", stamp.time),
     e.InstancesCreated: _count,
+    e.InstancesQueued: _count,
     e.LedgerCompacted: lambda cell, event, stamp: setattr(cell, "last_cut", stamp.seq),
 }
 """What events do beside the tables, and so never in a draft."""
@@ -65,7 +68,7 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
         )
     seq = record.seq
     cell.touched.clear()
-    cell.has_opened = False
+    cell.has_opened = cell.has_changed_a_lease = False
     for decision in record.decisions:
         stamp = Stamp(seq, record.time, decision.request_id, decision.actor)
         for event in decision.events:
@@ -83,6 +86,8 @@ def fold(cell: Cell, record: Record, *, remembering: bool = True) -> None:
         hosts.new_generation(cell, host, seq, record.id)
     if cell.has_opened:
         cell.last_opening = seq
+    if cell.has_changed_a_lease:
+        cell.last_lease_change = seq
     cell.seq, cell.head_id, cell.format = seq, record.id, record.format
 
 

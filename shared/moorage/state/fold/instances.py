@@ -1,12 +1,15 @@
 """What events do to instances, their claims and their disks."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import assert_never
 
 from msgspec.structs import replace
 
+from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.instances import Action, Claim, Failure, Instance, Order
 from moorage.domain.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
+from moorage.domain.queueing import Tenure, Unmade, Waiting
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import (
     Volume,
@@ -22,6 +25,7 @@ _ASKED_FOR = {
     e.PowerOrdered,
     e.InstanceDeletionOrdered,
     e.InstanceResized,
+    e.InstanceQueued,
     e.EvacuationOrdered,
     e.MoveBegun,
     e.MoveCancelled,
@@ -46,47 +50,72 @@ def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
 
 
 def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stamp) -> None:
-    disks = [
-        Disk(id, disk.slot, boot=disk.boot)
-        for id, disk in zip(member.existing_volumes, batch.existing_disks, strict=True)
-    ]
-    if member.pool is not None:
-        for id, new in zip(member.new_volumes, batch.new_disks, strict=True):
-            disks.append(Disk(id, new.slot, boot=new.image is not None, owned=True))
-            volume = Volume(
-                id=id,
-                name=f"{member.name}-{new.suffix}",
-                project=batch.spec.project,
-                pool=member.pool,
-                host=member.host,
-                size_mib=new.size_mib,
-                image=new.image,
-                rules=VolumeRules(storage=batch.storage),
-                request_id=stamp.request_id,
-                generation=stamp.seq,
-            )
-            cell.volumes.put(id, volume)
-    claim = Claim(
-        epoch=1, host=member.host, shape=batch.spec.shape, gpus=member.gpus, generation=stamp.seq
+    existing = zip(member.existing_volumes, batch.existing_disks, strict=True)
+    spec, host = batch.spec, member.host
+    claim = host and Claim(
+        epoch=1, host=host, shape=spec.shape, gpus=member.gpus, generation=stamp.seq
     )
     instance = Instance(
         id=member.id,
         name=member.name,
         phase=Phase.PENDING,
-        spec=batch.spec,
+        spec=spec,
         machine=member.machine,
         macs=member.macs,
-        disks=_by_slot(*disks),
+        disks=tuple([Disk(id, disk.slot, boot=disk.boot) for id, disk in existing]),
         order=Order(1, "start"),
-        claims=(claim,),
+        claims=(claim,) if claim else (),
         last_epoch=1,
         named_host=batch.named_host,
+        tenure=Tenure(stamp.time) if spec.preemptible else None,
         request_id=stamp.request_id,
         created_at=stamp.time,
     )
+    if host is None:
+        instance = replace(
+            instance,
+            phase=Phase.QUEUED,
+            order=Order(0, "stop"),
+            last_epoch=0,
+            unmade=Unmade(batch.new_disks, batch.storage),
+            waiting=Waiting(batch.members[0].id, stamp.time),
+        )
+    elif member.pool is not None:
+        unmade, ids = Unmade(batch.new_disks, batch.storage), member.new_volumes
+        instance = with_new_disks(cell, instance, unmade, ids, host, member.pool, stamp)
     cell.instances.put(instance.id, instance)
     mark_at_creation(cell, instance)
     _gather_volumes(cell, instance, stamp)
+
+
+def with_new_disks(
+    cell: Cell,
+    instance: Instance,
+    unmade: Unmade,
+    ids: Iterable[VolumeId],
+    host: HostName,
+    pool: PoolId,
+    stamp: Stamp,
+) -> Instance:
+    """Add their volumes to the cell."""
+    disks = list(instance.disks)
+    for id, new in zip(ids, unmade.disks, strict=True):
+        boot = new.image is not None and not instance.has_boot_disk
+        disks.append(Disk(id, new.slot, boot=boot, owned=True))
+        volume = Volume(
+            id=id,
+            name=f"{instance.name}-{new.suffix}",
+            project=instance.spec.project,
+            pool=pool,
+            host=host,
+            size_mib=new.size_mib,
+            image=new.image,
+            rules=VolumeRules(storage=unmade.storage),
+            request_id=instance.request_id,
+            generation=stamp.seq,
+        )
+        cell.volumes.put(id, volume)
+    return replace(instance, disks=_by_slot(*disks))
 
 
 def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
@@ -101,7 +130,7 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):
                 instance = replace(instance, pristine=False)
             if status.shows_a_run:
-                instance = having_run(instance, epoch)
+                instance = with_clocks_started(having_run(instance, epoch), stamp.time)
             if status.state == "running" and claims[epoch].role is ClaimRole.ACTIVE:
                 instance = _with_files_beside_the_boot_disk(instance)
         case e.InstanceRemoved():
@@ -124,19 +153,28 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
                 claims[claim.epoch] = ended(claim)
             instance, triggers = ordered(instance, "stop", force=True), (Trigger.DELETE,)
         case e.InstanceResized(shape=shape):
-            instance = replace(instance, spec=replace(instance.spec, shape=shape))
+            instance = replace(instance, spec=replace(instance.spec, shape=shape), reservation=None)
+        case e.OwnerChanged(owner=owner):
+            instance = replace(instance, spec=replace(instance.spec, owner=owner))
+        case e.LeaseChanged(lease_s=lease_s, ends=ends):
+            spec = replace(instance.spec, lease_s=lease_s)
+            instance = replace(instance, spec=spec, lease_ends=ends, lease_is_over=False)
+        case e.LeaseEnded():
+            instance = replace(instance, lease_is_over=True)
         case e.ClaimPlaced(epoch=epoch, host=host, gpus=gpus):
+            if instance.spec.preemptible and not claims:
+                instance = replace(instance, tenure=_new_tenure(instance, stamp.time))
             shape = instance.spec.shape
             claims[epoch] = Claim(epoch=epoch, host=host, shape=shape, gpus=gpus, generation=0)
             instance = replace(instance, last_epoch=epoch, failed_moves=())
         case e.ClaimEnded(epoch=epoch):
-            instance = _with_any_unheard_run(cell, instance, claims[epoch])
+            instance = with_any_unheard_run(cell, instance, claims[epoch])
             claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.ClaimReleased(epoch=epoch):
             if claims.pop(epoch).role is ClaimRole.ENDED and instance.has_tpm_state_to_move:
                 instance = replace(instance, has_tpm_state_to_move=False)
         case e.ClaimLeftBehind(epoch=epoch):
-            instance = _with_any_unheard_run(cell, instance, claims[epoch])
+            instance = with_any_unheard_run(cell, instance, claims[epoch])
             tombstone = replace(ended(claims.pop(epoch)), generation=stamp.seq)
             stale = replace(ordered(instance, "stop", force=True), claims=(tombstone,), move=None)
             cell.stale.put((instance.id, epoch), stale)
@@ -160,6 +198,14 @@ def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
     match event:
         case e.DiskAttached(volume=volume, slot=slot):
             disks[volume] = Disk(volume, slot)
+            if cell.is_paused and (unmade := instance.unmade):
+                # The disk may be its own, made in the lost records.
+                name = cell.volumes[volume].name
+                made = [each for each in unmade.disks if f"{instance.name}-{each.suffix}" == name]
+                rest = tuple(each for each in unmade.disks if each not in made)
+                instance = replace(instance, unmade=replace(unmade, disks=rest))
+                for each in made:
+                    disks[volume] = Disk(volume, each.slot, boot=each.image is not None)
         case e.BootDiskChosen(volume=volume):
             if instance.claim and instance.has_tpm_state_on_its_host:
                 instance = replace(instance, has_tpm_state_to_move=True)
@@ -225,7 +271,7 @@ def _progress(instance: Instance) -> Trigger:
     if claim and any(each.role is ClaimRole.ENDED for each in instance.claims):
         return Trigger.RESIZE
     if not instance.claims and order.action == "stop":
-        return Trigger.GOES_DOWN
+        return Trigger.WAITS if instance.waiting else Trigger.GOES_DOWN
     return _ORDERS[order.action]
 
 
@@ -241,7 +287,29 @@ def ordered(
     if grace_s is None and instance.phase is Phase.STOPPING:  # Nobody has asked for less time.
         grace_s = instance.order.grace_s
     order = instance.order.then(action, force=force, grace_s=grace_s)
-    return replace(instance, order=order, failures=(), gave_up_because=None, pristine=pristine)
+    return replace(
+        instance,
+        order=order,
+        failures=(),
+        gave_up_because=None,
+        pristine=pristine,
+        waiting=None,
+        reservation=None,
+    )
+
+
+def with_clocks_started(instance: Instance, now: datetime) -> Instance:
+    """A lease and a minimum run count from when the guest is first known to run."""
+    if instance.spec.lease_s and instance.lease_ends is None:
+        instance = replace(instance, lease_ends=now + timedelta(seconds=instance.spec.lease_s))
+    if instance.spec.preemptible and not (tenure := instance.tenure or Tenure(now)).has_run:
+        instance = replace(instance, tenure=replace(tenure, since=now, has_run=True))
+    return instance
+
+
+def _new_tenure(instance: Instance, now: datetime) -> Tenure:
+    since = instance.waiting.since if instance.waiting else now
+    return Tenure(now, waited_s=(now - since).total_seconds())
 
 
 def having_run(instance: Instance, epoch: int) -> Instance:
@@ -254,7 +322,7 @@ def has_its_disks(cell: Cell, instance: Instance) -> bool:
     return all(volume.status.stored is not None for volume in volumes)
 
 
-def _with_any_unheard_run(cell: Cell, instance: Instance, claim: Claim) -> Instance:
+def with_any_unheard_run(cell: Cell, instance: Instance, claim: Claim) -> Instance:
     """The claim is over, so its host will never say what came of a start that it was sent."""
     status, order = claim.status, instance.order
     unanswered = order.number - status.order

@@ -14,6 +14,9 @@ def apply(cell: Cell, event: e.ProjectEvent, stamp: Stamp) -> None:
     match event:
         case e.ProjectCreated(name):
             cell.projects.put(name, Project(name=name, created=stamp.seq))
+        case e.QuotaSet(name, share, limits, min_run_s):
+            project = replace(cell.projects[name], share=share, limits=limits, min_run_s=min_run_s)
+            cell.projects.put(name, project)
         case e.ProjectDeleted(name):
             cell.projects.put(name, None)
         case e.MemberAdded(name, user):

@@ -15,7 +15,7 @@ from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import has_its_disks, having_run, store
+from moorage.state.fold.instances import has_its_disks, having_run, store, with_clocks_started
 from moorage.state.fold.stamp import Stamp
 
 
@@ -167,7 +167,7 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
     ]
     claims += (_claim(instance, host, held, role_on(host)) for host, held in event.leftovers)
     if event.held and event.held.status.shows_a_run:
-        instance = having_run(instance, event.held.epoch)
+        instance = with_clocks_started(having_run(instance, event.held.epoch), stamp.time)
     elif event.last_epoch > instance.last_epoch:  # Claims have ended in the lost records.
         instance = having_run(instance, event.last_epoch - 1)
     instance = replace(
@@ -183,6 +183,12 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         triggers += [Trigger.DELETE] * held.deleting
         spec = replace(instance.spec, shape=_shape(instance, held))
         instance = replace(instance, spec=spec, disks=held.disks, order=held.order)
+        if instance.unmade:  # It left the queue in the lost records.
+            newest = cell.hosts[event.host].inventory.machines[:1]
+            machine = held.description.machine if held.description else "".join(newest)
+            instance = replace(instance, machine=machine, unmade=None)
+        if not (held.ended and held.order.action == "stop"):
+            instance = replace(instance, waiting=None, reservation=None)
         role = ClaimRole.ENDED if held.ended else ClaimRole.ACTIVE
         claims.append(_claim(instance, event.host, held, role))
     elif event.kept is None:

@@ -1,0 +1,69 @@
+"""Leases, which end in a stop and never in a deletion; and changing a lease or an owner."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from moorage.domain.errors import Conflict
+from moorage.domain.ids import InstanceId
+from moorage.domain.instances import Instance
+from moorage.domain.limits import require_duration
+from moorage.messages import events as e
+from moorage.messages.commands import UpdateInstances
+from moorage.scheduler.decisions.power import chosen, require_releasable
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
+
+
+def update(cell: Cell, command: UpdateInstances, context: Context) -> Iterator[e.Event]:
+    for instance in chosen(cell, command):
+        if instance.deleting:
+            raise Conflict(f"{instance.name} is being deleted")
+        if command.owner or command.no_owner:
+            yield e.OwnerChanged(instance.id, instance.name, command.owner)
+        if command.lease_s or command.add_lease_s or command.no_lease:
+            yield _new_lease(instance, command, context.now)
+
+
+def _new_lease(instance: Instance, command: UpdateInstances, now: datetime) -> e.LeaseChanged:
+    lease_s, ends = command.lease_s, instance.lease_ends
+    if command.add_lease_s:
+        if instance.spec.lease_s is None:
+            raise Conflict(f"{instance.name} has no lease to add to; give it one, with no plus")
+        left_s = max((ends - now).total_seconds(), 0) if ends else instance.spec.lease_s
+        require_duration(lease_s := left_s + command.add_lease_s, "the sum of the leases")
+    if lease_s and (ends or instance.ran_in_epoch):
+        return e.LeaseChanged(instance.id, instance.name, lease_s, now + timedelta(seconds=lease_s))
+    return e.LeaseChanged(instance.id, instance.name, lease_s)
+
+
+def expire(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
+    """A move ends first. An instance whose TPM's keys would go with its claim keeps that."""
+    instance = cell.instances.get(id)
+    if not (instance and instance.has_lease) or instance.move or instance.deleting:
+        return
+    if all(ends > context.now for ends in _end(cell, id)):
+        return
+    yield e.LeaseEnded(id)
+    yield e.PowerOrdered(id, instance.name, "stop")
+    if claim := instance.claim:
+        try:
+            require_releasable(cell, instance, claim)
+        except Conflict:
+            return
+        yield e.ClaimEnded(id, claim.epoch)
+
+
+def _end(cell: Cell, id: InstanceId) -> list[datetime]:
+    ends = cell.instances[id].lease_ends
+    return [ends] if ends else []
+
+
+LEASES = Reconciler(
+    "leases",
+    pending=lambda cell: cell.instances_leased,
+    decide=expire,
+    cause=lambda cell, id: None,
+    version=lambda cell: cell.last_lease_change,
+    due=_end,
+)

@@ -1,0 +1,210 @@
+"""Letting the queue go on: starting what fits, taking cards back, and reserving room.
+
+One decision is one step of one gang, since each step changes whose turn it is.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from datetime import datetime
+
+from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
+from moorage.domain.ids import InstanceId
+from moorage.domain.queueing import PATIENCE, Ground
+from moorage.messages import events as e
+from moorage.planning.fits import NoFit
+from moorage.planning.ranking_cache import ranking
+from moorage.planning.scoring import rank
+from moorage.scheduler.decisions.changed_hosts import require_disks, retry_failed_disks
+from moorage.scheduler.decisions.released import place_released
+from moorage.scheduler.decisions.reserving import reserve, still_stands
+from moorage.state.borrowing import debts, safe_until
+from moorage.state.cell import Cell
+from moorage.state.deciding.context import Context
+from moorage.state.deciding.tables import Reconciler
+from moorage.state.draft import drafting, rehearse, try_events
+from moorage.state.holdings import holdings_of
+from moorage.state.queue import Gang, in_turn, queue_of
+from moorage.state.quotas import excess_of, is_within_share, within_quota
+from moorage.state.shares import shares_of
+
+_WHOLE_QUEUE = "queue"
+
+Refusal = NoCapacity | OverQuota | Undecided
+
+
+def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
+    firsts = [line[0] for line in queue_of(cell).lines.values()]
+    hopeful = [gang for gang in firsts if _may_step(cell, gang, context)]
+    too_large: set[Hashable] = set()
+    for first in in_turn(cell, hopeful, context.now):
+        if first.needs in too_large and not _may_reserve(cell, first, context):
+            continue
+        for gang in list(queue_of(cell).lines[first.line]):
+            try:
+                events = next_step(cell, gang, context)
+            except MoorageError:  # A trouble of its own holds up nobody else. `queue` shows it.
+                if events := _unreserve([gang]):
+                    yield from events
+                    return
+                continue
+            if events:
+                yield from events
+                return
+            if not excess_of(cell, gang.ask(cell)):
+                too_large.add(gang.needs)
+            break
+
+
+def wait_or_refuse(
+    cell: Cell, id: InstanceId, refusal: Refusal | None, context: Context
+) -> Iterator[e.Event]:
+    """The first step of a gang that a command has just queued. With a `refusal`, the command did
+    not ask to wait, so it stands only if its room is being freed at once."""
+    gang = queue_of(cell).gangs[id]
+    events = next_step(cell, gang, context) if _may_step(cell, gang, context) else []
+    grounds = {each.ground for each in events if isinstance(each, e.RoomReserved)}
+    if refusal and (not events or grounds - {"clearing"}):
+        if grounds:
+            refusal.message += (
+                "\n  borrowers hold its cards, and have yet to have their minimum run; "
+                "with --queue it starts when they have"
+            )
+        raise refusal
+    yield from events
+
+
+def may_reclaim(cell: Cell, gang: Gang) -> bool:
+    ask = gang.ask(cell)
+    return not shares_of(cell).given.keys().isdisjoint(ask.cards) and is_within_share(cell, ask)
+
+
+def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
+    """If it gets nowhere otherwise, it may have what lower priorities of its project reserved."""
+    outranked = [each for each in _reserving(cell) if _outranks(gang, each)]
+    is_kept = False
+    for giving_way in ([], outranked) if outranked else ([],):
+        ended = _unreserve([gang, *giving_way])
+        with drafting(cell):
+            try_events(cell, ended, context)
+            events = _step(cell, gang, context)
+        if events:
+            return [*ended, *events]
+        is_kept |= events is not None
+    return [] if is_kept else _unreserve([gang])
+
+
+def _step(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
+    """On the cell without its reservation. No events mean that it keeps that, and None that it
+    has no right to any."""
+    for member in gang.members:
+        require_disks(cell, member, "start")
+    if excess_of(cell, gang.ask(cell)):
+        return None
+    if not isinstance(placed := place_released(cell, gang.members, context), NoFit):
+        start = within_quota(cell, gang.project, _started(cell, gang, placed))
+        return list(rehearse(cell, start, context))
+    stands = gang.ground if gang.ground and still_stands(cell, gang, context) else None
+    for ground in _grounds(cell, gang, stands, context):
+        if ground == stands:
+            return []
+        if events := _reserve(cell, gang, ground, context):
+            return [] if events == _as_reserved(gang) else events
+    return None
+
+
+def _grounds(cell: Cell, gang: Gang, stands: Ground | None, context: Context) -> Iterator[Ground]:
+    """The best first. Once borrowers are evicted for a gang, it keeps their room in any case."""
+    if stands == "clearing" or may_reclaim(cell, gang):
+        yield from ("clearing", "share")
+    if _is_owed_a_turn(cell, gang, context.now):
+        yield "age"
+
+
+def _reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.Event] | None:
+    """A share comes before what another's borrower has reserved by waiting long."""
+    weaker = (
+        [] if ground == "age" else [g for g in _reserving(cell) if _would_borrow(cell, g, gang)]
+    )
+    with drafting(cell):
+        try_events(cell, _unreserve(weaker), context)
+        events = reserve(cell, gang, ground, context)
+    if events is None:
+        return None
+    hosts = {each.host for each in events if isinstance(each, e.RoomReserved)}
+    displaced = [g for g in weaker if any(each.host in hosts for each in _as_reserved(g))]
+    return [*_unreserve(displaced), *events]
+
+
+def _started(cell: Cell, gang: Gang, placed: Sequence[e.Event]) -> Iterator[e.Event]:
+    yield from placed
+    for member in gang.members:
+        yield from retry_failed_disks(cell, member)
+        yield e.PowerOrdered(member.id, member.name, "start")
+
+
+def _may_step(cell: Cell, gang: Gang, context: Context) -> bool:
+    """A quick look, which in a full fleet spares most gangs the planner."""
+    hosts = ranking(cell, rank, context.policy, cell.demand.mix, gang.members[0].spec.shape)
+    return next(hosts, None) is not None or _may_reserve(cell, gang, context)
+
+
+def _may_reserve(cell: Cell, gang: Gang, context: Context) -> bool:
+    if gang.ground or any(_outranks(gang, each) for each in queue_of(cell).reserving):
+        return True
+    return may_reclaim(cell, gang) or _is_owed_a_turn(cell, gang, context.now)
+
+
+def _is_owed_a_turn(cell: Cell, gang: Gang, now: datetime) -> bool:
+    """One gang of a project at a time, or a long queue would soon have reserved the fleet."""
+    others = (each for each in queue_of(cell).reserving if each.id != gang.id)
+    return gang.is_overdue(now) and not any(
+        each.project == gang.project and each.ground == "age" for each in others
+    )
+
+
+def _outranks(gang: Gang, other: Gang) -> bool:
+    return gang.project == other.project and gang.priority > other.priority
+
+
+def _would_borrow(cell: Cell, gang: Gang, taker: Gang) -> bool:
+    ask = gang.ask(cell)
+    is_weak = gang.ground == "age" and gang.project != taker.project and not ask.is_firm
+    return is_weak and not is_within_share(cell, ask)
+
+
+def _reserving(cell: Cell) -> list[Gang]:
+    return sorted(queue_of(cell).reserving, key=lambda gang: gang.age)
+
+
+def _as_reserved(gang: Gang) -> list[e.RoomReserved]:
+    return [
+        e.RoomReserved(each.id, place.host, place.ground, place.gpus)
+        for each in gang.members
+        if (place := each.reservation)
+    ]
+
+
+def _unreserve(gangs: Iterable[Gang]) -> list[e.Event]:
+    return [e.ReservationEnded(each.id) for g in gangs for each in g.members if each.reservation]
+
+
+def _due(cell: Cell, key: str) -> Iterator[datetime]:
+    """When a gang becomes overdue, and when a borrower that one may be waiting for can go."""
+    wanted: set[str] = set()
+    for first in [line[0] for line in queue_of(cell).lines.values()]:
+        yield first.since + PATIENCE
+        if first.ground == "share" or may_reclaim(cell, first):
+            wanted.update(first.ask(cell).cards)
+    for account in debts(cell, wanted):
+        yield from (
+            safe_until(cell, cell.instances[id]) for id in holdings_of(cell).evictable(account)
+        )
+
+
+QUEUE = Reconciler(
+    "queue",
+    pending=lambda cell: [_WHOLE_QUEUE] if cell.instances_waiting else [],
+    decide=go_on,
+    cause=lambda cell, key: None,
+    version=lambda cell: cell.last_opening,
+    due=_due,
+)

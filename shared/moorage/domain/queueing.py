@@ -1,0 +1,72 @@
+"""What an instance has while it waits for room, and while it may be evicted."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from moorage.domain.cards import Vgpu
+from moorage.domain.ids import HostName, InstanceId
+from moorage.domain.images import Image
+
+PATIENCE = timedelta(days=1)
+"""How long others may pass a request that does not fit, before room is reserved for it."""
+
+Ground = Literal["clearing", "share", "age"]
+"""Why room is reserved.
+
+clearing  Whatever is in the way is leaving.
+share     The request is within its share, and the borrowers in its way are within `min_run_s`.
+age       The request has waited for longer than `PATIENCE`.
+"""
+
+
+class NewDisk(Struct, frozen=True, omit_defaults=True):
+    """A disk that each member of a batch gets, as the volume `<member>-<suffix>`."""
+
+    slot: int
+    suffix: str
+    size_mib: int
+    image: Image | None = None
+    """A disk with an image is the boot disk."""
+
+
+class Unmade(Struct, frozen=True, omit_defaults=True):
+    """The disks that an instance gets with its first host."""
+
+    disks: tuple[NewDisk, ...] = ()
+    storage: str | None = None
+
+    @property
+    def size_mib(self) -> int:
+        return sum(disk.size_mib for disk in self.disks)
+
+    @property
+    def image(self) -> Image | None:
+        return next((disk.image for disk in self.disks if disk.image), None)
+
+
+class Waiting(Struct, frozen=True, omit_defaults=True):
+    gang: InstanceId
+    """Instances that have the same one start together."""
+    since: datetime
+    """As if its earlier waits had led up to this one, so that an eviction costs it no turn."""
+    was_evicted: bool = False
+
+
+class Reservation(Struct, frozen=True):
+    """A place that no other instance may take, though others may still hold some of it."""
+
+    host: HostName
+    gpus: tuple[Vgpu, ...]
+    ground: Ground
+
+
+class Tenure(Struct, frozen=True, omit_defaults=True):
+    """How long a preemptible instance has had its room. A reboot or a move does not renew it."""
+
+    since: datetime
+    """When its guest came up, and until then when it was placed."""
+    has_run: bool = False
+    waited_s: float = 0
+    """In the queue, in all."""

@@ -1,0 +1,117 @@
+"""What each project is entitled to, and what a shape would take of that."""
+
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import NamedTuple
+
+from moorage.domain.cards import CardModel, profile_key
+from moorage.domain.instances import Claim, Shape
+from moorage.domain.projects import DEFAULT_MIN_RUN_S, DEFAULT_PROJECT
+from moorage.state.cell import Cell
+
+Amount = int | Fraction
+"""Whole numbers stay `int`, which adds many times faster."""
+
+Cards = dict[str, Amount]
+"""By the `profile_key` of a model's name."""
+
+
+class Account(NamedTuple):
+    """Whose share a card counts against."""
+
+    model: str
+    project: str | None
+    """None for all the projects that have no share of the model, which count as one."""
+
+
+def exactly(cards: float) -> Amount:
+    return int(cards) if cards % 1 == 0 else Fraction(str(cards))
+
+
+def added(each: Iterable[Cards]) -> Cards:
+    total: Cards = {}
+    for cards in each:
+        for model, amount in cards.items():
+            total[model] = total.get(model, 0) + amount
+    return total
+
+
+def min_run_s(cell: Cell, project: str) -> float:
+    for name in (project, DEFAULT_PROJECT):
+        if (seconds := cell.projects[name].min_run_s) is not None:
+            return seconds
+    return DEFAULT_MIN_RUN_S
+
+
+class Shares:
+    """The fleet's cards and the projects' shares of them, as of one state of both."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.version = cell.hosts.changes, cell.projects.changes
+        self.names: dict[str, str] = {}
+        self.installed: Counter[str] = Counter()
+        self.working: Counter[str] = Counter()
+        """Those that are healthy, in hosts that are not fenced."""
+        self.given: dict[str, dict[str, Amount]] = {}
+        """By model and then by project."""
+        self._models = sorted(cell.hosts_with.terms(), key=lambda m: (m.name, m.capacity))
+        self._estimates: dict[Shape, Cards] = {}
+        for name in sorted(cell.projects_with_shares):
+            for model, cards in cell.projects[name].share.items():
+                self.names[profile_key(model)] = model
+                self.given.setdefault(profile_key(model), {})[name] = exactly(cards)
+        self.names |= {profile_key(model.name): model.name for model in self._models}
+        for host in cell.hosts.values():
+            for each in host.inventory.card_sets:
+                model = profile_key(each.model.name)
+                self.installed[model] += len(each.cards)
+                if host.state != "fenced":
+                    self.working[model] += sum(not card.problem for card in each.cards)
+
+    def account(self, project: str, model: str) -> Account:
+        return Account(model, project if project in self.given.get(model, ()) else None)
+
+    def of(self, account: Account) -> Amount:
+        if account.project:
+            return self.given[account.model][account.project]
+        return max(self.working[account.model] - self.promised(account.model), 0)
+
+    def promised(self, model: str) -> Amount:
+        return sum(self.given.get(model, {}).values())
+
+    def estimate(self, shape: Shape) -> Cards:
+        """Before it is placed. Of several models that offer a profile, the first is assumed."""
+        if shape not in self._estimates:
+            self._estimates[shape] = added(map(self._of_profile, shape.profiles))
+        return self._estimates[shape]
+
+    def _of_profile(self, name: str) -> Cards:
+        parts = (_part(m, profile.size) for m in self._models if (profile := m.profile(name)))
+        return next(parts, {})
+
+
+def shares_of(cell: Cell) -> Shares:
+    latest = cell.derived(_latest)
+    if latest[0].version != (cell.hosts.changes, cell.projects.changes):
+        latest[0] = Shares(cell)
+    return latest[0]
+
+
+def cards_of(cell: Cell, claim: Claim) -> Cards:
+    """A card that has vanished still counts, so that moving off it takes nothing more."""
+    host = cell.hosts.get(claim.host)
+    models = {card.id: model for card, model in host.inventory.cards} if host else {}
+    if all(gpu.card in models for gpu in claim.gpus):
+        return added(_part(models[gpu.card], gpu.size) for gpu in claim.gpus)
+    return shares_of(cell).estimate(claim.shape)
+
+
+def _latest(cell: Cell) -> list[Shares]:
+    return [Shares(cell)]
+
+
+def _part(model: CardModel, size: int) -> Cards:
+    return {
+        profile_key(model.name): 1 if size == model.capacity else Fraction(size, model.capacity)
+    }

@@ -1,0 +1,109 @@
+"""An offline cell whose hosts obey when the test lets them, and whose decisions are replayed."""
+
+from datetime import timedelta
+
+from moorage.messages import commands
+from moorage.messages import events as e
+from moorage.messages import operations as ops
+from moorage.messages.queries import ListQueue
+from moorage.messages.records import Decision
+from moorage.replay.rerun import again, is_placement, recorded
+from moorage.scheduler.decisions.queries import list_queue
+from moorage.simulation.obedient_hosts import ObedientHosts
+from moorage.state.checkpoint import cell_of, checkpoint_of
+from moorage.state.sharing_views import project_view
+from moorage.state.views import instance_view
+from tests.harness import host, offline, vm
+
+MIN_RUN_S, DAY_S = 600, 86_400
+
+
+class Fleet:
+    """`cards` has the number of T4s in each of gpu-1, gpu-2 and so on. Names are PROJECT/NAME."""
+
+    def __init__(self, *cards, **shares):
+        hosts = (host(f"gpu-{n}", gpus=["T4"] * c, storage=[{}]) for n, c in enumerate(cards, 1))
+        self.offline = offline(*hosts)
+        self.cell = self.offline.cell
+        self.evicted = []
+        self._hosts = ObedientHosts(self.offline)
+        self._commit, self.offline.commit = self.offline.commit, self._commit_and_replay
+        for name, share in shares.items():
+            share = {} if share is None else {"T4": share}
+            self.offline.obey(ops.CREATE_PROJECT, commands.CreateProject(name=name, share=share))
+
+    def _commit_and_replay(self, proposal):
+        """On a cell that is read from a checkpoint, and so has none of this one's indexes."""
+        before = checkpoint_of(self.cell)
+        decision = self._commit(proposal)
+        if isinstance(decision, Decision) and is_placement(decision):
+            cell = cell_of(before)
+            assert again(cell, decision, self.offline.now) == recorded(cell, decision)
+            self.evicted += [v.name for v in decision.events if isinstance(v, e.InstanceEvicted)]
+        return decision
+
+    def ask(self, name, cards=1, **fields):
+        """Only record it."""
+        project, _, name = name.rpartition("/")
+        gpu = fields.pop("gpu", f"T4-16Q:{cards}" if cards else ())
+        return self.offline.create(vm(name, gpu=gpu, project=project or None, **fields))
+
+    def run(self, name, cards=1, **fields):
+        batch = self.ask(name, cards, **fields)
+        self.settle()
+        return batch
+
+    def borrow(self, name, cards=1, **fields):
+        self.run(name, cards, preemptible=True, queue=True, **fields)
+        self.wait(1)
+
+    def order(self, verb, name, **fields):
+        """Only record it."""
+        project, _, name = name.rpartition("/")
+        operation = ops.OPERATIONS[f"instance.{verb}"]
+        named = {"name": name} if verb in ("resize", "move") else {"names": (name,)}
+        command = operation.request(project=project or None, **named, **fields)
+        return self.offline.obey(operation, command)
+
+    def do(self, verb, name, **fields):
+        self.order(verb, name, **fields)
+        self.settle()
+
+    def update(self, project, **fields):
+        self.offline.obey(ops.UPDATE_PROJECT, commands.UpdateProject(name=project, **fields))
+
+    def decide(self):
+        """Run the reconcilers, while the hosts do nothing."""
+        for count, _ in enumerate(self.offline.reconcile()):
+            assert count < 200, "the reconcilers do not come to rest"
+
+    def settle(self):
+        self._hosts.catch_up()
+        for count, _ in enumerate(self.offline.reconcile()):
+            assert count < 200, "the reconcilers do not come to rest"
+            self._hosts.catch_up()
+
+    def wait(self, seconds):
+        until = self.offline.now + timedelta(seconds=seconds)
+        while (due := self.offline.next_due()) and due <= until:
+            self.offline.now = due
+            self.settle()
+        self.offline.now = until
+        self.settle()
+
+    def __getitem__(self, name):
+        project, _, name = name.rpartition("/")
+        return instance_view(self.cell, self.cell.instance(name, project or None))
+
+    def project(self, name):
+        return project_view(self.cell, self.cell.project(name))
+
+    def those(self, state):
+        instances = self.cell.instances.values()
+        return {each.name for each in instances if self[each.full_name].state == state}
+
+    def queue(self):
+        rows = list_queue(self.cell, ListQueue(), self.offline.context()).items
+        return [
+            (row.name, row.waits_for) for row in sorted(rows, key=lambda r: (r.position, r.name))
+        ]
