@@ -24,7 +24,7 @@ async def admin(secured, monkeypatch):
     secured.machine = machine = await secured.add_host("gpu-1")
     admin = await secured.client("operator", "admin")
     with monkeypatch.context() as older:
-        older.setattr(commands, "masked", str)
+        older.setattr(commands.images, "masked", str)
         older.setattr("moorage.volume_placer.service.masked", str)
         await admin.add_image(AddImage(size_mib=64, **IMAGE))
         with pytest.raises(Conflict):

@@ -33,6 +33,7 @@ TEXTS = PLACE | {
     "archived_id": "0" * 32,
     "labels": {"a": "a"},
     "parameters": {"a": "a"},
+    "share": {"a": 1},
     "gpus": [{"profile": "T4-4Q"}],
     "ssh_keys": ["ssh-ed25519 AAAAC3 a"],
     "spread_by": "meta.a",
@@ -123,7 +124,7 @@ async def test_old_commands_with_any_text_are_decided_again_and_forge_nothing(
     await cell.add_host("gpu-2", meta={"rack": "a"})
     history, odd = cell.client.history, Constraint("meta.rack", "=", FORGERY)
     with monkeypatch.context() as older:
-        older.setattr(commands, "require_text", lambda text, field: None)
+        older.setattr(commands.base, "require_text", lambda text, field: None)
         older.setattr("moorage.planning.explain.refusal.plain", str)
         with pytest.raises(NoCapacity):
             await cell.client.create_instances(vm("web", constraints=(odd,)))

@@ -16,6 +16,7 @@ HOSTS = [letter * 63 for letter in "abc"]
 INSTANCE, IMAGE, VOLUME, POOL, NETWORK = (letter * 63 for letter in "imvpn")
 NODE_POOL, GROUP, PROJECT, USER = (letter * 63 for letter in "ogju")
 CPUS, SIZE = 1_000_000, 2**50
+TEN_YEARS_S = 3650 * 86400
 PAST_NAME = "a" * 64
 
 
@@ -91,6 +92,20 @@ VALUES = dict(
         _number("size_mib", SIZE),
         _number("boot_size_mib", SIZE, image=IMAGE),
         _number("parallel", 64),
+        _number("priority", 1_000_000, least=-1_000_000),
+        _number("lease_s", TEN_YEARS_S),
+        _number("add_lease_s", TEN_YEARS_S),
+        _number("min_run_s", TEN_YEARS_S, least=0),
+        _field(
+            "share",
+            [dict.fromkeys(pairs(), 1_000_000), {WIDE * 1024: 0}, {"T4": 0}],
+            [dict.fromkeys(pairs(65), 1), {"m" * 1025: 1}, {"T4": 1_000_001}, {"T4": -1}],
+        ),
+        _field(
+            "limits",
+            [{"vcpus": 10**18 - 1, "storage_mib": SIZE}],
+            [{"vcpus": 10**18}, {"instances": -1}, {"storage_mib": SIZE + 1}, {"cards": 1}],
+        ),
         _number("grace_s", 86400, least=0),
         _number("count", 1000, name=_BATCH, min_count=1, first=1),
         _number("min_count", 1000, name=_BATCH, count=1000, first=1),
@@ -134,6 +149,7 @@ _LEAST = {
     "vcpus": CPUS // 4,
     "memory_mib": 64,
     "size_mib": 1,
+    "min_run_s": 0,
     "source": "/s",
     "sha256": "0" * 64,
     "format": "raw",
@@ -153,6 +169,12 @@ def request(operation, part):
     known = _LEAST | {"name": _NAMES.get(operation.verb.partition(".")[0])}
     if part.get("labels"):  # Instances are chosen by name or by label, and not both.
         del known["names"]
+    if operation.verb == "instance.update" and not part.keys() & {
+        "lease_s",
+        "add_lease_s",
+        "owner",
+    }:
+        known |= {"no_lease": True, "no_owner": True}  # It must change something.
     fields = operation.request.__struct_fields__
     return {field: known[field] for field in fields if field in known} | part
 
@@ -168,6 +190,8 @@ def values(operation):
 
 
 def _choices(kind):
+    if typing.get_origin(kind) is dict:
+        return []
     if kind is bool:
         return [False, True]
     if typing.get_origin(kind) is typing.Literal:

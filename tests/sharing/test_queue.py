@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from moorage.client import Busy, Conflict, NoCapacity, OverQuota
+from moorage.client import Busy, Conflict, Invalid, NoCapacity, OverQuota
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
@@ -59,6 +59,17 @@ def test_what_no_host_could_ever_take_is_refused_and_a_cordon_is_waited_out():
     assert fleet.those("running") == {"patient"}
 
 
+def test_a_batch_is_queued_only_if_its_start_fits_one_record():
+    fleet = Fleet(*[8] * 64)
+    for number in range(1, 65):
+        fleet.offline.record(e.HostCordoned(f"gpu-{number}"))
+    batch = {"count": 1000, "vcpus": 1, "memory_mib": 64, "queue": True, "dry_run": True}
+
+    assert len(fleet.ask("many", gpu="T4-1Q", **batch).instances) == 1000
+    with pytest.raises(Invalid, match="the record of its start"):
+        fleet.ask("many", gpu="T4-1Q:8", **batch)
+
+
 def test_a_stop_leaves_the_queue_and_a_start_joins_it_again():
     fleet = Fleet(2, lab=1)
     fleet.run("lab/a")
@@ -85,19 +96,44 @@ def test_a_trouble_of_one_instance_holds_up_no_other():
     assert (fleet.those("running"), fleet.queue()) == ({"b"}, [("a", "disks")])
 
 
-def test_small_requests_pass_a_large_one_for_a_day_and_no_longer():
+def test_small_requests_pass_a_large_one_for_two_days_and_no_longer():
     fleet = Fleet(2)
     fleet.run("small-0")
     fleet.run("large", 2, queue=True)
     fleet.run("small-1", queue=True)
     assert fleet.those("queued") == {"large"}
 
-    fleet.wait(DAY_S)
+    fleet.wait(2 * DAY_S)
     fleet.do("delete", "small-0")
     fleet.run("small-2", queue=True)
     fleet.do("delete", "small-1")
 
     assert fleet.those("running") == {"large"}
+
+
+def test_an_overdue_batch_keeps_each_host_that_comes_free():
+    fleet = Fleet(1, 1, 1)
+    for number in (1, 2, 3):
+        fleet.run(f"old-{number}")
+        fleet.wait(1)
+    fleet.run("pair", count=2, queue=True)
+    fleet.wait(2 * DAY_S)
+
+    fleet.do("delete", "old-1")  # The oldest, whose host it had not reserved.
+    fleet.run("small", queue=True)
+    fleet.do("delete", "old-3")
+
+    assert fleet.those("running") == {"old-2", "pair-1", "pair-2"}
+
+
+def test_a_borrower_goes_to_the_fullest_host():
+    fleet = Fleet(4, 4)
+    fleet.run("pair", 2, host="gpu-1")
+    fleet.run("single", host="gpu-2")
+
+    fleet.borrow("job")
+
+    assert fleet["job"].host == "gpu-1"
 
 
 def test_a_dry_run_names_the_longest_running_borrower_of_the_lowest_priority():
@@ -173,7 +209,7 @@ def test_a_share_comes_before_what_a_borrower_has_waited_for():
     fleet = Fleet(2, lab=0, desks=2)
     fleet.run("desks/first")
     fleet.borrow("lab/wide", 2)
-    fleet.wait(DAY_S)
+    fleet.wait(2 * DAY_S)
     assert "reserved" in fleet["lab/wide"].detail
 
     fleet.run("desks/second")
@@ -212,7 +248,7 @@ def test_whatever_happens_the_queue_comes_to_rest_within_every_quota(seed):
         fleet.offline.obey(operation, kind(name=f"gpu-{rng.randint(1, 3)}"))
 
     def wait(number):
-        fleet.wait(rng.choice([1, MIN_RUN_S, DAY_S / 2]))
+        fleet.wait(rng.choice([1, MIN_RUN_S, DAY_S]))
 
     for number in range(80):
         with suppress(Busy, Conflict, NoCapacity, OverQuota):

@@ -25,7 +25,7 @@ class Usage(Struct, frozen=True):
 
 
 def usage_of(cell: Cell) -> Usage:
-    alike = Counter((cell.rooms[host.name], is_open) for host, is_open in hosts_of(cell))
+    alike = Counter((cell.unclaimed(host.name), is_open) for host, is_open in hosts_of(cell))
     shapes = frozenset(cell.demand.shapes)
     cards, allocated, stranded, unavailable = 0, 0.0, 0.0, 0.0
     for (room, is_open), hosts in alike.items():

@@ -9,7 +9,7 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.images import Image
 
-PATIENCE = timedelta(days=1)
+PATIENCE = timedelta(days=2)
 """How long others may pass a request that does not fit, before room is reserved for it."""
 
 Ground = Literal["clearing", "share", "age"]

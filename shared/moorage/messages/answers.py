@@ -64,12 +64,13 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
             for member in created.members
             for place in [places.get(member.id) or member]
         ),
-        tuple(
-            Eviction(full_name(each.project, each.name), each.host)
-            for each in events
-            if isinstance(each, e.InstanceEvicted)
-        ),
+        _evictions(events) if places else (),
     )
+
+
+def _evictions(events: Sequence[e.Event]) -> tuple[Eviction, ...]:
+    evicted = (each for each in events if isinstance(each, e.InstanceEvicted))
+    return tuple(Eviction(full_name(each.project, each.name), each.host) for each in evicted)
 
 
 def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[PlacedDisk]:

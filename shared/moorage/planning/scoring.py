@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.domain.cards import WHOLE_CARD
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.instances import Shape
+from moorage.domain.instances import Shape, Spec
 from moorage.domain.room import Room
 from moorage.planning.gpus.packing import Cards, Choice, ways
 from moorage.planning.gpus.worth import worth
@@ -63,6 +63,12 @@ def require_policy(name: str) -> str:
     if name not in POLICIES:
         raise Invalid(f"there is no policy {quoted(name)}; use one of {', '.join(POLICIES)}")
     return name
+
+
+def policy_for(spec: Spec, policy: str) -> str:
+    """`usable` spares a nearly full host to keep a few cards together, and puts the instance on an
+    emptier one. But what waits longest, and what a share takes back, is a whole host."""
+    return "pack" if policy == "usable" and spec.preemptible else policy
 
 
 def rank(policy: str, mix: Mix, shape: Shape, room: Room) -> tuple[int, ...] | None:

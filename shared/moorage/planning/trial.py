@@ -15,7 +15,7 @@ from moorage.domain.volumes import Volume, is_shared
 from moorage.planning.filters import Filter, excluding, first_failed, host_filters
 from moorage.planning.gpus.packing import Choice, after
 from moorage.planning.ranking_cache import Admission, admission, ranking
-from moorage.planning.scoring import Offer, best_offer, rank
+from moorage.planning.scoring import Offer, best_offer, policy_for, rank
 from moorage.state.cell import Cell
 from moorage.state.groups import group_key, place_of, places_taken
 
@@ -62,7 +62,7 @@ class Placement(NamedTuple):
 class Trial:
     def __init__(self, cell: Cell, need: Need, policy: str) -> None:
         self.cell = cell
-        self.policy = policy
+        self.policy = policy_for(need.spec, policy)
         self.need = need
         self.shape = need.spec.shape
         self.placements: list[Placement] = []

@@ -215,6 +215,12 @@ class Cell:
         claims = (self.instances[id].reserved_claim for id in self.reservations_on[host])
         return [claim for claim in claims if claim]
 
+    def unclaimed(self, host: HostName) -> Room:
+        """For figures of use: `rooms` counts both a reservation and what that waits for."""
+        if not self.reservations_on[host]:
+            return self.rooms[host]
+        return room_left(self.hosts[host].inventory, (claim for _, claim in self.claims_on(host)))
+
     def version_for(self, hosts: Iterable[HostName]) -> int:
         """The last record that concerned any of the hosts, or that was an opening."""
         return max([self.last_opening, *(self.generations.get(host, 0) for host in hosts)])

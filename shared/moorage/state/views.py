@@ -13,7 +13,6 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.pauses import PauseCause
-from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
 from moorage.domain.volumes import Volume, is_shared, serial_of
@@ -245,7 +244,7 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
 
 def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
     """A member sees its capacity, and nothing that may name another's guests or volumes."""
-    inventory, room = host.inventory, _unclaimed(cell, host)
+    inventory, room = host.inventory, cell.unclaimed(host.name)
     cards = _card_views(cell, host, member)
     fits: Counter[str] = Counter()
     for card in cards:
@@ -291,13 +290,6 @@ def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.Host
     )
 
 
-def _unclaimed(cell: Cell, host: Host) -> Room:
-    """A reservation overlaps the claims that it waits for, so both would add up to too much."""
-    if not cell.reservations_on[host.name]:
-        return cell.rooms[host.name]
-    return room_left(host.inventory, (claim for _, claim in cell.claims_on(host.name)))
-
-
 def show_rival(host: Host) -> str:
     if host.rival is None:
         return ""
@@ -335,7 +327,7 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
         )
         for (card, model), use, left in zip(
             host.inventory.cards,
-            _unclaimed(cell, host).cards,
+            cell.unclaimed(host.name).cards,
             cell.rooms[host.name].cards,
             strict=True,
         )

@@ -168,7 +168,7 @@ class Painter:
                     use.cause,
                 )
                 for card, use in zip(
-                    view.cards, uses_in(cell.rooms[host.name], shapes), strict=True
+                    view.cards, uses_in(cell.unclaimed(host.name), shapes), strict=True
                 )
             ],
         )

@@ -18,7 +18,17 @@ from moorage.domain.volumes import BootPlatform, Volume
 from moorage.messages.answers import batch_of
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.commands import CreateInstances, require_bootable
-from moorage.messages.events import Event, ExistingDisk, InstancesCreated, InstancesQueued, Member
+from moorage.messages.events import (
+    ClaimPlaced,
+    Event,
+    ExistingDisk,
+    InstanceProvisioned,
+    InstancesCreated,
+    InstancesQueued,
+    Member,
+    PowerOrdered,
+    ReservationEnded,
+)
 from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
@@ -85,11 +95,24 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
         kept=fit.kept,
         named_host=None if command.host is None else HostName(command.host),
     )
-    reply = batch_of(cell.seq + 1, [replace(created, members=members)])
+    reply = batch_of(cell.seq + 1, [created if is_placed else replace(created, members=members)])
     require_sendable(len(encode(reply)), "the reply")
     yield created
     if not is_placed:
+        require_sendable(sum(map(_bytes_to_start, members)), "the record of its start")
         yield from wait_or_refuse(cell, members[0].id, refusal, context)
+
+
+def _bytes_to_start(m: Member) -> int:
+    """From the queue, on a host with the longest of names."""
+    host = HostName("h" * 63)
+    events = (
+        ReservationEnded(m.id),
+        InstanceProvisioned(m.id, host, m.machine, m.pool, m.new_volumes),
+        ClaimPlaced(m.id, 1, host, m.gpus),
+        PowerOrdered(m.id, m.name, "start"),
+    )
+    return len(encode(events))
 
 
 def _unplaced(member: Member) -> Member:

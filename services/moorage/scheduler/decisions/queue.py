@@ -10,9 +10,10 @@ from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
 from moorage.domain.ids import InstanceId
 from moorage.domain.queueing import PATIENCE, Ground
 from moorage.messages import events as e
+from moorage.messages.codec import encode, require_sendable
 from moorage.planning.fits import NoFit
 from moorage.planning.ranking_cache import ranking
-from moorage.planning.scoring import rank
+from moorage.planning.scoring import policy_for, rank
 from moorage.scheduler.decisions.changed_hosts import require_disks, retry_failed_disks
 from moorage.scheduler.decisions.released import place_released
 from moorage.scheduler.decisions.reserving import reserve, still_stands
@@ -27,6 +28,7 @@ from moorage.state.quotas import excess_of, is_within_share, within_quota
 from moorage.state.shares import shares_of
 
 _WHOLE_QUEUE = "queue"
+_SPARE_BYTES = 2048
 
 Refusal = NoCapacity | OverQuota | Undecided
 
@@ -87,6 +89,8 @@ def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
             try_events(cell, ended, context)
             events = _step(cell, gang, context)
         if events:
+            # Or the writer would refuse it, and this gang would hold up the whole queue.
+            require_sendable(len(encode([ended, events])) + _SPARE_BYTES, "the record of its start")
             return [*ended, *events]
         is_kept |= events is not None
     return [] if is_kept else _unreserve([gang])
@@ -143,7 +147,8 @@ def _started(cell: Cell, gang: Gang, placed: Sequence[e.Event]) -> Iterator[e.Ev
 
 def _may_step(cell: Cell, gang: Gang, context: Context) -> bool:
     """A quick look, which in a full fleet spares most gangs the planner."""
-    hosts = ranking(cell, rank, context.policy, cell.demand.mix, gang.members[0].spec.shape)
+    spec = gang.members[0].spec
+    hosts = ranking(cell, rank, policy_for(spec, context.policy), cell.demand.mix, spec.shape)
     return next(hosts, None) is not None or _may_reserve(cell, gang, context)
 
 

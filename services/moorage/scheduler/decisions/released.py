@@ -33,11 +33,14 @@ class Alike:
     def name(self) -> str:
         return self.members[0].name + " or the like" * (len(self.members) > 1)
 
+    @property
+    def reserved(self) -> list[Placement]:
+        places = (each.reservation for each in self.members)
+        return [Placement(place.host, place.gpus, None, ()) for place in places if place]
+
     def plan(self, cell: Cell, context: Context) -> Fit | NoFit:
         """Members take the places that they had reserved, where they can."""
         count = len(self.members)
-        reserved = (each.reservation for each in self.members)
-        earlier = [Placement(place.host, place.gpus, None, ()) for place in reserved if place]
         return plan(
             cell,
             self.need,
@@ -45,7 +48,7 @@ class Alike:
             name=self.name,
             count=count,
             min_count=count,
-            earlier=earlier,
+            earlier=self.reserved,
         )
 
 

@@ -8,10 +8,11 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.queueing import Ground
 from moorage.messages import events as e
+from moorage.planning.batch import plan
 from moorage.planning.clearing import Occupant, in_the_way
-from moorage.planning.fits import Fit
+from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Trial
-from moorage.scheduler.decisions.released import like_with_like
+from moorage.scheduler.decisions.released import Alike, like_with_like
 from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -69,9 +70,7 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
         return False
     batches = like_with_like(cell, gang.members)
     if gang.ground != "clearing":
-        return all(
-            _is_usable(Trial(cell, batch.need, context.policy), batch.members) for batch in batches
-        )
+        return all(_is_still_best(cell, batch, context) for batch in batches)
     with drafting(cell):
         there = (Occupant(*each) for host in sorted(hosts) for each in cell.claims_on(host))
         try_events(cell, _released([each for each in there if _is_leaving(*each)]), context)
@@ -79,13 +78,18 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
         return all(isinstance(answer, Fit) and answer.kept == count for answer, count in answers)
 
 
-def _is_usable(trial: Trial, members: Sequence[Instance]) -> bool:
-    for place in filter(None, (each.reservation for each in members)):
-        host = trial.cell.hosts[place.host]
+def _is_still_best(cell: Cell, batch: Alike, context: Context) -> bool:
+    """Its places can be used, and no other has come free that could replace one that has not."""
+    trial, count = Trial(cell, batch.need, context.policy), len(batch.members)
+    for place in batch.reserved:
+        host = cell.hosts[place.host]
         healthy = {card.id for card, _ in host.inventory.cards if not card.problem}
         if not (trial.is_open(host) and healthy.issuperset(gpu.card for gpu in place.gpus)):
             return False
-    return True
+    if count == 1:
+        return True
+    free = plan(cell, batch.need, context.policy, name=batch.name, count=count)
+    return isinstance(free, NoFit) or len(free.placements) <= sum(map(trial.retake, batch.reserved))
 
 
 def _borrowers(cell: Cell, gang: Gang, ground: Ground, context: Context) -> _Choice:

@@ -45,9 +45,9 @@ def propose_command(
                 "no changes until it knows what its hosts hold; run `moorage ledger resume`"
             )
         events = commands[operation](cell, command, context)
-        if isinstance(command, CommandInProject) and not isinstance(command, EvacuateInstance):
+        if isinstance(command, CommandInProject):
             project = command.project or DEFAULT_PROJECT
-            if has_quota(cell, project):
+            if has_quota(cell, project) and not isinstance(command, EvacuateInstance):
                 return within_quota(cell, project, events)
         return events
 
