@@ -19,11 +19,13 @@ MIN_RUN_S, DAY_S = 600, 86_400
 
 
 class Fleet:
-    """`cards` has the number of T4s in each of gpu-1, gpu-2 and so on. Names are PROJECT/NAME."""
+    """`cards` has the number of T4s in each of gpu-1, gpu-2 and so on, or a list of `models`.
+    Names are PROJECT/NAME."""
 
-    def __init__(self, *cards, **shares):
-        hosts = (host(f"gpu-{n}", gpus=["T4"] * c, storage=[{}]) for n, c in enumerate(cards, 1))
-        self.offline = offline(*hosts)
+    def __init__(self, *cards, models=None, **shares):
+        fitted = (["T4"] * each if isinstance(each, int) else each for each in cards)
+        hosts = (host(f"gpu-{n}", gpus=each, storage=[{}]) for n, each in enumerate(fitted, 1))
+        self.offline = offline(*hosts, cards=models or {})
         self.cell = self.offline.cell
         self.evicted = []
         self._hosts = ObedientHosts(self.offline)

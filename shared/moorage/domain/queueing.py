@@ -12,6 +12,9 @@ from moorage.domain.images import Image
 PATIENCE = timedelta(days=2)
 """How long others may pass a request that does not fit, before room is reserved for it."""
 
+LONGEST_WAIT_FOR_A_GUEST = timedelta(days=7)
+"""A guest that has been in a request's way for this long may never end, so no room idles for it."""
+
 Ground = Literal["clearing", "share", "age"]
 """Why room is reserved.
 

@@ -291,7 +291,7 @@ class Cell:
             self.instances_leased.add(id)
         else:
             self.instances_leased.discard(id)
-        if new and not (old and old.lease_ends == new.lease_ends and old.move == new.move):
+        if new and (not old or old.lease_ends != new.lease_ends or old.move or new.move):
             self.has_changed_a_lease = True
 
     def _name_instance(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:

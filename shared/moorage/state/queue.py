@@ -62,7 +62,7 @@ class Gang:
         return self.since, first.created_at, natural_order(first.name), self.id
 
     def ask(self, cell: Cell) -> Ask:
-        if self._ask is None or self._ask[0] != cell.hosts.changes:
+        if self._ask is None or self._ask[0] != cell.hosts.changes or shares_of(cell).has_choices:
             self._ask = cell.hosts.changes, to_start(cell, self.members)
         return self._ask[1]
 

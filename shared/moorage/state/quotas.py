@@ -1,6 +1,7 @@
 """Whether a project may take more: by its limits, and by its shares."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from moorage.domain.errors import OverQuota
@@ -79,7 +80,28 @@ def to_run(cell: Cell, project: str, shapes: Sequence[Shape], *, is_firm: bool) 
         "vcpus": sum(shape.vcpus for shape in shapes),
         "memory_mib": sum(shape.memory_mib for shape in shapes),
     }
-    return Ask(project, amounts, added(map(shares_of(cell).estimate, shapes)), is_firm)
+    model = next(iter(models_within_share(cell, project, shapes, is_firm=is_firm)), None)
+    return Ask(project, amounts, _cards(cell, shapes, model), is_firm)
+
+
+def models_within_share(
+    cell: Cell, project: str, shapes: Sequence[Shape], *, is_firm: bool
+) -> list[str]:
+    """Of several models that offer the shapes' profiles, those whose share has room for all the
+    shapes. It is empty if the choice makes no difference."""
+    if not shares_of(cell).has_choices:
+        return []
+    offering = shares_of(cell).offering(shapes)
+    asks = {model: Ask(project, {}, _cards(cell, shapes, model), is_firm) for model in offering}
+    within = [model for model, ask in asks.items() if is_within_share(cell, ask)]
+    if is_firm and not within:  # It may push its project's own preemptible instances past it.
+        within = [model for model, ask in asks.items() if not excess_of(cell, ask)]
+    return within if len(within) < len(offering) else []
+
+
+def _cards(cell: Cell, shapes: Sequence[Shape], model: str | None) -> Cards:
+    shares = shares_of(cell)
+    return added(shares.estimate(shape, model) for shape in shapes)
 
 
 def to_start(cell: Cell, released: Sequence[Instance]) -> Ask:
@@ -90,7 +112,8 @@ def to_start(cell: Cell, released: Sequence[Instance]) -> Ask:
 
 
 def to_grow(cell: Cell, instance: Instance, shape: Shape) -> Ask:
-    old, estimate = instance.spec.shape, shares_of(cell).estimate
+    old, held = instance.spec.shape, holdings_of(cell).staying(instance.id)
+    estimate = partial(shares_of(cell).estimate, model=min(held, default=None))
     amounts: dict[Limit, int] = {
         "vcpus": shape.vcpus - old.vcpus,
         "memory_mib": shape.memory_mib - old.memory_mib,

@@ -56,12 +56,17 @@ class Shares:
         self.given: dict[str, dict[str, Amount]] = {}
         """By model and then by project."""
         self._models = sorted(cell.hosts_with.terms(), key=lambda m: (m.name, m.capacity))
-        self._estimates: dict[Shape, Cards] = {}
+        self._estimates: dict[tuple[Shape, str | None], Cards] = {}
         for name in sorted(cell.projects_with_shares):
             for model, cards in cell.projects[name].share.items():
                 self.names[profile_key(model)] = model
                 self.given.setdefault(profile_key(model), {})[name] = exactly(cards)
         self.names |= {profile_key(model.name): model.name for model in self._models}
+        offers = {
+            (profile_key(p.name), profile_key(m.name)) for m in self._models for p in m.profiles
+        }
+        self.has_choices = bool(self.given) and len(dict(offers)) < len(offers)
+        """Several models offer one profile, so a request may count against one share or another."""
         for host in cell.hosts.values():
             for each in host.inventory.card_sets:
                 model = profile_key(each.model.name)
@@ -80,15 +85,26 @@ class Shares:
     def promised(self, model: str) -> Amount:
         return sum(self.given.get(model, {}).values())
 
-    def estimate(self, shape: Shape) -> Cards:
-        """Before it is placed. Of several models that offer a profile, the first is assumed."""
-        if shape not in self._estimates:
-            self._estimates[shape] = added(map(self._of_profile, shape.profiles))
-        return self._estimates[shape]
+    def estimate(self, shape: Shape, model: str | None = None) -> Cards:
+        """Before it is placed. Of several models that offer a profile, `model` is assumed, or else
+        the first."""
+        if (shape, model) not in self._estimates:
+            parts = (self._parts(name) for name in shape.profiles)
+            self._estimates[shape, model] = added(_one_of(each, model) for each in parts if each)
+        return self._estimates[shape, model]
 
-    def _of_profile(self, name: str) -> Cards:
-        parts = (_part(m, profile.size) for m in self._models if (profile := m.profile(name)))
-        return next(parts, {})
+    def offering(self, shapes: Iterable[Shape]) -> list[str]:
+        """The models that offer every profile of these shapes."""
+        parts = [self._parts(name) for name in {n for shape in shapes for n in shape.profiles}]
+        return sorted(set.intersection(*map(set, parts))) if parts else []
+
+    def _parts(self, name: str) -> Cards:
+        """What a vGPU of the profile takes of a card of each model that offers it."""
+        parts: Cards = {}
+        for model in self._models:
+            if profile := model.profile(name):
+                parts |= _part(model, profile.size) | parts
+        return parts
 
 
 def shares_of(cell: Cell) -> Shares:
@@ -105,6 +121,11 @@ def cards_of(cell: Cell, claim: Claim) -> Cards:
     if all(gpu.card in models for gpu in claim.gpus):
         return added(_part(models[gpu.card], gpu.size) for gpu in claim.gpus)
     return shares_of(cell).estimate(claim.shape)
+
+
+def _one_of(parts: Cards, preferred: str | None) -> Cards:
+    model = preferred if preferred in parts else next(iter(parts))
+    return {model: parts[model]}
 
 
 def _latest(cell: Cell) -> list[Shares]:

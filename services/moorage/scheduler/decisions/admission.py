@@ -14,6 +14,7 @@ from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
 from moorage.scheduler.decisions.queue import Refusal
 from moorage.scheduler.decisions.released import require_fit_when_empty
+from moorage.scheduler.decisions.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.quotas import Ask, Excess, excess_of, has_quota, require_quota, to_run
@@ -31,18 +32,19 @@ class Verdict(NamedTuple):
 def admit(cell: Cell, command: CreateInstances, need: Need, context: Context) -> Verdict:
     count = command.count or 1
     least = command.min_count or count
-    place = partial(plan, need=need, policy=context.policy, name=command.name, min_count=least)
+    place = partial(plan, policy=context.policy, name=command.name, min_count=least)
     if has_quota(cell, need.spec.project):
         count = _count_within_quota(cell, command, need, least)
     refusal = None
     if count:
-        answer = place(cell, count=count, earlier=_placements_in(context.lost_attempt))
+        now = partial(place, cell, count=count, earlier=_placements_in(context.lost_attempt))
+        answer = within_share_first(cell, need, count, now)
         if isinstance(answer, Fit):
             return Verdict(answer, is_placed=True)
         refusal = None if command.queue else answer.refusal()
     if refusal and not (cell.projects_with_shares and need.spec.shape.gpus):
         raise refusal
-    at_best = place(empty_fleet(cell), count=least)
+    at_best = place(empty_fleet(cell), need, count=least)
     if refusal and isinstance(at_best, NoFit):
         raise refusal
     return Verdict(require_fit_when_empty(at_best), is_placed=False, refusal=refusal)

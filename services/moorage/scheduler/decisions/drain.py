@@ -4,6 +4,8 @@ A live move that fails is never made cold, since the plan promised that it would
 """
 
 from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,6 +22,7 @@ from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
+from moorage.scheduler.decisions.displacing import displacing
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import (
@@ -36,6 +39,15 @@ from moorage.state.draft import drafting, try_events
 from moorage.state.mismatches import missing_disks
 
 _CHARS_OF_ALL_OBSTACLES = 128 * 1024
+
+
+class _Departure(NamedTuple):
+    making_way: list[e.Event]
+    move: e.MoveBegun
+
+    @property
+    def events(self) -> list[e.Event]:
+        return [*self.making_way, self.move]
 
 
 def order(cell: Cell, command: DrainHost, context: Context) -> Iterator[e.Event]:
@@ -56,8 +68,8 @@ def move_off(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     except Busy:
         return
     step = _move_or_obstacle(cell, instance, claim, context)
-    if isinstance(step, e.MoveBegun):
-        yield step
+    if isinstance(step, _Departure):
+        yield from step.events
     else:
         yield from record_obstacle(instance, claim, step)
 
@@ -95,16 +107,17 @@ def _try_moving(cell: Cell, instance: Instance, context: Context) -> PlannedMove
             name=instance.full_name, obstacle=f"it must settle first: {error.message}"
         )
     step = _move_or_obstacle(cell, instance, claim, context)
-    if not isinstance(step, e.MoveBegun):
+    if not isinstance(step, _Departure):
         return PlannedMove(name=instance.full_name, obstacle=show_reason(step))
-    try_events(cell, [step], context)
-    restarts = claim.status.state == "running" and not step.live
-    return PlannedMove(name=instance.full_name, to=step.host, live=step.live, restarts=restarts)
+    try_events(cell, step.events, context)
+    move = step.move
+    restarts = claim.status.state == "running" and not move.live
+    return PlannedMove(name=instance.full_name, to=move.host, live=move.live, restarts=restarts)
 
 
 def _move_or_obstacle(
     cell: Cell, instance: Instance, claim: Claim, context: Context
-) -> e.MoveBegun | Obstacle:
+) -> _Departure | Obstacle:
     if missing := missing_disks(cell, instance):
         return MissingDisk(missing[0].name, instance.full_name)
     if unmade := failed_disk(cell, instance):
@@ -113,12 +126,14 @@ def _move_or_obstacle(
     if len(failed) >= MAX_MOVE_ATTEMPTS:
         return failed[-1]
     tried = frozenset(each.target for each in failed if not isinstance(each.because, HostSilent))
-    answer = plan_move(cell, instance, claim, context, tried=tried)
+    elsewhere = partial(plan_move, cell, instance, claim, context, tried=tried)
+    making_way, answer = displacing(cell, elsewhere, context)
     if isinstance(answer, NoFit):
         return failed[-1] if failed else answer.reason()
     live = not why_not_live(cell, instance)
     grace_s = None if live else cell.hosts[claim.host].drain_grace_s
-    return begin_move(cell, instance, answer.placements[0], claim.shape, live=live, grace_s=grace_s)
+    move = begin_move(cell, instance, answer.placements[0], claim.shape, live=live, grace_s=grace_s)
+    return _Departure(making_way, move)
 
 
 def _ready(cell: Cell, name: str) -> HostName:

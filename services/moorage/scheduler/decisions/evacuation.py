@@ -5,6 +5,7 @@ cannot move stays its host's own, and is started there again if the host comes b
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from moorage.domain.errors import Busy, Conflict
 from moorage.domain.ids import HostName, InstanceId, VolumeId
@@ -21,6 +22,7 @@ from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
 from moorage.scheduler.decisions.changed_hosts import accept_losses, has_losses
+from moorage.scheduler.decisions.displacing import displacing
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.moves import local_volumes
 from moorage.scheduler.decisions.placing_again import (
@@ -50,11 +52,12 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     elif instance.has_tpm_state_on_its_host or instance.has_tpm_state_to_move:
         yield from record_obstacle(instance, active, LocalTpm(instance.full_name))
     elif instance.move is None:  # Otherwise the move's end settles which claim is left.
-        match _plan(cell, instance, active.host, context):
-            case Fit([placement, *_]):
+        match displacing(cell, partial(_plan, cell, instance, active.host, context), context):
+            case making_way, Fit([placement, *_]):
+                yield from making_way
                 yield from _leave_behind(cell, instance, active)
                 yield new_claim(instance, placement)
-            case NoFit() as no_fit:
+            case _, NoFit() as no_fit:
                 yield from record_obstacle(instance, active, no_fit.reason())
 
 
@@ -141,7 +144,10 @@ def evacuate_with_loss(
     local = local_volumes(cell, instance)
     yield from (e.DiskDetached(instance.id, each.id) for each in local if each.id not in owned)
     instance, remade = cell.instances[instance.id], [each for each in local if each.id in owned]
-    (placement,) = require_fit(plan_again(cell, instance, context, remade=remade)).placements
+    anew = partial(plan_again, cell, instance, context, remade=remade)
+    making_way, answer = displacing(cell, anew, context)
+    (placement,) = require_fit(answer).placements
+    yield from making_way
     if namesake := namesake_in_the_way(cell, remade, placement):
         raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
     yield from place_again(instance, placement, remade, loss_accepted=True)

@@ -1,6 +1,7 @@
 """After a failed start: another host, a bounded number of times, and never at the cost of data."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import MAX_START_ATTEMPTS
@@ -8,6 +9,7 @@ from moorage.domain.reasons import Cause, NamedHost, NoOtherHost, TiedDisk, TooM
 from moorage.domain.volumes import is_shared
 from moorage.messages.events import Event, StartAbandoned
 from moorage.planning.fits import Fit
+from moorage.scheduler.decisions.displacing import displacing
 from moorage.scheduler.decisions.placing_again import (
     namesake_in_the_way,
     place_again,
@@ -33,8 +35,10 @@ def try_elsewhere(cell: Cell, id: InstanceId, context: Context) -> Iterator[Even
     tried = frozenset(failure.host for failure in instance.failures if not failure.card)
     named = required_host(cell, instance)
     host = tied.host if tied else named
-    match plan_again(cell, instance, context, remade=blank, host=host, tried=tried):
-        case Fit([placement]) if not namesake_in_the_way(cell, blank, placement):
+    anew = partial(plan_again, cell, instance, context, remade=blank, host=host, tried=tried)
+    match displacing(cell, anew, context):
+        case making_way, Fit([placement]) if not namesake_in_the_way(cell, blank, placement):
+            yield from making_way
             yield from place_again(instance, placement, blank)
         case _ if tied:
             yield StartAbandoned(id, TiedDisk(tied.name, tied.host))

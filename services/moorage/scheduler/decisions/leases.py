@@ -7,6 +7,8 @@ from moorage.domain.errors import Conflict
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Instance
 from moorage.domain.limits import require_duration
+from moorage.domain.moves import Move
+from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.messages.commands import UpdateInstances
 from moorage.scheduler.decisions.power import chosen, require_releasable
@@ -38,12 +40,17 @@ def _new_lease(instance: Instance, command: UpdateInstances, now: datetime) -> e
 
 
 def expire(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
-    """A move ends first. An instance whose TPM's keys would go with its claim keeps that."""
+    """An instance whose TPM's keys would go with its claim keeps that."""
     instance = cell.instances.get(id)
-    if not (instance and instance.has_lease) or instance.move or instance.deleting:
+    if not (instance and instance.has_lease) or instance.deleting:
         return
     if all(ends > context.now for ends in _end(cell, id)):
         return
+    if move := instance.move:
+        if move.is_switched or move.is_in_flight:
+            yield from _hurry(instance, move)
+            return
+        yield e.MoveAbandoned(id, Cancelled())
     yield e.LeaseEnded(id)
     yield e.PowerOrdered(id, instance.name, "stop")
     if claim := instance.claim:
@@ -52,6 +59,16 @@ def expire(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
         except Conflict:
             return
         yield e.ClaimEnded(id, claim.epoch)
+
+
+def _hurry(instance: Instance, move: Move) -> Iterator[e.Event]:
+    """Only its hosts can end this move. If it hangs on its QEMU, that takes a cut of the power."""
+    order, is_hung = instance.order, bool(instance.claim and instance.claim.status.holdup)
+    if move.is_in_flight and not move.cancelled:
+        yield e.MoveCancelled(instance.id, instance.name)
+    is_stopping = order.action == "stop" and (order.force or not is_hung)
+    if (move.is_switched or is_hung) and not is_stopping:
+        yield e.PowerOrdered(instance.id, instance.name, "stop", force=is_hung)
 
 
 def _end(cell: Cell, id: InstanceId) -> list[datetime]:

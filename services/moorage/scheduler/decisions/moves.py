@@ -96,6 +96,11 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
             here = Fit([Placement(claim.host, claim.gpus, None, ())], kept=0)
         why_not_here = here.nearest_miss() if isinstance(here, NoFit) else ""
     if isinstance(here, Fit):
+        if command.grace_s and instance.spec.preemptible:
+            raise Conflict(
+                f"{instance.name} is preemptible, and others may be waiting for its room, so it "
+                "gets its host's grace period; leave out --grace, or stop it before you resize it"
+            )
         yield resized
         yield e.ClaimEnded(instance.id, claim.epoch)
         yield new_claim(instance, here.placements[0])

@@ -3,7 +3,7 @@
 One decision is one step of one gang, since each step changes whose turn it is.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime
 
 from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
@@ -15,8 +15,9 @@ from moorage.planning.fits import NoFit
 from moorage.planning.ranking_cache import ranking
 from moorage.planning.scoring import policy_for, rank
 from moorage.scheduler.decisions.changed_hosts import require_disks, retry_failed_disks
+from moorage.scheduler.decisions.displacing import unreserve
 from moorage.scheduler.decisions.released import place_released
-from moorage.scheduler.decisions.reserving import reserve, still_stands
+from moorage.scheduler.decisions.reserving import awaited_until, reserve, still_stands
 from moorage.state.borrowing import debts, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -44,7 +45,7 @@ def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
             try:
                 events = next_step(cell, gang, context)
             except MoorageError:  # A trouble of its own holds up nobody else. `queue` shows it.
-                if events := _unreserve([gang]):
+                if events := unreserve([gang]):
                     yield from events
                     return
                 continue
@@ -84,7 +85,7 @@ def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
     outranked = [each for each in _reserving(cell) if _outranks(gang, each)]
     is_kept = False
     for giving_way in ([], outranked) if outranked else ([],):
-        ended = _unreserve([gang, *giving_way])
+        ended = unreserve([gang, *giving_way])
         with drafting(cell):
             try_events(cell, ended, context)
             events = _step(cell, gang, context)
@@ -93,7 +94,7 @@ def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
             require_sendable(len(encode([ended, events])) + _SPARE_BYTES, "the record of its start")
             return [*ended, *events]
         is_kept |= events is not None
-    return [] if is_kept else _unreserve([gang])
+    return [] if is_kept else unreserve([gang])
 
 
 def _step(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
@@ -129,13 +130,13 @@ def _reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e
         [] if ground == "age" else [g for g in _reserving(cell) if _would_borrow(cell, g, gang)]
     )
     with drafting(cell):
-        try_events(cell, _unreserve(weaker), context)
+        try_events(cell, unreserve(weaker), context)
         events = reserve(cell, gang, ground, context)
     if events is None:
         return None
     hosts = {each.host for each in events if isinstance(each, e.RoomReserved)}
     displaced = [g for g in weaker if any(each.host in hosts for each in _as_reserved(g))]
-    return [*_unreserve(displaced), *events]
+    return [*unreserve(displaced), *events]
 
 
 def _started(cell: Cell, gang: Gang, placed: Sequence[e.Event]) -> Iterator[e.Event]:
@@ -188,15 +189,15 @@ def _as_reserved(gang: Gang) -> list[e.RoomReserved]:
     ]
 
 
-def _unreserve(gangs: Iterable[Gang]) -> list[e.Event]:
-    return [e.ReservationEnded(each.id) for g in gangs for each in g.members if each.reservation]
-
-
 def _due(cell: Cell, key: str) -> Iterator[datetime]:
-    """When a gang becomes overdue, and when a borrower that one may be waiting for can go."""
+    """When a gang becomes overdue or gives up on a guest, and when a borrower that one may be
+    waiting for can go."""
     wanted: set[str] = set()
     for first in [line[0] for line in queue_of(cell).lines.values()]:
         yield first.since + PATIENCE
+        if first.ground == "age":
+            for host in {each.host for each in _as_reserved(first)}:
+                yield from (awaited_until(first, each) for each, _ in cell.claims_on(host))
         if first.ground == "share" or may_reclaim(cell, first):
             wanted.update(first.ask(cell).cards)
     for account in debts(cell, wanted):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from moorage.domain.errors import Busy, Conflict, Undecided
 from moorage.domain.ids import VolumeId, derive_uuid
@@ -15,6 +16,7 @@ from moorage.planning.empty_fleet import empty_fleet
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
 from moorage.scheduler.decisions.placing_again import new_claim, required_host
+from moorage.scheduler.decisions.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
@@ -41,15 +43,10 @@ class Alike:
     def plan(self, cell: Cell, context: Context) -> Fit | NoFit:
         """Members take the places that they had reserved, where they can."""
         count = len(self.members)
-        return plan(
-            cell,
-            self.need,
-            context.policy,
-            name=self.name,
-            count=count,
-            min_count=count,
-            earlier=self.reserved,
+        whole = partial(
+            plan, cell, policy=context.policy, name=self.name, count=count, min_count=count
         )
+        return within_share_first(cell, self.need, count, partial(whole, earlier=self.reserved))
 
 
 def place_released(

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
-from moorage.domain.queueing import Ground
+from moorage.domain.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
+from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.planning.batch import plan
 from moorage.planning.clearing import Occupant, in_the_way
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Trial
 from moorage.scheduler.decisions.released import Alike, like_with_like
+from moorage.scheduler.decisions.steering import steered
 from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -38,9 +40,13 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
     reservations: list[e.Event] = []
     with drafting(cell):
         for batch in like_with_like(cell, gang.members):
-            choice = _anyone(cell) if ground == "age" else _borrowers(cell, gang, ground, context)
+            if ground == "age":
+                choice = _anyone(cell, gang, context.now)
+            else:
+                choice = _borrowers(cell, gang, ground, context)
             count = len(batch.members)
-            going = in_the_way(cell, batch.need, count, context.policy, *choice, name=batch.name)
+            need = steered(cell, batch.need, count)
+            going = in_the_way(cell, need, count, context.policy, *choice, name=batch.name)
             if going is None:
                 return None
             going = _smallest_first(cell, going)
@@ -51,12 +57,16 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
             made = [e.RoomReserved(each.id, at.host, ground, at.gpus) for each, at in places]
             reservations += try_events(cell, made, context)
             hosts = {each.host for each in made}
-            evictions += (
-                e.InstanceEvicted(instance.id, instance.name, instance.spec.project, claim.host)
-                for instance, claim in going
-                if ground == "clearing" and claim.role is ClaimRole.ACTIVE and claim.host in hosts
-            )
+            for instance, claim in going if ground == "clearing" else ():
+                if claim.role is ClaimRole.ACTIVE and claim.host in hosts:
+                    evictions += _evict(instance, claim)
     return evictions + reservations
+
+
+def _evict(instance: Instance, claim: Claim) -> Iterator[e.Event]:
+    if instance.move:
+        yield e.MoveAbandoned(instance.id, Cancelled())
+    yield e.InstanceEvicted(instance.id, instance.name, instance.spec.project, claim.host)
 
 
 def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
@@ -69,11 +79,34 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
     if not all(place and place.host in cell.hosts for place in places):
         return False
     batches = like_with_like(cell, gang.members)
-    if gang.ground != "clearing":
-        return all(_is_still_best(cell, batch, context) for batch in batches)
+    there = [Occupant(*each) for host in sorted(hosts) for each in cell.claims_on(host)]
+    if gang.ground == "clearing":
+        return _fits_without(cell, batches, [each for each in there if _is_leaving(*each)], context)
+    if not all(_is_still_best(cell, batch, context) for batch in batches):
+        return False
+    if gang.ground == "share":  # It waits for nothing but the end of a minimum run.
+        borrowers = cell.derived(_Candidates).of(debts(cell, gang.ask(cell).cards))
+        return any(
+            safe and safe > context.now and each.claim.host in hosts for safe, each in borrowers
+        )
+    awaited = [each for each in there if _is_awaited(gang, each, context.now)]
+    return len(awaited) == len(there) or _fits_without(cell, batches, awaited, context)
+
+
+def awaited_until(gang: Gang, instance: Instance) -> datetime:
+    return max(gang.since, held_since(instance)) + LONGEST_WAIT_FOR_A_GUEST
+
+
+def _is_awaited(gang: Gang, occupant: Occupant, now: datetime) -> bool:
+    return now < awaited_until(gang, occupant.instance) or _is_leaving(*occupant)
+
+
+def _fits_without(
+    cell: Cell, batches: Sequence[Alike], going: Sequence[Occupant], context: Context
+) -> bool:
+    """In the very places that the batches have reserved."""
     with drafting(cell):
-        there = (Occupant(*each) for host in sorted(hosts) for each in cell.claims_on(host))
-        try_events(cell, _released([each for each in there if _is_leaving(*each)]), context)
+        try_events(cell, _released(going), context)
         answers = ((batch.plan(cell, context), len(batch.members)) for batch in batches)
         return all(isinstance(answer, Fit) and answer.kept == count for answer, count in answers)
 
@@ -152,7 +185,7 @@ def _smallest_first(cell: Cell, some: Sequence[Occupant]) -> list[Occupant]:
     return sorted(some, key=lambda each: sum(holdings.staying(each.instance.id).values()))
 
 
-def _anyone(cell: Cell) -> _Choice:
+def _anyone(cell: Cell, gang: Gang, now: datetime) -> _Choice:
     """Those that are likely to end soonest come first. What has not run long seldom runs on for
     long, and what has neither a lease nor agreed to be evicted may stay for good."""
 
@@ -163,12 +196,15 @@ def _anyone(cell: Cell) -> _Choice:
 
     hosts = (host.name for host in cell.hosts.values())
     everyone = (Occupant(*each) for host in hosts for each in cell.claims_on(host))
-    return _Choice(sorted(everyone, key=lambda each: (*staying_power(each), each.claim.epoch)))
+    awaited = (each for each in everyone if _is_awaited(gang, each, now))
+    return _Choice(sorted(awaited, key=lambda each: (*staying_power(each), each.claim.epoch)))
 
 
 def _can_be_evicted(instance: Instance, claim: Claim) -> bool:
-    is_settled = len(instance.claims) == 1 and instance.move is None
-    return is_settled and not (claim.status.holdup or claim.status.tpm_missing)
+    """A move is given up for it. One that is switched must first show that its copy is good, and
+    no other can begin until its source has cleaned up."""
+    is_switched = instance.move and instance.move.is_switched
+    return not (is_switched or claim.status.holdup or claim.status.tpm_missing)
 
 
 def _is_leaving(instance: Instance, claim: Claim) -> bool:
