@@ -13,10 +13,11 @@ from moorage.state.checkpoint import Checkpoint, checkpoint_of
 from moorage.state.checkpoint_parts import Answers, Packed, pack
 from moorage.state.concerns import own_terms
 from moorage.state.fold import fold
+from moorage.state.metering import Reading
 from tests.compatibility.formats import FIXTURES, breaks, exports, schemas
 from tests.replay.stories import export_of
 
-FORMATS = {"header": CheckpointHeader, "state": Checkpoint, "answers": Answers}
+FORMATS = {"header": CheckpointHeader, "state": Checkpoint, "answers": Answers, "usage": Reading}
 STORED = FIXTURES / f"checkpoints-{CHECKPOINT_FORMAT}.jsonl"
 SCHEMAS = STORED.with_suffix(".schemas.json")
 AFRESH = (

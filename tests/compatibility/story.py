@@ -195,6 +195,7 @@ async def sharing(cell, client):
     await lab.create_instances(vm("own", gpu="A10-24Q", disks_mib=(GIB,), priority=1, queue=True))
     await client.start_instances("loan")
     await client.queue()
+    await client.usage(since="1h", until="0s", by="model")
     await client.update_instances(UpdateInstances(names=("loan",), owner="otto", lease_s=0.01))
     await cell.reaches("loan", "stopped")
     await client.delete_instances("loan")

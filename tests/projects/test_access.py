@@ -66,6 +66,7 @@ RULES = {
     "project.list": (ALL, {}),
     "project.show": (MEMBERS, {"name": "lab"}),
     "project.history": (MEMBERS, {}),
+    "usage.list": (MEMBERS, {}),
     "project.create": (NOBODY, {"name": "mine"}),
     "project.update": (NOBODY, {"name": "lab", "limits": {"vcpus": 1000}}),
     "project.delete": (NOBODY, {"name": "lab"}),
@@ -232,6 +233,7 @@ async def test_nothing_of_another_project_is_in_anything_that_a_member_can_fetch
         ("project.show", {"name": "zebr"}),
         ("instance.list", {"project": "zebr"}),
         ("project.history", {"project": "default"}),
+        ("usage.list", {"by": f"label:{MARKER}"}),
         *((verb, body) for verb, (_, body) in RULES.items()),
     ]
     heard = []

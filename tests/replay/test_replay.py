@@ -10,11 +10,11 @@ from moorage.client import Client, Invalid, NoCapacity, NotFound, ResizeInstance
 from moorage.domain.reasons import Cause
 from moorage.ledger import refusals
 from moorage.messages import events
+from moorage.messages.points import Instant, parse_point
 from moorage.replay.direct import Direct
 from moorage.replay.entries import Selection, entries
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
-from moorage.replay.source import Instant, parse_point
 from moorage.replay.states import Replay, changes
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export

@@ -14,6 +14,7 @@ BRANCHES = {
         ("host", "hosts:app", "See what hosts hold and what still fits; cordon or fence them."),
         ("project", "projects:app", "Give teams projects, with members, shares and limits."),
         ("queue", "queue:queue", "List the instances that wait for room, and why."),
+        ("usage", "usage:usage", "Add up card-hours and more, by project, model or label."),
     ),
     "Look back, and back up": (
         ("events", "history:events", "List what happened, or follow it."),

@@ -14,9 +14,9 @@ from moorage.client import History
 from moorage.domain.errors import Conflict, MoorageError, NotFound
 from moorage.gateway.prehistory import Prehistory
 from moorage.gateway.scout import READERS, RECENT, Scout, Stretch, ToldMoment
+from moorage.messages.points import Point, is_beyond
 from moorage.messages.records import Compacted, UnreadableLedger
 from moorage.replay.seeking import headers_of, nearest, start_in
-from moorage.replay.source import Point, is_beyond
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import cell_of, checkpoint_of
 from moorage.state.moments import Moment

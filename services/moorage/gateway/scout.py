@@ -17,10 +17,10 @@ from moorage.gateway.usage import Usage, usage_of
 from moorage.messages import events as e
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Entry
+from moorage.messages.points import Point, is_past
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.replay.entries import narrate
 from moorage.replay.seeking import Headers, headers_of, nearest, start_in, take
-from moorage.replay.source import Point, is_past
 from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
 from moorage.state.concerns import kind_of
 from moorage.state.moments import Moment

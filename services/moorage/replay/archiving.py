@@ -12,6 +12,7 @@ from moorage.client.history import History
 from moorage.domain.errors import Conflict, Invalid, NotFound
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal
+from moorage.messages.points import Point
 from moorage.messages.records import Record, decode_record
 from moorage.messages.reports import CloudInit
 from moorage.replay.exporting import export
@@ -25,7 +26,6 @@ from moorage.replay.seeking import (
     not_before_start,
     start_in,
 )
-from moorage.replay.source import Point
 
 
 class Archived(Struct, frozen=True):

@@ -10,9 +10,10 @@ from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.projects import full_name, split_name
 from moorage.messages import events as e
 from moorage.messages.history import Entry, Refusal
+from moorage.messages.points import Point, is_beyond, is_past
 from moorage.messages.records import Decision, Record
 from moorage.replay.seeking import stretches, take, up_to
-from moorage.replay.source import Point, Source, is_beyond, is_past
+from moorage.replay.source import Source
 from moorage.state.cell import Cell
 from moorage.state.concerns import Concerns, kind_of, look_up, of_members, project_asked
 from moorage.state.entries import entry_of

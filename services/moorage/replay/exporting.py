@@ -9,6 +9,7 @@ from msgspec import Struct
 from moorage.domain.errors import NotFound
 from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.checkpoints import CheckpointHeader, PartName, pages_of
+from moorage.messages.points import Point, is_beyond
 from moorage.messages.records import decode_record
 from moorage.messages.reports import CloudInit
 from moorage.replay.exports import (
@@ -22,7 +23,7 @@ from moorage.replay.exports import (
     UserData,
 )
 from moorage.replay.seeking import base_in, headers_of, nearest, take
-from moorage.replay.source import Point, Source, is_beyond
+from moorage.replay.source import Source
 from moorage.state.cell import Cell
 from moorage.state.secrets import own_copy_name, url_names
 

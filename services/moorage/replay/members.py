@@ -11,9 +11,9 @@ from moorage.domain.projects import full_name, split_name
 from moorage.domain.times import CellTime
 from moorage.messages.event_wording import describe
 from moorage.messages.history import Entry, ProjectHistoryPage
+from moorage.messages.points import is_beyond
 from moorage.replay.entries import Selection, narrow
 from moorage.replay.explain import Denial, Explanation, refusals_of, selections_about
-from moorage.replay.source import is_beyond
 from moorage.state.concerns import Concerns
 
 

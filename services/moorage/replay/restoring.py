@@ -20,6 +20,7 @@ from moorage.ledger.refusals import Refusals
 from moorage.messages.checkpoints import CheckpointHeader, PartName
 from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
+from moorage.messages.points import Point
 from moorage.messages.records import decode_record
 from moorage.replay.exporting import require_reached
 from moorage.replay.exports import Export, UserData
@@ -32,7 +33,6 @@ from moorage.replay.seeking import (
     start_in,
     take,
 )
-from moorage.replay.source import Point
 from moorage.state.checkpoint_parts import Packed, key_of
 from moorage.state.secrets import images_lacking, instances_lacking
 

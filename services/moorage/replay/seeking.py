@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from moorage.domain.errors import Invalid, NotFound
 from moorage.domain.times import TimeSetting
 from moorage.messages.checkpoints import CheckpointHeader
+from moorage.messages.points import Point, is_beyond, is_past
 from moorage.messages.records import Compacted, Record, UnreadableLedger
-from moorage.replay.source import Point, Source, is_beyond, is_past
+from moorage.replay.source import Source
 from moorage.state.cell import Cell
 from moorage.state.checkpoint_parts import unpack
 from moorage.state.fold import SETS_THE_TIME, fold

@@ -16,6 +16,7 @@ from moorage.runtime.service import Service
 from moorage.state.authorization import sees_refusal
 from moorage.supervisor.checkpoints import serve_checkpoints
 from moorage.supervisor.project_history import ProjectHistory
+from moorage.supervisor.usage import Usage
 
 _LONGEST_WAIT_S = 2
 
@@ -33,6 +34,7 @@ async def serve_history(service: Service) -> None:
     await service.serve(operations.READ_USER_DATA, read_user_data)
     if service.checkpoints:
         await serve_checkpoints(service, service.checkpoints)
+        await service.serve(operations.LIST_USAGE, Usage(service, service.checkpoints).answer)
     if refusals := service.refusals:
 
         async def list_refusals(query: ListRefusals, call: Call) -> RefusalPage:

@@ -43,6 +43,7 @@ from moorage.messages.replies import (
     Relocation,
     VolumeView,
 )
+from moorage.messages.usage import UsageRow
 
 __all__ = [
     "AddImage",
@@ -80,6 +81,7 @@ __all__ = [
     "Unavailable",
     "Undecided",
     "UpdateInstances",
+    "UsageRow",
     "VolumeView",
     "connect",
     "describe_image",

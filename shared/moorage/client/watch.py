@@ -22,8 +22,11 @@ from moorage.messages.replies import (
     QueuedView,
     VolumeView,
 )
+from moorage.messages.usage import UsageRow
 
-Listed = TypeVar("Listed", InstanceView, HostView, VolumeView, Image, ProjectView, QueuedView)
+Listed = TypeVar(
+    "Listed", InstanceView, HostView, VolumeView, Image, ProjectView, QueuedView, UsageRow
+)
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
 _SETTLED = ("running", "paused", "stopped", "failed")

@@ -5,27 +5,27 @@ Each step can be made again, and leaves a ledger that services can start from.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from moorage.domain.errors import Busy, Conflict, Invalid, NotFound
+from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.sizes import MIB
 from moorage.ledger import cuts
 from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.follower import Follower
 from moorage.ledger.pages import read_records
+from moorage.ledger.readings import Readings
 from moorage.messages.checkpoints import CheckpointHeader, Compaction, CompactLedger
 from moorage.messages.events import Event, LedgerCompacted
-from moorage.messages.records import UnreadableLedger, decode_record
+from moorage.messages.records import decode_record
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import checkpoint_of
 from moorage.state.checkpoint_parts import Answers, Packed, pack, unpack_answers
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import Observer
-from moorage.state.fold import fold
-from moorage.state.moments import Moment
 from moorage.state.requests import SavedRequests
 
 MOST_IN_A_CUT = 100_000
@@ -83,10 +83,9 @@ class Compactor:
 
     async def _make_base(self, request: CompactLedger) -> Packed:
         last, headers = request.before - 1, await self._checkpoints.headers()
-        moment = await self._nearest([each for each in headers if each.seq <= last])
-        async for record in read_records(self._stream, moment.cell.seq, last):
-            fold(moment.cell, record, remembering=False)
-            moment.date(record)
+        readings = Readings(partial(read_records, self._stream, last=last), self._checkpoints.part)
+        meter = await readings.meter_at(headers, last)
+        moment = meter.moment
         if moment.cell.head_id != request.archived_id or not (moment.time and moment.latest):
             raise Conflict(
                 f"the archive's record {last} is not the ledger's, so nothing was dropped; if the "
@@ -97,17 +96,8 @@ class Compactor:
         answers = await self._answers(requests, headers[0] if headers else None)
         checkpoint = replace(checkpoint_of(moment.cell), requests=requests)
         return await asyncio.to_thread(
-            pack, checkpoint, moment.time, moment.latest, answers=answers
+            pack, checkpoint, moment.time, moment.latest, answers=answers, usage=meter.read()
         )
-
-    async def _nearest(self, headers: list[CheckpointHeader]) -> Moment:
-        for header in reversed(headers):
-            try:
-                return await self._checkpoints.load(header)
-            except (NotFound, UnreadableLedger):
-                if header.is_base:
-                    raise
-        return Moment()
 
     async def _answers(self, requests: SavedRequests, oldest: CheckpointHeader | None) -> Answers:
         """What the newest of the requests did, so that a repeat gets the same reply."""

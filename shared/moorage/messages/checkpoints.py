@@ -21,7 +21,7 @@ CHECKPOINT_FORMAT = 1
 PAGE_BYTES = 384 * 1024
 """In base64, a page still fits a reply."""
 
-PartName = Literal["state", "requests", "answers", "index", "whole-state"]
+PartName = Literal["state", "requests", "answers", "usage", "index", "whole-state"]
 
 
 class Part(Struct, frozen=True):

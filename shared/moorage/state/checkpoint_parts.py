@@ -3,6 +3,7 @@
 state        the `Checkpoint` without its requests, which only a service needs
 requests     the requests that the cell remembers
 answers      the events of the newest of those, once their records are compacted
+usage        all that projects have used up to it, once those records are compacted
 index        a hash of each word by which a record since the checkpoint before can be found
 whole-state  for operators and services, if `state` masks a secret that release 0.1 recorded
 """
@@ -24,6 +25,7 @@ from moorage.messages.events import Event
 from moorage.messages.records import UnreadableLedger
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import Checkpoint, cell_of
+from moorage.state.metering import Reading
 from moorage.state.requests import SavedRequests
 
 T = TypeVar("T")
@@ -44,6 +46,7 @@ def pack(
     since: int | None = None,
     terms: Iterable[str] = (),
     answers: Answers | None = None,
+    usage: Reading | None = None,
 ) -> Packed:
     """With `answers` it is a base."""
     # JSON holds whatever the ledger does. An old ledger may have numbers too long for msgpack.
@@ -53,6 +56,8 @@ def pack(
         texts["whole-state"] = state
     if is_base := answers is not None:
         texts["answers"] = mask_stored(msgspec.json.encode(answers))
+    if usage:
+        texts["usage"] = msgspec.json.encode(usage)
     parts = {name: zlib.compress(text, level=1) for name, text in texts.items()}
     parts["index"] = b"".join(sorted(set(map(_hashed, terms))))
     header = CheckpointHeader(
@@ -90,6 +95,10 @@ def unpack(header: CheckpointHeader, state: bytes, requests: bytes | None = None
 
 def unpack_answers(data: bytes) -> Answers:
     return _unpacked(data, Answers)
+
+
+def unpack_usage(data: bytes) -> Reading:
+    return _unpacked(data, Reading)
 
 
 def may_hold(index: bytes, term: str) -> bool:

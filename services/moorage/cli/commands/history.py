@@ -18,13 +18,14 @@ from moorage.cli.session import asking
 from moorage.cli.settings import project_named
 from moorage.client.history import History
 from moorage.domain.errors import Invalid
+from moorage.messages.points import Typed, parse_point
 from moorage.replay import explain as explaining
 from moorage.replay import redecide as redeciding
 from moorage.replay.entries import Selection, selected
 from moorage.replay.exports import Export, open_export
 from moorage.replay.members import ProjectPast
 from moorage.replay.seeking import headers_of, not_before_start, start_in
-from moorage.replay.source import Typed, locate, parse_point
+from moorage.replay.source import locate
 from moorage.replay.states import Replay, changes
 
 When = Annotated[str | None, Parameter(metavar="POINT")]

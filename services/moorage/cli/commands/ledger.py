@@ -19,12 +19,13 @@ from moorage.client.history import History
 from moorage.domain.errors import Conflict
 from moorage.ledger.clock import nats_time
 from moorage.messages.event_wording import some
+from moorage.messages.points import parse_point
 from moorage.replay import exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import is_archive, open_export
 from moorage.replay.replacing import replacing
-from moorage.replay.source import locate, parse_point
+from moorage.replay.source import locate
 from moorage.runtime.logs import configure_logs
 
 app = App(name="ledger")

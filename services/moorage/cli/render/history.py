@@ -11,12 +11,12 @@ from moorage.domain.sizes import show_mib
 from moorage.messages.codec import encode
 from moorage.messages.event_wording import show_place, some
 from moorage.messages.history import Entry, Refusal
+from moorage.messages.points import show_time
 from moorage.messages.records import Asked, Basis
 from moorage.planning.explain.survey import Candidate, Survey
 from moorage.replay.explain import Denial, Explanation, Placement
 from moorage.replay.redecide import Redecided
 from moorage.replay.rerun import Outcome, Place
-from moorage.replay.source import show_time
 from moorage.replay.states import Change, Changes, State
 
 _LONGEST_VALUE = 60

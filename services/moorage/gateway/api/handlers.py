@@ -30,10 +30,11 @@ from moorage.gateway.tokens import Caller, Tokens
 from moorage.messages.codec import encode
 from moorage.messages.history import Entry
 from moorage.messages.operations import Operation
+from moorage.messages.points import Point, Typed, parse_point
 from moorage.replay.explain import Explanation, explain
 from moorage.replay.members import ProjectPast
 from moorage.replay.seeking import headers_of, not_before_start
-from moorage.replay.source import Point, Typed, locate, parse_point
+from moorage.replay.source import locate
 from moorage.replay.states import State, state_of
 
 MAX_STREAMS = 64

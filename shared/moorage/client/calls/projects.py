@@ -1,6 +1,7 @@
 """Calls on projects."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from moorage.client.calls.base import Calls
 from moorage.domain.projects import Limit
@@ -14,6 +15,9 @@ from moorage.messages.commands import (
 from moorage.messages.replies import (
     ProjectView,
 )
+from moorage.messages.usage import ListUsage, UsageRow
+
+When = int | datetime | str | None
 
 
 class ProjectCalls(Calls):
@@ -80,3 +84,17 @@ class ProjectCalls(Calls):
 
     async def projects(self) -> list[ProjectView]:
         return await self._list(operations.LIST_PROJECTS, queries.ListQuery())
+
+    async def usage(
+        self, *, since: When = None, until: When = None, by: str = "project"
+    ) -> list[UsageRow]:
+        """In the client's project, or if it has none, in all that it sees. `by` is project, model
+        or label:KEY. A point is a record's number, a time, or text such as 30d."""
+        query = ListUsage(project=self._project, since=_text(since), until=_text(until), by=by)
+        return await self._list(operations.LIST_USAGE, query)
+
+
+def _text(point: When) -> str | None:
+    if isinstance(point, datetime):
+        return point.astimezone(UTC).isoformat()
+    return None if point is None else str(point)

@@ -1,6 +1,6 @@
 """Operations on projects."""
 
-from moorage.messages import commands, history, queries
+from moorage.messages import commands, history, queries, usage
 from moorage.messages.operations.base import Operation
 from moorage.messages.replies import (
     Page,
@@ -75,4 +75,13 @@ READ_PROJECT_HISTORY = Operation(
     {"GET /v1/history": "Read what happened to a project's instances and volumes"},
     for_viewers=True,
     for_members="project",
+)
+LIST_USAGE = Operation(
+    "usage.list",
+    "supervisor",
+    usage.ListUsage,
+    Page[usage.UsageRow],
+    {"GET /v1/usage": "Add up what was used, by project, model or label"},
+    for_viewers=True,
+    for_members="filtered",
 )
