@@ -35,3 +35,4 @@ hosts:
     memory_mib: 65536
     node_pool: edge
     gpus: [A10]
+    storage: [{name: local, size_gib: 100}]

@@ -1,6 +1,7 @@
 """What a story is told with."""
 
 import asyncio
+import dataclasses
 import shlex
 import shutil
 import textwrap
@@ -34,8 +35,11 @@ class Stage:
         say("", *textwrap.wrap(text, width))
 
     async def run(self, command: str) -> None:
+        """`--project` must come last, since it is the program's flag and no command's."""
         say("", f"$ moorage {command}")
-        if work := bind(shlex.split(command), self._call)():
+        words, _, project = command.partition(" --project ")
+        call = dataclasses.replace(self._call, project=project or None)
+        if work := bind(shlex.split(words), call)():
             await work
 
     async def refused(self, command: str) -> MoorageError:

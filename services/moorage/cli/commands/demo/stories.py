@@ -195,6 +195,45 @@ async def looking_back(stage: Stage) -> None:
     stage.check("every placement so far comes out the same", redecided.differences, ())
 
 
+async def lending(stage: Stage) -> None:
+    stage.tell(
+        "Cards that are split among teams stand idle. Here the two A10s are the share of class, "
+        "and lab has none, but it may borrow what is idle. render makes way first."
+    )
+    create = "instance create {} --vcpus 2 --memory 4GiB --gpu A10-24Q --image base --project {}"
+    lab = stage.client.in_project("lab")
+
+    async def states() -> list[str]:
+        return sorted(instance.state for instance in await lab.instances())
+
+    await stage.run("instance delete render")
+    await stage.run("project create class --share A10=2")
+    await stage.run("project create lab --min-run 0s")
+    refusal = await stage.refused(create.format("train", "lab"))
+    stage.check("lab cannot keep a card for itself", refusal.code, "over_quota")
+    await stage.run(create.format("train --count 2 --preemptible", "lab"))
+    before = await lab.instances()
+    stage.check("it borrows both", [each.borrowing for each in before], [True, True])
+
+    stage.tell("Now class wants a card. One borrower is shut down cleanly, and waits.")
+    await stage.run(create.format("desk", "class"))
+    await stage.run("queue")
+    stage.check("just one was evicted", await states(), ["queued", "running"])
+    desk = await stage.client.in_project("class").instance("desk")
+    vgpus = (await stage.inspect(desk.host or "")).vgpus
+    stage.check("desk runs, alone on its card", (desk.state, len(vgpus)), ("running", 1))
+
+    stage.tell("Once class is done, the evicted instance starts again by itself.")
+    await stage.run("instance delete desk --project class")
+    await stage.awaits("both of lab's instances run again", states, ["running", "running"])
+    disks = [[each.disks for each in instances] for instances in (await lab.instances(), before)]
+    stage.check("with the disks that they had", *disks)
+    await stage.run("usage")
+    (used,) = await lab.usage()
+    hours = used.own_card_hours, used.borrowed_card_hours > 0
+    stage.check("all of lab's card-hours count as borrowed", hours, (0, True))
+
+
 STORIES = {
     "A batch spreads over sibling cards": sibling_cards,
     "Volumes go by constraints and free space": volumes_by_free_space,
@@ -202,4 +241,5 @@ STORIES = {
     "Two waits that look alike": safe_waiting,
     "A VM with a vGPU outlives its host": evacuation,
     "Going back to just before the evacuation": looking_back,
+    "Idle cards are lent, and taken back": lending,
 }
