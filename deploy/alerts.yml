@@ -130,6 +130,28 @@ groups:
         annotations:
           summary: "Hosts keep refusing {{ $value }} operations, as for a locked disk. `moorage doctor` names them."
 
+      - alert: MoorageShareNotHonoured
+        expr: max by (cell, project, model) (moorage_share_not_honoured) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.project }} could not get its share of {{ $labels.model }}. `moorage doctor` says why."
+
+      # After two days, room is reserved for a request.
+      - alert: MoorageQueueWaitLong
+        expr: max by (cell, project) (moorage_queue_longest_wait_seconds) > 3 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "An instance of {{ $labels.project }} has waited {{ $value | humanizeDuration }}. `moorage queue` says for what."
+
+      - alert: MoorageEvictionsFrequent
+        expr: max by (cell, project) (increase(moorage_evictions_total[1h])) > 20
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.project }} keeps losing instances to evictions. Raise its share, or its `--min-run`."
+
       - alert: MoorageGpuStranded
         expr: max by (cell) (moorage_gpu_stranded_cards / moorage_gpu_cards) > 0.2
         for: 1h

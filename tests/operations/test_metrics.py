@@ -15,6 +15,7 @@ from moorage.runtime.vitals import Vitals
 from tests.gateway.serving import serving
 from tests.harness import PATIENCE, vm
 from tests.operations.scraping import readyz_says, scrape
+from tests.operations.test_doctor_cell import examine
 
 ROOT = Path(__file__).parents[2]
 
@@ -64,6 +65,30 @@ async def test_paused_guests_are_counted_by_cause(cell, port):
     assert seen["moorage_guests_paused operator"] == seen["moorage_instances running"] == 0
 
 
+async def test_the_queue_loans_and_a_share_that_cannot_be_honoured_show(cell, port):
+    await cell.add_host("gpu-1", gpus=["T4"], fleet={"heartbeat_s": 0.1})
+    await cell.client.create_project("class", share={"T4": 1})
+    await cell.client.create_project("lab", share={"T4": 0}, min_run_s=0)
+    await cell.client.create_instances(vm("job", project="lab", gpu="T4-8Q", preemptible=True))
+    seen = await scrape(port)
+    assert seen["moorage_gpu_borrowed_cards T4 lab"] == 0.5
+    assert seen["moorage_evictions_total lab"] == seen["moorage_share_not_honoured T4 class"] == 0
+    assert (await examine(cell))[0]["shares"].level == "ok"
+
+    await cell.client.create_instances(vm("desk", project="class", gpu="T4-16Q"))
+    await cell.power_off("gpu-1")
+    await cell.client.fence_host("gpu-1", already_off=True)
+
+    (found, _), seen = await examine(cell), await scrape(port)
+    assert seen["moorage_evictions_total lab"] == seen["moorage_queue_instances lab"] == 1
+    assert seen["moorage_gpu_borrowed_cards T4 lab"] == seen["moorage_queue_instances class"] == 0
+    longest = "moorage_queue_longest_wait_seconds"
+    assert seen[f"{longest} class"] == 0 < seen[f"{longest} lab"] < 60
+    assert seen["moorage_share_not_honoured T4 class"] == 1
+    assert found["shares"].level == "warning"
+    assert "class's share of T4 cannot be honoured" in found["shares"].message
+
+
 async def test_service_that_gets_no_records_lags_and_is_not_ready(cell, port, monkeypatch):
     await cell.add_host("gpu-1", inert=True)
     monkeypatch.setattr(metrics, "MOST_BEHIND_S", 0)
@@ -80,7 +105,8 @@ async def test_service_that_gets_no_records_lags_and_is_not_ready(cell, port, mo
 
 
 async def test_alerts_and_docs_name_only_what_is_exported(cell, port):
-    await cell.add_host("gpu-1", inert=True)
+    await cell.add_host("gpu-1", gpus=["T4"], inert=True)
+    await cell.client.create_project("lab", share={"T4": 1})
     await cell.client.create_instances(vm("web"), wait=False)
     vitals = Vitals()
     async with (

@@ -15,6 +15,7 @@ from moorage.messages.operations import CHECKS, Role
 from moorage.runtime.checkup import check_up
 from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
 from moorage.runtime.service import Service, run_service
+from moorage.runtime.sharing_metrics import measure_sharing
 from moorage.runtime.vitals import Vitals
 from moorage.scheduler import service as scheduler
 from moorage.state.deciding.context import DEFAULT_POLICY
@@ -68,6 +69,7 @@ async def serve_roles(
             measure_service(vitals, service, stream)
             if "supervisor" in roles:
                 measure_cell(vitals, service.cell)
+                measure_sharing(vitals, service)
         for role in roles:
             await start_role(service, role, fencing)
             if role == "supervisor":

@@ -55,6 +55,8 @@ class Fleet(Struct, frozen=True, kw_only=True):
     failed: Sample = Sample(0, ())
     """Instances."""
     paused_guests: Sample = Sample(0, ())
+    shares: int = 0
+    shares_not_honoured: Sample = Sample(0, ())
 
 
 class FenceAgents(Struct, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from nats.js import api
 
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
+from moorage.domain.cards import profile_key
 from moorage.domain.errors import Unavailable
 from moorage.domain.instances import Instance
 from moorage.ledger.cuts import is_cutting
@@ -21,6 +22,8 @@ from moorage.planning.explain.census import UnhealthyCard, held_up, paused_guest
 from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
+from moorage.state.shares import Account
+from moorage.state.sharing_views import why_not_honoured
 from moorage.state.views import instance_view, show_rival, shown_state
 
 
@@ -127,6 +130,13 @@ def _fleet(cell: Cell) -> Fleet:
             cell, (each for each in cell.instances.values() if shown_state(cell, each) == "failed")
         ),
         paused_guests=_explained(cell, (instance for instance, _ in paused_guests(cell))),
+        shares=sum(len(cell.projects[name].share) for name in cell.projects_with_shares),
+        shares_not_honoured=Sample.of(
+            f"{name}'s share of {model} {why}"
+            for name in cell.projects_with_shares
+            for model in cell.projects[name].share
+            if (why := why_not_honoured(cell, Account(profile_key(model), name)))
+        ),
     )
 
 

@@ -156,6 +156,10 @@ def _fleet(fleet: Fleet) -> Iterator[Finding]:
     yield from sampled("error", "gpus", fleet.unhealthy_cards, "unhealthy", cure)
     if not fleet.unhealthy_cards.count:
         yield Finding("ok", "gpus", "no card of a ready host has a problem")
+    cure = "bring cards back, release instances, or lower a share with `moorage project update`"
+    yield from sampled("warning", "shares", fleet.shares_not_honoured, "at risk", cure)
+    if fleet.shares and not fleet.shares_not_honoured.count:
+        yield Finding("ok", "shares", "each can be honoured")
     cure = "end the cause, and run `moorage instance start`; or delete the instance"
     yield from sampled("warning", "instances", fleet.failed, "failed", cure)
     cure = "free space in a pool that is full; `moorage instance show` has the cure for any other"
