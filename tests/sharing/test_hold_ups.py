@@ -154,3 +154,13 @@ def test_of_two_models_a_project_takes_back_the_one_that_it_has_a_share_of(own):
     fleet.run("lab/own", gpu="all")
 
     assert (fleet.evicted, fleet["lab/own"].host) == (["job"], host)
+
+
+def test_a_card_that_is_swapped_for_another_model_still_counts_as_what_it_was():
+    fleet = Fleet(1, 1, ["A10"], lab=1)
+    fleet.run("lab/first", host="gpu-1")
+
+    fleet.offline.record(e.HostReported("gpu-1", "gpu-1", fleet.cell.hosts["gpu-3"].inventory))
+
+    with pytest.raises(OverQuota):
+        fleet.ask("lab/second")

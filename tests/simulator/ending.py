@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 
 from moorage.client import ResizeInstance
-from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound
+from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound, OverQuota
 from tests.simulator import machines
 from tests.simulator.checks.agreement import Agreement, Lists
 from tests.simulator.checks.violations import Violation, require
 from tests.simulator.nodes import SUBJECTS
+from tests.simulator.teams import MIN_RUN_S, PROJECTS
 
 SETTLES_WITHIN_S = 300
 
@@ -16,13 +17,14 @@ _SWEPT_AFTER_S = 2 * 3600
 
 
 class Ending:
-    def __init__(self, world, client, history, data, operator, witnesses):
+    def __init__(self, world, client, history, data, operator, witnesses, sharing):
         self._operator = operator
         self._witnesses = witnesses
         self._world = world
         self._client = client
         self._history = history
         self._data = data
+        self._sharing = sharing
         self._drained_afresh = set()
 
     async def converge(self):
@@ -43,9 +45,14 @@ class Ending:
             instance = dice.choice(settled)
             is_shared = all(v.shared for v in lists.volumes if v.instance == instance.name)
             live = is_shared and instance.state == "running" and not instance.gpus
-            await self._succeeds("move", client.move_instance(instance.name, live=live))
+            await self._succeeds(
+                "move", client.in_project(instance.project).move_instance(instance.name, live=live)
+            )
             await self.converge()
-            resize = ResizeInstance(name=dice.choice(settled).name, vcpus=dice.choice([1, 3, 6]))
+            instance = dice.choice(settled)
+            resize = ResizeInstance(
+                name=instance.name, project=instance.project, vcpus=dice.choice([1, 3, 6])
+            )
             await self._succeeds("resize", client.resize_instance(resize))
         await client.drain_host(dice.choice(living), wait=False)
         await self.converge()
@@ -54,10 +61,14 @@ class Ending:
         abandoned = self._history.events["move.abandoned"]
         try:
             await call
-        except NoCapacity:
+        except (NoCapacity, OverQuota):
             return
         except MoorageError as error:
-            failed = (each.name for each in await self._client.volumes() if each.state == "failed")
+            failed = (
+                each.name
+                for each in await self._client.volumes(all_projects=True)
+                if each.state == "failed"
+            )
             if isinstance(error, Conflict) and any(f"disk {v} " in error.message for v in failed):
                 return
             raise Violation("makes no progress", f"the {what}: {error.message}") from error
@@ -96,7 +107,11 @@ class Ending:
 
     async def _lists(self):
         client = self._client
-        return Lists(await client.hosts(), await client.instances(), await client.volumes())
+        return Lists(
+            await client.hosts(),
+            await client.instances(all_projects=True),
+            await client.volumes(all_projects=True),
+        )
 
     async def _disagreements(self):
         lists = await self._lists()
@@ -116,7 +131,12 @@ class Ending:
             if is_due and self._is_calm(lists):
                 self._drained_afresh.add(view.id)
                 await self._client.drain_host(view.host, wait=False)
-        for complaint in Agreement(self._world, self._history, self._data, lists).complaints():
+        books = self._sharing.books
+        if books.quotas and books.min_run("default").total_seconds() > SETTLES_WITHIN_S:
+            await self._client.update_project("default", min_run_s=MIN_RUN_S)  # That was lost.
+        for complaint in Agreement(
+            self._world, self._history, self._data, lists, books
+        ).complaints():
             yield complaint
 
     def _is_calm(self, lists):
@@ -128,9 +148,11 @@ class Ending:
 
     async def _delete_what_is_listed(self):
         client = self._client
-        instances = await client.instances()
-        if names := [view.name for view in instances if view.state != "deleting"]:
-            await client.delete_instances(*names, wait=False)
+        instances = await client.instances(all_projects=True)
+        for project in PROJECTS:
+            own = (view for view in instances if view.project == project)
+            if names := [view.name for view in own if view.state != "deleting"]:
+                await client.in_project(project).delete_instances(*names, wait=False)
         for view in instances:
             yield f"{view.name} is still there ({view.detail})"
         for name in sorted(self._world.dead):
@@ -139,10 +161,10 @@ class Ending:
                 with contextlib.suppress(NotFound):  # The store went back to before it joined.
                     await client.remove_host(name)
                 self._world.scrap(name)
-        for view in await client.volumes():
+        for view in await client.volumes(all_projects=True):
             if not view.instance and view.state != "deleting":
                 with contextlib.suppress(Conflict, NotFound):
-                    await client.delete_volume(view.id, wait=False)
+                    await client.in_project(view.project).delete_volume(view.id, wait=False)
             yield f"volume {view.name} is still there ({view.detail})"
 
     async def _leftovers(self):

@@ -38,6 +38,10 @@ class Message:
     metadata: object = None
 
 
+_OF_SHARING = re.compile(r"\.(project\.|queue\.|usage\b|instance\.update)")
+"""Draining these takes no time, so that they change no story of a cell with no projects."""
+
+
 class Network:
     def __init__(self, dice, counts):
         self.weather = Weather()
@@ -279,7 +283,8 @@ class Subscription:
 
     async def drain(self):
         self._end()
-        await self.connection.flush()
+        if not _OF_SHARING.search(self.subject):
+            await self.connection.flush()
 
     async def unsubscribe(self):
         self._end()

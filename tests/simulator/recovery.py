@@ -64,13 +64,13 @@ class Operator:
         for view in lists.instances:
             if view.state != "deleting" and unwanted & {view.id, *(d.volume for d in view.disks)}:
                 with contextlib.suppress(Busy, Conflict, NotFound):
-                    await client.delete_instances(view.name, wait=False)
+                    await client.in_project(view.project).delete_instances(view.name, wait=False)
         replaced = history.failed_volumes & history.in_lost_records
         unwanted |= replaced & {view.id for view in lists.volumes if view.state == "missing"}
         for view in lists.volumes:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
                 with contextlib.suppress(Busy, Conflict, NotFound):
-                    await client.delete_volume(view.id, wait=False)
+                    await client.in_project(view.project).delete_volume(view.id, wait=False)
         await self._release_what_waits_for_hardware(lists)
         listed = {view.id for view in (*lists.instances, *lists.volumes)}
         history.given_up |= (unknown := history.in_doubt - listed)
@@ -85,7 +85,9 @@ class Operator:
             waits = any(each in view.detail for each in (f"host {view.host} has", "no such card"))
             if is_changed and waits and view.state != "running":
                 with contextlib.suppress(Busy, Conflict, NotFound):
-                    await self._client.stop_instances(view.name, release=True, wait=False)
+                    await self._client.in_project(view.project).stop_instances(
+                        view.name, release=True, wait=False
+                    )
                     world.counts["instances released from a host that lacks their hardware"] += 1
 
     def _remove_stray_copies(self, lists):

@@ -5,9 +5,9 @@ import contextlib
 import gc
 import hashlib
 import random
-import uuid
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 from unittest.mock import patch
 
 import structlog
@@ -15,16 +15,18 @@ import structlog
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from moorage.ledger.initialising import initialise
-from tests.simulator import workload
+from tests.simulator import teams, workload
 from tests.simulator.checks.checkers import Checkers
 from tests.simulator.checks.deciders import Idleness, Ledger
 from tests.simulator.checks.history import History
+from tests.simulator.checks.sharing import Sharing
 from tests.simulator.checks.times import require_true_time
 from tests.simulator.clocks import wall_clocks
 from tests.simulator.ending import Ending
 from tests.simulator.faults.storm import Storm
 from tests.simulator.loop import VirtualLoop
 from tests.simulator.network import LATEST_S
+from tests.simulator.randomness import randomness_from
 from tests.simulator.recovery import Operator
 from tests.simulator.trace import logging_to
 from tests.simulator.world import World
@@ -52,7 +54,7 @@ def simulate(seed, *, trace=None, faults=(), commands=()):
     with (
         _collecting_afterwards(),
         run.patches,
-        _randomness_from(seed),
+        randomness_from(seed),
         wall_clocks(),
         logging_to(trace, loop),
     ):
@@ -72,6 +74,8 @@ class _Run:
         self.ledger = hashlib.sha256()
         self.patches = contextlib.ExitStack()
         self._dice = random.Random(seed)
+        self._is_shared = seed >= teams.FIRST_SEED
+        self._sharing = Sharing(self.history, self.counts)
 
     async def main(self, faults, commands):
         # Simulated hardware saves itself after every change.
@@ -91,11 +95,18 @@ class _Run:
         operator, witnesses = Operator(world, client), checkers.witnesses
         for work in (Idleness(world).watch(), witnesses.watch(), operator.resume_whenever_paused()):
             asyncio.create_task(work).add_done_callback(_fail_the_seed)
-        users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, commands)
+        weights, opening = workload.COMMANDS, [workload.create_instances] * 2
+        if self._is_shared:
+            await self._share(client)
+            weights, opening = weights | teams.COMMANDS, [teams.borrow] * 5
+        weights = {each: weights[each] for each in commands or weights}
+        users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, weights)
         async with first_error():
-            await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S))
+            await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S, opening))
         await self._heal()
-        ending = Ending(world, client, self.history, checkers.data, operator, witnesses)
+        ending = Ending(
+            world, client, self.history, checkers.data, operator, witnesses, self._sharing
+        )
         await ending.converge()
         log.info("the cell has converged")
         await Ledger(self.history.stored).require_folded_alike(world.replicas)
@@ -107,6 +118,15 @@ class _Run:
     def _patch(self, name, stand_in):
         self.patches.enter_context(patch(name, stand_in))
 
+    async def _share(self, client):
+        """In half of the seeds, days of waiting pass in seconds."""
+        if self._dice.random() < 0.5:
+            for module in ("state.queue", "scheduler.decisions.queue"):
+                self._patch(f"moorage.{module}.PATIENCE", timedelta(seconds=15))
+            longest = "moorage.scheduler.decisions.reserving.LONGEST_WAIT_FOR_A_GUEST"
+            self._patch(longest, timedelta(seconds=50))
+        await teams.found_projects(self._world, client)
+
     async def _open_cell(self, bus):
         world, client = self._world, Client(bus, Patience(absent_s=30))
         world.network.store.listeners += [
@@ -114,6 +134,8 @@ class _Run:
             lambda _: require_true_time(self.history.records, world.network.store),
             self.ledger.update,
         ]
+        if self._is_shared:
+            world.network.store.listeners.append(self._sharing.read)
         await initialise(bus)
         for replica in world.replicas:
             replica.start()
@@ -154,17 +176,3 @@ def _collecting_afterwards():
         yield
     finally:
         gc.enable()
-
-
-@contextlib.contextmanager
-def _randomness_from(seed):
-    outside = random.getstate()
-    random.seed(f"product {seed}")
-    try:
-        with (
-            patch("uuid.uuid4", lambda: uuid.UUID(int=random.getrandbits(128), version=4)),
-            patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
-        ):
-            yield
-    finally:
-        random.setstate(outside)

@@ -8,9 +8,10 @@ import pytest
 
 from tests.simulator.bugs.guests import AMBUSHES, CALM
 from tests.simulator.seed import simulate
+from tests.simulator.teams import FIRST_SEED
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), FIRST_SEED, FIRST_SEED + 22])
 def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:
         failure.add_note(f"For the whole story: just soak --trace {seed}")

@@ -37,7 +37,7 @@ class NothingToActOn(Exception):
 
 
 class Users:
-    def __init__(self, world, client, checkers, only=()):
+    def __init__(self, world, client, checkers, commands):
         self.world = world
         self.dice = dice = world.dice
         self.client = client
@@ -46,16 +46,16 @@ class Users:
         self.hosts = []
         self._checkers = checkers
         self._numbers = itertools.count(1)
-        self._commands = list(only or COMMANDS)
-        self._weights = [COMMANDS[each] * dice.choice([0.2, 1, 1, 3]) for each in self._commands]
+        self._commands = list(commands)
+        self._weights = [weight * dice.choice([0.2, 1, 1, 3]) for weight in commands.values()]
 
-    async def work(self, seconds):
+    async def work(self, seconds, opening):
         """Give commands for that long, without waiting for one to end before the next."""
         loop = asyncio.get_running_loop()
         until = loop.time() + seconds
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(2):
-                await self._give(create_instances)
+            for choose in opening:
+                await self._give(choose)
             looking = tasks.create_task(self._keep_looking())
             while loop.time() < until:
                 # Bursts, so that commands race.
@@ -74,17 +74,24 @@ class Users:
             raise NothingToActOn
         return self.dice.choice(things)
 
+    def of(self, view):
+        """The client for the project of an instance or a volume."""
+        return self.client.in_project(view.project)
+
     def maybe(self, chance, value=True, otherwise=None):
         return value if self.dice.random() < chance else otherwise
 
     async def _keep_looking(self):
         while True:
             with contextlib.suppress(MoorageError):
-                self.instances = await self._checkers.listed(self.client.instances())
-                self.volumes = await self.client.volumes()
+                self.instances = await self._checkers.listed(
+                    self.client.instances(all_projects=True)
+                )
+                self.volumes = await self.client.volumes(all_projects=True)
                 self.hosts = await self.client.hosts()
                 if self.instances and self.maybe(0.2):
-                    async for _ in self.client.console(self.dice.choice(self.instances).name):
+                    view = self.dice.choice(self.instances)
+                    async for _ in self.of(view).console(view.name):
                         pass
             await asyncio.sleep(5)
 
@@ -124,8 +131,9 @@ def _by_request(method, kind, wait, **fields):
     return partial(call, **{name: value for name, value in fields.items() if value is not None})
 
 
-def _on_instances(users, method, likely=lambda each: True, **options):
+def _on_instances(users, verb, likely=lambda each: True, **options):
     instance = users.pick(users.instances, likely)
+    method = getattr(users.of(instance), verb)
     options["wait"] = users.maybe(0.1, otherwise=False)
     if users.maybe(0.2):
         return partial(method, labels=instance.labels, **options)
@@ -160,62 +168,64 @@ def create_instances(users):
 
 @command(3)
 def start(users):
-    return _on_instances(users, users.client.start_instances, lambda i: i.state != "running")
+    return _on_instances(users, "start_instances", lambda i: i.state != "running")
 
 
 @command(2)
 def stop(users):
-    return _on_instances(users, users.client.stop_instances, force=users.maybe(0.3, True, False))
+    return _on_instances(users, "stop_instances", force=users.maybe(0.3, True, False))
 
 
 @command(2)
 def release(users):
-    return _on_instances(users, users.client.stop_instances, release=True)
+    return _on_instances(users, "stop_instances", release=True)
 
 
 @command(1)
 def reboot(users):
-    return _on_instances(users, users.client.reboot_instances, force=users.maybe(0.3, True, False))
+    return _on_instances(users, "reboot_instances", force=users.maybe(0.3, True, False))
 
 
 @command(3)
 def delete(users):
-    return _on_instances(users, users.client.delete_instances)
+    return _on_instances(users, "delete_instances")
 
 
 @command(3)
 def evacuate(users):
-    name = users.pick(users.instances, lambda each: "is fenced" in each.detail).name
-    return partial(users.client.evacuate_instance, name, accept_data_loss=True, wait=False)
+    view = users.pick(users.instances, lambda each: "is fenced" in each.detail)
+    return partial(users.of(view).evacuate_instance, view.name, accept_data_loss=True, wait=False)
 
 
 @command(5)
 def move_cold(users):
-    name, to = users.pick(users.instances).name, users.maybe(0.2, users.pick(users.hosts).name)
-    return partial(users.client.move_instance, name, to=to, wait=users.maybe(0.1, True, False))
+    view, to = users.pick(users.instances), users.maybe(0.2, users.pick(users.hosts).name)
+    return partial(
+        users.of(view).move_instance, view.name, to=to, wait=users.maybe(0.1, True, False)
+    )
 
 
 @command(4)
 def move_live(users):
     local = {each.instance for each in users.volumes if not each.shared}
     instance = users.pick(users.instances, lambda each: not each.gpus and each.name not in local)
-    return partial(users.client.move_instance, instance.name, live=True, wait=False)
+    return partial(users.of(instance).move_instance, instance.name, live=True, wait=False)
 
 
 @command(2)
 def cancel_move(users):
-    name = users.pick(users.instances, lambda each: each.moving_to).name
-    return partial(users.client.cancel_move, name, wait=False)
+    view = users.pick(users.instances, lambda each: each.moving_to)
+    return partial(users.of(view).cancel_move, view.name, wait=False)
 
 
 @command(3)
 def resize(users):
-    dice = users.dice
+    dice, view = users.dice, users.pick(users.instances)
     return _by_request(
-        users.client.resize_instance,
+        users.of(view).resize_instance,
         client.ResizeInstance,
         wait=False,
-        name=users.pick(users.instances).name,
+        name=view.name,
         vcpus=dice.choice([1, 2, 4, 6]),
         memory_mib=users.maybe(0.5, dice.choice([2, 4, 8]) * GIB),
         gpus=dice.choice([None, (), (client.GpuRequest(dice.choice(list(PROFILE_SIZES))),)]),
@@ -248,9 +258,12 @@ def create_volume(users):
 @command(4)
 def attach(users):
     volume = users.pick(users.volumes, lambda each: not each.instance)
-    instance = users.pick(users.instances, lambda each: volume.shared or each.host == volume.host)
+    instance = users.pick(
+        users.instances,
+        lambda each: each.project == volume.project and (volume.shared or each.host == volume.host),
+    )
     boot = instance.state == "stopped" and users.maybe(0.4, True, False)
-    return partial(users.client.attach_volume, volume.id, instance.name, boot=boot, wait=False)
+    return partial(users.of(volume).attach_volume, volume.id, instance.name, boot=boot, wait=False)
 
 
 @command(3)
@@ -259,19 +272,21 @@ def detach(users):
     volume = users.pick(
         users.volumes, lambda v: v.disk and (v.instance in stopped or not v.disk.boot)
     )
-    return partial(users.client.detach_volume, volume.id, wait=False)
+    return partial(users.of(volume).detach_volume, volume.id, wait=False)
 
 
 @command(2)
 def resize_volume(users):
     volume = users.pick(users.volumes)
-    return partial(users.client.resize_volume, volume.id, volume.size_mib + 10 * GIB, wait=False)
+    return partial(
+        users.of(volume).resize_volume, volume.id, volume.size_mib + 10 * GIB, wait=False
+    )
 
 
 @command(2)
 def delete_volume(users):
     volume = users.pick(users.volumes, lambda each: not each.instance)
-    return partial(users.client.delete_volume, volume.id, wait=False)
+    return partial(users.of(volume).delete_volume, volume.id, wait=False)
 
 
 @command(0.3)

@@ -115,10 +115,11 @@ def shares_of(cell: Cell) -> Shares:
 
 
 def cards_of(cell: Cell, claim: Claim) -> Cards:
-    """A card that has vanished still counts, so that moving off it takes nothing more."""
+    """A card that has vanished, or has been swapped for another model, still counts as what it was,
+    so that moving off it takes nothing more."""
     host = cell.hosts.get(claim.host)
     models = {card.id: model for card, model in host.inventory.cards} if host else {}
-    if all(gpu.card in models for gpu in claim.gpus):
+    if all(gpu.card in models and models[gpu.card].profile(gpu.profile) for gpu in claim.gpus):
         return added(_part(models[gpu.card], gpu.size) for gpu in claim.gpus)
     return shares_of(cell).estimate(claim.shape)
 

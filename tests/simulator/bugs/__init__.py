@@ -1,6 +1,16 @@
 """Real mistakes, each patched into the product to show that a checker catches it."""
 
-from tests.simulator.bugs import agents, clocks, decisions, guests, hardware, ledger, lies, resuming
+from tests.simulator.bugs import (
+    agents,
+    clocks,
+    decisions,
+    guests,
+    hardware,
+    ledger,
+    lies,
+    resuming,
+    sharing,
+)
 from tests.simulator.bugs.planting import BUGS
 
 __all__ = [
@@ -13,4 +23,5 @@ __all__ = [
     "ledger",
     "lies",
     "resuming",
+    "sharing",
 ]

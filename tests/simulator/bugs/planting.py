@@ -15,10 +15,11 @@ class Bug:
     faults: tuple
     commands: tuple
     """With only these, it shows within a few seeds."""
+    first_seed: int
 
 
-def caught_as(rule, faults=(), commands=()):
-    return lambda plant: BUGS.append(Bug(plant, rule, faults, commands))
+def caught_as(rule, faults=(), commands=(), first_seed=0):
+    return lambda plant: BUGS.append(Bug(plant, rule, faults, commands, first_seed))
 
 
 def changing(row, **fields):

@@ -9,6 +9,7 @@ from moorage.messages.replies import PlacedGpu
 from tests.simulator import machines
 from tests.simulator.checks.room import fits
 from tests.simulator.checks.violations import require
+from tests.simulator.checks.waiting import Waiting
 from tests.simulator.faults.storm import INJECTED
 from tests.simulator.nodes import SUBJECTS
 
@@ -24,10 +25,11 @@ class Lists(NamedTuple):
 
 
 class Agreement:
-    def __init__(self, world, history, data, lists):
+    def __init__(self, world, history, data, lists, books):
         self._world = world
         self._history = history
         self._data = data
+        self._books = books
         self._lists = lists
         self._stranded = {each.name for each in lists.instances if each.host in world.dead}
         # A move's source keeps its copy while the target is dead: see docs/moves.md.
@@ -52,6 +54,7 @@ class Agreement:
         yield from self._wrong_about_guests()
         yield from self._wrong_about_volumes()
         yield from self._user_data_on_a_host_alone()
+        yield from Waiting(self._books, self._lists).complaints()
 
     def _unmet_wishes(self):
         history, views = self._history, {view.id: view for view in self._lists.instances}
@@ -75,6 +78,13 @@ class Agreement:
         require(not gone, "request lost", f"the volumes {sorted(gone)} are gone")
 
     def _states_that_meet(self, wish, view):
+        tenant = self._books.tenants.get(view.id)
+        if (
+            tenant
+            and tenant.gang
+            and (wish.power == "on" or view.id in self._history.in_lost_records)
+        ):
+            return ["queued"]
         if wish.power != "on":
             return ["stopped"] if wish.power == "off" else []
         keeps_crashing = self._world.guests_that_ended[view.id] > 3 and "crashed" in view.detail
@@ -126,7 +136,7 @@ class Agreement:
                 for host in hosts
                 for card in host.cards
                 for vgpu in card.vgpus
-                if (host.name, vgpu.instance) == (wish.host, view.name)
+                if (host.name, vgpu.instance.rpartition("/")[2]) == (wish.host, view.name)
             ]
             instances.append(replace(view, host=wish.host, vcpus=wish.vcpus, gpus=gpus))
             own = [each for each in self._lists.volumes if each.instance == view.name]

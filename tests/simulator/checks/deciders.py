@@ -8,11 +8,13 @@ from moorage.control.tables import RECONCILERS
 from moorage.messages.records import decode_record
 from moorage.replay.redecide import redecide
 from moorage.replay.rerun import is_placement
+from moorage.scheduler.decisions.queue import QUEUE
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import checkpoint_of
 from moorage.state.fold import fold
 from moorage.state.table import Table
 from tests.simulator.checks.violations import Violation, require
+from tests.simulator.randomness import drawing_for
 
 
 class Idleness:
@@ -48,12 +50,13 @@ class Idleness:
 
 def _require_nothing_left(service, reconciler, since):
     """Every key is tried, pending or not, so that a wrong index shows too."""
-    cell, context = service.cell, replace(service.context("checker"), now=since)
-    for rows in (cell.instances, cell.volumes, cell.hosts):
-        for key, _ in rows.items():
-            if event := next(iter(reconciler.decide(cell, key, context)), None):
-                story = f"after record {cell.seq}, {reconciler.name} would still decide {event}"
-                raise Violation("sleeps with work left", story)
+    with drawing_for(reconciler):
+        cell, context = service.cell, replace(service.context("checker"), now=since)
+    keys = [key for rows in (cell.instances, cell.volumes, cell.hosts) for key, _ in rows.items()]
+    for key in ["queue"] if reconciler is QUEUE else keys:  # It has one key for all that waits.
+        if event := next(iter(reconciler.decide(cell, key, context)), None):
+            story = f"after record {cell.seq}, {reconciler.name} would still decide {event}"
+            raise Violation("sleeps with work left", story)
 
 
 class Ledger(list):
@@ -84,9 +87,9 @@ class Ledger(list):
         async for record in self.records():
             for decision in filter(is_placement, record.decisions):
                 counts[f"placements decided again: {decision.decider}"] += 1
-                is_explained = decision.asked or (
-                    decision.decider in RECONCILERS and decision.cause
-                )
+                # The queue carries out requests, and `queue broken` sees that it does no more.
+                is_asked = decision.asked or decision.decider == QUEUE.name
+                is_explained = is_asked or (decision.decider in RECONCILERS and decision.cause)
                 require(is_explained, "replay differs", f"record {record.seq} names no cause")
 
 

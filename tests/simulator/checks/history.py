@@ -32,6 +32,8 @@ class Wish:
     """By volume, the slots that it was given: one, unless it was detached and attached again."""
     hosts: set
     """All that it was ever given to."""
+    new_slots: list
+    """Of the disks that are made with it, which for a queued instance is at its first start."""
     power: str = "on"
     """on, off or deleted; or forgotten, if the record that created it is lost."""
     disturbances: int = 0
@@ -120,6 +122,7 @@ class History(Records):
                 for listener in self.listeners:
                     listener(event)
                 self._follow(event, asked and asked["command"].get("vcpus"))
+                self._follow_sharing(event, decision["decider"])
         wishes = {
             id: (each.power, each.host, each.vcpus, each.moving, each.name, (*each.own_volumes,))
             for id, each in self.wishes.items()
@@ -213,6 +216,25 @@ class History(Records):
             case "instance.found":
                 self._find(wish, event)
 
+    def _follow_sharing(self, event, decider):
+        """`Sharing` judges whether an eviction or the end of a lease was right."""
+        wish = self.wishes.get(event.get("instance"))
+        match event["event"]:
+            case "instance.provisioned":
+                made = event.get("new_volumes", ())
+                slots = [
+                    s
+                    for s in wish.new_slots
+                    if len(made) == len(wish.new_slots) or {s} not in wish.slots.values()
+                ]
+                wish.own_volumes.update(made)
+                wish.made_with_it.update(made)
+                wish.slots |= {volume: {slot} for volume, slot in zip(made, slots, strict=False)}
+            case "instance.evicted":
+                wish.disturbances += 1
+            case "instance.power-ordered" if decider == "leases":
+                wish.power, wish.disturbances = "off", wish.disturbances + 1
+
     def _find(self, wish, event):
         """Its host may or may not have heard of a lost request, so either outcome is right."""
         self.found.update(wish.slots)
@@ -237,8 +259,7 @@ class History(Records):
                 wish.disturbances += 1
         match verb:
             case "instance.create":
-                for created in _tagged("instances.created", events):
-                    self._create(created, command)
+                self._create(events[0], command)
             case "instance.start" | "instance.reboot":
                 for wish in self._chosen(command):
                     wish.power = "on"
@@ -270,7 +291,8 @@ class History(Records):
         slots = [disk["slot"] for disk in created.get("new_disks", ())]
         for member in created["members"]:
             own = member.get("new_volumes", ())
-            given = {volume: {slot} for volume, slot in zip(own, slots, strict=True)}
+            made = zip(own, slots if member["host"] else (), strict=True)
+            given = {volume: {slot} for volume, slot in made}
             self.wishes[member["id"]] = Wish(
                 member["name"],
                 command["labels"],
@@ -280,6 +302,7 @@ class History(Records):
                 set(own),
                 given,
                 {member["host"]},
+                slots,
             )
 
     def _accept_loss(self, events):

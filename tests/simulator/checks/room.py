@@ -27,7 +27,7 @@ def fits(instance, host, lists, machine):
         and sum(each.memory_mib for each in [instance, *there]) <= memory_mib
         and stored_mib <= LOCAL_POOL_MIB
         and _has_cards_for(instance, machine, [gpu for each in there for gpu in each.gpus])
-        and _keeps_its_group_apart(instance, host, lists)
+        and keeps_its_group_apart(instance, host, lists)
     )
 
 
@@ -41,13 +41,14 @@ def _has_cards_for(instance, machine, held):
     return False
 
 
-def _keeps_its_group_apart(instance, host, lists):
+def keeps_its_group_apart(instance, host, lists):
     places = {
         each.name: each.name if instance.spread_by == "host" else each.meta["rack"]
         for each in lists.hosts
     }
     return not instance.anti_affinity or not any(
-        each.anti_affinity == instance.anti_affinity and places.get(each.host) == places[host.name]
+        (each.project, each.anti_affinity) == (instance.project, instance.anti_affinity)
+        and places.get(each.host) == places[host.name]
         for each in lists.instances
         if each is not instance
     )

@@ -76,11 +76,16 @@ def _end(cell: Cell, id: InstanceId) -> list[datetime]:
     return [ends] if ends else []
 
 
+def _version(cell: Cell) -> int:
+    """A resume counts, since a lease may have run out during the pause."""
+    return max([cell.last_lease_change, *cell.former_ledgers.values()])
+
+
 LEASES = Reconciler(
     "leases",
     pending=lambda cell: cell.instances_leased,
     decide=expire,
     cause=lambda cell, id: None,
-    version=lambda cell: cell.last_lease_change,
+    version=_version,
     due=_end,
 )
