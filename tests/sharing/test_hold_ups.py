@@ -119,14 +119,14 @@ def test_no_room_idles_for_a_borrower_that_has_since_got_a_share():
     assert (fleet.evicted, fleet.those("running")) == ([], {"job", "next"})
 
 
-def rivals(own):
+def rivals(own, *more):
     """Two models offer one profile. `lab` has the share of one, and `desks` of the other."""
     model = {
         "sharing": "pooled",
         "capacity": 8,
         "profiles": {"half": {"size": 4}, "all": {"size": 8}},
     }
-    fleet = Fleet(["A"], ["B"], models={"A": model, "B": model}, lab=None, desks=None)
+    fleet = Fleet(["A"], ["B"], *more, models={"A": model, "B": model}, lab=None, desks=None)
     for name in "AB":
         fleet.update("lab" if name == own else "desks", share={name: 1})
     return fleet, {"A": "gpu-1", "B": "gpu-2"}[own]
@@ -154,6 +154,21 @@ def test_of_two_models_a_project_takes_back_the_one_that_it_has_a_share_of(own):
     fleet.run("lab/own", gpu="all")
 
     assert (fleet.evicted, fleet["lab/own"].host) == (["job"], host)
+
+
+@pytest.mark.parametrize("own", "AB")
+@pytest.mark.parametrize("is_fenced", [False, True])
+def test_of_two_models_an_instance_that_changes_hosts_keeps_to_its_own(own, is_fenced):
+    fleet, host = rivals(own, [own])
+    fleet.run("lab/own", gpu="all", host=host)
+
+    if is_fenced:
+        fleet.offline.record(e.HostFenced(host))
+    else:
+        fleet.order("move", "lab/own")
+    fleet.settle()
+
+    assert fleet["lab/own"].host == "gpu-3"
 
 
 def test_a_card_that_is_swapped_for_another_model_still_counts_as_what_it_was():

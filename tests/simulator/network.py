@@ -38,7 +38,7 @@ class Message:
     metadata: object = None
 
 
-_OF_SHARING = re.compile(r"\.(project\.|queue\.|usage\b|instance\.update)")
+_OF_SHARING = re.compile(r"\.(member\.|project\.|queue\.|usage\b|instance\.update)")
 """Draining these takes no time, so that they change no story of a cell with no projects."""
 
 

@@ -31,6 +31,7 @@ from moorage.scheduler.decisions.placing_again import (
     place_again,
     plan_again,
 )
+from moorage.scheduler.decisions.steering import same_model_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
@@ -71,14 +72,15 @@ def _plan(cell: Cell, instance: Instance, host: HostName, context: Context) -> F
     """An instance with several GPUs could take cards in a way that leaves less room for others of
     its shape. So it takes the first place of a plan for all of them."""
     need = _need(cell, instance, host)
-    alone = plan(cell, need, context.policy, name=instance.name)
+    place = partial(plan, cell, policy=context.policy, name=instance.name)
+    alone = same_model_first(cell, need, instance.claim, place)
     if isinstance(alone, NoFit) or len(instance.spec.shape.profiles) < 2:
         return alone
     alike = sum(
         claim is other.claim and not local_volumes(cell, other) and _need(cell, other, host) == need
         for other, claim in cell.claims_on(host)
     )
-    together = plan(cell, need, context.policy, name=instance.name, count=alike)
+    together = same_model_first(cell, need, instance.claim, partial(place, count=alike))
     return together if isinstance(together, Fit) else alone
 
 

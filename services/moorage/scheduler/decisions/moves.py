@@ -1,6 +1,7 @@
 """Beginning a move, and resizing, which is one if the instance outgrows its host."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from moorage.scheduler.decisions.changed_hosts import (
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.scheduler.decisions.released import require_possible
+from moorage.scheduler.decisions.steering import same_model_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
@@ -231,7 +233,8 @@ def plan_move(
         leaving=claim.host,
         copies=tuple(local),
     )
-    return plan(cell, need, context.policy, name=instance.name)
+    alone = partial(plan, cell, policy=context.policy, name=instance.name)
+    return same_model_first(cell, need, claim, alone)
 
 
 def begin_move(

@@ -1,40 +1,53 @@
-"""Where several card models offer one profile, planning on those of which a project has a share."""
+"""Where several card models offer one profile, planning on one of which the project has a share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from moorage.domain.constraints import Constraint
+from moorage.domain.instances import Claim
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need
 from moorage.state.cell import Cell
 from moorage.state.quotas import models_within_share
-from moorage.state.shares import shares_of
+from moorage.state.shares import cards_of, shares_of
+
+Plan = Callable[[Need], Fit | NoFit]
 
 
 def steered(cell: Cell, need: Need, count: int) -> Need:
     """The need, for only those hosts that have a model whose share has room for `count`."""
-    if not cell.projects_with_shares:
+    if not _has_choices(cell):
         return need
     spec = need.spec
     shapes, is_firm = [spec.shape] * count, not spec.preemptible
-    if not (models := models_within_share(cell, spec.project, shapes, is_firm=is_firm)):
-        return need
-    names = ",".join(shares_of(cell).names[model] for model in models)
-    constraints = (
-        *spec.rules.constraints,
-        Constraint("attr.gpu.models", "set_contains_any", names),
-    )
-    return dataclasses.replace(
-        need, spec=replace(spec, rules=replace(spec.rules, constraints=constraints))
-    )
+    return _on(cell, need, models_within_share(cell, spec.project, shapes, is_firm=is_firm))
 
 
-def within_share_first(
-    cell: Cell, need: Need, count: int, plan: Callable[[Need], Fit | NoFit]
-) -> Fit | NoFit:
+def within_share_first(cell: Cell, need: Need, count: int, plan: Plan) -> Fit | NoFit:
     """What is preemptible borrows another model rather than wait for its own."""
     answer = plan(own := steered(cell, need, count))
     may_borrow = need.spec.preemptible and own is not need
     return plan(need) if may_borrow and isinstance(answer, NoFit) else answer
+
+
+def same_model_first(cell: Cell, need: Need, claim: Claim | None, plan: Plan) -> Fit | NoFit:
+    """An instance that changes hosts takes from no other share, unless nothing else fits."""
+    if claim and claim.gpus and _has_choices(cell):
+        answer = plan(_on(cell, need, cards_of(cell, claim)))
+        if isinstance(answer, Fit):
+            return answer
+    return plan(need)
+
+
+def _has_choices(cell: Cell) -> bool:
+    return bool(cell.projects_with_shares) and shares_of(cell).has_choices
+
+
+def _on(cell: Cell, need: Need, models: Iterable[str]) -> Need:
+    if not (names := ",".join(shares_of(cell).names[model] for model in models)):
+        return need
+    rules, has_one = need.spec.rules, Constraint("attr.gpu.models", "set_contains_any", names)
+    rules = replace(rules, constraints=(*rules.constraints, has_one))
+    return dataclasses.replace(need, spec=replace(need.spec, rules=rules))
