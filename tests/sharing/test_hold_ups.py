@@ -10,7 +10,10 @@ from moorage.domain.holdups import Holdup
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
+from moorage.scheduler.decisions.leases import LEASES
+from moorage.scheduler.decisions.queue import QUEUE
 from tests.sharing.fleet import DAY_S, MIN_RUN_S, Fleet
+from tests.sharing.test_queue import lent
 
 
 def test_a_borrower_cannot_dodge_an_eviction_by_moving():
@@ -179,3 +182,27 @@ def test_a_card_that_is_swapped_for_another_model_still_counts_as_what_it_was():
 
     with pytest.raises(OverQuota):
         fleet.ask("lab/second")
+
+
+def test_a_victim_that_gets_stuck_wakes_the_queue_to_take_another():
+    fleet = lent(1, 1, desks=1)
+    fleet.ask("desks/desk")
+    victim, version = fleet.cell.instance("job-1", "lab"), QUEUE.version(fleet.cell)
+
+    stuck = replace(victim.claims[0].status, holdup=Holdup("stuck", "a call has not returned"))
+    fleet.offline.record(e.ClaimObserved(victim.id, victim.claims[0].epoch, stuck))
+
+    assert QUEUE.version(fleet.cell) > version
+    fleet.decide()
+    assert fleet.evicted == ["job-1", "job-2"]
+
+
+def test_a_resume_wakes_the_leases_which_may_have_run_out_meanwhile():
+    fleet = Fleet(1)
+    fleet.run("desk", lease_s=60)
+    fleet.offline.record(e.CellWentBack(ledger="anew", lost=fleet.cell.seq + 1))
+    version = LEASES.version(fleet.cell)
+
+    fleet.offline.record(e.CellResumed())
+
+    assert LEASES.version(fleet.cell) > version

@@ -29,8 +29,10 @@ _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
-_STANDING = attrgetter("phase", "waiting", "reservation", "spec.shape", "disks")
+_STANDING = attrgetter("phase", "waiting", "reservation", "spec.shape", "disks", "order", "move")
 """What the queue's decisions read of an instance, beside what it holds."""
+_READINESS = attrgetter("role", "status.holdup", "status.tpm_missing")
+"""The same of a claim: whether it can be evicted, or is on its way out."""
 _FULL_NAME, _PROJECT, _OWNER, _GROUP = map(
     attrgetter, ("full_name", "spec.project", "spec.owner", "spec.group")
 )
@@ -274,7 +276,7 @@ class Cell:
                 self.claimed_mib[copy.pool] += copy.size_mib
 
     def _follow_queue(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
-        if not (old and new) or _STANDING(old) != _STANDING(new):
+        if not (old and new) or _standing(old) != _standing(new):
             self.has_opened = True
         if new and new.waiting:
             self.instances_waiting.add(id)
@@ -323,6 +325,10 @@ class Cell:
             if volume:
                 self.touched.add(volume.host)
                 self.claimed_mib[volume.pool] += sign * volume.claimed_mib
+
+
+def _standing(instance: Instance) -> object:
+    return _STANDING(instance), list(map(_READINESS, instance.claims))
 
 
 def _volumes_of(disks: tuple[Disk, ...]) -> list[VolumeId]:

@@ -78,15 +78,10 @@ class Agreement:
         require(not gone, "request lost", f"the volumes {sorted(gone)} are gone")
 
     def _states_that_meet(self, wish, view):
-        tenant = self._books.tenants.get(view.id)
-        if (
-            tenant
-            and tenant.gang
-            and (wish.power == "on" or view.id in self._history.in_lost_records)
-        ):
-            return ["queued"]
         if wish.power != "on":
             return ["stopped"] if wish.power == "off" else []
+        if (tenant := self._books.tenants.get(view.id)) and tenant.gang:
+            return ["queued"]
         keeps_crashing = self._world.guests_that_ended[view.id] > 3 and "crashed" in view.detail
         cards = (
             f"{host}: {cause}"

@@ -5,10 +5,18 @@ from datetime import datetime
 from itertools import product
 
 from tests.simulator.checks.books import Books
-from tests.simulator.checks.room import card_holds
 from tests.simulator.checks.violations import require
+from tests.simulator.world import CARD_SIZE, PROFILE_SIZES
 
 _MOST_EVICTIONS_FOR_NO_NEW_REASON = 2
+_TAKING = (
+    "instances.created",
+    "instances.queued",
+    "claim.placed",
+    "move.begun",
+    "volume.placed",
+    "volume.resized",
+)
 _FOLLOW_FROM_THE_QUEUE = ("claim.observed", "claim.released", "volume.observed")
 
 
@@ -43,12 +51,14 @@ class Sharing:
         self._require_an_end(decision, victims)
         _require_leases_kept(books, decision, events, now)
         gangs = {id: tenant.gang for id, tenant in books.tenants.items()}
-        before, taken = books.holdings(), [each.active for each in victims]
+        before = books.holdings() if any(events[tag] for tag in _TAKING) else None
+        taken = [each.active for each in victims]
         books.enter(decision, now)
-        # A resume takes what hosts hold as it is, and a new share only changes whose that is.
-        is_taking = not any(tag.startswith(("cell.", "project.")) and events[tag] for tag in events)
-        if is_taking and not self._history.is_paused:
+        if before is not None:
             _require_within_quotas(books, before)
+        for found in events["instance.found"]:
+            if books.tenants[found["instance"]].gang:  # No host runs it, and it still waits to.
+                self._history.wishes[found["instance"]].power = "on"
         if decision["decider"] == "queue":
             _require_whole_gangs(
                 books, gangs, {each["instance"] for each in events["claim.placed"]}
@@ -171,6 +181,15 @@ def has_room(books, host, staying, coming, *, on_any_card=True):
         for own, profile in each.gpus
     ]
     return any(
-        all(card_holds([name for at, name in (*held, *chosen) if at == card]) for card, _ in chosen)
+        all(
+            _holds(models[card], [p for at, p in (*held, *chosen) if at == card])
+            for card, _ in chosen
+        )
         for chosen in product(*choices)
     )
+
+
+def _holds(model, profiles):
+    """A card that was swapped for another model may still be claimed for the old one's profiles."""
+    sizes = [PROFILE_SIZES[each] for each in profiles]
+    return sum(sizes) <= CARD_SIZE and (model == "P" or len(set(sizes)) == 1)
