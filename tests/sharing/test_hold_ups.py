@@ -206,3 +206,17 @@ def test_a_resume_wakes_the_leases_which_may_have_run_out_meanwhile():
     fleet.offline.record(e.CellResumed())
 
     assert LEASES.version(fleet.cell) > version
+
+
+def test_an_overdue_borrower_reserves_no_host_that_is_being_cleared():
+    """The taker then lost its room, and took it back, and so on without end."""
+    fleet = Fleet(2, lab=0, desks=1)
+    for name in ("job-1", "job-2", "next"):
+        fleet.borrow(f"lab/{name}", vcpus=30)
+    fleet.wait(2 * DAY_S)
+
+    fleet.ask("desks/desk", vcpus=30)
+    fleet.decide()
+    fleet.settle()
+
+    assert (fleet.evicted, fleet.those("running")) == (["job-1"], {"desk", "job-2"})

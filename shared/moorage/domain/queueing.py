@@ -16,7 +16,7 @@ LONGEST_WAIT_FOR_A_GUEST = timedelta(days=7)
 """A guest that has been in a request's way for this long may never end, so no room idles for it."""
 
 Ground = Literal["clearing", "share", "age"]
-"""Why room is reserved.
+"""Why room is reserved, the best ground first.
 
 clearing  Whatever is in the way is leaving.
 share     The request is within its share, and the borrowers in its way are within `min_run_s`.

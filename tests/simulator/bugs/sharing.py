@@ -32,7 +32,7 @@ def counting_nothing_against_a_share():
     return patch.object(quotas, "_standing", standing)
 
 
-@caught_as("evicted unfairly")
+@caught_as("evicted unfairly", first_seed=teams.FIRST_SEED + 7)
 def evicting_what_never_agreed():
     return patch.object(Instance, "is_evictable", True)
 
@@ -73,7 +73,15 @@ def letting_the_victim_back_ahead_of_the_taker():
     return patch.multiple(queue, next_step=next_step, in_turn=in_turn)
 
 
-@caught_as("does not converge")
+@caught_as("never rests", first_seed=teams.FIRST_SEED + 1)
+def reserving_the_same_room_anew():
+    def next_step(cell, gang, context, real=queue.next_step):
+        return real(cell, gang, context) or [*queue.unreserve([gang]), *queue._as_reserved(gang)]
+
+    return patch.object(queue, "next_step", next_step)
+
+
+@caught_as("does not converge", first_seed=teams.FIRST_SEED + 4)
 def never_taking_a_card_back():
     return patch.object(queue, "may_reclaim", lambda cell, gang: False)
 

@@ -9,6 +9,7 @@ from tests.simulator.checks.violations import require
 from tests.simulator.world import CARD_SIZE, PROFILE_SIZES
 
 _MOST_EVICTIONS_FOR_NO_NEW_REASON = 2
+_MOST_STEPS_IN_A_ROW = 100
 _TAKING = (
     "instances.created",
     "instances.queued",
@@ -26,6 +27,7 @@ class Sharing:
         self._history = history
         self._counts = counts
         self._head = None
+        self._steps = 0
         self._evictions = Counter()
 
     def read(self, _):
@@ -71,10 +73,13 @@ class Sharing:
             _require_counted_once(books, _new_places(books, events, takers))
 
     def _require_an_end(self, decision, victims):
-        """With no request, fault or lease in between, nothing is evicted over and over."""
+        """With no request, fault or lease in between, nothing is evicted over and over, and
+        the queue comes to rest."""
         is_news = any(each["event"] not in _FOLLOW_FROM_THE_QUEUE for each in decision["events"])
         if is_news and decision["decider"] != "queue":
             self._evictions.clear()
+        self._steps = self._steps + 1 if decision["decider"] == "queue" else 0
+        require(self._steps <= _MOST_STEPS_IN_A_ROW, "never rests", decision["events"])
         for each in victims:
             self._evictions[each.name] += 1
             is_rare = self._evictions[each.name] <= _MOST_EVICTIONS_FOR_NO_NEW_REASON

@@ -1,9 +1,11 @@
 """Reserving room for a gang, and evicting the borrowers that hold it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
@@ -20,7 +22,7 @@ from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
 from moorage.state.holdings import holdings_of
-from moorage.state.queue import Gang
+from moorage.state.queue import Gang, queue_of
 from moorage.state.shares import Account, Amount, shares_of
 
 
@@ -38,8 +40,10 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
     """
     evictions: list[e.Event] = []
     reservations: list[e.Event] = []
+    closed = _reserved_on_better_ground(cell, ground)
     with drafting(cell):
         for batch in like_with_like(cell, gang.members):
+            batch.need = replace(batch.need, tried=closed)
             if ground == "age":
                 choice = _anyone(cell, gang, context.now)
             else:
@@ -61,6 +65,14 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
                 if claim.role is ClaimRole.ACTIVE and claim.host in hosts:
                     evictions += _evict(instance, claim)
     return evictions + reservations
+
+
+def _reserved_on_better_ground(cell: Cell, ground: Ground) -> frozenset[HostName]:
+    """A reservation counts beside the guests that it waits for. On one of these hosts it would
+    thus stand in the way of the gang that came first."""
+    better = get_args(Ground)[: get_args(Ground).index(ground)]
+    gangs = (gang for gang in queue_of(cell).reserving if gang.ground in better)
+    return frozenset(each.reservation.host for g in gangs for each in g.members if each.reservation)
 
 
 def _evict(instance: Instance, claim: Claim) -> Iterator[e.Event]:
