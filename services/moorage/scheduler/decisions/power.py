@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.domain.errors import Conflict, Invalid, NotFound
+from moorage.domain.errors import Conflict, Invalid, NotFound, OverQuota
 from moorage.domain.ids import InstanceId, derive_uuid
 from moorage.domain.instances import Action, Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
@@ -66,13 +66,25 @@ def _place_or_queue(cell: Cell, released: list[Instance], context: Context) -> I
     else:
         yield from placed
         return
+    if len(batches := _as_created(released)) > 1 and (may_wait or isinstance(refusal, OverQuota)):
+        for batch in batches:
+            yield from _place_or_queue(cell, batch, context)
+        return
     if may_wait:
         require_possible(cell, released, context)
     elif not cell.projects_with_shares:
         raise refusal
-    gang = InstanceId(derive_uuid(context.seed, "gang"))
+    gang = InstanceId(derive_uuid(context.seed, f"gang/{released[0].id}"))
     yield from (InstanceQueued(each.id, each.name, gang) for each in released)
     yield from wait_or_refuse(cell, gang, None if may_wait else refusal, context)
+
+
+def _as_created(instances: list[Instance]) -> list[list[Instance]]:
+    """Only a batch waits as one, and only what cannot be evicted must keep within a share."""
+    batches: dict[object, list[Instance]] = {}
+    for each in instances:
+        batches.setdefault((each.created_at, each.is_evictable), []).append(each)
+    return list(batches.values())
 
 
 def _require_lease(instance: Instance, context: Context) -> None:
@@ -94,8 +106,10 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
         if command.grace_s and instance.spec.preemptible and is_going:
             raise Conflict(
                 f"{instance.name} is preemptible, and others may be waiting for its room, so it "
-                "gets its host's grace period; leave out --grace, or stop it before you release it"
+                "gets its host's grace period; leave out --grace, or release it once it has stopped"
             )
+        if command.grace_s and instance.lease_is_over:
+            raise Conflict(f"the lease of {instance.name} is over; leave out --grace")
         yield _shut_down(cell, instance, "stop", command)
         if command.release and instance.claim:
             require_releasable(cell, instance, instance.claim)

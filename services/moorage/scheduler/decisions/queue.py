@@ -69,7 +69,7 @@ def wait_or_refuse(
         if grounds:
             refusal.message += (
                 "\n  borrowers hold its cards, and have yet to have their minimum run; "
-                "with --queue it starts when they have"
+                "an instance that is created with --queue waits for that"
             )
         raise refusal
     yield from events
@@ -125,7 +125,7 @@ def _grounds(cell: Cell, gang: Gang, stands: Ground | None, context: Context) ->
 
 
 def _reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.Event] | None:
-    """A share comes before what another's borrower has reserved by waiting long."""
+    """A share comes before what a borrower has reserved by waiting long."""
     weaker = (
         [] if ground == "age" else [g for g in _reserving(cell) if _would_borrow(cell, g, gang)]
     )
@@ -173,8 +173,8 @@ def _outranks(gang: Gang, other: Gang) -> bool:
 
 def _would_borrow(cell: Cell, gang: Gang, taker: Gang) -> bool:
     ask = gang.ask(cell)
-    is_weak = gang.ground == "age" and gang.project != taker.project and not ask.is_firm
-    return is_weak and not is_within_share(cell, ask)
+    may_give_way = gang.ground == "age" and gang.id != taker.id and not _outranks(gang, taker)
+    return may_give_way and not (ask.is_firm or is_within_share(cell, ask))
 
 
 def _reserving(cell: Cell) -> list[Gang]:

@@ -160,7 +160,7 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             spec = replace(instance.spec, lease_s=lease_s)
             instance = replace(instance, spec=spec, lease_ends=ends, lease_is_over=False)
         case e.LeaseEnded():
-            instance = replace(instance, lease_is_over=True)
+            instance = replace(with_hosts_grace(instance), lease_is_over=True)
         case e.ClaimPlaced(epoch=epoch, host=host, gpus=gpus):
             if instance.spec.preemptible and not claims:
                 instance = replace(instance, tenure=_new_tenure(instance, stamp.time))
@@ -168,6 +168,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             claims[epoch] = Claim(epoch=epoch, host=host, shape=shape, gpus=gpus, generation=0)
             instance = replace(instance, last_epoch=epoch, failed_moves=())
         case e.ClaimEnded(epoch=epoch):
+            if instance.spec.preemptible:
+                instance = with_hosts_grace(instance)
             instance = with_any_unheard_run(cell, instance, claims[epoch])
             claims[epoch], triggers = ended(claims[epoch]), (Trigger.STARTS_OVER,)
         case e.ClaimReleased(epoch=epoch):
@@ -296,6 +298,11 @@ def ordered(
         waiting=None,
         reservation=None,
     )
+
+
+def with_hosts_grace(instance: Instance) -> Instance:
+    """Whoever must give up room does not choose how long that takes."""
+    return replace(instance, order=replace(instance.order, grace_s=None))
 
 
 def with_clocks_started(instance: Instance, now: datetime) -> Instance:

@@ -5,12 +5,20 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from moorage.domain.ids import InstanceId, derive_uuid
 from moorage.domain.lifecycle import Trigger
 from moorage.domain.queueing import Reservation, Waiting
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_at_creation
-from moorage.state.fold.instances import ended, ordered, store, with_any_unheard_run, with_new_disks
+from moorage.state.fold.instances import (
+    ended,
+    ordered,
+    store,
+    with_any_unheard_run,
+    with_hosts_grace,
+    with_new_disks,
+)
 from moorage.state.fold.stamp import Stamp
 
 
@@ -32,11 +40,11 @@ def apply(cell: Cell, event: e.QueueEvent, stamp: Stamp) -> None:
             mark_at_creation(cell, instance)
         case e.InstanceEvicted():
             waited = timedelta(seconds=instance.tenure.waited_s if instance.tenure else 0)
-            waiting = Waiting(instance.id, stamp.time - waited, was_evicted=True)
+            alone = InstanceId(derive_uuid(instance.id, f"gang/{instance.last_epoch}"))
+            waiting = Waiting(alone, stamp.time - waited, was_evicted=True)
             was_to_run = instance.order.action != "stop"
-            instance = ordered(instance, "stop")
-            order = replace(instance.order, grace_s=None)  # The borrower does not choose how long.
-            instance = replace(instance, order=order, waiting=waiting if was_to_run else None)
+            instance = with_hosts_grace(ordered(instance, "stop"))
+            instance = replace(instance, waiting=waiting if was_to_run else None)
             for claim in claims:
                 instance = with_any_unheard_run(cell, instance, claim)
             claims, triggers = list(map(ended, claims)), (Trigger.STARTS_OVER,)
