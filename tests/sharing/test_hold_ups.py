@@ -220,3 +220,21 @@ def test_an_overdue_borrower_reserves_no_host_that_is_being_cleared():
     fleet.settle()
 
     assert (fleet.evicted, fleet.those("running")) == (["job-1"], {"desk", "job-2"})
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_members_of_a_group_take_back_no_room_that_they_cannot_both_use(together):
+    fleet = lent(2, 2, desks=4)
+    for name, vcpus in (("a", 1), ("b", 2)):
+        fleet.ask(f"desks/{name}", vcpus=vcpus, anti_affinity="apart", labels={"set": "x"})
+        if together:
+            fleet.do("stop", f"desks/{name}")
+    if together:
+        fleet.wait(MIN_RUN_S)
+        fleet.evicted.clear()
+        start = commands.StartInstances(labels={"set": "x"}, project="desks")
+        fleet.offline.obey(ops.START_INSTANCES, start)
+
+    fleet.settle()
+
+    assert (len(fleet.evicted), fleet.those("running") > {"a", "b"}) == (2, True)

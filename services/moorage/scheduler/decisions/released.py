@@ -48,6 +48,13 @@ class Alike:
         )
         return within_share_first(cell, self.need, count, partial(whole, earlier=self.reserved))
 
+    def try_placing(self, cell: Cell, fit: Fit, context: Context) -> list[Event]:
+        """Within a draft, so that the next batch finds hosts, pools and groups as they will be."""
+        events: list[Event] = []
+        for member, placement in zip(self.members, fit.placements, strict=True):
+            events += try_events(cell, _placed(cell, member, placement, context), context)
+        return events
+
 
 def place_released(
     cell: Cell, released: Sequence[Instance], context: Context
@@ -66,8 +73,7 @@ def place_released(
                     batches.insert(0, batches.pop(index))
                     missed = answer
                     break
-                for member, placement in zip(batch.members, answer.placements, strict=True):
-                    events += try_events(cell, _placed(cell, member, placement, context), context)
+                events += batch.try_placing(cell, answer, context)
             else:
                 return events
     bound = Undecided(

@@ -21,6 +21,7 @@ from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_u
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
+from moorage.state.groups import group_key, place_of
 from moorage.state.holdings import holdings_of
 from moorage.state.queue import Gang, queue_of
 from moorage.state.shares import Account, Amount, shares_of
@@ -42,8 +43,8 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
     reservations: list[e.Event] = []
     closed = _reserved_on_better_ground(cell, ground)
     with drafting(cell):
-        for batch in like_with_like(cell, gang.members):
-            batch.need = replace(batch.need, tried=closed)
+        for batch in (batches := like_with_like(cell, gang.members)):
+            batch.need = replace(batch.need, tried=closed | _reserved_by_its_group(cell, batch))
             if ground == "age":
                 choice = _anyone(cell, gang, context.now)
             else:
@@ -59,7 +60,9 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
                 return None
             places = zip(batch.members, answer.placements, strict=True)
             made = [e.RoomReserved(each.id, at.host, ground, at.gpus) for each, at in places]
-            reservations += try_events(cell, made, context)
+            reservations += made
+            if batch is not batches[-1]:
+                batch.try_placing(cell, answer, context)
             hosts = {each.host for each in made}
             for instance, claim in going if ground == "clearing" else ():
                 if claim.role is ClaimRole.ACTIVE and claim.host in hosts:
@@ -73,6 +76,18 @@ def _reserved_on_better_ground(cell: Cell, ground: Ground) -> frozenset[HostName
     better = get_args(Ground)[: get_args(Ground).index(ground)]
     gangs = (gang for gang in queue_of(cell).reserving if gang.ground in better)
     return frozenset(each.reservation.host for g in gangs for each in g.members if each.reservation)
+
+
+def _reserved_by_its_group(cell: Cell, batch: Alike) -> frozenset[HostName]:
+    """The planner keeps a group's claims apart, and knows nothing of its reservations."""
+    spec = batch.need.spec
+    if not (group := spec.group):
+        return frozenset()
+    key = group_key(cell, group, spec.rules.spread_by)
+    places = (cell.instances[id].reservation for id in cell.instances_in_group[group])
+    hosts = (cell.hosts.get(place.host) for place in places if place)
+    taken = {place_of(host, key) for host in hosts if host}
+    return frozenset(host.name for host in cell.hosts.values() if place_of(host, key) in taken)
 
 
 def _evict(instance: Instance, claim: Claim) -> Iterator[e.Event]:
@@ -119,8 +134,13 @@ def _fits_without(
     """In the very places that the batches have reserved."""
     with drafting(cell):
         try_events(cell, _released(going), context)
-        answers = ((batch.plan(cell, context), len(batch.members)) for batch in batches)
-        return all(isinstance(answer, Fit) and answer.kept == count for answer, count in answers)
+        for batch in batches:
+            answer = batch.plan(cell, context)
+            if not (isinstance(answer, Fit) and answer.kept == len(batch.members)):
+                return False
+            if batch is not batches[-1]:
+                batch.try_placing(cell, answer, context)
+        return True
 
 
 def _is_still_best(cell: Cell, batch: Alike, context: Context) -> bool:
@@ -208,7 +228,9 @@ def _anyone(cell: Cell, gang: Gang, now: datetime) -> _Choice:
 
     hosts = (host.name for host in cell.hosts.values())
     everyone = (Occupant(*each) for host in hosts for each in cell.claims_on(host))
-    awaited = (each for each in everyone if _is_awaited(gang, each, now))
+    own = {each.id for each in gang.members}  # A draft may have placed some of them.
+    others = (each for each in everyone if each.instance.id not in own)
+    awaited = (each for each in others if _is_awaited(gang, each, now))
     return _Choice(sorted(awaited, key=lambda each: (*staying_power(each), each.claim.epoch)))
 
 
