@@ -19,7 +19,7 @@ from statistics import mean, median
 import uvloop
 
 from moorage.devcell.nats_server import find_nats_server
-from tests.benchmarks import history, live
+from tests.benchmarks import history, live, queueing
 
 HOSTS = 1000
 NOMAD = "nomad=1.11.3"
@@ -138,7 +138,13 @@ async def help_(report, runs):
 
 
 SHARED_ROWS = ("batch", "single", "clients", "contended", "idle")
-OWN_ROWS = {"scale": scale, "boot": boot, "help": help_, "history": history.compare}
+OWN_ROWS = {
+    "scale": scale,
+    "boot": boot,
+    "help": help_,
+    "history": history.compare,
+    "queue": queueing.compare,
+}
 ROWS = (*SHARED_ROWS, *OWN_ROWS)
 
 
