@@ -11,7 +11,7 @@ from tests.simulator.seed import simulate
 from tests.simulator.teams import FIRST_SEED
 
 
-@pytest.mark.parametrize("seed", [*range(24), FIRST_SEED + 22])
+@pytest.mark.parametrize("seed", [*range(24), FIRST_SEED + 26])
 def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:
         failure.add_note(f"For the whole story: just soak --trace {seed}")

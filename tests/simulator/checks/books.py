@@ -255,7 +255,7 @@ class Books:
             case "instance.evicted":
                 was_to_run = tenant.is_to_run
                 tenant.stop()
-                tenant.gang = event["instance"] if was_to_run else None
+                tenant.gang = f"{tenant.name} alone" if was_to_run else None
             case "reservation.made":
                 tenant.reservation = tenant.place(event, event["ground"])
             case "reservation.ended":
