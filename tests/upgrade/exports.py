@@ -4,13 +4,14 @@ import asyncio
 
 
 def without_empty_additions(ours, theirs):
-    """A view may have gained fields, but they must say nothing of release 1's records."""
+    """A view may have gained fields, but they must say nothing of release 1's records, except
+    for their project."""
     match ours, theirs:
         case dict(), dict():
             return {
                 key: without_empty_additions(value, theirs.get(key))
                 for key, value in ours.items()
-                if key in theirs or value
+                if key in theirs or (value and key != "project")
             }
         case list(), list() if len(ours) == len(theirs):
             return list(map(without_empty_additions, ours, theirs))
@@ -24,6 +25,8 @@ async def check_export(old, new, export):
 
     assert [state["seq"] for state in ours] == list(range(1, verified["seq"] + 1))
     for their_state, our_state in zip(theirs, ours, strict=True):
+        owned = (*our_state["instances"], *our_state["volumes"])
+        assert {each["project"] for each in owned} <= {"default"}
         assert without_empty_additions(our_state, their_state) == their_state
     for release, states in ((old, theirs), (new, ours)):
         middle = states[len(states) // 2]
