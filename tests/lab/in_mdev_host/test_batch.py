@@ -25,9 +25,10 @@ BOOT_SECTOR = (COUNTING_BOOTS.ljust(256, b"\0") + b"0").ljust(510, b"\0") + b"\x
 
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):
-    # QEMU opens disks with O_DIRECT, which /share has and this host's own file system lacks.
+    # QEMU opens disks and seeds with O_DIRECT, which /share has and this host's own file system lacks.
     with (
         tempfile.TemporaryDirectory(dir="/share") as pool,
+        tempfile.TemporaryDirectory(dir="/share") as state_dir,
         running_lab_cell(tmp_path_factory.mktemp("cell")) as cell,
     ):
         storage = [{"name": "local", "path": pool, "format": "raw", "headroom_percent": 0}]
@@ -36,6 +37,7 @@ def cell(tmp_path_factory):
             "gpu-1",
             heartbeat_s=60,
             stop_grace_s=1,
+            state_dir=state_dir,
             storage=storage,
             image_folders=[str(cell.folder)],
         )
