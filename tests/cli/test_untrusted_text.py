@@ -38,6 +38,8 @@ TEXTS = PLACE | {
     "ssh_keys": ["ssh-ed25519 AAAAC3 a"],
     "spread_by": "meta.a",
     "source": "/a",
+    **dict.fromkeys(("since", "until"), "1"),
+    "by": "label:a",
 }
 OTHERS = {
     "before": 2,

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.names import require_pairs
+from moorage.domain.names import require_pairs, require_text
 from moorage.messages.points import parse_point
 from moorage.messages.queries import ListInProject
 
@@ -24,8 +24,9 @@ class ListUsage(ListInProject, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        for point in (self.since, self.until):
+        for field, point in (("since", self.since), ("until", self.until)):
             if point is not None:
+                require_text(point, field)
                 parse_point(point)
         if self.by.startswith(BY_LABEL):
             require_pairs({self.by.removeprefix(BY_LABEL): ""}, "by")
