@@ -40,9 +40,13 @@ test-real-host *args: lab
     tests/containers/install
     pytest --exitfirst tests/real_host tests/lab/test_real_guest.py "$@"
 
-# Plant known bugs in the product, and see the simulator catch each
-test-checkers *args:
-    pytest --numprocesses 2 tests/simulator/test_planted_bugs.py "$@"
+# Run a few seeds of the simulator, and see it catch each planted bug
+test-simulator *args:
+    pytest --numprocesses 2 tests/simulator "$@"
+
+# Send the largest of everything that is accepted
+test-limits *args:
+    pytest --numprocesses 3 --dist worksteal tests/limits "$@"
 
 # Run many seeds of the simulator, and print any that fails
 soak *args:

@@ -25,7 +25,7 @@ BOOT_SECTOR = (COUNTING_BOOTS.ljust(256, b"\0") + b"0").ljust(510, b"\0") + b"\x
 
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):
-    # QEMU opens disks and seeds with O_DIRECT, which /share has and this host's own file system lacks.
+    # QEMU opens disks and seeds with O_DIRECT, which only /share has on this host.
     with (
         tempfile.TemporaryDirectory(dir="/share") as pool,
         tempfile.TemporaryDirectory(dir="/share") as state_dir,
