@@ -82,7 +82,7 @@ def service(*, has_news: bool) -> Plan:
         run("systemctl", "enable", "--quiet", _UNIT.name)
         run("systemctl", "restart", _UNIT.name)
 
-    is_up = units.is_enabled(_UNIT.name) and units.is_active(_UNIT.name)
+    is_up = units.is_up(_UNIT.name)
     inputs = (FILE, _CREDENTIALS, _UNIT, software.MOORAGE)
     if has_news or changes or not is_up or units.is_older_than(_UNIT.name, inputs):
         yield Change(f"{'restart' if is_up else 'enable and start'} {_UNIT.name}", restart)

@@ -56,12 +56,8 @@ def tls(invitation: Invitation) -> Plan:
         run("systemctl", "add-wants", "--quiet", service, socket)
         run("systemctl", "restart", service)
 
-    is_listening = units.is_enabled(socket) and units.is_active(socket)
-    if (
-        changes
-        or not is_listening
-        or units.is_older_than(service, (_PKI / "libvirt").glob("**/*.pem"))
-    ):
+    inputs = (_PKI / "libvirt").glob("**/*.pem")
+    if changes or not units.is_up(socket) or units.is_older_than(service, inputs):
         yield Change(f"restart {daemon}, with TLS on port 16514; guests keep running", listen)
 
 

@@ -23,6 +23,10 @@ def is_active(unit: str) -> bool:
     return state_of(unit, "ActiveState") == "active"
 
 
+def is_up(unit: str) -> bool:
+    return is_enabled(unit) and is_active(unit)
+
+
 def is_older_than(unit: str, files: Iterable[Path]) -> bool:
     """Whether it runs, and started before one of the files changed, as after an interruption."""
     if not is_active(unit):
@@ -38,5 +42,5 @@ def unmasked(unit: str) -> Plan:
 
 def running(unit: str) -> Plan:
     yield from unmasked(unit)
-    if not (is_enabled(unit) and is_active(unit)):
+    if not is_up(unit):
         yield Change(f"enable and start {unit}", partial(run, "systemctl", "enable", "--now", unit))

@@ -78,7 +78,7 @@ def _draft(
         key_cert_sign=is_authority,
         crl_sign=is_authority,
         content_commitment=False,
-        # An elliptic key has no use for it, but libvirt before 11.6 refuses one without.
+        # An elliptic key has no use for it, but libvirt checks for it.
         key_encipherment=not is_authority,
         data_encipherment=False,
         key_agreement=False,

@@ -45,12 +45,13 @@ def enforce(pem: bytes) -> None:
     offered = x509.load_pem_x509_crl(pem)
     if not _is_by_its_authority(offered):
         return  # The host has its operator's certificates, or none.
-    held = _serials(_LIST.read_bytes()) if _LIST.exists() else set()
+    listed = _serials(offered)
+    held = _serials(x509.load_pem_x509_crl(_LIST.read_bytes())) if _LIST.exists() else set()
     # A store that has gone back offers an older list, which adds nobody.
-    if _serials(pem) - held:
+    if listed - held:
         with replacing(_LIST) as file:
             file.write(pem)
-        if dropped := len(held - _serials(pem)):
+        if dropped := len(held - listed):
             log.warning("the access folder has gone back; revoke its hosts again", hosts=dropped)
     daemon = "virtproxyd" if _MODULAR_PROXY.exists() else "libvirtd"
     reload = ("virt-admin", "--connect", f"{daemon}:///system", "server-update-tls", daemon)
@@ -58,8 +59,8 @@ def enforce(pem: bytes) -> None:
     log.info("libvirt refuses the revoked hosts", revoked=len(offered))
 
 
-def _serials(pem: bytes) -> set[int]:
-    return {each.serial_number for each in x509.load_pem_x509_crl(pem)}
+def _serials(revoked: x509.CertificateRevocationList) -> set[int]:
+    return {each.serial_number for each in revoked}
 
 
 def _is_by_its_authority(offered: x509.CertificateRevocationList) -> bool:
