@@ -30,7 +30,7 @@ def test_no_secret_enters_a_build(machine):
         (context / name).parent.mkdir(parents=True, exist_ok=True)
         (context / name).touch()
     shutil.copy(DEPLOY.parent / ".dockerignore", context)
-    (context / "Containerfile").write_text("FROM localhost/debian\nCOPY . /source\n")
+    (context / "Containerfile").write_text("FROM localhost/debian:12-slim\nCOPY . /source\n")
 
     machine.run(f"podman build --pull=never --tag localhost/context {context}")
 
