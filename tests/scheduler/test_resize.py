@@ -44,6 +44,19 @@ async def test_instance_that_outgrows_its_host_moves(cell):
     await is_empty_again(cell, empty)
 
 
+async def test_guest_is_not_stopped_to_shrink_on_a_card_that_can_make_it_no_new_vgpu(cell):
+    (machine,) = await add_hosts(cell, "only", gpus=["T4"])
+    (web,) = (await cell.client.create_instances(vm("web", gpu="T4-4Q"))).instances
+    machine.driver.fail(web.gpus[0].card)
+    await cell.client.create_instances(vm("finds-out", gpu="T4-4Q"), wait=False)
+    await cell.host_reaches("only", lambda host: not host.cards[0].healthy)
+
+    with pytest.raises(NoCapacity, match="no healthy card"):
+        await cell.client.resize_instance(to(vcpus=1))
+
+    assert (await runs_on(cell, "web", "only")).vcpus == 2
+
+
 async def test_resize_that_fails_or_fits_nowhere_changes_nothing(cell):
     await add_hosts(cell, "small", cpus=4)
     (big,) = await add_hosts(cell, "big")

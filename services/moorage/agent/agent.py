@@ -329,9 +329,8 @@ class Agent:
 
     def _has_sick_card(self, claim: DesiredClaim) -> bool:
         """By the inventory, which goes with every report: so the cell hears of the card first."""
-        cards = self._inventory.cards if self._inventory else ()
-        sick = {card.id for card, _ in cards if card.problem}
-        return any(vgpu.card in sick for vgpu in claim.gpus)
+        cards = (vgpu.card for vgpu in claim.gpus)
+        return bool(self._inventory and self._inventory.sick_cards(cards))
 
     def _domain_changed(self, id: str | None) -> None:
         if id is None:

@@ -1,5 +1,6 @@
 """Hosts: what their agents say that they have, and what the cell has decided about them."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
-from moorage.domain.ids import HostName, PoolId, RequestId
+from moorage.domain.ids import CardId, HostName, PoolId, RequestId
 from moorage.domain.reasons import Cause
 from moorage.domain.sizes import MIB
 from moorage.domain.volumes import Pool
@@ -79,6 +80,11 @@ class Inventory(Struct, frozen=True, kw_only=True, dict=True):
         """Every card, in order of id."""
         cards = [(card, each.model) for each in self.card_sets for card in each.cards]
         return tuple(sorted(cards, key=lambda pair: pair[0].id))
+
+    def sick_cards(self, ids: Iterable[CardId]) -> list[CardId]:
+        """Those of them that have a problem."""
+        among = set(ids)
+        return [card.id for card, _ in self.cards if card.problem and card.id in among]
 
 
 class Fencing(Struct, frozen=True):

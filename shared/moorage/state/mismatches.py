@@ -96,11 +96,10 @@ def _oversold(cell: Cell, host: Host) -> Iterator[str]:
 
 
 def _needs_of_claims(cell: Cell, host: Host) -> Iterator[tuple[str, str]]:
-    sick = {card.id for card, _ in host.inventory.cards if card.problem}
     for instance, claim in _live_claims(cell, host):
         for lack in _lacks_of_hardware(host, instance, claim):
             yield f"it has {lack}", instance.full_name
-        for card in sorted(sick.intersection(vgpu.card for vgpu in claim.gpus)):
+        for card in host.inventory.sick_cards(vgpu.card for vgpu in claim.gpus):
             yield f"it has no working card {card}", instance.full_name
         if not cell.rooms[host.name].terms.allow(claim.shape):
             yield "it is too small", instance.full_name

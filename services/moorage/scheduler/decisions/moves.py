@@ -144,8 +144,12 @@ def _new_shape(cell: Cell, instance: Instance, command: ResizeInstance) -> Shape
 
 
 def _gives_back(cell: Cell, claim: Claim, shape: Shape, no_fit: NoFit) -> bool:
-    """An instance may shrink where it is, even on a host that has become too small for all."""
-    return shape.is_within(claim.shape) and no_fit.trial.is_open(cell.hosts[claim.host])
+    """An instance may shrink where it is, even on a host that has become too small for all. But
+    its vGPUs are made anew, so on a sick card it would stop, and not come back."""
+    host = cell.hosts[claim.host]
+    if host.inventory.sick_cards(vgpu.card for vgpu in claim.gpus):
+        return False
+    return shape.is_within(claim.shape) and no_fit.trial.is_open(host)
 
 
 def require_settled(cell: Cell, instance: Instance) -> Claim:

@@ -92,9 +92,8 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
         if status.state == "stopped":
             yield e.GuestPoweredOff(instance.id)
         elif status.state == "failed" and _ends_its_claim(cell.instances[instance.id], status):
-            sick = {card.id for card, _ in cell.hosts[host].inventory.cards if card.problem}
-            to_blame = next((vgpu.card for vgpu in claim.gpus if vgpu.card in sick), None)
-            yield e.StartFailed(instance.id, claim.epoch, to_blame)
+            sick = cell.hosts[host].inventory.sick_cards(vgpu.card for vgpu in claim.gpus)
+            yield e.StartFailed(instance.id, claim.epoch, next(iter(sick), None))
     for disk in instance.disks:
         if disk.detaching and disk.slot not in status.slots:
             yield e.DiskDetached(instance.id, disk.volume)
