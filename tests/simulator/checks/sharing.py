@@ -59,7 +59,8 @@ class Sharing:
         if before is not None:
             _require_within_quotas(books, before)
         for found in events["instance.found"]:
-            if books.tenants[found["instance"]].gang:  # No host runs it, and it still waits to.
+            tenant = books.tenants.get(found["instance"])  # The same decision may remove it.
+            if tenant and tenant.gang:  # No host runs it, and it still waits to.
                 self._history.wishes[found["instance"]].power = "on"
         if decision["decider"] == "queue":
             _require_whole_gangs(
