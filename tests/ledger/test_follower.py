@@ -134,8 +134,8 @@ async def test_follower_that_is_sent_a_record_of_another_history_knows_what_it_l
     first = await cell.stored()
     await cell.add_image("lost")
     follower = Follower(Stream(cell.bus))
-    for record in await cell.records():
-        follower.take(record)
+    for record, stored in zip(await cell.records(), await cell.stored(), strict=True):
+        follower.take(record, stored)
     await go_back(cell, first)
     await cell.add_image("other")
     await cell.add_image("next")

@@ -58,7 +58,10 @@ class _Pages:
         if query.wait:
             await self.wait_beyond(query.after, call)
         head = follower.cell.seq
-        records = await read_page(follower.stream, query.after, head)
+        if query.after + 1 == head and follower.last_stored:  # As for a client that follows.
+            records = [follower.last_stored]
+        else:
+            records = await read_page(follower.stream, query.after, head)
         time = None if records else CellTime(self._clock.now(), follower.cell.time_settings)
         return LedgerPage(head, tuple(map(Raw, records)), time)
 

@@ -37,6 +37,8 @@ class Follower:
         self.stream = stream
         self.cell = cell or Cell()
         self.folding: Callable[[Cell, Record], None] = fold
+        self.last_stored = b""
+        """The bytes of the last record, unless the cell is still as it was given."""
         self._listeners: list[Callable[[Record], None]] = []
         self._advanced = asyncio.Event()
         self._resubscribe = asyncio.Event()
@@ -58,10 +60,11 @@ class Follower:
                 with contextlib.suppress(Unavailable):
                     await self.catch_up()
 
-    def take(self, record: Record) -> None:
+    def take(self, record: Record, stored: bytes) -> None:
         """Fold a stored record, unless it has been folded already."""
         if record.seq == self.cell.seq + 1:
             self.folding(self.cell, record)
+            self.last_stored = stored
             for folded in self._listeners:
                 folded(record)
             self._advanced.set()
@@ -149,7 +152,7 @@ class Follower:
             if record.previous != self.cell.head_id and not await self._is_last_record_stored():
                 self._fail(WentBack(self.cell))
             else:
-                self.take(record)
+                self.take(record, data)
         except (Unavailable, Compacted):
             return  # The next probe finds that the record is still to be read.
         except Exception as error:  # nats-py would log it, and go on to the next record.

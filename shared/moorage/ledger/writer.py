@@ -136,7 +136,7 @@ class Writer:
             self._in_flight = set()
         self._is_away = False
         if stored:
-            self._follower.take(composition.record)
+            self._follower.take(composition.record, composition.data)
             self._answer(jobs, composition)
             await self._turns.done()
         else:

@@ -83,8 +83,8 @@ class Queue:
         cell.instances.observe(self._changed)
 
     def catch_up(self) -> None:
-        while self._stale:
-            id = self._stale.pop()
+        stale, self._stale = self._stale, set()
+        for id in stale:
             if old := self.gangs.pop(id, None):
                 self.reserving.discard(old)
                 line = self.lines[old.line]

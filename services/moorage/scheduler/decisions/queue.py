@@ -3,11 +3,12 @@
 One decision is one step of one gang, since each step changes whose turn it is.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
 from moorage.domain.ids import InstanceId
+from moorage.domain.instances import Shape
 from moorage.domain.queueing import PATIENCE, Ground
 from moorage.messages import events as e
 from moorage.messages.codec import encode, require_sendable
@@ -36,7 +37,7 @@ Refusal = NoCapacity | OverQuota | Undecided
 
 def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
     firsts = [line[0] for line in queue_of(cell).lines.values()]
-    hopeful = [gang for gang in firsts if _may_step(cell, gang, context)]
+    hopeful = list(_hopeful(cell, firsts, context))
     too_large: set[Hashable] = set()
     for first in in_turn(cell, hopeful, context.now):
         if first.needs in too_large and not _may_reserve(cell, first, context):
@@ -63,7 +64,7 @@ def wait_or_refuse(
     """The first step of a gang that a command has just queued. With a `refusal`, the command did
     not ask to wait, so it stands only if its room is being freed at once."""
     gang = queue_of(cell).gangs[id]
-    events = next_step(cell, gang, context) if _may_step(cell, gang, context) else []
+    events = next_step(cell, gang, context) if any(_hopeful(cell, [gang], context)) else []
     grounds = {each.ground for each in events if isinstance(each, e.RoomReserved)}
     if refusal and (not events or grounds - {"clearing"}):
         if grounds:
@@ -76,6 +77,8 @@ def wait_or_refuse(
 
 
 def may_reclaim(cell: Cell, gang: Gang) -> bool:
+    if not cell.projects_with_shares:
+        return False
     ask = gang.ask(cell)
     return not shares_of(cell).given.keys().isdisjoint(ask.cards) and is_within_share(cell, ask)
 
@@ -146,11 +149,16 @@ def _started(cell: Cell, gang: Gang, placed: Sequence[e.Event]) -> Iterator[e.Ev
         yield e.PowerOrdered(member.id, member.name, "start")
 
 
-def _may_step(cell: Cell, gang: Gang, context: Context) -> bool:
+def _hopeful(cell: Cell, gangs: Iterable[Gang], context: Context) -> Iterator[Gang]:
     """A quick look, which in a full fleet spares most gangs the planner."""
-    spec = gang.members[0].spec
-    hosts = ranking(cell, rank, policy_for(spec, context.policy), cell.demand.mix, spec.shape)
-    return next(hosts, None) is not None or _may_reserve(cell, gang, context)
+    has_room: dict[tuple[str, Shape], bool] = {}
+    for gang in gangs:
+        spec = gang.members[0].spec
+        policy, shape = kind = policy_for(spec, context.policy), spec.shape
+        if kind not in has_room:
+            has_room[kind] = any(ranking(cell, rank, policy, cell.demand.mix, shape))
+        if has_room[kind] or _may_reserve(cell, gang, context):
+            yield gang
 
 
 def _may_reserve(cell: Cell, gang: Gang, context: Context) -> bool:
@@ -161,9 +169,9 @@ def _may_reserve(cell: Cell, gang: Gang, context: Context) -> bool:
 
 def _is_owed_a_turn(cell: Cell, gang: Gang, now: datetime) -> bool:
     """One gang of a project at a time, or a long queue would soon have reserved the fleet."""
-    others = (each for each in queue_of(cell).reserving if each.id != gang.id)
     return gang.is_overdue(now) and not any(
-        each.project == gang.project and each.ground == "age" for each in others
+        each.id != gang.id and each.project == gang.project and each.ground == "age"
+        for each in queue_of(cell).reserving
     )
 
 

@@ -15,6 +15,7 @@ class Kept(Generic[T]):
 
     def __init__(self, kind: type[T], path: Path | None) -> None:
         self._path = path
+        self._written = b""
         self.value = kind()
         if path is not None and path.exists():
             try:
@@ -23,8 +24,9 @@ class Kept(Generic[T]):
                 raise Failed(f"{path} is damaged ({error}); start with a new folder") from error
 
     def save(self) -> None:
-        if self._path is not None:
-            replace_file(self._path, msgspec.json.encode(self.value))
+        if self._path is not None and (data := msgspec.json.encode(self.value)) != self._written:
+            replace_file(self._path, data)
+            self._written = data
 
 
 def replace_file(path: Path, data: bytes) -> None:
