@@ -2,7 +2,12 @@
 
 An agent cuts them so that its report fits a message. The supervisor cuts them again, for agents
 that do not: a refusal would leave the host without orders. Cutting twice changes nothing.
+
+Members read these sentences, and one may name another project's guest, as the user of a device.
+So a domain keeps only its id.
 """
+
+import re
 
 from msgspec.structs import replace
 
@@ -15,6 +20,7 @@ from moorage.domain.limits import MAX_REPORTED_CHARS, MAX_TEXT_CHARS
 from moorage.domain.volumes import VolumeStatus
 
 _CHARS_OF_ALL_CARDS = 32 * MAX_TEXT_CHARS
+_NAME_IN_A_DOMAIN = re.compile(r"(?<=\bmoorage-)[a-z0-9-]{1,63}(?=-[0-9a-f]{8}\b)")
 
 
 def trimmed_claim(status: ClaimStatus) -> ClaimStatus:
@@ -54,7 +60,8 @@ def trimmed_inventory(inventory: Inventory) -> Inventory:
             key: shortened(value, MAX_REPORTED_CHARS) for key, value in inventory.attributes.items()
         },
         foreign_domains=tuple(
-            replace(each, name=_cut(each.name)) for each in inventory.foreign_domains
+            replace(each, name=shortened(each.name, MAX_TEXT_CHARS))
+            for each in inventory.foreign_domains
         ),
     )
 
@@ -64,4 +71,4 @@ def _holdup(holdup: Holdup | None) -> Holdup | None:
 
 
 def _cut(text: str) -> str:
-    return shortened(text, MAX_TEXT_CHARS)
+    return shortened(_NAME_IN_A_DOMAIN.sub("*", text), MAX_TEXT_CHARS)
