@@ -264,3 +264,13 @@ def test_whatever_happens_the_queue_comes_to_rest_within_every_quota(seed):
             own = (afresh.instances[id] for id in afresh.instances_in[name])
             firm = (each.claim for each in own if each.claim and not each.spec.preemptible)
             assert sum(gpu.size for claim in firm for gpu in claim.gpus) <= share * 16 * GIB
+
+
+def test_a_refusal_says_that_an_idle_card_is_reserved():
+    fleet = Fleet(2)
+    fleet.run("small")
+    fleet.run("large", 2, queue=True)
+    fleet.wait(2 * DAY_S)
+
+    with pytest.raises(NoCapacity, match="room there is reserved for the queue"):
+        fleet.run("late")

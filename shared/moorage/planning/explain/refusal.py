@@ -106,6 +106,7 @@ def _nearest(trial: Trial, misses: Mapping[HostName, Shortfall]) -> list[str]:
     return [
         f"{host} {f'would take {placed[host]}, and then ' if host in placed else ''}"
         f"{_numbers(trial, trial.cell.hosts[host], miss.why.rule)}"
+        f"{'; room there is reserved for the queue' * bool(trial.cell.reservations_on[host])}"
         for miss, host in heapq.nsmallest(NEAREST, zip(misses.values(), misses, strict=True))
         if miss.missing_percent != _NO_MISS
     ]
