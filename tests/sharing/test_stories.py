@@ -2,8 +2,9 @@
 
 import pytest
 
-from moorage.client import OverQuota, UpdateInstances
+from moorage.client import Failed, OverQuota, UpdateInstances
 from moorage.messages.codec import encode
+from moorage.messages.replies import Eviction
 from moorage.replay.explain import explain
 from moorage.replay.members import ProjectPast
 from moorage.replay.redecide import redecide
@@ -47,6 +48,40 @@ async def test_a_lent_card_comes_back_and_neither_team_learns_of_the_other(cell)
     assert (await reaches(zoe, "zebra", "running")).disks == before.disks
     assert (await bob.instance("desk")).state == "stopped"
     assert (await redecide(cell.client.history)).differences == ()
+
+
+async def test_a_start_shows_beforehand_whom_it_would_evict(cell):
+    await cell.add_host("gpu-1", gpus=["T4"])
+    await cell.client.update_project("default", min_run_s=0)
+    await cell.client.create_project("class", share={"T4": 1})
+    await cell.client.add_member("class", "bob")
+    bob, operator = member(cell, "bob"), cell.client.in_project("class")
+    await bob.create_instances(vm("desk", gpu="T4-4Q"))
+    await bob.stop_instances("desk", release=True)
+    await cell.client.create_instances(vm("job", gpu="T4-16Q", preemptible=True))
+    head = await cell.head()
+
+    plans = [await each.start_instances("desk", dry_run=True) for each in (operator, bob)]
+
+    assert [plan.evicts for plan in plans] == [(Eviction(x, "gpu-1"),) for x in ("job", None)]
+    assert [each.name for each in (await bob.delete_instances("desk", dry_run=True)).instances] == [
+        "desk"
+    ]
+    assert await cell.head() == head
+    assert (await bob.start_instances("desk")).evicts == plans[1].evicts
+
+
+async def test_a_hosts_error_names_no_other_projects_guest(cell):
+    machine = await cell.add_host("gpu-1")
+    await cell.client.create_project("class")
+    await cell.client.add_member("class", "bob")
+    bob = member(cell, "bob")
+    machine.hypervisor.refuse_starts("0000:3b:00.4 is in use by domain moorage-zebra-7-0a1b2c3d")
+
+    with pytest.raises(Failed, match=r"in use by domain moorage-\*-0a1b2c3d"):
+        await bob.create_instances(vm("desk"))
+
+    assert b"zebra" not in encode([await bob.instance("desk"), await told(bob)])
 
 
 async def test_an_instance_that_left_the_queue_in_lost_records_keeps_its_guest_and_disk(cell):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from moorage.bus.responder import Call
 from moorage.config.ssh_keys import require_ssh_key
 from moorage.config.user_data import require_user_data
-from moorage.messages.answers import batch_of, for_a_member
+from moorage.messages.answers import reply_to
 from moorage.messages.commands import CreateInstances
 from moorage.messages.events import InstancesCreated
 from moorage.messages.operations import CREATE_INSTANCES
@@ -35,7 +35,6 @@ async def start(service: Service) -> None:
         # Not within `stored`, where an error discards user data that other members may need.
         if not command.dry_run:
             require_undeleted(service.cell, seq, events)
-        batch = batch_of(seq, events)
-        return for_a_member(batch) if context.member else batch
+        return reply_to(CREATE_INSTANCES, seq, events, call.member)
 
     await service.run_tables("scheduler", table, {CREATE_INSTANCES: create})

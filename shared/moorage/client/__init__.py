@@ -41,6 +41,7 @@ from moorage.messages.replies import (
     ProjectView,
     QueuedView,
     Relocation,
+    Started,
     VolumeView,
 )
 from moorage.messages.usage import UsageRow
@@ -78,6 +79,7 @@ __all__ = [
     "Relocation",
     "ResizeInstance",
     "Resumption",
+    "Started",
     "Unavailable",
     "Undecided",
     "UpdateInstances",

@@ -19,6 +19,7 @@ from moorage.messages.replies import (
     PlacedInstance,
     Recorded,
     Relocation,
+    Started,
     VolumeChanged,
 )
 
@@ -34,14 +35,14 @@ _ORDERS = (
 _PLACES = (e.RoomReserved, e.ClaimPlaced)
 
 
-def reply_to(operation: Operation[Any, Reply], seq: int, events: Sequence[e.Event]) -> Reply:
-    reply: Reply = _REPLIES[operation.reply](seq, events)
+def reply_to(
+    operation: Operation[Any, Reply], seq: int, events: Sequence[e.Event], member: str | None = None
+) -> Reply:
+    answer = _REPLIES[operation.reply](seq, events)
+    if member and isinstance(answer, Batch | Started):  # Whatever it evicts is another project's.
+        answer = replace(answer, evicts=tuple(Eviction(None, each.host) for each in answer.evicts))
+    reply: Reply = answer
     return reply
-
-
-def for_a_member(batch: Batch) -> Batch:
-    """Whatever a request evicts is another project's."""
-    return replace(batch, evicts=tuple(Eviction(None, each.host) for each in batch.evicts))
 
 
 def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
@@ -87,6 +88,10 @@ def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:
     return InstancesChanged(seq, tuple(InstanceRef(*each) for each in names.items()))
 
 
+def _started(seq: int, events: Sequence[e.Event]) -> Started:
+    return Started(seq, _instances_changed(seq, events).instances, _evictions(events))
+
+
 def _relocation(seq: int, events: Sequence[e.Event]) -> Relocation:
     first = next(each for each in events if isinstance(each, e.MoveBegun | e.InstanceResized))
     host = first.host if isinstance(first, e.MoveBegun) else None
@@ -105,6 +110,7 @@ _REPLIES: dict[type, Callable[[int, Sequence[e.Event]], Any]] = {
     Recorded: lambda seq, events: Recorded(seq),
     Batch: batch_of,
     InstancesChanged: _instances_changed,
+    Started: _started,
     Relocation: _relocation,
     VolumeChanged: _volume_changed,
 }

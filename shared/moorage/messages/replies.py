@@ -102,6 +102,10 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     evicts: tuple[Eviction, ...] = ()
 
 
+class Started(InstancesChanged, frozen=True, omit_defaults=True):
+    evicts: tuple[Eviction, ...] = ()
+
+
 class GpuView(PlacedGpu, frozen=True):
     pci: str
     problem: str

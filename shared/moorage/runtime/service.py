@@ -178,8 +178,9 @@ class Service:
         self, operation: Operation[Any, Reply], command: Command, call: Call
     ) -> Reply:
         seq, events = await self.obey(operation, command, self.context_of(call), call.deadline)
-        require_undeleted(self.cell, seq, events)
-        return reply_to(operation, seq, events)
+        if not command.is_dry_run:
+            require_undeleted(self.cell, seq, events)
+        return reply_to(operation, seq, events, call.member)
 
     async def _answer_query(
         self,

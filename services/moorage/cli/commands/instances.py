@@ -56,6 +56,7 @@ app = App(name="instance")
 
 Name = Annotated[str, Parameter(name="NAME", help="One or more; or choose them by --label.")]
 Labels = Annotated[Pairs, Parameter(help="All instances that carry this label. Repeatable.")]
+DryRun = Annotated[Switch, Parameter(help="Show what it would act on, and change nothing.")]
 
 _NO_FLAGS = InstanceFlags()
 
@@ -116,9 +117,11 @@ async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
 
 
 @app.command
-async def start(*names: Name, label: Labels = (), change: Change = WAIT, call: Call) -> None:
+async def start(
+    *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
+) -> None:
     """Start instances."""
-    await _change(Client.start_instances, names, label, change, call)
+    await _change(Client.start_instances, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -128,6 +131,7 @@ async def stop(
     force: Switch = False,
     grace: Grace = None,
     release: Switch = False,
+    dry_run: DryRun = False,
     change: Change = WAIT,
     call: Call,
 ) -> None:
@@ -142,7 +146,7 @@ async def stop(
     """
     ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
     action = partial(Client.stop_instances, force=force, release=release, grace_s=grace)
-    await _change(action, names, label, change, call)
+    await _change(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -151,6 +155,7 @@ async def reboot(
     label: Labels = (),
     force: Switch = False,
     grace: Grace = None,
+    dry_run: DryRun = False,
     change: Change = WAIT,
     call: Call,
 ) -> None:
@@ -163,13 +168,15 @@ async def reboot(
     """
     ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
     action = partial(Client.reboot_instances, force=force, grace_s=grace)
-    await _change(action, names, label, change, call)
+    await _change(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
-async def delete(*names: Name, label: Labels = (), change: Change = WAIT, call: Call) -> None:
+async def delete(
+    *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
+) -> None:
     """Delete instances, with the disks that were made with them."""
-    await _change(Client.delete_instances, names, label, change, call)
+    await _change(Client.delete_instances, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -180,6 +187,7 @@ async def update(
     no_lease: Switch = False,
     owner: Annotated[str | None, Parameter(metavar="USER")] = None,
     no_owner: Switch = False,
+    dry_run: DryRun = False,
     change: Change = WAIT,
     call: Call,
 ) -> None:
@@ -206,12 +214,13 @@ async def update(
         no_lease=no_lease,
         owner=owner,
         no_owner=no_owner,
+        dry_run=dry_run,
     )
 
     async def action(client: Client, *_: str, request_id: str, **__: object) -> InstancesChanged:
         return await client.update_instances(request.with_id(request_id))
 
-    await _change(action, names, label, change, call)
+    await _change(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -317,7 +326,7 @@ async def evacuate(
     """
 
     async def action(
-        client: Client, name: str, *, labels: object, wait: bool, request_id: str
+        client: Client, name: str, *, wait: bool, request_id: str, **_: object
     ) -> InstancesChanged:
         return await client.evacuate_instance(
             name, accept_data_loss=accept_data_loss, wait=wait, request_id=request_id
@@ -353,12 +362,19 @@ async def _change(
     label: Sequence[str],
     change: Change,
     call: Invocation,
+    *,
+    dry_run: bool = False,
 ) -> None:
     # Made only to check it, so that a wrong choice is `invalid` even with no cell in reach.
     choice = InstanceCommand(names=tuple(names), labels=parse_pairs(label, "--label"))
     async with changing(call, change) as (client, request_id):
         changed = await action(
-            client, *names, labels=choice.labels, wait=not change.no_wait, request_id=request_id
+            client,
+            *names,
+            labels=choice.labels,
+            dry_run=dry_run,
+            wait=not change.no_wait,
+            request_id=request_id,
         )
         views = {view.id: view for view in await _look_up(client, choice)}
     for each in views.values():
@@ -370,7 +386,7 @@ async def _change(
         else Reached(each.id, each.name, "deleted")
         for each in changed.instances
     ]
-    print_reached(changed.seq, reached, as_json=call.json)
+    print_reached(changed, reached, as_json=call.json, dry_run=dry_run)
 
 
 async def _report(client: Client, changed: InstancesChanged, call: Invocation) -> None:
@@ -381,7 +397,7 @@ async def _report(client: Client, changed: InstancesChanged, call: Invocation) -
         reached = Reached(view.id, view.name, view.state, view.host)
         if view.detail and view.state != "moving":
             note(f"{view.name}: {view.detail}")
-    print_reached(changed.seq, [reached], as_json=call.json)
+    print_reached(changed, [reached], as_json=call.json)
 
 
 async def _look_up(client: Client, choice: InstanceCommand) -> list[InstanceView]:

@@ -15,9 +15,17 @@ from moorage.cli.render.output import (
     print_table,
     show_pairs,
 )
-from moorage.client import Batch, CreateInstances, InstanceView, QueuedView
+from moorage.client import (
+    Batch,
+    CreateInstances,
+    InstancesChanged,
+    InstanceView,
+    QueuedView,
+    Started,
+)
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
+from moorage.messages.replies import Eviction
 
 
 class Reached(Struct, frozen=True):
@@ -27,13 +35,25 @@ class Reached(Struct, frozen=True):
     host: str | None = None
 
 
-def print_reached(seq: int, reached: Sequence[Reached], *, as_json: bool) -> None:
+def print_reached(
+    changed: InstancesChanged, reached: Sequence[Reached], *, as_json: bool, dry_run: bool = False
+) -> None:
+    evicts = changed.evicts if isinstance(changed, Started) else ()
     if as_json:
-        print_json({"seq": seq, "instances": reached})
-    else:
-        print_table(
-            ("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached)
+        print_json(
+            {"seq": changed.seq, "instances": reached, **({"evicts": evicts} if evicts else {})}
         )
+        return
+    print_table(("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached))
+    _note_evictions(evicts, dry_run=dry_run)
+    if dry_run:
+        note("a dry run: nothing was changed")
+
+
+def _note_evictions(evicts: Sequence[Eviction], *, dry_run: bool) -> None:
+    for each in evicts:
+        who = each.instance or "an instance of another project"
+        note(f"{'would evict' if dry_run else 'evicted'} {who} on {each.host}")
 
 
 def print_batch(batch: Batch, request: CreateInstances) -> None:
@@ -51,9 +71,7 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
     )
     if len(batch.instances) < len(request.names):
         note(f"only {len(batch.instances)} of {len(request.names)} fit")
-    for each in batch.evicts:
-        who = each.instance or "an instance of another project"
-        note(f"{'would evict' if request.dry_run else 'evicted'} {who} on {each.host}")
+    _note_evictions(batch.evicts, dry_run=request.dry_run)
     if not request.dry_run and any(each.state == "queued" for each in batch.instances):
         note("it starts by itself; `moorage queue` says what it waits for")
     if request.dry_run:

@@ -30,6 +30,7 @@ from moorage.messages.replies import (
     PlacedInstance,
     QueuedView,
     Relocation,
+    Started,
 )
 
 Changed = TypeVar("Changed", bound=InstancesChanged)
@@ -56,11 +57,18 @@ class InstanceCalls(Calls):
         return replace(batch, instances=tuple(members))
 
     async def start_instances(
-        self, *names: str, labels: Labels = None, wait: bool = True, request_id: str | None = None
-    ) -> InstancesChanged:
+        self,
+        *names: str,
+        labels: Labels = None,
+        dry_run: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
+    ) -> Started:
         return await self._change(
             operations.START_INSTANCES,
-            StartInstances(names=names, labels=dict(labels or {}), request_id=request_id),
+            StartInstances(
+                names=names, labels=dict(labels or {}), dry_run=dry_run, request_id=request_id
+            ),
             wait,
         )
 
@@ -71,6 +79,7 @@ class InstanceCalls(Calls):
         force: bool = False,
         release: bool = False,
         grace_s: float | None = None,
+        dry_run: bool = False,
         wait: bool = True,
         request_id: str | None = None,
     ) -> InstancesChanged:
@@ -82,6 +91,7 @@ class InstanceCalls(Calls):
                 force=force,
                 release=release,
                 grace_s=grace_s,
+                dry_run=dry_run,
                 request_id=request_id,
             ),
             wait,
@@ -94,6 +104,7 @@ class InstanceCalls(Calls):
         labels: Labels = None,
         force: bool = False,
         grace_s: float | None = None,
+        dry_run: bool = False,
         wait: bool = True,
         request_id: str | None = None,
     ) -> InstancesChanged:
@@ -104,6 +115,7 @@ class InstanceCalls(Calls):
                 labels=dict(labels or {}),
                 force=force,
                 grace_s=grace_s,
+                dry_run=dry_run,
                 request_id=request_id,
             ),
             wait,
@@ -111,11 +123,18 @@ class InstanceCalls(Calls):
         )
 
     async def delete_instances(
-        self, *names: str, labels: Labels = None, wait: bool = True, request_id: str | None = None
+        self,
+        *names: str,
+        labels: Labels = None,
+        dry_run: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
     ) -> InstancesChanged:
         return await self._change(
             operations.DELETE_INSTANCES,
-            DeleteInstances(names=names, labels=dict(labels or {}), request_id=request_id),
+            DeleteInstances(
+                names=names, labels=dict(labels or {}), dry_run=dry_run, request_id=request_id
+            ),
             wait,
         )
 
@@ -209,7 +228,7 @@ class InstanceCalls(Calls):
     ) -> Changed:
         """Change instances, and wait until their hosts have done it."""
         changed = await self._ask(operation, command)
-        if not wait:
+        if command.is_dry_run or not wait:
             return changed
         reached = await self._watch.instances([each.id for each in changed.instances], grace_s)
         deleted = [each.name for each in changed.instances if each.id not in reached]

@@ -152,6 +152,11 @@ class InstanceCommand(CommandInProject, frozen=True, kw_only=True):
 
     names: tuple[str, ...] = ()
     labels: dict[str, str] = {}
+    dry_run: bool = False
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.dry_run
 
     def check(self) -> None:
         if bool(self.names) == bool(self.labels):

@@ -10,6 +10,7 @@ from moorage.messages.replies import (
     Page,
     QueuedView,
     Relocation,
+    Started,
 )
 
 CREATE_INSTANCES = Operation(
@@ -31,7 +32,7 @@ START_INSTANCES = Operation(
     "instance.start",
     "scheduler",
     commands.StartInstances,
-    InstancesChanged,
+    Started,
     {
         "POST /v1/instances/{name}/start": "Start it",
         "POST /v1/instances:start": "Start several, or none",
