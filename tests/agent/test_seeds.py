@@ -22,7 +22,7 @@ async def seed_of(cell, name):
     if machine.hypervisor.spec(name).files.seed is None:
         return None
     networks = {nic.mac: nic.network for nic in instance.nics}
-    listed = tuple(networks[mac] for mac in machine.storage.macs_in_seed(instance.id))
+    listed = tuple(networks[nic.mac] for nic in machine.storage.facts_in_seed(instance.id).nics)
     return machine.storage.seed(instance.id), listed
 
 

@@ -58,7 +58,7 @@ async def test_an_instance_that_began_on_an_old_agent_never_gets_another_seed(ce
     bare, scripted = new.hypervisor.spec("bare"), new.hypervisor.spec("scripted")
     assert bare.files.seed is None
     assert new.storage.seed(scripted.id).user_data == "#!x"
-    assert new.storage.macs_in_seed(scripted.id) == ()
+    assert new.storage.facts_in_seed(scripted.id).nics == ()
 
 
 async def test_a_full_seed_never_goes_to_an_old_agent(cell):

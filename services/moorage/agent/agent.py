@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 import structlog
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
+from moorage.agent.addresses import GuestAddresses
 from moorage.agent.admission import Admission
 from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.devices import Devices
@@ -17,10 +19,11 @@ from moorage.agent.differences import claim_reports, volume_reports
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
-from moorage.agent.image_urls import with_image_url
+from moorage.agent.image_urls import with_url
 from moorage.agent.inventory import coarsened, take_inventory
 from moorage.agent.leftovers import Leftovers
 from moorage.agent.link import Link, OtherHistory
+from moorage.agent.media import Drives
 from moorage.agent.memory import host_memory_of
 from moorage.agent.moves import Moves
 from moorage.agent.notes import Notes
@@ -46,6 +49,7 @@ from moorage.messages.reports import (
     DesiredClaim,
     DesiredVolume,
     FetchConsole,
+    FetchImageUrl,
     VolumeReport,
 )
 
@@ -69,6 +73,8 @@ class Agent:
         self._settings = settings
         self._machine = machine
         self._inert = inert
+        self._tasks = asyncio.TaskGroup()
+        self._with_url = partial(with_url, bus, settings.name)
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
         # A card that hangs shows its problem well before its guests would count as stuck.
@@ -90,6 +96,7 @@ class Agent:
             self._leftovers,
             self._volume_missed,
             self._cloud_init.fetch,
+            Drives(machine, self._tasks, self._with_url, self._wake_guest),
         )
         admission = Admission(
             settings,
@@ -104,13 +111,13 @@ class Agent:
             self._notes,
             settings,
             self._has_sick_card,
+            GuestAddresses(machine.hypervisor, self._tasks, self._wake_guest),
         )
         self._moves = Moves(
             machine, self._guests, self._devices, self._gpus, admission, self._notes
         )
         self._volumes = Volumes(machine, self._leftovers)
 
-        self._tasks = asyncio.TaskGroup()
         self._to_say = asyncio.Event()
         self._to_survey = asyncio.Event()
         turns = Turns(settings.turns, settings.result_timeout_s)
@@ -252,12 +259,18 @@ class Agent:
 
     async def _step_volume(self, volume: DesiredVolume, _: object) -> Found[VolumeStatus]:
         volume = replace(volume, status=replace(volume.status, holdup=None))
-        volume = await with_image_url(self._bus, self._settings.name, volume)
+        if volume.image and not (volume.status.stored or volume.status.problem or volume.deleting):
+            volume = replace(
+                volume, image=await self._with_url(volume.image, FetchImageUrl(volume.id))
+            )
         # Growing a disk must not cross its guest's start. Making one may take long, and needs not.
         stored = volume.status.stored
         is_changing = stored and (volume.deleting or stored.size_mib < volume.size_mib)
         async with self._lock((is_changing and volume.instance) or volume.id):
             return await self._volumes.step(volume)
+
+    def _wake_guest(self, id: InstanceId) -> None:
+        self._guest_workers.wake(id)
 
     def _volume_missed(self, id: VolumeId) -> None:
         self._volumes.doubt(id)

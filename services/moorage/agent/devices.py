@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.leftovers import Leftovers
+from moorage.agent.media import Drives
 from moorage.agent.notes import Notes
 from moorage.agent.ports import (
     Domain,
@@ -20,6 +21,7 @@ from moorage.agent.ports import (
     Machine,
     NotNow,
     PoolUnreachable,
+    SeedFacts,
     VolumeMissing,
 )
 from moorage.domain.ids import InstanceId, VolumeId
@@ -39,8 +41,10 @@ class Devices:
         leftovers: Leftovers,
         missed: Callable[[VolumeId], None],
         fetch_cloud_init: Callable[[InstanceId], Awaitable[CloudInit]],
+        drives: Drives,
     ) -> None:
         """`missed` is called with a volume that turns out not to be there."""
+        self.drives = drives
         self._hypervisor = machine.hypervisor
         self._storage = machine.storage
         self._gpus = gpus
@@ -54,6 +58,8 @@ class Devices:
         await self._hypervisor.define(await self.gather(claim))
 
     async def gather(self, claim: DesiredClaim) -> DomainSpec:
+        """Raises `Unfinished` while a medium is being fetched."""
+        media = self.drives.paths(claim)
         disks = [disk for disk in claim.disks if not disk.detaching]
         cloud_init = await self._cloud_init_to_write(claim)
         return DomainSpec(
@@ -67,12 +73,15 @@ class Devices:
             files=await self._ensure_guest_files(claim, cloud_init),
             nics=tuple(DomainNic(nic.network, nic.mac) for nic in claim.nics),
             vgpus=await self._gpus.claim(claim.instance, claim.gpus),
+            media=media,
         )
 
     async def _cloud_init_to_write(self, claim: DesiredClaim) -> CloudInit | None:
         if not claim.cloud_init:
-            return CloudInit() if claim.platform.full_seed else None
-        if await self._storage.has_seed(claim.instance):
+            # An empty one also takes the place of one whose user data was taken away.
+            has_one = claim.seed_id and await self._storage.has_seed(claim.instance)
+            return CloudInit() if claim.platform.full_seed or has_one else None
+        if await self._storage.has_seed(claim.instance, claim.seed_id):
             return None
         return await self._fetch_cloud_init(claim.instance)
 
@@ -110,15 +119,13 @@ class Devices:
         is_expected = claim.has_tpm_state and not claim.standby
         has_tpm_state = is_expected or (claim.platform.tpm and self._has_run(claim))
         made = [disk for disk in claim.disks if disk.volume.status.stored]
-        # Windows asks for an address on each NIC by itself.
-        lists_nics = claim.platform.full_seed and claim.platform.os != "windows"
         return await self._storage.ensure_guest_files(
             claim.instance,
             claim.name,
             disks=tuple(disk.volume for disk in made),
             boot=next((disk.volume for disk in made if disk.boot), None),
             cloud_init=cloud_init,
-            macs=tuple(nic.mac for nic in claim.nics) if lists_nics else (),
+            facts=_seed_facts(claim),
             must_exist=must_exist or has_tpm_state,
         )
 
@@ -155,6 +162,7 @@ class Devices:
             # The seed may be the last copy. A cell that lacks what it is asked for takes it back.
             with contextlib.suppress(HostError):
                 await self._fetch_cloud_init(claim.instance)
+        self.drives.forget(claim.instance)
         await self._hypervisor.undefine(claim.instance)
         await self._gpus.release(claim.instance, claim.gpus)
         for copy in claim.copies:
@@ -187,3 +195,10 @@ class Devices:
             return claim  # Its next host would not find them here, and nobody would remove them.
         disks = tuple(replace(disk, boot=disk is first) for disk in claim.disks)
         return replace(claim, disks=disks)
+
+
+def _seed_facts(claim: DesiredClaim) -> SeedFacts:
+    # Windows asks for an address on each NIC by itself.
+    is_needless = claim.platform.os == "windows" and not any(nic.address for nic in claim.nics)
+    lists_nics = claim.platform.full_seed and not is_needless
+    return SeedFacts(claim.seed_id, claim.nics if lists_nics else ())

@@ -14,8 +14,11 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.addresses import GuestAddresses
 from moorage.agent.admission import Admission
 from moorage.agent.devices import Devices
+from moorage.agent.jobs import Unfinished
+from moorage.agent.media import digests
 from moorage.agent.notes import Notes, Run
 from moorage.agent.pauses import Pauses
 from moorage.agent.ports import Domain, HostError, Hypervisor, NotNow
@@ -32,6 +35,7 @@ STABLE_AFTER_S = 600
 """A guest that has run this long is forgiven its earlier crashes."""
 
 _RETRY_S = 5.0
+_REFETCH_S = 60.0
 
 log = structlog.get_logger()
 
@@ -55,7 +59,9 @@ class Guests:
         notes: Notes,
         settings: HostSettings,
         has_sick_card: Callable[[DesiredClaim], bool],
+        addresses: GuestAddresses,
     ) -> None:
+        self._addresses = addresses
         self._hypervisor = hypervisor
         self._devices = devices
         self._admission = admission
@@ -98,6 +104,7 @@ class Guests:
 
         self._shutdowns.forget(claim.instance)
         self._pauses.forget(claim.instance)
+        self._addresses.forget(claim.instance)
         if claim.ended:
             return await self._remove(claim)
         if run.awaits_tpm_state and not (domain or run.has_run):
@@ -151,6 +158,8 @@ class Guests:
             async with self._admission.room_for(claim):
                 await self._devices.build(claim)
                 await self._submit_start(claim)
+        except Unfinished:
+            return Found(claim.status)
         except HostError as error:
             if (domain := await self._hypervisor.domain(claim.instance)) and domain.active:
                 raise NotNow("a start that an earlier agent submitted has landed") from error
@@ -161,7 +170,8 @@ class Guests:
         await self._note(claim, replace(run, phase="running", has_run=True))
         log.info("started")
         slots = tuple(disk.slot for disk in claim.disks if not disk.detaching)
-        return Found(ClaimStatus("running", run.order, slots, detail=detail))
+        running = ClaimStatus("running", run.order, slots, detail=detail, media=digests(claim))
+        return Found(replace(running, addresses=self._addresses.of(claim, {})))
 
     async def _submit_start(self, claim: DesiredClaim) -> None:
         """Unless the start is seen to fail, the guest counts as having written to its disks."""
@@ -198,7 +208,11 @@ class Guests:
         pause, again_in_s = await self._pauses.tend(claim.instance, domain)
         slots = tuple(sorted(domain.disks))
         status = ClaimStatus("running", order, slots, refusals, run.detail, paused=pause)
-        return Found(status, again_in_s or (None if domain.disks.keys() == wanted else _RETRY_S))
+        media, problem = await self._devices.drives.match(claim, domain)
+        addresses = self._addresses.of(claim, claim.status.addresses)
+        status = replace(status, media=media, media_problem=problem, addresses=addresses)
+        retry_s = _RETRY_S if domain.disks.keys() != wanted else _REFETCH_S if problem else None
+        return Found(status, again_in_s or retry_s)
 
     async def stop(self, claim: DesiredClaim, domain: Domain) -> Step:
         again_in_s = await self._shutdowns.step(claim)

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import Domain
 from moorage.domain.cards import Vgpu
+from moorage.domain.descriptions import Description
+from moorage.domain.images import Image
 from moorage.domain.instances import Order, Shape, Spec
 from moorage.domain.restores import (
-    Description,
     HeldClaim,
     HeldVolume,
     HostMemory,
@@ -107,13 +108,20 @@ def _description(claim: DesiredClaim) -> Description | None:
         priority=claim.priority,
         preemptible=claim.preemptible,
         lease_s=claim.lease_s,
+        cdroms=tuple(map(_without_secrets, claim.cdroms)),
+        protected=claim.protected,
+        abilities=claim.abilities,
     )
+    addresses = tuple(nic.address for nic in claim.nics)
     return Description(
         name=claim.name,
         spec=spec,
         machine=claim.machine,
         macs=tuple(nic.mac for nic in claim.nics),
         created_at=claim.created_at,
+        addresses=addresses if any(addresses) else (),
+        subnets=tuple(nic.subnet for nic in claim.nics if nic.subnet),
+        seed_id=claim.seed_id,
     )
 
 
@@ -129,10 +137,14 @@ def _volume(volume: DesiredVolume) -> HeldVolume:
         name=volume.name,
         pool=volume.pool,
         size_mib=volume.size_mib,
-        image=volume.image and replace(volume.image, source=masked(volume.image.source)),
+        image=_without_secrets(volume.image),
         parameters=volume.parameters,
         instance=volume.instance,
         deleting=volume.deleting,
         stored=volume.status.stored,
         generation=volume.generation,
     )
+
+
+def _without_secrets(image: Image | None) -> Image | None:
+    return image and replace(image, source=masked(image.source))

@@ -12,12 +12,12 @@ from typing import Literal, Protocol, TypeVar
 from msgspec import Struct
 
 from moorage.domain.ids import InstanceId, VgpuId, VolumeId
-from moorage.domain.images import DiskFormat
+from moorage.domain.images import DiskFormat, Image
 from moorage.domain.instances import Platform
 from moorage.domain.pauses import PauseCause
 from moorage.domain.transfers import TargetPaths, TransferManifest
 from moorage.domain.volumes import Pool, Stored
-from moorage.messages.reports import CloudInit, DesiredVolume
+from moorage.messages.reports import CloudInit, DesiredNic, DesiredVolume
 
 T = TypeVar("T")
 
@@ -126,6 +126,20 @@ class GuestFiles(Struct, frozen=True):
     """The NoCloud image."""
 
 
+class SeedFacts(Struct, frozen=True):
+    """What a seed says beside the user data and keys."""
+
+    id: str = ""
+    """For cloud-init, in place of the instance's."""
+    nics: tuple[DesiredNic, ...] = ()
+    """Those with no address ask for one by DHCP."""
+    is_clone: bool = False
+    """Its boot disk starts as another guest's, whose identity it must shed."""
+
+
+NO_FACTS = SeedFacts()
+
+
 class DomainSpec(Struct, frozen=True, kw_only=True):
     """A domain, whole. NICs and vGPUs take their ports in the order given."""
 
@@ -140,6 +154,8 @@ class DomainSpec(Struct, frozen=True, kw_only=True):
     disks: tuple[DomainDisk, ...] = ()
     nics: tuple[DomainNic, ...] = ()
     vgpus: tuple[Hostdev, ...] = ()
+    media: tuple[str | None, ...] = ()
+    """The path of the medium in each CD-ROM drive."""
 
 
 class Domain(Struct, frozen=True, kw_only=True):
@@ -160,6 +176,8 @@ class Domain(Struct, frozen=True, kw_only=True):
     """Its mdevs."""
     pci: tuple[str, ...] = ()
     """The addresses of the host's PCI devices that it has."""
+    media: tuple[str, ...] = ()
+    """For each CD-ROM drive, the name of the file in it, or nothing."""
     pause: PauseCause | None = None
     """None also in the moments for which libvirt pauses a domain that starts or shuts down."""
 
@@ -210,6 +228,12 @@ class Hypervisor(Protocol):
     async def grow_disk(self, id: InstanceId, slot: int, size_mib: int) -> None:
         """Grow a disk that the active domain holds, and tell the guest."""
 
+    async def change_medium(self, id: InstanceId, drive: int, path: str | None) -> None:
+        """In a drive of the active domain, also if the guest has locked its tray."""
+
+    async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
+        """By MAC, whatever the guest's agent says. Nothing if there is none."""
+
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         """Up to `limit` bytes of the serial console from `offset`, and the offset after them.
 
@@ -238,6 +262,9 @@ class Storage(Protocol):
     async def open(self, volume: DesiredVolume) -> DiskSource:
         """Find a volume that was created. One that is missing is an error, never made anew."""
 
+    async def fetch_medium(self, image: Image) -> str:
+        """The path of a verified copy in one of the host's pools. The file's name is its digest."""
+
     async def ensure_guest_files(
         self,
         id: InstanceId,
@@ -246,19 +273,20 @@ class Storage(Protocol):
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
-        macs: tuple[str, ...] = (),
+        facts: SeedFacts = NO_FACTS,
         must_exist: bool = False,
     ) -> GuestFiles:
         """Put the guest's folder beside `boot`, or on the host if it has no boot disk.
 
         A folder that lies beside another of `disks`, or on the host, is moved. With `cloud_init`,
-        the seed is written if it is missing, and asks for DHCP on the NICs that have `macs`.
+        the seed is written, unless the host has it under the id in `facts`.
         The domain is not active. A folder that is nowhere is made, unless it `must_exist`: then
         this raises `GuestFilesMissing`.
         """
 
-    async def has_seed(self, id: InstanceId) -> bool:
-        """Whether the seed is written, so that `ensure_guest_files` finds it without being told."""
+    async def has_seed(self, id: InstanceId, seed_id: str = "") -> bool:
+        """Whether the seed is written, under `seed_id` if there is one, so that
+        `ensure_guest_files` finds it without being told."""
 
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
         """What the seed was written from, if there is one. Empty user data reads as none."""

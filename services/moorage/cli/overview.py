@@ -11,6 +11,7 @@ BRANCHES = {
         ("instance", "instances:app", "Create virtual machines, and start, stop or delete them."),
         ("volume", "volumes:app", "Create volumes, and attach them to instances."),
         ("image", "images:app", "Add the images that boot disks start from."),
+        ("network", "networks:app", "Give networks subnets, so that guests get addresses."),
         ("host", "hosts:app", "See what hosts hold and what still fits; cordon or fence them."),
         ("project", "projects:app", "Give teams projects, with members, shares and limits."),
         ("queue", "queue:queue", "List the instances that wait for room, and why."),

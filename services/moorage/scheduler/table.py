@@ -11,10 +11,12 @@ from moorage.scheduler.decisions import (
     handovers,
     leases,
     moves,
+    networks,
     power,
     projects,
     queries,
     queue,
+    updates,
 )
 from moorage.state.deciding.tables import Commands, Queries, Reconciler
 
@@ -24,12 +26,14 @@ COMMANDS: Commands = {
     operations.STOP_INSTANCES: power.stop,
     operations.REBOOT_INSTANCES: power.reboot,
     operations.DELETE_INSTANCES: power.delete,
-    operations.UPDATE_INSTANCES: leases.update,
+    operations.UPDATE_INSTANCES: updates.update,
     operations.RESIZE_INSTANCE: moves.resize,
     operations.MOVE_INSTANCE: moves.move,
     operations.CANCEL_MOVE: moves.cancel,
     operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,
     operations.DRAIN_HOST: drain.order,
+    operations.CREATE_NETWORK: networks.create,
+    operations.DELETE_NETWORK: networks.delete,
     operations.CREATE_PROJECT: projects.create,
     operations.UPDATE_PROJECT: projects.update,
     operations.DELETE_PROJECT: projects.delete,
@@ -42,6 +46,8 @@ QUERIES: Queries = {
     operations.LIST_INSTANCES: queries.list_instances,
     operations.LIST_QUEUE: queries.list_queue,
     operations.PLAN_DRAIN: drain.preview,
+    operations.SHOW_NETWORK: networks.show,
+    operations.LIST_NETWORKS: networks.list_networks,
     operations.SHOW_PROJECT: projects.show,
     operations.LIST_PROJECTS: projects.list_projects,
 }

@@ -7,15 +7,17 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 import structlog
+from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict, MoorageError, NotFound, OutcomeUnknown
 from moorage.ledger.cloud_init import CloudInitStore
-from moorage.messages.commands import CreateInstances
-from moorage.messages.events import InstanceRemoved, InstancesCreated
+from moorage.messages.events import InstanceRemoved, InstancesCreated, InstanceUpdated
 from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
 from moorage.state.secrets import names_in_use
+
+SEEDING = (InstancesCreated, InstanceUpdated)
 
 _SWEEP_EVERY_S = 600
 # Far longer than any request may wait between storing its user data and being recorded.
@@ -34,13 +36,12 @@ class UserData:
         service.follower.listen(self._notice)
 
     @contextlib.asynccontextmanager
-    async def stored(self, command: CreateInstances) -> AsyncIterator[str | None]:
-        """Store the command's user data and keys, if it has any, and give their digest."""
-        if command.dry_run or (command.user_data is None and not command.ssh_keys):
+    async def stored(self, given: CloudInit) -> AsyncIterator[str | None]:
+        """Store a command's user data and keys, if it has any, and give their digest."""
+        if given == CloudInit():
             yield None
             return
-        salt = secrets.token_hex(16)
-        digest = await self._store.put(CloudInit(command.user_data, command.ssh_keys, salt))
+        digest = await self._store.put(replace(given, salt=secrets.token_hex(16)))
         try:
             yield digest
         except OutcomeUnknown:
@@ -51,17 +52,16 @@ class UserData:
         if not self._cell.instances_seeded_by[digest]:  # It was a repeat, which has its own.
             await self._discard(digest)
 
-    async def require_same(self, command: CreateInstances, recorded: str | None) -> None:
+    async def require_same(self, given: CloudInit, recorded: str | None, request_id: str) -> None:
         """The ledger cannot tell whether a repeat has the same user data; the stored object can,
         for as long as any of the batch exists."""
         try:
             first = await self._store.get(recorded) if recorded else CloudInit()
         except NotFound:
             return
-        if (first.user_data, first.ssh_keys) != (command.user_data, command.ssh_keys):
+        if replace(first, salt="") != given:
             raise Conflict(
-                f"request id {command.request_id} was used with other user data or keys; "
-                "choose a new one"
+                f"request id {request_id} was used with other user data or keys; choose a new one"
             )
 
     async def collect(self) -> None:
@@ -94,9 +94,9 @@ class UserData:
     def _notice(self, record: Record) -> None:
         for decision in record.decisions:
             for event in decision.events:
-                if isinstance(event, InstancesCreated) and event.spec.cloud_init:
+                if isinstance(event, SEEDING) and event.spec.cloud_init:
                     self._in_use.add(event.spec.cloud_init)
-                elif isinstance(event, InstanceRemoved) and self._in_use:
+                if isinstance(event, InstanceRemoved | InstanceUpdated) and self._in_use:
                     self._removed.set()
 
     async def _discard(self, digest: str) -> None:

@@ -56,7 +56,7 @@ class _Seeds:
             raise NotFound(f"{host} runs no such instance with user data")
         for name in (digest, own_copy_name(instance.id)):
             with contextlib.suppress(NotFound):
-                return await self._store.get(name)
+                return (await self._store.get(name)).for_instance(instance.name)
         with contextlib.suppress(Absent):
             if held := await self._take_back(instance):
                 return held

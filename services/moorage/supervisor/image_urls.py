@@ -1,11 +1,13 @@
-"""The whole URLs of images, for the hosts that make volumes from them."""
+"""The whole URLs of images, for the hosts that need them."""
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import NotFound
 from moorage.domain.ids import HostName
+from moorage.domain.images import Image
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages.reports import FetchImageUrl, ImageUrl
 from moorage.runtime.service import Service
+from moorage.state.cell import Cell
 from moorage.state.secrets import url_name
 
 
@@ -16,11 +18,17 @@ async def serve_image_urls(service: Service) -> None:
     async def answer(request: FetchImageUrl, call: Call) -> ImageUrl:
         await service.follower.catch_up()
         host = HostName(subjects.host_in(call.subject))
-        if request.volume not in cell.volumes_on[host] or not (
-            image := cell.volumes[request.volume].image
-        ):
-            raise NotFound(f"{host} has no such volume with an image")
+        if (image := _image_asked_for(cell, host, request)) is None:
+            raise NotFound(f"{host} has no such volume or drive with an image")
         return ImageUrl(await store.get_url(url_name(image)))
 
     subject = subjects.from_host("*", "image-url")
     await service.responder.answer(subject, FetchImageUrl, answer, "supervisor")
+
+
+def _image_asked_for(cell: Cell, host: HostName, request: FetchImageUrl) -> Image | None:
+    if request.volume and request.volume in cell.volumes_on[host]:
+        return cell.volumes[request.volume].image
+    if request.instance and request.instance in cell.instances_on[host]:
+        return dict(enumerate(cell.instances[request.instance].spec.cdroms)).get(request.drive)
+    return None

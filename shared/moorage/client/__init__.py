@@ -23,11 +23,14 @@ from moorage.domain.errors import (
 )
 from moorage.domain.images import Image
 from moorage.domain.instances import GpuRequest
+from moorage.domain.networks import NicRequest
 from moorage.messages.commands import (
     AddImage,
     CreateInstances,
+    CreateNetwork,
     CreateVolume,
     ResizeInstance,
+    RosterRow,
     UpdateInstances,
 )
 from moorage.messages.history import Refusal, Resumption
@@ -38,6 +41,7 @@ from moorage.messages.replies import (
     HostView,
     InstancesChanged,
     InstanceView,
+    NetworkView,
     ProjectView,
     QueuedView,
     Relocation,
@@ -54,6 +58,7 @@ __all__ = [
     "Conflict",
     "Constraint",
     "CreateInstances",
+    "CreateNetwork",
     "CreateVolume",
     "DrainPlan",
     "Failed",
@@ -67,6 +72,8 @@ __all__ = [
     "Internal",
     "Invalid",
     "MoorageError",
+    "NetworkView",
+    "NicRequest",
     "NoCapacity",
     "NotFound",
     "OutcomeUnknown",
@@ -79,6 +86,7 @@ __all__ = [
     "Relocation",
     "ResizeInstance",
     "Resumption",
+    "RosterRow",
     "Started",
     "Unavailable",
     "Undecided",

@@ -2,6 +2,7 @@
 
 from moorage.client.calls.hosts import HostCalls
 from moorage.client.calls.instances import InstanceCalls
+from moorage.client.calls.networks import NetworkCalls
 from moorage.client.calls.projects import ProjectCalls
 from moorage.client.calls.volumes import VolumeCalls
 from moorage.messages import history, operations
@@ -10,7 +11,7 @@ from moorage.messages.commands import (
 )
 
 
-class Client(InstanceCalls, VolumeCalls, HostCalls, ProjectCalls):
+class Client(InstanceCalls, VolumeCalls, NetworkCalls, HostCalls, ProjectCalls):
     """A method that changes something returns once the hosts have done it, or with `wait=False`
     once it is recorded. Repeating a call with the same `request_id` does nothing twice."""
 

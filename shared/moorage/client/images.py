@@ -12,7 +12,7 @@ from moorage.domain.images import MAX_UNPACKED_MIB, DiskFormat, longest_file_mib
 from moorage.domain.names import require_name
 from moorage.domain.sizes import show_mib
 from moorage.domain.urls import masked
-from moorage.domain.whole_disks import whole_disk
+from moorage.domain.whole_disks import is_iso, whole_disk
 from moorage.fetching.blocks import Tally, TooLong
 from moorage.fetching.sources import open_source
 from moorage.messages.commands import AddImage, require_image_source
@@ -28,8 +28,8 @@ async def describe_image(
 ) -> AddImage:
     """Read the image at a path or an http(s) URL, and return the command that adds it.
 
-    It is refused unless it is a whole disk, and has the publisher's `checksum`, the `format` and
-    the size that are given. `format="raw"` vouches for a disk that is not recognised as one.
+    It is refused unless it is a whole disk or ISO, and has the publisher's `checksum`, the `format`
+    and the size that are given. `format="raw"` vouches for a disk that is not recognised.
 
     Hosts check what they fetch against the command. For an image that only they can read, make
     the `AddImage` yourself.
@@ -84,6 +84,7 @@ class _Reading:
             format=format,
             size_mib=size_mib,
             unpacked_sha256=None if disk is file else disk.digest(),
+            iso=is_iso(start) and self._format is None,
         )
 
     def _read(self, blocks: Iterator[bytes]) -> tuple[bytes, Tally, Tally]:

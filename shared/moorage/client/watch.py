@@ -17,6 +17,7 @@ from moorage.messages.operations import Operation
 from moorage.messages.replies import (
     HostView,
     InstanceView,
+    NetworkView,
     Page,
     ProjectView,
     QueuedView,
@@ -25,7 +26,15 @@ from moorage.messages.replies import (
 from moorage.messages.usage import UsageRow
 
 Listed = TypeVar(
-    "Listed", InstanceView, HostView, VolumeView, Image, ProjectView, QueuedView, UsageRow
+    "Listed",
+    InstanceView,
+    HostView,
+    VolumeView,
+    Image,
+    ProjectView,
+    QueuedView,
+    UsageRow,
+    NetworkView,
 )
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
@@ -148,7 +157,7 @@ def _is_settled(view: InstanceView) -> bool:
     """One that agreed to wait in the queue may do so for days, unless its room is being freed."""
     if view.state == "queued":
         return (view.queue or view.preemptible) and view.waits_for != "evictions"
-    return view.state in _SETTLED
+    return view.state in _SETTLED and not view.changing_media
 
 
 def _name(view: InstanceView) -> str:

@@ -25,10 +25,10 @@ def read_text(path: Path | str) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(encoding).count("\n") + 1
         cause = f"this is not {error.encoding.upper()} text; save it as UTF-8"
-        raise _at(path, line, cause) from error
+        raise at_line(path, line, cause) from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise _at(path, line, "a zero byte cannot be in text; save it as UTF-8")
+        raise at_line(path, line, "a zero byte cannot be in text; save it as UTF-8")
     return text.lstrip("\ufeff")  # Some tools put a second mark before the first.
 
 
@@ -39,11 +39,11 @@ def read_document(path: Path | str, kind: type[T]) -> T:
         tree = parse(text)
         return convert({} if tree is None else tree, kind)
     except BadSyntax as error:
-        raise _at(path, error.line, error.message) from error
+        raise at_line(path, error.line, error.message) from error
     except Mistake as error:
         if tree is None:
             raise Invalid(f"{_name(path)} is empty: {error.message}") from error
-        raise _at(path, line_of(text, error.steps), error.message) from error
+        raise at_line(path, line_of(text, error.steps), error.message) from error
 
 
 def _read_bytes(path: Path | str) -> bytes:
@@ -68,5 +68,5 @@ def _name(path: Path | str) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-def _at(path: Path | str, line: int | None, message: str) -> Invalid:
+def at_line(path: Path | str, line: int | None, message: str) -> Invalid:
     return Invalid(f"{_name(path)}{f', line {line}' if line else ''}: {message}")

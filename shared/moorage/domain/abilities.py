@@ -3,6 +3,8 @@
 COMPRESSED_IMAGES = "compressed images"
 GRACE_PERIODS = "grace periods"
 FULL_SEEDS = "full cloud-init seeds"
+RENEWED_SEEDS = "assigned addresses and changed user data"
+CDROMS = "CD-ROMs"
 
-ABILITIES = (COMPRESSED_IMAGES, FULL_SEEDS, GRACE_PERIODS)
+ABILITIES = (CDROMS, COMPRESSED_IMAGES, FULL_SEEDS, GRACE_PERIODS, RENEWED_SEEDS)
 """Those of this release's agent."""

@@ -53,6 +53,8 @@ class Image(Struct, frozen=True, kw_only=True):
     tpm: bool = False
     unpacked_sha256: str | None = None
     """Set if the file is compressed: the digest of what it unpacks to."""
+    iso: bool = False
+    """It goes into a CD-ROM drive, and no disk starts from it."""
 
     @property
     def disk_sha256(self) -> str:

@@ -1,9 +1,11 @@
 """Instances, which users see, and claims, which are their incarnations on hosts."""
 
 from datetime import datetime
-from typing import Literal
+from itertools import starmap, zip_longest
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.domain.abilities import FULL_SEEDS
 from moorage.domain.cards import Vgpu
@@ -11,7 +13,7 @@ from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Busy, Conflict
 from moorage.domain.holdups import Holdup
 from moorage.domain.ids import CardId, HostName, InstanceId, RequestId, VolumeId
-from moorage.domain.images import Firmware, GuestOs
+from moorage.domain.images import Firmware, GuestOs, Image
 from moorage.domain.lifecycle import ClaimRole, Phase, Trigger, allows
 from moorage.domain.moves import Handover, Move
 from moorage.domain.pauses import PauseCause
@@ -53,7 +55,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
 
 
 class Rules(Struct, frozen=True, omit_defaults=True):
-    """Where an instance may run, for life."""
+    """Where an instance may be placed."""
 
     node_pool: str | None = None
     constraints: tuple[Constraint, ...] = ()
@@ -108,6 +110,15 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Within its project, a higher one starts earlier and is evicted later."""
     preemptible: bool = False
     lease_s: float | None = None
+    cdroms: tuple[Image | None, ...] = ()
+    """The medium in each drive."""
+    protected: bool = False
+    """It is not deleted, rebuilt or restored."""
+    abilities: tuple[str, ...] = ()
+    """What its host's agent must be able to do, beside what its platform needs."""
+
+    def needing(self, ability: str) -> "Spec":
+        return replace(self, abilities=tuple(sorted({*self.abilities, ability})))
 
     @property
     def group(self) -> str | None:
@@ -157,6 +168,11 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     """The guest's user data and keys were lost, and it was started without them."""
     paused: PauseCause | None = None
     """Its state stays `running`, since it holds all that a running guest does."""
+    addresses: dict[str, tuple[str, ...]] = {}
+    """By MAC, what the guest says of its NICs that were given no address."""
+    media: tuple[str, ...] = ()
+    """For each CD-ROM drive of the running guest, the digest of its medium, or nothing."""
+    media_problem: str = ""
 
     @property
     def shows_a_run(self) -> bool:
@@ -166,6 +182,12 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     def is_waiting(self) -> bool:
         """The host cannot start the guest at present, says why, and keeps trying."""
         return self.state == "pending" and bool(self.detail)
+
+
+class Nic(NamedTuple):
+    network: str
+    mac: str
+    address: str
 
 
 class Failure(Struct, frozen=True):
@@ -200,6 +222,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     machine: str
     """Empty until it has had a host."""
     macs: tuple[str, ...]
+    addresses: tuple[str, ...] = ()
+    """That of each NIC, or nothing for a network with no subnet. Empty if no NIC has one."""
+    seed_id: str = ""
+    """What cloud-init knows it by, in place of its id. A new one has the guest set up anew."""
     disks: tuple[Disk, ...]
     order: Order
     claims: tuple[Claim, ...]
@@ -255,6 +281,11 @@ class Instance(Struct, frozen=True, kw_only=True):
         shape, epoch = self.spec.shape, self.last_epoch + 1
         return Claim(epoch=epoch, host=place.host, shape=shape, gpus=place.gpus, generation=0)
 
+    @property
+    def nics(self) -> list[Nic]:
+        nics = zip_longest(self.spec.networks, self.macs, self.addresses, fillvalue="")
+        return list(starmap(Nic, nics))
+
     def claim_at(self, epoch: int) -> Claim | None:
         return next((claim for claim in self.claims if claim.epoch == epoch), None)
 
@@ -303,7 +334,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def is_evictable(self) -> bool:
         """One that has lost its boot disk would lose its TPM's keys with its claim."""
-        will_boot = self.unmade and self.unmade.image
+        will_boot = self.unmade and any(disk.boots for disk in self.unmade.disks)
         return self.spec.preemptible and (bool(will_boot) or not self.has_tpm_state_on_its_host)
 
     @property

@@ -5,6 +5,10 @@ from moorage.domain.errors import Invalid
 MAX_INSTANCES = 1000
 MAX_DISKS = 16
 MAX_NICS = 4
+MAX_ADDRESSES_A_NIC = 4
+"""Of those that a guest reports."""
+MAX_DNS_SERVERS = 8
+MAX_CDROMS = 2
 MAX_GPUS = 16
 MAX_CARDS = 256
 MAX_CONSTRAINTS = 64

@@ -31,7 +31,12 @@ class NewDisk(Struct, frozen=True, omit_defaults=True):
     suffix: str
     size_mib: int
     image: Image | None = None
-    """A disk with an image is the boot disk."""
+    is_to_install_on: bool = False
+    """It is blank, and the guest boots from it once a CD has installed a system there."""
+
+    @property
+    def boots(self) -> bool:
+        return self.image is not None or self.is_to_install_on
 
 
 class Unmade(Struct, frozen=True, omit_defaults=True):

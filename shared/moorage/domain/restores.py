@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.domain.cards import Vgpu
+from moorage.domain.descriptions import Description
 from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Spec
+from moorage.domain.instances import ClaimStatus, GpuPolicy, Order
 from moorage.domain.slots import Disk
 from moorage.domain.volumes import Stored
 
@@ -37,16 +38,6 @@ class Restore(Struct, frozen=True, kw_only=True):
     """The id of the ledger that was exported."""
     seq: int
     """The last record of it that this ledger has; 0 if the store went back, to who knows where."""
-
-
-class Description(Struct, frozen=True, kw_only=True):
-    """What it takes to adopt an instance that the ledger has never heard of."""
-
-    name: str
-    spec: Spec
-    machine: str
-    macs: tuple[str, ...]
-    created_at: datetime
 
 
 class HeldClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -17,6 +17,7 @@ from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Inventory
 from moorage.domain.instances import ClaimStatus, Failure
 from moorage.domain.limits import MAX_REPORTED_CHARS, MAX_TEXT_CHARS
+from moorage.domain.networks import reachable
 from moorage.domain.volumes import VolumeStatus
 
 _CHARS_OF_ALL_CARDS = 32 * MAX_TEXT_CHARS
@@ -31,6 +32,8 @@ def trimmed_claim(status: ClaimStatus) -> ClaimStatus:
         refusals={slot: _cut(cause) for slot, cause in status.refusals.items()},
         handover=handover and replace(handover, problem=_cut(handover.problem)),
         holdup=_holdup(status.holdup),
+        addresses={mac: reachable(said) for mac, said in status.addresses.items()},
+        media_problem=_cut(status.media_problem),
     )
 
 

@@ -13,6 +13,7 @@ _SECTOR = 512
 _PARTITION = struct.Struct("<B3xB3xII")
 _PROTECTS_GPT = 0xEE
 _GPT = struct.Struct("<8s24xQ")
+_ISO_SIZE = struct.Struct("<32848xI44xH")
 
 _CLOUD_IMAGE = "use the publisher's cloud or KVM image"
 _INSTALLER = f"a CD or an installer, not an installed system; {_CLOUD_IMAGE}"
@@ -39,7 +40,7 @@ _LOOKALIKES = {
 
 
 def whole_disk(blocks: Iterator[bytes], source: str, *, vouched: bool) -> Iterator[bytes]:
-    """Pass on an image's blocks of a MiB. Refuse at once what is no disk, and after the last
+    """Pass on an image's blocks of a MiB. Refuse at once what is no disk or CD, and after the last
     block one that is cut short. A raw disk that is `vouched` for may hold anything."""
     first = next(blocks, b"")
     qcow2 = Qcow2Length(first) if first.startswith(QCOW2_MAGIC) else None
@@ -59,20 +60,23 @@ def whole_disk(blocks: Iterator[bytes], source: str, *, vouched: bool) -> Iterat
 
 def what_it_is(start: bytes) -> str | None:
     """If the file is one of those that are taken for a disk: what it is instead, and the cure."""
-    if _is_iso(start):
+    if is_iso(start):
         return _INSTALLER
     found = (kind for mark, kind in _LOOKALIKES.items() if re.match(mark, start, re.DOTALL))
     return next(found, None)
 
 
-def _is_iso(start: bytes) -> bool:
+def is_iso(start: bytes) -> bool:
     return start.startswith(b"CD001", 0x8001)
 
 
 def _partitioned_bytes(start: bytes, source: str) -> int:
     read_header(start, len(start), source)
     # An installer's ISO often has a partition table too, so that it boots from a USB stick.
-    if _is_iso(start) or not (sectors := _partitioned_sectors(start)):
+    if is_iso(start):
+        sectors, sector_bytes = _ISO_SIZE.unpack_from(start.ljust(_ISO_SIZE.size, b"\0"))
+        return int(sectors * sector_bytes)
+    if not (sectors := _partitioned_sectors(start)):
         kind = what_it_is(start) or "neither qcow2 nor a disk with a partition table"
         raise Invalid(f"{source} is {kind} (if it does boot as a disk, say so with --format raw)")
     return sectors * _SECTOR

@@ -1,6 +1,7 @@
 """The reply to a command. It comes from the record alone, so that a repeat gets the same one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from moorage.messages.replies import (
     Eviction,
     InstanceRef,
     InstancesChanged,
+    NicView,
     PlacedDisk,
     PlacedGpu,
     PlacedInstance,
@@ -29,6 +31,7 @@ _ORDERS = (
     e.EvacuationOrdered,
     e.MoveCancelled,
     e.InstanceQueued,
+    e.InstanceUpdated,
     e.OwnerChanged,
     e.LeaseChanged,
 )
@@ -58,7 +61,8 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
                 gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in place.gpus),
                 disks=tuple(_placed_disks(created, member)),
                 project=created.spec.project,
-                owner=created.spec.owner,
+                owner=member.owner or created.spec.owner,
+                nics=tuple(_placed_nics(created, member)),
             )
             for created in events
             if isinstance(created, e.InstancesCreated)
@@ -78,9 +82,17 @@ def _placed_disks(created: e.InstancesCreated, member: e.Member) -> Iterator[Pla
     bus = created.spec.platform.topology.disk_bus
     for volume, new in zip(member.new_volumes, created.new_disks, strict=False):
         name = f"{member.name}-{new.suffix}"
-        yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.image is not None)
+        yield PlacedDisk(volume, name, new.slot, pci_address(bus(new.slot)), new.boots)
     for volume, old in zip(member.existing_volumes, created.existing_disks, strict=True):
         yield PlacedDisk(volume, old.name, old.slot, pci_address(bus(old.slot)), old.boot)
+
+
+def _placed_nics(created: e.InstancesCreated, member: e.Member) -> Iterator[NicView]:
+    spec = created.spec
+    nics = zip_longest(spec.networks, member.macs, member.addresses, fillvalue="")
+    for index, (network, mac, address) in enumerate(nics):
+        pci = pci_address(spec.platform.topology.nic_bus(index))
+        yield NicView(network, mac, pci, (address,) if address else ())
 
 
 def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:

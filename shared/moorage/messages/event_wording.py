@@ -84,7 +84,16 @@ def _details(event: e.Event) -> Iterable[str]:
                 f"{show_mib(held.size_mib)} in {held.pool}",
                 (stranger and f"with {stranger}") or "",
             ]
-        case e.ImageDeleted(name=name) | e.ProjectCreated(name) | e.ProjectDeleted(name):
+        case e.NetworkCreated(network):
+            return [network.name, network.subnet]
+        case e.InstanceUpdated(changes=changes):
+            return changes
+        case (
+            e.NetworkDeleted(name)
+            | e.ImageDeleted(name=name)
+            | e.ProjectCreated(name)
+            | e.ProjectDeleted(name)
+        ):
             return [name]
         case e.QuotaSet(project, share, limits, min_run_s):
             shares = (f"a share of {cards:g} x {model}" for model, cards in share.items())
@@ -111,7 +120,16 @@ def _details(event: e.Event) -> Iterable[str]:
             done = status.handover and f"done {status.handover.phase} {status.handover.problem}"
             holdup = status.holdup and f"{status.holdup.kind}: {status.holdup.cause}"
             seed = "empty seed" * status.has_empty_seed
-            said = (status.detail, (done or "").strip(), holdup or "", *refusals, seed)
+            addresses = (each for nic in status.addresses.values() for each in nic)
+            said = (
+                *addresses,
+                status.media_problem,
+                status.detail,
+                (done or "").strip(),
+                holdup or "",
+                *refusals,
+                seed,
+            )
             state = f"paused ({status.paused})" if status.paused else status.state
             cut = _seconds("power cut after", cut_after_s)
             return [state, cut, slots and f"disks in slots {slots}", *said]

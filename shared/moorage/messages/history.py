@@ -123,7 +123,7 @@ class Finding(Struct, frozen=True):
     """A way in which the hosts differ from a restored ledger."""
 
     noun: str
-    """instance, volume, image, project, or guest for one that is no instance."""
+    """instance, volume, snapshot, image, network, project, or guest for one that is no instance."""
     name: str
     host: str | None
     outcome: str

@@ -77,6 +77,14 @@ class PlacedDisk(Struct, frozen=True):
     boot: bool
 
 
+class NicView(Struct, frozen=True):
+    network: str
+    mac: str
+    pci: str
+    addresses: tuple[str, ...] = ()
+    """The one that it was given; or on a network with no subnet, what its guest reports."""
+
+
 class PlacedInstance(Struct, frozen=True):
     id: str
     name: str
@@ -87,6 +95,7 @@ class PlacedInstance(Struct, frozen=True):
     disks: tuple[PlacedDisk, ...]
     project: str = DEFAULT_PROJECT
     owner: str | None = None
+    nics: tuple[NicView, ...] = ()
 
 
 class Eviction(Struct, frozen=True):
@@ -119,12 +128,6 @@ class DiskView(PlacedDisk, frozen=True):
     serial: str
     path: str
     """Where a Linux guest finds it."""
-
-
-class NicView(Struct, frozen=True):
-    network: str
-    mac: str
-    pci: str
 
 
 class InstanceView(Struct, frozen=True, kw_only=True):
@@ -175,6 +178,13 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     """While it is queued: `room`, `share`, `limit`, `min-run` or `evictions`."""
     lease_s: float | None = None
     lease_ends: datetime | None = None
+    protect: bool = False
+    seed_id: str | None = None
+    """What cloud-init knows it by, if that is not its id."""
+    cdroms: tuple[str | None, ...] = ()
+    """The image in each drive."""
+    changing_media: bool = False
+    """Its host has yet to put those into the drives of the running guest."""
 
 
 class QueuedView(Struct, frozen=True, kw_only=True):
@@ -302,6 +312,28 @@ class ProjectView(Struct, frozen=True, kw_only=True):
     """Of all that can have a limit."""
     cards: tuple[CardsView, ...] = ()
     queued: int = 0
+
+
+class HeldAddress(Struct, frozen=True):
+    address: str
+    mac: str
+    instance: str
+    """As PROJECT/NAME outside `default`."""
+
+
+class NetworkView(Struct, frozen=True, kw_only=True):
+    name: str
+    subnet: str
+    gateway: str | None
+    dns: tuple[str, ...]
+    range: str
+    used: int
+    free: int
+    """Of the range, up to 2^53."""
+    hosts: int
+    """How many have its bridge."""
+    addresses: tuple[HeldAddress, ...] = ()
+    """The first thousand of those that the caller may see. A list leaves them out."""
 
 
 class ConsoleText(Struct, frozen=True):

@@ -13,6 +13,7 @@ from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, Vo
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Platform, Rules
 from moorage.domain.moves import MovePhase
+from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.restores import HistoryPoint, HostMemory, Restore
 from moorage.domain.transfers import TargetPaths, TransferManifest
@@ -102,9 +103,11 @@ class DesiredVgpu(Struct, frozen=True):
     size: int = 0
 
 
-class DesiredNic(Struct, frozen=True):
+class DesiredNic(Struct, frozen=True, omit_defaults=True):
     network: str
     mac: str
+    address: str = ""
+    subnet: Network | None = None
 
 
 class DesiredMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -136,7 +139,9 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gpus: tuple[DesiredVgpu, ...] = ()
     disks: tuple[DesiredDisk, ...] = ()
     nics: tuple[DesiredNic, ...] = ()
+    cdroms: tuple[Image | None, ...] = ()
     cloud_init: str | None = None
+    seed_id: str = ""
     order: Order
     ended: bool = False
     standby: bool = False
@@ -162,6 +167,8 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     priority: int = 0
     preemptible: bool = False
     lease_s: float | None = None
+    protected: bool = False
+    abilities: tuple[str, ...] = ()
     created_at: datetime | None = None
     left_behind: bool = False
     """The host was fenced, and the instance has gone on without it."""
@@ -205,10 +212,19 @@ class CloudInit(Struct, frozen=True, omit_defaults=True):
     ssh_keys: tuple[str, ...] = ()
     salt: str = ""
     """Random, so that each batch has its own object, and its digest gives nothing away."""
+    own_keys: dict[str, tuple[str, ...]] = {}
+    """From a roster, by the name of the instance. No host is sent these."""
+
+    def for_instance(self, name: str) -> "CloudInit":
+        return CloudInit(self.user_data, self.ssh_keys + self.own_keys.get(name, ()), self.salt)
 
 
-class FetchImageUrl(Struct, frozen=True):
-    volume: VolumeId
+class FetchImageUrl(Struct, frozen=True, omit_defaults=True):
+    """Of the image of a volume, or else of the medium in an instance's drive."""
+
+    volume: VolumeId | None = None
+    instance: InstanceId | None = None
+    drive: int = 0
 
 
 class ImageUrl(Struct, frozen=True):

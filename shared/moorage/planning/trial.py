@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from moorage.domain.abilities import CDROMS
 from moorage.domain.cards import Vgpu
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId, VolumeId
@@ -47,7 +48,7 @@ class Need:
         """What its host's agent must be able to do."""
         images = (self.image, *(volume.image for volume in self.copies))
         of_images = {each for image in images if image for each in image.abilities}
-        return tuple(sorted({*of_images, *self.spec.platform.abilities}))
+        return tuple(sorted({*of_images, *self.spec.abilities, *self.spec.platform.abilities}))
 
 
 class Placement(NamedTuple):
@@ -210,7 +211,7 @@ def _filters(cell: Cell, need: Need, group_key: str) -> Iterator[Filter]:
     yield from map(_is_able, need.abilities)
     yield from map(_has_network, spec.networks)
     yield excluding("no-place", lambda host: place_of(host, group_key) is not None, group_key)
-    if need.new_disks_mib:
+    if need.new_disks_mib or CDROMS in spec.abilities:  # A pool keeps the host's copy of a medium.
         yield _has_pool(need.storage)
 
 

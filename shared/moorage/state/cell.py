@@ -11,6 +11,7 @@ from moorage.domain.hosts import Host, HostState
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import Claim, Instance
+from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT, Project, full_name
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
@@ -29,7 +30,7 @@ _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
-_STANDING = attrgetter("phase", "waiting", "reservation", "spec.shape", "disks", "order", "move")
+_STANDING = attrgetter("phase", "waiting", "reservation", "spec", "disks", "order", "move")
 """What the queue's decisions read of an instance, beside what it holds."""
 _READINESS = attrgetter("role", "status.holdup", "status.tpm_missing")
 """The same of a claim: whether it can be evicted, or is on its way out."""
@@ -71,6 +72,7 @@ class Cell:
         self.pools: Table[PoolId, Pool] = Table(self.journal)
         self.projects: Table[str, Project] = Table(self.journal)
         self.images: Table[str, Image] = Table(self.journal)
+        self.networks: Table[str, Network] = Table(self.journal)
         self.instances: Table[InstanceId, Instance] = Table(self.journal)
         self.volumes: Table[VolumeId, Volume] = Table(self.journal)
         self.stale: Table[tuple[InstanceId, int], Instance] = Table(self.journal)
@@ -156,6 +158,11 @@ class Cell:
         if (image := self.images.get(name)) is None:
             raise _not_found("image", name, [each.name for each in self.images.values()])
         return image
+
+    def network(self, name: str) -> Network:
+        if (network := self.networks.get(name)) is None:
+            raise _not_found("network", name, [each.name for each in self.networks.values()])
+        return network
 
     def project(self, name: str | None) -> Project:
         name = name or DEFAULT_PROJECT

@@ -8,6 +8,7 @@ from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, PoolId
 from moorage.domain.images import Image
 from moorage.domain.instances import Instance
+from moorage.domain.networks import Network
 from moorage.domain.projects import Project
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.times import TimeSetting
@@ -38,6 +39,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     pools: dict[PoolId, Pool]
     projects: list[Project]
     images: list[Image]
+    networks: list[Network]
     instances: list[Instance]
     volumes: list[Volume]
     stale: list[tuple[tuple[InstanceId, int], Instance]]
@@ -67,6 +69,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         pools=dict(cell.pools.items()),
         projects=list(cell.projects.values()),
         images=list(cell.images.values()),
+        networks=list(cell.networks.values()),
         instances=list(cell.instances.values()),
         volumes=list(cell.volumes.values()),
         stale=list(cell.stale.items()),
@@ -95,6 +98,8 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
         cell.projects.put(project.name, project)
     for image in checkpoint.images:
         cell.images.put(image.name, image)
+    for network in checkpoint.networks:
+        cell.networks.put(network.name, network)
     for instance in checkpoint.instances:
         cell.instances.put(instance.id, instance)
     for volume in checkpoint.volumes:

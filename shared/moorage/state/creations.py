@@ -33,6 +33,7 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
             | e.MoveCancelled()
             | e.EvacuationOrdered()
             | e.InstanceQueued()
+            | e.InstanceUpdated()
             | e.OwnerChanged()
             | e.LeaseChanged()
         ):
@@ -48,6 +49,8 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
         case e.ImageAdded(image=image):
             # An image has no id, so an equal one that was added again counts.
             yield image.name, cell.images.get(image.name) == image
+        case e.NetworkCreated(network=network):
+            yield network.name, cell.networks.get(network.name) == network
         case (
             e.ProjectCreated(project=name) | e.MemberAdded(project=name) | e.QuotaSet(project=name)
         ):

@@ -17,6 +17,7 @@ from moorage.domain.volumes import Volume
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.groups import group_key, place_of, places_taken
+from moorage.state.nics import holders_of
 
 
 def violations(cell: Cell, event: e.Event) -> Iterator[str]:
@@ -24,6 +25,7 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
         case e.InstancesQueued(members=members):
             for member in members:
                 yield from _of_name(cell, cell.instances[member.id])
+                yield from _of_addresses(cell, cell.instances[member.id])
                 yield from _of_disks(cell, cell.instances[member.id])
         case e.InstanceProvisioned(new_volumes=volumes):
             for volume in volumes:
@@ -37,10 +39,13 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
             yield from _of_new_claims(cell, instances)
             for member, instance in zip(members, instances, strict=True):
                 yield from _of_name(cell, instance)
+                yield from _of_addresses(cell, instance)
                 for volume in member.new_volumes:
                     yield from _of_new_volume(cell, cell.volumes[volume])
         case e.InstanceAdopted(instance=id) | e.InstanceRenamed(instance=id):
             yield from _of_name(cell, cell.instances[id])
+        case e.InstanceUpdated(instance=id) if not cell.is_paused:
+            yield from _of_addresses(cell, cell.instances[id])
         case e.ProjectDeleted(project=name) if cell.instances_in[name] or cell.volumes_in[name]:
             yield f"project {name} still owns instances or volumes"
         case e.ClaimPlaced(instance=id):
@@ -79,6 +84,14 @@ def _of_name(cell: Cell, instance: Instance) -> Iterator[str]:
         yield f"two instances are named {instance.full_name}"
     if instance.spec.project not in cell.projects:
         yield f"{instance.full_name} is in no project"
+
+
+def _of_addresses(cell: Cell, instance: Instance) -> Iterator[str]:
+    for address in instance.addresses:
+        if address and (
+            len(holders_of(cell, address)) > 1 or instance.addresses.count(address) > 1
+        ):
+            yield f"two NICs have the address {address}"
 
 
 def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:

@@ -170,7 +170,7 @@ def _needs(cell: Cell, instance: Instance) -> Hashable:
     spec, unmade = instance.spec, instance.unmade
     pools = frozenset(cell.volumes[disk.volume].pool for disk in instance.disks)
     host = instance.named_host if instance.pristine else None
-    guest = spec.shape, spec.rules, spec.group, spec.platform, spec.networks
+    guest = spec.shape, spec.rules, spec.group, spec.platform, spec.networks, spec.abilities
     return guest, instance.machine, pools, host, unmade
 
 

@@ -86,6 +86,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         _PAUSES[pause] if pause else "",
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
+        _of_drives(instance),
         "" if cut_after_s is None else _POWER_CUT.format(cut_after_s),
         *mismatches.of_instance(cell, instance),
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
@@ -120,10 +121,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         gpu_requests=spec.shape.gpus,
         gpu_policy=spec.shape.gpu_policy,
         disks=tuple(_disk_view(cell, instance, disk) for disk in instance.disks),
-        nics=tuple(
-            replies.NicView(network, mac, pci_address(platform.topology.nic_bus(index)))
-            for index, (network, mac) in enumerate(zip(spec.networks, instance.macs, strict=True))
-        ),
+        nics=_nic_views(instance),
         image=next((image.name for image in images if image), None),
         os=platform.os,
         firmware=platform.firmware,
@@ -147,7 +145,41 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         borrowing=is_borrowing(cell, instance),
         waits_for=wait.what if wait else None,
         lease_ends=instance.lease_ends,
+        protect=spec.protected,
+        seed_id=instance.seed_id or None,
+        cdroms=tuple([image.name if image else None for image in spec.cdroms]),
+        changing_media=_is_changing_media(instance),
     )
+
+
+def _nic_views(instance: Instance) -> tuple[replies.NicView, ...]:
+    said, bus = (
+        instance.claim.status.addresses if instance.claim else {},
+        instance.spec.platform.topology.nic_bus,
+    )
+    return tuple(
+        replies.NicView(
+            network, mac, pci_address(bus(index)), (address,) if address else said.get(mac, ())
+        )
+        for index, (network, mac, address) in enumerate(instance.nics)
+    )
+
+
+def _is_changing_media(instance: Instance) -> bool:
+    if not (instance.claim and instance.phase is Phase.RUNNING):
+        return False
+    drives = zip(instance.claim.status.media, instance.spec.cdroms, strict=False)
+    differs = any(held != (image.disk_sha256 if image else "") for held, image in drives)
+    return differs and not instance.claim.status.media_problem
+
+
+def _of_drives(instance: Instance) -> str:
+    if not (instance.claim and instance.phase is Phase.RUNNING):
+        return ""
+    if problem := instance.claim.status.media_problem:
+        return f"its CD-ROMs are not changed yet: {problem}"
+    is_short = len(instance.claim.status.media) < len(instance.spec.cdroms)
+    return "it gets its new CD-ROM drive when it is next started or rebooted" * is_short
 
 
 def _holdup(instance: Instance) -> Holdup | None:

@@ -5,8 +5,8 @@ import pycdlib
 import pytest
 import yaml
 
-from moorage.agent.ports import HostError
-from moorage.messages.reports import CloudInit
+from moorage.agent.ports import HostError, SeedFacts
+from moorage.messages.reports import CloudInit, DesiredNic
 from tests.agent.storage.rig import created, host_storage, new_id
 
 
@@ -43,7 +43,14 @@ async def test_seed_asks_for_dhcp_on_each_nic_and_routes_and_waits_by_the_first(
     # Unquoted, YAML would take the first for a number in base 60.
     storage, id, macs = host_storage(tmp_path), new_id(), ("52:54:00:12:34:56", "02:00:00:00:00:0a")
 
-    files = await storage.ensure_guest_files(id, "web", (), None, CloudInit(), macs=macs)
+    files = await storage.ensure_guest_files(
+        id,
+        "web",
+        (),
+        None,
+        CloudInit(),
+        facts=SeedFacts(nics=tuple(DesiredNic("lan", mac) for mac in macs)),
+    )
 
     first, second = (
         {"match": {"macaddress": mac}, "dhcp4": True, "dhcp4-overrides": {"route-metric": metric}}

@@ -6,6 +6,7 @@ numbers buses in the order in which it meets them.
 """
 
 from collections.abc import Mapping
+from itertools import starmap
 from pathlib import PurePath
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -27,11 +28,13 @@ from moorage.domain.slots import Topology
 DISK_ALIAS_PREFIX = "ua-disk-"
 """With a slot's number, the name of its disk. libvirt keeps aliases that start with ua-."""
 SEED_SERIAL = "cidata"
+DRIVE_ALIAS_PREFIX = "ua-cdrom-"
+GUEST_AGENT_CHANNEL = "org.qemu.guest_agent.0"
 
 PCI_ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 
 # Slots of the root bus. The root ports come last, eight to a slot.
-_VIDEO_SLOT, _USB_SLOT, _RNG_SLOT, _FIRST_PORT_SLOT = 1, 2, 3, 8
+_VIDEO_SLOT, _USB_SLOT, _RNG_SLOT, _CHANNEL_SLOT, _FIRST_PORT_SLOT = 1, 2, 3, 4, 8
 
 _MAX_XAPIC_VCPUS = 255
 _DEFAULT_ADDRESS_SPACE_MIB = 2**40 // 2**20
@@ -95,6 +98,11 @@ def domain_xml(spec: DomainSpec, site: Site, name: str | None = None) -> str:
 def disk_xml(disk: DomainDisk) -> str:
     """A disk on its own, to plug into a running domain."""
     return tostring(_slot_disk(disk), encoding="unicode")
+
+
+def drive_xml(drive: int, path: str | None) -> str:
+    """A CD-ROM drive on its own, to change the medium of a running domain."""
+    return tostring(_cdrom_drive(drive, path), encoding="unicode")
 
 
 def disk_target(index: int) -> str:
@@ -200,8 +208,25 @@ def _add_disks(devices: Element, spec: DomainSpec) -> None:
         if not 0 <= disk.slot < topology.disks:
             raise HostError(f"{spec.name} has no slot {disk.slot}")
         devices.append(_slot_disk(disk))
+    # Once one device has a place in the boot order, the firmware tries no device that has none.
+    if spec.media and spec.disks and not any(disk.boot for disk in spec.disks):
+        _add(devices.findall("disk")[0], "boot", order=1)
+    devices.extend(starmap(_cdrom_drive, enumerate(spec.media)))
     if spec.files.seed is not None:
         devices.append(_seed_drive(DiskSource(spec.files.seed, "raw"), spec.platform))
+
+
+def _cdrom_drive(index: int, path: str | None) -> Element:
+    """It boots after the disk, so an installer starts only for as long as the disk is blank."""
+    drive = Element("disk", type="file", device="cdrom")
+    _add(drive, "driver", name="qemu", type="raw")
+    if path is not None:
+        _add(drive, "source", file=path)
+    _add(drive, "target", dev=f"sd{chr(ord('b') + index)}", bus="sata")
+    _add(drive, "readonly")
+    _add(drive, "boot", order=2 + index)
+    _add(drive, "alias", name=f"{DRIVE_ALIAS_PREFIX}{index}")
+    return drive
 
 
 def _seed_drive(source: DiskSource, platform: Platform) -> Element:
@@ -311,6 +336,10 @@ def _add_platform_devices(devices: Element, spec: DomainSpec) -> None:
     rng = _add(devices, "rng", model="virtio")
     _add(rng, "backend", "/dev/urandom", model="random")
     _add_address(rng, bus=0, slot=_RNG_SLOT)
+    # Left to itself, libvirt would put this controller in the first free disk slot too.
+    serial = _add(devices, "controller", type="virtio-serial", index=0)
+    _add_address(serial, bus=0, slot=_CHANNEL_SLOT)
+    _add(_add(devices, "channel", type="unix"), "target", type="virtio", name=GUEST_AGENT_CHANNEL)
     if spec.platform.tpm:
         tpm = _add(devices, "tpm", model="tpm-crb")
         _add(tpm, "backend", type="emulator", version="2.0", persistent_state="yes")

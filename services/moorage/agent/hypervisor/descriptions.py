@@ -1,9 +1,16 @@
 """Reads the XML in which libvirt describes a domain or its host. It does no I/O."""
 
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Literal
 from xml.etree.ElementTree import Element, fromstring
 
-from moorage.agent.hypervisor.definition import DISK_ALIAS_PREFIX, PCI_ADDRESS_PARTS
+from moorage.agent.hypervisor.definition import (
+    DISK_ALIAS_PREFIX,
+    DRIVE_ALIAS_PREFIX,
+    GUEST_AGENT_CHANNEL,
+    PCI_ADDRESS_PARTS,
+)
 from moorage.agent.ports import Domain
 from moorage.domain.ids import VgpuId
 from moorage.domain.names import natural_order
@@ -28,6 +35,7 @@ def read_domain(xml: str, state: DomainState) -> Domain:
         # Always written in KiB. A balloon may give some back, but the guest can take it again.
         memory_mib=-(-int(domain.findtext("memory", "0")) // 1024),
         disks=_disks(domain),
+        media=tuple(_media(domain)),
         vgpus=tuple(
             VgpuId(address.attrib["uuid"].lower())
             for address in domain.findall("devices/hostdev[@type='mdev']/source/address")
@@ -49,6 +57,20 @@ def _disks(domain: Element) -> dict[int, str]:
             if slot.isdecimal():
                 disks[int(slot)] = disk.findtext("serial", "")
     return disks
+
+
+def _media(domain: Element) -> Iterator[str]:
+    for drive in domain.findall("devices/disk[@device='cdrom']"):
+        if any(
+            each.get("name", "").startswith(DRIVE_ALIAS_PREFIX) for each in drive.findall("alias")
+        ):
+            source = drive.find("source[@file]")
+            yield "" if source is None else PurePath(source.attrib["file"]).name
+
+
+def has_guest_agent(xml: str) -> bool:
+    channel = f"devices/channel/target[@name='{GUEST_AGENT_CHANNEL}'][@state='connected']"
+    return fromstring(xml).find(channel) is not None
 
 
 def read_machines(capabilities: str) -> tuple[str, ...]:

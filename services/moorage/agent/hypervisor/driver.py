@@ -18,6 +18,7 @@ from moorage.agent.hypervisor import (
     apparmor,
     definition,
     downloads,
+    guest_agent,
     handles,
     host,
     migration,
@@ -218,6 +219,18 @@ class LibvirtHypervisor:
                     handle.blockResize(target, size_bytes, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
 
         await self._change(f"the disks of {id}", grow)
+
+    async def change_medium(self, id: InstanceId, drive: int, path: str | None) -> None:
+        def change(connection: libvirt.virConnect) -> None:
+            handle = handles.defined(connection, id)
+            with handles.while_active(handle):
+                flags = libvirt.VIR_DOMAIN_AFFECT_LIVE | libvirt.VIR_DOMAIN_DEVICE_MODIFY_FORCE
+                handle.updateDeviceFlags(definition.drive_xml(drive, path), flags)
+
+        await self._change(f"the disks of {id}", change)
+
+    async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
+        return await self._ask(f"the guest agent of {id}", partial(guest_agent.addresses, id=id))
 
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         with _os_errors():

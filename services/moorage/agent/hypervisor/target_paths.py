@@ -24,7 +24,8 @@ def fitted_xml(xml: str, paths: TargetPaths) -> str:
     """Only what lies on the host's side of each device changes."""
     domain = fromstring(xml)
     for disk in domain.findall("devices/disk"):
-        _fit_disk(disk, paths)
+        if disk.get("device") != "cdrom" or disk.find("source[@file]") is not None:
+            _fit_disk(disk, paths)
     for interface in domain.findall("devices/interface"):
         mac = _child(interface, "mac").attrib["address"]
         if mac not in paths.bridges:

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from moorage.agent.ports import GuestFilesMissing, HostError
+from moorage.agent.ports import GuestFilesMissing, HostError, SeedFacts
 from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.files import (
     draft_of,
@@ -18,7 +18,7 @@ from moorage.agent.storage.files import (
     sync,
 )
 from moorage.agent.storage.programs import run_tool
-from moorage.agent.storage.seeds import build_seed, read_seed
+from moorage.agent.storage.seeds import build_seed, read_seed, read_seed_id
 from moorage.domain.errors import quoted
 from moorage.domain.ids import InstanceId
 from moorage.domain.transfers import FileDigest
@@ -73,17 +73,18 @@ class GuestFolders:
                 copier.to_file(source, draft / name)
 
     def ensure_seed(
-        self, id: InstanceId, name: str, cloud_init: CloudInit | None, macs: tuple[str, ...]
+        self, id: InstanceId, name: str, cloud_init: CloudInit | None, facts: SeedFacts
     ) -> Path | None:
         seed = self._seed_path(id)
-        if cloud_init is not None and not is_present(seed):
+        if cloud_init is not None and not self.has_seed(id, facts.id):
             self._ensure(self._seeds)
             with replacing(seed) as file:
-                file.write(build_seed(id, name, cloud_init, macs))
+                file.write(build_seed(id, name, cloud_init, facts))
         return seed if is_present(seed) else None
 
-    def has_seed(self, id: InstanceId) -> bool:
-        return is_present(self._seed_path(id))
+    def has_seed(self, id: InstanceId, seed_id: str = "") -> bool:
+        seed = self._seed_path(id)
+        return is_present(seed) and (not seed_id or read_seed_id(seed) == seed_id)
 
     def read_seed(self, id: InstanceId) -> CloudInit | None:
         return read_seed(self._seed_path(id)) if self.has_seed(id) else None

@@ -7,7 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from moorage.agent.ports import DiskSource, GuestFiles, HostError, PoolUnreachable, VolumeMissing
+from moorage.agent.ports import (
+    NO_FACTS,
+    DiskSource,
+    GuestFiles,
+    HostError,
+    PoolUnreachable,
+    SeedFacts,
+    VolumeMissing,
+)
 from moorage.agent.storage import threads
 from moorage.agent.storage.arrivals import Arrival
 from moorage.agent.storage.copying import Advance, Copier, describe
@@ -23,6 +31,7 @@ from moorage.agent.storage.settings import PoolSettings, require_consistent
 from moorage.agent.storage.volumes import DirectoryVolumes, Located, PoolVolumes
 from moorage.domain.errors import quoted
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
+from moorage.domain.images import Image
 from moorage.domain.sizes import show_mib
 from moorage.domain.transfers import PackedVolume, TransferManifest
 from moorage.domain.volumes import Pool, Stored, is_shared
@@ -85,6 +94,18 @@ class HostStorage:
     async def open(self, volume: DesiredVolume) -> DiskSource:
         return await self._on_volume(volume, lambda pool: pool.find(volume).source)
 
+    async def fetch_medium(self, image: Image) -> str:
+        def fetch() -> str:
+            # In a shared pool, another host could prune it while a guest reads it.
+            usable = (pool for pool in self._pools if pool.usable)
+            if (pool := min(usable, key=lambda each: each.settings.shared, default=None)) is None:
+                raise HostError(f"no pool can keep the image {image.name}")
+            with self._holding("medium", image.disk_sha256):
+                pool.reach()
+                return str(self._images.ensure(image, pool))
+
+        return await threads.run(fetch)
+
     async def ensure_guest_files(
         self,
         id: InstanceId,
@@ -93,7 +114,7 @@ class HostStorage:
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
-        macs: tuple[str, ...] = (),
+        facts: SeedFacts = NO_FACTS,
         must_exist: bool = False,
     ) -> GuestFiles:
         def others() -> Iterator[Path]:
@@ -105,13 +126,13 @@ class HostStorage:
         def ensure() -> GuestFiles:
             home = self._find(boot).folder if boot else None
             folder = self._guests.ensure_folder(id, home, others(), must_exist=must_exist)
-            seed = self._guests.ensure_seed(id, name, cloud_init, macs)
+            seed = self._guests.ensure_seed(id, name, cloud_init, facts)
             return GuestFiles(str(folder), str(seed) if seed else None)
 
         return await self._on_guest(id, ensure)
 
-    async def has_seed(self, id: InstanceId) -> bool:
-        return await self._on_guest(id, lambda: self._guests.has_seed(id))
+    async def has_seed(self, id: InstanceId, seed_id: str = "") -> bool:
+        return await self._on_guest(id, lambda: self._guests.has_seed(id, seed_id))
 
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
         return await self._on_guest(id, lambda: self._guests.read_seed(id))

@@ -8,17 +8,17 @@ import pycdlib
 import yaml
 from pycdlib.pycdlibexception import PyCdlibException
 
-from moorage.agent.ports import HostError
+from moorage.agent.ports import NO_FACTS, HostError, SeedFacts
 from moorage.domain.ids import InstanceId
-from moorage.messages.reports import CloudInit
+from moorage.messages.reports import CloudInit, DesiredNic
 
 _ROUTE_METRIC_STEP = 100
 
 
 def build_seed(
-    id: InstanceId, name: str, cloud_init: CloudInit, macs: tuple[str, ...] = ()
+    id: InstanceId, name: str, cloud_init: CloudInit, facts: SeedFacts = NO_FACTS
 ) -> bytes:
-    meta: dict[str, object] = {"instance-id": str(id), "local-hostname": name}
+    meta: dict[str, object] = {"instance-id": facts.id or str(id), "local-hostname": name}
     if cloud_init.ssh_keys:
         meta["public-keys"] = list(cloud_init.ssh_keys)
     contents = {
@@ -30,8 +30,10 @@ def build_seed(
         # Or cloud-init would lock the default user's password, which is then the only way in.
         # The list is nested because cloud-init 22 calls an empty one invalid.
         contents["vendor-data"] = "#cloud-config\nusers: [[]]\n"
-    if macs:
-        contents["network-config"] = yaml.safe_dump(_network_config(macs), sort_keys=False)
+    if facts.nics:
+        ethernets = {f"eth{n}": _ethernet(n, nic) for n, nic in enumerate(facts.nics)}
+        network = {"version": 2, "ethernets": ethernets}
+        contents["network-config"] = yaml.safe_dump(network, sort_keys=False)
     iso = pycdlib.PyCdlib()
     # Linux finds the names through Rock Ridge, and Windows through Joliet.
     # With the salt, the cell can check user data that is handed back against its digest.
@@ -51,24 +53,35 @@ def build_seed(
     return image.getvalue()
 
 
-def _network_config(macs: tuple[str, ...]) -> dict[str, object]:
+def _ethernet(index: int, nic: DesiredNic) -> dict[str, object]:
     """Left to itself, cloud-init sets up one NIC. The keys here rename none."""
-    ethernets = {
-        f"eth{index}": {
-            "match": {"macaddress": mac},
-            "dhcp4": True,
-            # Where several networks offer a default route, the first NIC's wins.
-            "dhcp4-overrides": {"route-metric": _ROUTE_METRIC_STEP * (index + 1)},
-            # A further network may have no DHCP, and the boot would wait minutes for it.
-            **({"optional": True} if index else {}),
-        }
-        for index, mac in enumerate(macs)
-    }
-    return {"version": 2, "ethernets": ethernets}
+    # Where several networks offer a default route, the first NIC's wins.
+    metric = _ROUTE_METRIC_STEP * (index + 1)
+    ethernet: dict[str, object] = {"match": {"macaddress": nic.mac}}
+    if subnet := nic.subnet:
+        ethernet["addresses"] = [f"{nic.address}/{subnet.prefix}"]
+        if subnet.gateway:
+            everywhere = "::/0" if ":" in subnet.gateway else "0.0.0.0/0"
+            ethernet["routes"] = [{"to": everywhere, "via": subnet.gateway, "metric": metric}]
+        if subnet.dns:
+            ethernet["nameservers"] = {"addresses": list(subnet.dns)}
+    else:
+        ethernet |= {"dhcp4": True, "dhcp4-overrides": {"route-metric": metric}}
+    if index:  # A further network may have no DHCP, and the boot would wait minutes for it.
+        ethernet["optional"] = True
+    return ethernet
 
 
 def read_seed(path: Path) -> CloudInit:
     """What the seed was built from. Those of release 0.1 have no salt."""
+    return _read(path)[1]
+
+
+def read_seed_id(path: Path) -> str:
+    return _read(path)[0]
+
+
+def _read(path: Path) -> tuple[str, CloudInit]:
     iso = pycdlib.PyCdlib()
 
     def text_of(file_name: str) -> str:
@@ -77,9 +90,9 @@ def read_seed(path: Path) -> CloudInit:
 
     try:
         iso.open_fp(io.BytesIO(path.read_bytes()))
-        keys = yaml.safe_load(text_of("meta-data")).get("public-keys", ())
-        salt = iso.pvd.application_use.decode().strip(" \0")
-        return CloudInit(text_of("user-data") or None, tuple(keys), salt)
+        meta = yaml.safe_load(text_of("meta-data"))
+        keys, salt = meta.get("public-keys", ()), iso.pvd.application_use.decode().strip(" \0")
+        return meta.get("instance-id"), CloudInit(text_of("user-data") or None, tuple(keys), salt)
     except (PyCdlibException, yaml.YAMLError, ValueError, AttributeError):
         # The parsers' own words would quote the contents.
         raise HostError(f"{path} is damaged") from None

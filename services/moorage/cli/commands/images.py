@@ -46,7 +46,7 @@ async def add(
     change: Change = WAIT,
     call: Call,
 ) -> None:
-    """Add a qcow2 or raw image, pinned by its SHA-256. It may be .xz, .gz, .zst or .bz2.
+    """Add a qcow2 or raw image or an ISO, pinned by its SHA-256. It may be .xz, .gz, .zst or .bz2.
 
     The image is read once here, unless its SHA-256, --format and --size say all there is to know.
 
@@ -147,7 +147,7 @@ def _print_images(images: list[Image]) -> None:
         (
             (
                 image.name,
-                image.format,
+                "iso" if image.iso else image.format,
                 show_mib(image.size_mib),
                 image.os,
                 image.firmware + ",secure-boot" * image.secure_boot + ",tpm" * image.tpm,

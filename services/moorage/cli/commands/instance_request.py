@@ -21,8 +21,9 @@ from moorage.cli.flags import (
     parse_pairs,
     parse_whole,
 )
-from moorage.client import CreateInstances, GpuRequest, Invalid
+from moorage.client import CreateInstances, GpuRequest, Invalid, NicRequest
 from moorage.config.files import read_document
+from moorage.config.rosters import read_roster
 from moorage.config.ssh_keys import read_ssh_keys
 from moorage.config.user_data import read_user_data
 from moorage.domain.errors import quoted
@@ -35,6 +36,8 @@ _DEVICES = Group("Disks and networks", sort_key=0.2)
 _GUEST = Group("Guest", sort_key=0.3)
 
 _SHARING = Group("Waiting for room, and giving it back", sort_key=1.5)
+
+NIC = "NAME[,address=IP][,mac=MAC]"
 
 _REQUIRED = {"name": "a NAME", "vcpus": "--vcpus", "memory_mib": "--memory"}
 _WITH_UNITS = {"memory": str, "boot_size": str, "disks": tuple[str, ...]}
@@ -69,6 +72,8 @@ class InstanceFlags:
     """Settle for as few as this."""
     first: Annotated[Whole | None, Parameter(group=_BATCH)] = None
     """The number of the first member."""
+    each: Annotated[File | None, Parameter(group=_BATCH, metavar="ROSTER.csv")] = None
+    """Create one for each row, with its own name, owner, key and labels: all of them or none."""
     image: Annotated[str | None, Parameter(group=_DEVICES, metavar="NAME")] = None
     """Without one there is no boot disk."""
     boot_size: Annotated[Size | None, Parameter(group=_DEVICES)] = None
@@ -79,8 +84,10 @@ class InstanceFlags:
     """A new disk that goes with the instance. Repeatable."""
     volume: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
     """A free volume of this name for each member. Repeatable."""
-    network: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
+    network: Annotated[Repeated, Parameter(group=_DEVICES, metavar=NIC)] = ()
     """A NIC on this network. Repeatable."""
+    cdrom: Annotated[Repeated, Parameter(group=_DEVICES, metavar="IMAGE")] = ()
+    """A drive with this ISO, to install from on the first new disk. Twice for a second drive."""
     user_data: Annotated[File | None, Parameter(group=_GUEST)] = None
     """For cloud-init or cloudbase-init."""
     ssh_key: Annotated[
@@ -111,6 +118,8 @@ class InstanceFlags:
     """For choosing instances later. Repeatable."""
     owner: Annotated[str | None, Parameter(metavar="USER")] = None
     """A user who may see, start, stop and reboot it without being a member of its project."""
+    protect: Switch = False
+    """Refuse to delete, rebuild or restore it until that is lifted."""
     file: File | None = None
     """The request as YAML or JSON. Flags override it."""
     dry_run: Switch = False
@@ -121,6 +130,10 @@ def build_request(name: str | None, flags: InstanceFlags, placement: Placement) 
     saved = _read_fields(flags.file) if flags.file else {}
     labels = saved.get("labels", {}) | parse_pairs(flags.label, "--label")
     fields = saved | _given({"name": name, "labels": labels, **_flag_fields(flags, placement)})
+    if flags.each:
+        fields["each"] = read_roster(flags.each, fields.get("name"))
+    if fields.get("each"):
+        fields.setdefault("name", fields["each"][0].name)
     if missing := [flag for field, flag in _REQUIRED.items() if field not in fields]:
         nor = f", which {flags.file} does not give either" if flags.file else ""
         raise Invalid(f"instance create needs {', '.join(missing)}{nor}")
@@ -147,7 +160,9 @@ def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
         "boot_size_mib": mib(flags.boot_size, "--boot-size"),
         "disks_mib": tuple(parse_mib(size, "--disk") for size in flags.disk),
         "volumes": flags.volume,
-        "networks": flags.network,
+        "networks": tuple(map(parse_nic, flags.network)),
+        "cdroms": flags.cdrom,
+        "protect": flags.protect or None,
         "user_data": flags.user_data and read_user_data(flags.user_data),
         "ssh_keys": tuple(key for path in flags.ssh_key for key in read_ssh_keys(path)),
         "os": flags.os,
@@ -175,6 +190,14 @@ def parse_gpu(text: str) -> GpuRequest:
         raise Invalid(f"--gpu takes PROFILE or PROFILE:N, as in T4-4Q:2, not {quoted(text)}")
     number = parse_whole(count, f"the count in --gpu {quoted(text)}") if colon else 1
     return GpuRequest(profile.strip(), number)
+
+
+def parse_nic(text: str) -> str | NicRequest:
+    network, *rest = (part.strip() for part in text.split(","))
+    asked = parse_pairs(rest, f"--network {network}, after each comma,")
+    if unknown := asked.keys() - {"address", "mac"}:
+        raise Invalid(f"--network takes {NIC}, and no {quoted(min(unknown))}")
+    return NicRequest(network, **asked) if asked else network
 
 
 def _read_fields(path: Path) -> Fields:

@@ -2,61 +2,60 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Annotated
 
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
+from moorage.cli.commands.instance_changes import (
+    DryRun,
+    Labels,
+    Name,
+    change_instances,
+    report_instance,
+)
 from moorage.cli.commands.instance_request import InstanceFlags, build_request, parse_gpu
+from moorage.cli.commands.instance_update import update
 from moorage.cli.commands.placement import ANYWHERE, Placement
+from moorage.cli.commands.ssh import ssh
 from moorage.cli.flags import (
     WAIT,
     AllProjects,
     Amount,
     Change,
-    Duration,
     Grace,
-    Pairs,
     Repeated,
     Size,
     Switch,
     Timeout,
     parse_amount,
-    parse_duration,
     parse_pairs,
     parse_whole,
 )
-from moorage.cli.invocation import Call, Invocation
+from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
 from moorage.cli.render.console import ConsolePrinter
 from moorage.cli.render.instances import (
-    Reached,
     print_batch,
     print_instance,
     print_instances,
-    print_reached,
 )
-from moorage.cli.render.output import note, print_json
+from moorage.cli.render.output import print_json
 from moorage.cli.session import asking, changing
 from moorage.client import (
     Client,
     InstancesChanged,
-    InstanceView,
     Invalid,
-    NotFound,
-    UpdateInstances,
 )
 from moorage.domain.instances import GpuPolicy
 from moorage.domain.sizes import parse_mib
-from moorage.messages.commands import InstanceCommand, MoveInstance, ResizeInstance, ShutdownCommand
+from moorage.messages.commands import MoveInstance, ResizeInstance, ShutdownCommand
 
 app = App(name="instance")
 
-Name = Annotated[str, Parameter(name="NAME", help="One or more; or choose them by --label.")]
-Labels = Annotated[Pairs, Parameter(help="All instances that carry this label. Repeatable.")]
-DryRun = Annotated[Switch, Parameter(help="Show what it would act on, and change nothing.")]
+app.command(update)
+app.command(ssh)
 
 _NO_FLAGS = InstanceFlags()
 
@@ -121,7 +120,7 @@ async def start(
     *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
 ) -> None:
     """Start instances."""
-    await _change(Client.start_instances, names, label, change, call, dry_run=dry_run)
+    await change_instances(Client.start_instances, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -146,7 +145,7 @@ async def stop(
     """
     ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
     action = partial(Client.stop_instances, force=force, release=release, grace_s=grace)
-    await _change(action, names, label, change, call, dry_run=dry_run)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -168,7 +167,7 @@ async def reboot(
     """
     ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
     action = partial(Client.reboot_instances, force=force, grace_s=grace)
-    await _change(action, names, label, change, call, dry_run=dry_run)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -176,51 +175,7 @@ async def delete(
     *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
 ) -> None:
     """Delete instances, with the disks that were made with them."""
-    await _change(Client.delete_instances, names, label, change, call, dry_run=dry_run)
-
-
-@app.command
-async def update(
-    *names: Name,
-    label: Labels = (),
-    lease: Duration | None = None,
-    no_lease: Switch = False,
-    owner: Annotated[str | None, Parameter(metavar="USER")] = None,
-    no_owner: Switch = False,
-    dry_run: DryRun = False,
-    change: Change = WAIT,
-    call: Call,
-) -> None:
-    """Change instances' leases or owners.
-
-    Parameters
-    ----------
-    lease
-        It ends this long from now, as in 8h; or with +8h, that much later than it would.
-    no_lease
-        Let them run for good.
-    owner
-        A user who may see, start, stop and reboot them.
-    no_owner
-        Leave them to their project's members.
-    """
-    text = (lease or "").strip()
-    seconds = None if lease is None else parse_duration(text.removeprefix("+"), "--lease")
-    request = UpdateInstances(
-        names=names,
-        labels=parse_pairs(label, "--label"),
-        lease_s=None if text.startswith("+") else seconds,
-        add_lease_s=seconds if text.startswith("+") else None,
-        no_lease=no_lease,
-        owner=owner,
-        no_owner=no_owner,
-        dry_run=dry_run,
-    )
-
-    async def action(client: Client, *_: str, request_id: str, **__: object) -> InstancesChanged:
-        return await client.update_instances(request.with_id(request_id))
-
-    await _change(action, names, label, change, call, dry_run=dry_run)
+    await change_instances(Client.delete_instances, names, label, change, call, dry_run=dry_run)
 
 
 @app.command
@@ -259,7 +214,7 @@ async def move(
                 name, to=to, live=live, grace_s=grace, wait=wait, request_id=request_id
             )
         )
-        await _report(client, changed, call)
+        await report_instance(client, changed, call)
 
 
 @app.command
@@ -309,7 +264,9 @@ async def resize(
     )
     async with changing(call, change) as (client, request_id):
         request = replace(request, request_id=request_id)
-        await _report(client, await client.resize_instance(request, wait=not change.no_wait), call)
+        await report_instance(
+            client, await client.resize_instance(request, wait=not change.no_wait), call
+        )
 
 
 @app.command
@@ -332,7 +289,7 @@ async def evacuate(
             name, accept_data_loss=accept_data_loss, wait=wait, request_id=request_id
         )
 
-    await _change(action, [name], (), change, call)
+    await change_instances(action, [name], (), change, call)
 
 
 @app.command
@@ -354,57 +311,3 @@ async def logs(
                     printer.print(data)
             else:
                 printer.print(b"".join([data async for data in client.console(name)]))
-
-
-async def _change(
-    action: Callable[..., Awaitable[InstancesChanged]],
-    names: Sequence[str],
-    label: Sequence[str],
-    change: Change,
-    call: Invocation,
-    *,
-    dry_run: bool = False,
-) -> None:
-    # Made only to check it, so that a wrong choice is `invalid` even with no cell in reach.
-    choice = InstanceCommand(names=tuple(names), labels=parse_pairs(label, "--label"))
-    async with changing(call, change) as (client, request_id):
-        changed = await action(
-            client,
-            *names,
-            labels=choice.labels,
-            dry_run=dry_run,
-            wait=not change.no_wait,
-            request_id=request_id,
-        )
-        views = {view.id: view for view in await _look_up(client, choice)}
-    for each in views.values():
-        if each.waits_for or each.paused_by or each.power_cut_after_s is not None:
-            note(f"{each.name}: {each.detail}")
-    reached = [
-        Reached(each.id, each.name, view.state, view.host)
-        if (view := views.get(each.id))
-        else Reached(each.id, each.name, "deleted")
-        for each in changed.instances
-    ]
-    print_reached(changed, reached, as_json=call.json, dry_run=dry_run)
-
-
-async def _report(client: Client, changed: InstancesChanged, call: Invocation) -> None:
-    (asked,) = changed.instances
-    reached = Reached(asked.id, asked.name, "deleted")
-    with contextlib.suppress(NotFound):
-        view = await client.instance(asked.name)
-        reached = Reached(view.id, view.name, view.state, view.host)
-        if view.detail and view.state != "moving":
-            note(f"{view.name}: {view.detail}")
-    print_reached(changed, [reached], as_json=call.json)
-
-
-async def _look_up(client: Client, choice: InstanceCommand) -> list[InstanceView]:
-    if choice.labels:
-        return await client.instances(labels=choice.labels)
-    views = []
-    for name in choice.names:
-        with contextlib.suppress(NotFound):
-            views.append(await client.instance(name))
-    return views

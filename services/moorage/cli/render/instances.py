@@ -25,7 +25,7 @@ from moorage.client import (
 )
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
-from moorage.messages.replies import Eviction
+from moorage.messages.replies import Eviction, NicView
 
 
 class Reached(Struct, frozen=True):
@@ -58,12 +58,13 @@ def _note_evictions(evicts: Sequence[Eviction], *, dry_run: bool) -> None:
 
 def print_batch(batch: Batch, request: CreateInstances) -> None:
     print_table(
-        ("NAME", "STATE", "HOST", "GPUS"),
+        ("NAME", "STATE", "HOST", "ADDRESS", "GPUS"),
         (
             (
                 each.name,
                 None if request.dry_run and each.host else each.state,
                 each.host,
+                _address(each.nics),
                 show_placed(each.gpus),
             )
             for each in batch.instances
@@ -80,7 +81,7 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
 
 def print_instances(instances: Sequence[InstanceView]) -> None:
     print_by_project(
-        ("NAME", "STATE", "HOST", "VCPUS", "MEMORY", "GPUS", "LABELS", "DETAIL"),
+        ("NAME", "STATE", "HOST", "ADDRESS", "VCPUS", "MEMORY", "GPUS", "LABELS", "DETAIL"),
         [
             (
                 each.project,
@@ -88,6 +89,7 @@ def print_instances(instances: Sequence[InstanceView]) -> None:
                     each.name,
                     each.state,
                     each.host,
+                    _address(each.nics),
                     each.vcpus,
                     show_mib(each.memory_mib),
                     tally(gpu.profile for gpu in each.gpus),
@@ -119,6 +121,10 @@ def print_queue(waiting: Sequence[QueuedView]) -> None:
         ),
         empty="nothing is queued",
     )
+
+
+def _address(nics: Sequence[NicView]) -> str | None:
+    return next((address for nic in nics for address in nic.addresses), None)
 
 
 def _sharing(instance: InstanceView) -> list[str]:
@@ -157,6 +163,8 @@ def print_instance(instance: InstanceView) -> None:
             "memory": show_mib(instance.memory_mib),
             "GPUs": wanted and wanted + policy,
             "image": instance.image,
+            "CD-ROMs": ", ".join(image or "empty" for image in instance.cdroms),
+            "protected": "yes" * instance.protect,
             "platform": ", ".join(platform),
             "node pool": instance.node_pool,
             "constraints": "; ".join(map(str, instance.constraints)),
@@ -186,6 +194,6 @@ def print_instance(instance: InstanceView) -> None:
         ),
     )
     print_section(
-        ("NETWORK", "PCI ADDRESS", "MAC"),
-        ((nic.network, nic.pci, nic.mac) for nic in instance.nics),
+        ("NETWORK", "PCI ADDRESS", "MAC", "ADDRESSES"),
+        ((nic.network, nic.pci, nic.mac, ", ".join(nic.addresses)) for nic in instance.nics),
     )

@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
 
 
 def admit(cell: Cell, command: CreateInstances, need: Need, context: Context) -> Verdict:
-    count = command.count or 1
+    count = command.members
     least = command.min_count or count
     place = partial(plan, policy=context.policy, name=command.name, min_count=least)
     if has_quota(cell, need.spec.project):
@@ -64,7 +64,7 @@ def _count_within_quota(cell: Cell, command: CreateInstances, need: Need, least:
 
     require_quota(cell, to_exist(least))
     if (past := excess(least)) is None:
-        more = range(least + 1, (command.count or 1) + 1)
+        more = range(least + 1, command.members + 1)
         return least + bisect.bisect_left(more, True, key=lambda count: bool(excess(count)))
     if command.queue:
         return 0

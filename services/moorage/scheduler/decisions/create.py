@@ -1,15 +1,17 @@
 """Creating a batch: its claims, volumes and slots are planned together, and are one event."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import FULL_SEEDS
-from moorage.domain.errors import Busy, Conflict, Invalid
-from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_mac, derive_uuid
+from moorage.domain.abilities import CDROMS, FULL_SEEDS, RENEWED_SEEDS
+from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity
+from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_uuid
 from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.limits import require_memory_to_boot
+from moorage.domain.networks import as_requests
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.queueing import NewDisk
 from moorage.domain.sizes import show_mib
@@ -33,11 +35,13 @@ from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
 from moorage.scheduler.decisions.admission import admit
+from moorage.scheduler.decisions.media import disk_image, medium
 from moorage.scheduler.decisions.queue import wait_or_refuse
 from moorage.scheduler.decisions.released import require_free_disk_name
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.mismatches import require_present, why_missing
+from moorage.state.nics import NicGiver
 
 
 def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[Event]:
@@ -45,16 +49,18 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
     is what starves big batches."""
     project = cell.project(command.project).name
     names, image = command.names, _image(cell, command)
-    new_disks = _new_disks(command, image)
-    _require_free_names(cell, project, names, new_disks)
     volumes = tuple(_free_volumes(cell, reference, project) for reference in command.volumes)
     boot = (
         None if image else next((free for free in volumes if any(v.platform for v in free)), None)
     )
-    platforms = _platforms(command, image, boot or ())
+    media = tuple([medium(cell, name) for name in command.cdroms])
+    installer = None if boot else next(iter(media), None)
+    new_disks = _new_disks(command, image, is_to_install=bool(installer))
+    _require_free_names(cell, project, names, new_disks)
+    platforms = _platforms(command, image or installer, boot or ())
     if not context.was_accepted:
         require_no_slip(cell, command.constraints, command.spread_by)
-        if image or boot:
+        if image or boot or media:
             require_memory_to_boot(command.memory_mib, command.name)
         if boot and platforms[1:]:
             raise Conflict(
@@ -62,14 +68,18 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
                 f"{platforms[1]}); give one as NAME@HOST, or by its id"
             )
     need = Need(
-        spec=_spec(cell, command, platforms[0], context.user_data),
+        spec=_spec(cell, command, platforms[0], media, context.user_data),
         host=command.host,
         new_disks_mib=sum(disk.size_mib for disk in new_disks),
         storage=command.storage,
         volumes=volumes,
         image=image,
     )
-    if command.preemptible and need.spec.platform.tpm and not (image or boot):
+    if (
+        command.preemptible
+        and need.spec.platform.tpm
+        and not (boot or any(d.boots for d in new_disks))
+    ):
         raise Invalid(
             f"{command.name} has a TPM and no boot disk, so an eviction would lose the TPM's keys; "
             "give it an image, or leave out --preemptible"
@@ -77,12 +87,9 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
     fit, is_placed, refusal = admit(cell, command, need, context)
     spec = need.spec
     # A disk that has booted before needs one too: its network is set up for another guest's MACs.
-    if image or boot or spec.cloud_init:
+    if image or boot or spec.cloud_init or RENEWED_SEEDS in spec.abilities:
         spec = _with_full_seed(cell, spec, fit.placements)
-    members = tuple(
-        _member(cell, name, placement, spec, new_disks, f"{context.seed}/{name}")
-        for name, placement in zip(names, fit.placements, strict=False)
-    )
+    members = tuple(_members(cell, command, fit.placements, new_disks, context))
     created = (InstancesCreated if is_placed else InstancesQueued)(
         spec,
         members=members if is_placed else tuple(map(_unplaced, members)),
@@ -126,20 +133,38 @@ def _with_full_seed(cell: Cell, spec: Spec, placements: Sequence[Placement]) -> 
     return replace(spec, platform=replace(spec.platform, full_seed=is_possible))
 
 
-def _member(
-    cell: Cell, name: str, placement: Placement, spec: Spec, new_disks: Sequence[NewDisk], seed: str
-) -> Member:
-    return Member(
-        id=InstanceId(derive_uuid(seed, "instance")),
-        name=name,
-        host=placement.host,
-        machine=cell.hosts[placement.host].inventory.machines[0],
-        gpus=placement.gpus,
-        macs=tuple(derive_mac(seed, f"nic/{n}") for n in range(len(spec.networks))),
-        pool=placement.pool,
-        new_volumes=tuple(VolumeId(derive_uuid(seed, disk.suffix)) for disk in new_disks),
-        existing_volumes=placement.volumes,
-    )
+def _members(
+    cell: Cell,
+    command: CreateInstances,
+    placements: Sequence[Placement],
+    new_disks: Sequence[NewDisk],
+    context: Context,
+) -> Iterator[Member]:
+    """A batch that may settle for fewer also does so when a network's addresses run out."""
+    giver, asked = NicGiver(cell), as_requests(command.networks)
+    rows = command.each or repeat(None)
+    for name, placement, row in zip(command.names, placements, rows, strict=False):
+        seed = f"{context.seed}/{name}"
+        try:
+            macs, addresses = giver.give(asked, seed) if asked else ((), ())
+        except NoCapacity as refusal:
+            if refusal.fits < (command.min_count or command.members):
+                raise
+            return
+        yield Member(
+            id=InstanceId(derive_uuid(seed, "instance")),
+            name=name,
+            host=placement.host,
+            machine=cell.hosts[placement.host].inventory.machines[0],
+            gpus=placement.gpus,
+            macs=macs,
+            addresses=addresses,
+            pool=placement.pool,
+            new_volumes=tuple(VolumeId(derive_uuid(seed, disk.suffix)) for disk in new_disks),
+            existing_volumes=placement.volumes,
+            owner=row.owner if row else None,
+            labels=row.labels if row else {},
+        )
 
 
 def shape_of(cell: Cell, command: CreateInstances) -> Shape:
@@ -148,7 +173,7 @@ def shape_of(cell: Cell, command: CreateInstances) -> Shape:
 
 
 def _image(cell: Cell, command: CreateInstances) -> Image | None:
-    return None if command.image is None else cell.image(command.image)
+    return None if command.image is None else disk_image(cell, command.image)
 
 
 def _require_free_names(
@@ -181,7 +206,15 @@ def _platforms(
     return list(dict.fromkeys(platforms))
 
 
-def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: str | None) -> Spec:
+def _spec(
+    cell: Cell,
+    command: CreateInstances,
+    boot: BootPlatform,
+    media: tuple[Image, ...],
+    cloud_init: str | None,
+) -> Spec:
+    networks = tuple([each if isinstance(each, str) else each.network for each in command.networks])
+    has_addresses = any(each in cell.networks for each in networks)
     return Spec(
         shape=shape_of(cell, command),
         rules=Rules(
@@ -195,7 +228,7 @@ def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: 
             cpu_model="host-model",
             topology=NEW_TOPOLOGY,
         ),
-        networks=command.networks,
+        networks=networks,
         labels=command.labels,
         cloud_init=cloud_init,
         project=command.project or DEFAULT_PROJECT,
@@ -204,10 +237,15 @@ def _spec(cell: Cell, command: CreateInstances, boot: BootPlatform, cloud_init: 
         priority=command.priority,
         preemptible=command.preemptible,
         lease_s=command.lease_s,
+        cdroms=media,
+        protected=command.protect,
+        abilities=(CDROMS,) * bool(media) + (RENEWED_SEEDS,) * has_addresses,
     )
 
 
-def _new_disks(command: CreateInstances, image: Image | None) -> tuple[NewDisk, ...]:
+def _new_disks(
+    command: CreateInstances, image: Image | None, *, is_to_install: bool
+) -> tuple[NewDisk, ...]:
     """A new instance's slots are all free, so its disks take them in order, the boot disk first."""
     disks = []
     if image:
@@ -218,8 +256,12 @@ def _new_disks(command: CreateInstances, image: Image | None) -> tuple[NewDisk, 
                 f"give it at least {image.size_mib}MiB"
             )
         disks.append(NewDisk(0, "boot", size_mib, image))
+    elif command.boot_size_mib:
+        disks.append(NewDisk(0, "boot", command.boot_size_mib))
     for number, size_mib in enumerate(command.disks_mib, 1):
         disks.append(NewDisk(len(disks), f"disk{number}", size_mib))
+    if disks and is_to_install and not image:
+        disks[0] = replace(disks[0], is_to_install_on=True)
     return tuple(disks)
 
 

@@ -1,4 +1,4 @@
-"""Leases, which end in a stop and never in a deletion; and changing a lease or an owner."""
+"""Leases, which end in a stop and never in a deletion."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -11,23 +11,13 @@ from moorage.domain.moves import Move
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.messages.commands import UpdateInstances
-from moorage.scheduler.decisions.power import chosen, require_releasable
+from moorage.scheduler.decisions.power import require_releasable
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 
 
-def update(cell: Cell, command: UpdateInstances, context: Context) -> Iterator[e.Event]:
-    for instance in chosen(cell, command):
-        if instance.deleting:
-            raise Conflict(f"{instance.name} is being deleted")
-        if command.owner or command.no_owner:
-            yield e.OwnerChanged(instance.id, instance.name, command.owner)
-        if command.lease_s or command.add_lease_s or command.no_lease:
-            yield _new_lease(instance, command, context.now)
-
-
-def _new_lease(instance: Instance, command: UpdateInstances, now: datetime) -> e.LeaseChanged:
+def new_lease(instance: Instance, command: UpdateInstances, now: datetime) -> e.LeaseChanged:
     lease_s, ends = command.lease_s, instance.lease_ends
     if command.add_lease_s:
         if instance.spec.lease_s is None:

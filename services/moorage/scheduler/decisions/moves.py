@@ -206,6 +206,7 @@ def why_not_live(cell: Cell, instance: Instance) -> str:
     reasons = [
         "it is not running" if instance.phase is not Phase.RUNNING else "",
         "it has a GPU" if instance.spec.shape.gpus else "",
+        "it has a medium in a CD-ROM drive" if any(instance.spec.cdroms) else "",
         f"its disk {local[0].name} is not in a shared pool" if local else "",
     ]
     return ", and ".join(filter(None, reasons))

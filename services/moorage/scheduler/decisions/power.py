@@ -126,10 +126,19 @@ def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> I
 
 def delete(cell: Cell, command: commands.DeleteInstances, context: Context) -> Iterator[Event]:
     for instance in chosen(cell, command):
+        require_unprotected(instance, "deleted")
         if instance.move and (end := interrupted(instance, instance.move, Deleted())):
             yield end
         yield InstanceDeletionOrdered(instance.id, instance.name)
         yield from finalize(cell, instance.id)
+
+
+def require_unprotected(instance: Instance, done: str) -> None:
+    if instance.spec.protected and not instance.deleting:
+        raise Conflict(
+            f"{instance.name} is protected, so it cannot be {done}; lift that with "
+            f"`moorage instance update {as_arguments(instance.full_name)} --no-protect`"
+        )
 
 
 def has_labels(instance: Instance, labels: Mapping[str, str]) -> bool:

@@ -30,6 +30,10 @@ Stall = Literal["hangs", "qemu-hangs", "busy"]
 """A hung QEMU can still have its power cut, which ends the stall."""
 
 
+class SimGuestAgent(Struct):
+    addresses: dict[str, list[str]] = {}
+
+
 class SimDomain(Struct):
     definition: DomainSpec
     state: Literal["running", "paused", "off", "crashed"] = "off"
@@ -42,6 +46,8 @@ class SimDomain(Struct):
     """Of its last pause."""
     left_after: int | None = None
     """How often it had started when it last migrated away."""
+    guest_agent: SimGuestAgent | None = None
+    """It goes with each start, like a program that nobody has enabled."""
 
     @property
     def active(self) -> bool:
@@ -64,6 +70,7 @@ class SimDomain(Struct):
             vcpus=spec.vcpus,
             memory_mib=spec.memory_mib,
             disks={disk.slot: disk.serial for disk in spec.disks},
+            media=tuple((path or "").rpartition("/")[2] for path in spec.media),
             vgpus=tuple(each for each in spec.vgpus if isinstance(each, str)),
             pci=tuple(
                 at for each in spec.vgpus if isinstance(each, PciDevices) for at in each.addresses
@@ -162,7 +169,7 @@ class SimHypervisor:
             raise
         domain.state = "running"
         domain.live_disks = {disk.slot: disk for disk in spec.disks}
-        domain.unplugging = []
+        domain.unplugging, domain.guest_agent = [], None
         domain.starts += 1
         greeting = f"Booting {spec.name} on simulated hardware\r\n{spec.name} login: \r\n"
         if len(domain.console) > _MAX_CONSOLE_CHARS:
@@ -220,6 +227,23 @@ class SimHypervisor:
         if slot not in self._active(id).live_disks:
             raise HostError(f"slot {slot} holds no disk")
 
+    async def change_medium(self, id: InstanceId, drive: int, path: str | None) -> None:
+        await self._change(id)
+        domain = self._active(id)
+        media = list(domain.definition.media)
+        if drive >= len(media):
+            raise HostError(f"{domain.definition.name} has no such drive")
+        self._require_media([path])
+        media[drive] = path
+        domain.definition = replace(domain.definition, media=tuple(media))
+        self._changed(id)
+
+    async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
+        await self._call()
+        domain = self._state.own.get(id)
+        agent = domain.guest_agent if domain and domain.state == "running" else None
+        return agent.addresses if agent else {}
+
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         # The log is a file, which can be read while the daemon is down.
         domain = self._state.own.get(id)
@@ -254,6 +278,9 @@ class SimHypervisor:
             self._migrating.discard(id)
 
     # What happens to a host from outside. Instances are named, not given by id.
+
+    def start_guest_agent(self, name: str, addresses: dict[str, list[str]] | None = None) -> None:
+        self._named(name, "running").guest_agent = SimGuestAgent(addresses or {})
 
     def guest_powers_off(self, name: str) -> None:
         self._enter(self._named(name, "running"), "off")
@@ -420,6 +447,12 @@ class SimHypervisor:
                 self._require_free_vgpu(vgpu)
         for disk in spec.disks:
             self._require_free_file(disk.source.path)
+        self._require_media(spec.media)
+
+    def _require_media(self, paths: Iterable[str | None]) -> None:
+        for path in paths:
+            if path and not self._has_file(path):
+                raise HostError(f"Cannot access storage file '{path}': No such file or directory")
 
     def _require_free_vgpu(self, vgpu: VgpuId) -> None:
         if not self._has_vgpu(vgpu):

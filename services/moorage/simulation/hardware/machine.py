@@ -153,7 +153,7 @@ class SimMachine:
             hardware.notebook = None
             hardware.files.guests.clear()
             hardware.files.seeds.clear()
-            hardware.files.seed_macs.clear()
+            hardware.files.seed_facts.clear()
         self._kept.save()
 
     def inspect(self) -> Inspection:

@@ -7,16 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.agent.ports import (
+    NO_FACTS,
     DiskSource,
     GuestFiles,
     GuestFilesMissing,
     HostError,
     ImageUrlLost,
     PoolUnreachable,
+    SeedFacts,
     VolumeMissing,
 )
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import DiskFormat
+from moorage.domain.images import DiskFormat, Image
 from moorage.domain.sizes import show_mib
 from moorage.domain.urls import is_masked
 from moorage.domain.volumes import Pool, Stored, is_shared
@@ -46,8 +48,8 @@ class SimFiles(Struct, omit_defaults=True):
     """The guests' folders that lie on the host."""
     seeds: dict[str, CloudInit] = {}
     """By path."""
-    seed_macs: dict[str, tuple[str, ...]] = {}
-    """The NICs that each of those seeds lists."""
+    seed_facts: dict[str, SeedFacts] = {}
+    media: list[str] = []
     outside_mib: dict[PoolId, int] = {}
 
 
@@ -117,6 +119,17 @@ class SimStorage:
         backing = DiskSource(f"{folder}/base.{base}", base) if base else None
         return DiskSource(f"{folder}/disk.qcow2", "qcow2", backing=backing)
 
+    async def fetch_medium(self, image: Image) -> str:
+        if not self._pools:
+            raise HostError(f"no pool can keep the image {image.name}")
+        if (path := f"/sim/{self._host}/images/{image.disk_sha256}") not in self.local.media:
+            if is_masked(image.source):
+                raise ImageUrlLost(image.name)
+            self._obey_refusal("create")
+            self.local.media.append(path)
+            self._saved()
+        return path
+
     async def ensure_guest_files(
         self,
         id: InstanceId,
@@ -125,7 +138,7 @@ class SimStorage:
         boot: DesiredVolume | None,
         cloud_init: CloudInit | None,
         *,
-        macs: tuple[str, ...] = (),
+        facts: SeedFacts = NO_FACTS,
         must_exist: bool = False,
     ) -> GuestFiles:
         guest, seed = _guest_name(id), self._seed_path(id)
@@ -144,13 +157,14 @@ class SimStorage:
                     self._save(pool)
                     break
             self._save(boot.pool if boot else None)
-        if cloud_init is not None and seed not in self.local.seeds:
-            self.local.seeds[seed], self.local.seed_macs[seed] = cloud_init, macs
+        if cloud_init is not None and not await self.has_seed(id, facts.id):
+            self.local.seeds[seed] = cloud_init
+            self.local.seed_facts[seed] = replace(facts, id=facts.id or id)
             self._saved()
         return GuestFiles(f"{parent}/{guest}", seed if seed in self.local.seeds else None)
 
-    async def has_seed(self, id: InstanceId) -> bool:
-        return self.seed(id) is not None
+    async def has_seed(self, id: InstanceId, seed_id: str = "") -> bool:
+        return self.seed(id) is not None and seed_id in ("", self.facts_in_seed(id).id)
 
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
         seed = self.seed(id)
@@ -158,7 +172,7 @@ class SimStorage:
 
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         self.local.seeds.pop(self._seed_path(id), None)
-        self.local.seed_macs.pop(self._seed_path(id), None)
+        self.local.seed_facts.pop(self._seed_path(id), None)
         if not only_seed:
             self.local.guests.pop(_guest_name(id), None)
         self._saved()
@@ -190,7 +204,7 @@ class SimStorage:
             return name in self.local.guests
         volume = self.local.volumes.get(folder) or self._shared.volumes.get(folder)
         if volume is None or volume.size_mib is None or volume.pool not in self._pools:
-            return path in self.local.seeds
+            return path in self.local.seeds or path in self.local.media
         bases = [f"base.{volume.base}"] if volume.base else []
         return name in ("disk.qcow2", *bases, *volume.guests)
 
@@ -216,8 +230,8 @@ class SimStorage:
     def seed(self, instance_id: InstanceId) -> CloudInit | None:
         return self.local.seeds.get(self._seed_path(instance_id))
 
-    def macs_in_seed(self, instance_id: InstanceId) -> tuple[str, ...]:
-        return self.local.seed_macs.get(self._seed_path(instance_id), ())
+    def facts_in_seed(self, instance_id: InstanceId) -> SeedFacts:
+        return self.local.seed_facts.get(self._seed_path(instance_id), NO_FACTS)
 
     def _folder(self, volume: DesiredVolume) -> str:
         if volume.pool not in self._pools:

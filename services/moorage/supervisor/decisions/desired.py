@@ -96,7 +96,12 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
             DesiredDisk(_volume(cell, volume), disk.slot, disk.boot, disk.detaching, disk.owned)
             for disk, volume in zip(instance.disks, volumes, strict=True)
         ),
-        nics=tuple(map(DesiredNic, instance.spec.networks, instance.macs)),
+        nics=tuple(
+            DesiredNic(*nic, cell.networks.get(nic.network) if nic.address else None)
+            for nic in instance.nics
+        ),
+        cdroms=instance.spec.cdroms,
+        seed_id=instance.seed_id,
         cloud_init=instance.spec.cloud_init,
         order=instance.order,
         ended=claim.role in TOMBSTONES,
@@ -118,6 +123,8 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         priority=instance.spec.priority,
         preemptible=instance.spec.preemptible,
         lease_s=instance.spec.lease_s,
+        protected=instance.spec.protected,
+        abilities=instance.spec.abilities,
         created_at=instance.created_at,
         left_behind=(instance.id, claim.epoch) in cell.stale,
     )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.domain.descriptions import Description
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
@@ -107,6 +108,13 @@ class RestoreMerge:
             seen = VolumeSighting(host, volume, is_news, users.get(serial_of(volume.id)))
             if volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
                 self.volumes[volume.id] = seen
+
+    def descriptions(self) -> dict[InstanceId, Description]:
+        """Of the instances that changed in the lost records, as a host last had them."""
+        newest = (
+            self._best(id, [s for s in seen if s.is_news]) for id, seen in self.claims.items()
+        )
+        return {s.held.instance: s.held.description for s in newest if s and s.held.description}
 
     def of_volume(self, cell: Cell, id: VolumeId) -> Iterator[e.Event]:
         host, held, is_news, user = self.volumes[id]

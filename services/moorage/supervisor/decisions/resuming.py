@@ -18,6 +18,7 @@ from moorage.messages.paging import in_parts
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
+from moorage.supervisor.decisions.lost_updates import as_remembered, untangle
 from moorage.supervisor.decisions.restore_merge import RestoreMerge
 
 _MOST_FINDINGS = 1000
@@ -49,6 +50,12 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
                     findings.append(Finding("volume", volume.full_name, volume.host, "updated"))
                 case e.ProjectCreated(name):
                     findings.append(Finding("project", name, None, "adopted"))
+                case e.NetworkCreated(network):
+                    findings.append(Finding("network", network.name, None, "adopted"))
+                case e.InstanceUpdated(id) if id in before:
+                    findings.append(
+                        Finding("instance", cell.instances[id].full_name, None, "updated")
+                    )
                 case e.ImageAdded(image):
                     findings.append(Finding("image", image.name, None, "adopted"))
                 case e.InstanceFound(id, kept=None) if id in cell.instances:
@@ -87,6 +94,8 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
     )
     # Of two with one name, the later one gets it.
     adopted = sorted(merge.adoptions, key=lambda id: (-merge.adoptions[id].held.generation, id))
+    described = sorted(merge.descriptions().items())
+    running = {id for id, places in merge.domains.items() if any(places.values())}
     return [
         *(
             Step(partial(merge.of_volume, id=id), each)
@@ -95,6 +104,8 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
         *(Step(partial(merge.of_tombstone, key=key)) for key in sorted(dict(cell.stale.items()))),
         *(Step(partial(merge.of_instance, id=id), merge.claims[id]) for id in changed),
         *(Step(partial(merge.of_adoption, id=id), merge.claims[id]) for id in adopted),
+        *(Step(partial(as_remembered, id=id, described=each), each) for id, each in described),
+        *(Step(partial(untangle, id=id, running=running), each) for id, each in described),
         *(Step(partial(merge.of_attachment, id=id)) for id in sorted(merge.attachments)),
         *(Step(partial(merge.of_unmade_volume, id=id)) for id in sorted(merge.unmade)),
     ]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict
 from moorage.domain.instances import Instance
+from moorage.domain.projects import as_arguments
 from moorage.domain.urls import masked
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
@@ -35,6 +36,12 @@ def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event
     unmade = (each for each in cell.instances.values() if _is_to_boot_from(each, image.name))
     if waiting := min((each.full_name for each in unmade), default=None):
         raise Conflict(f"the boot disk of {waiting} has yet to be made from image {image.name}")
+    holding = (each for each in cell.instances.values() if image in each.spec.cdroms)
+    if holder := min((each.full_name for each in holding), default=None):
+        raise Conflict(
+            f"image {image.name} is in a CD-ROM drive of {holder}; take it out with "
+            f"`moorage instance update {as_arguments(holder)} --eject`"
+        )
     yield ImageDeleted(image.name)
 
 

@@ -1,7 +1,7 @@
 """Calls on instances."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import convert, to_builtins
@@ -182,9 +182,12 @@ class InstanceCalls(Calls):
         """A running instance is restarted: on its own host if it fits there."""
         return await self._change(operations.RESIZE_INSTANCE, request, wait, request.grace_s)
 
-    async def update_instances(self, request: UpdateInstances) -> InstancesChanged:
-        """Change leases or owners. No guest notices."""
-        return await self._ask(operations.UPDATE_INSTANCES, request)
+    async def update_instances(
+        self, request: UpdateInstances, *, wait: bool = True
+    ) -> InstancesChanged:
+        """No guest is restarted. Only a change of media is waited for."""
+        wait = wait and request.cdroms is not None
+        return await self._change(operations.UPDATE_INSTANCES, request, wait)
 
     async def queue(self) -> list[QueuedView]:
         """What waits, in order: in the client's project, or if it has none, in all that it sees."""
@@ -195,11 +198,17 @@ class InstanceCalls(Calls):
         return await self._ask(operations.SHOW_INSTANCE, queries.ShowInstance(name=name))
 
     async def instances(
-        self, *, labels: Labels = None, host: str | None = None, all_projects: bool = False
+        self,
+        *,
+        labels: Labels = None,
+        host: str | None = None,
+        ids: Sequence[str] | None = None,
+        all_projects: bool = False,
     ) -> list[InstanceView]:
         query = queries.ListInstances(
             labels=dict(labels or {}),
             host=host,
+            ids=None if ids is None else tuple(ids),
             project=None if all_projects else self._project,
             all_projects=all_projects,
         )

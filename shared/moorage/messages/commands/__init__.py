@@ -20,6 +20,7 @@ from moorage.messages.commands.base import (
     check_placement,
     require_bootable,
 )
+from moorage.messages.commands.creating import CreateInstances, RosterRow
 from moorage.messages.commands.hosts import (
     CordonHost,
     DrainHost,
@@ -31,7 +32,6 @@ from moorage.messages.commands.hosts import (
 from moorage.messages.commands.images import AddImage, DeleteImage, require_image_source
 from moorage.messages.commands.instances import (
     CancelMove,
-    CreateInstances,
     DeleteInstances,
     EvacuateInstance,
     InstanceCommand,
@@ -41,8 +41,8 @@ from moorage.messages.commands.instances import (
     ShutdownCommand,
     StartInstances,
     StopInstances,
-    UpdateInstances,
 )
+from moorage.messages.commands.networks import CreateNetwork, DeleteNetwork
 from moorage.messages.commands.projects import (
     ChangeMember,
     CreateProject,
@@ -50,6 +50,7 @@ from moorage.messages.commands.projects import (
     QuotaCommand,
     UpdateProject,
 )
+from moorage.messages.commands.updating import UpdateInstances
 from moorage.messages.commands.volumes import (
     AttachVolume,
     CreateVolume,
@@ -69,10 +70,12 @@ __all__ = [
     "Constraint",
     "CordonHost",
     "CreateInstances",
+    "CreateNetwork",
     "CreateProject",
     "CreateVolume",
     "DeleteImage",
     "DeleteInstances",
+    "DeleteNetwork",
     "DeleteProject",
     "DeleteVolume",
     "DetachVolume",
@@ -97,6 +100,7 @@ __all__ = [
     "Request",
     "ResizeInstance",
     "ResizeVolume",
+    "RosterRow",
     "ShutdownCommand",
     "StartInstances",
     "StopInstances",

@@ -29,6 +29,7 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
     tpm: bool = False
     unpacked_sha256: str | None = None
     """For a compressed file: the digest of what it unpacks to."""
+    iso: bool = False
 
     @property
     def image(self) -> Image:
@@ -44,6 +45,8 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
         for field, digest in (("sha256", self.sha256), ("unpacked_sha256", self.unpacked_sha256)):
             if digest is not None and not _SHA256.fullmatch(digest):
                 raise Invalid(f"{field} must be 64 lower-case hex digits, not {quoted(digest)}")
+        if self.iso and self.format != "raw":
+            raise Invalid("an ISO has the format raw")
         require_bootable(self.firmware, secure_boot=self.secure_boot)
 
 

@@ -1,13 +1,14 @@
 """The facts that a ledger holds. A tag keeps its meaning for good; a new meaning gets a new tag."""
 
 from moorage.domain.cards import Vgpu
+from moorage.domain.descriptions import Description
 from moorage.domain.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, Shape, Spec
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
-from moorage.domain.restores import Description, HeldClaim, HeldVolume, HostMemory
+from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
 from moorage.domain.volumes import VolumeRules, VolumeStatus
 from moorage.messages.events.base import BaseEvent
 from moorage.messages.events.cell import (
@@ -61,6 +62,7 @@ from moorage.messages.events.instances import (
     InstanceResized,
     InstancesCreated,
     InstancesQueued,
+    InstanceUpdated,
     LeaseChanged,
     LeaseEnded,
     Member,
@@ -79,6 +81,7 @@ from moorage.messages.events.moves import (
     MoveFinished,
     MoveSwitched,
 )
+from moorage.messages.events.networks import NetworkCreated, NetworkDeleted
 from moorage.messages.events.projects import (
     MemberAdded,
     MemberRemoved,
@@ -181,6 +184,7 @@ __all__ = [
     "InstanceRemoved",
     "InstanceRenamed",
     "InstanceResized",
+    "InstanceUpdated",
     "InstancesCreated",
     "InstancesQueued",
     "Inventory",
@@ -197,6 +201,8 @@ __all__ = [
     "MoveEvent",
     "MoveFinished",
     "MoveSwitched",
+    "NetworkCreated",
+    "NetworkDeleted",
     "Obstacle",
     "OwnerChanged",
     "PoolId",
@@ -242,6 +248,8 @@ Event = (
     | HostEvent
     | ImageAdded
     | ImageDeleted
+    | NetworkCreated
+    | NetworkDeleted
     | ProjectEvent
     | InstancesCreated
     | InstancesQueued

@@ -32,6 +32,10 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pool: PoolId | None = None
     new_volumes: tuple[VolumeId, ...] = ()
     existing_volumes: tuple[VolumeId, ...] = ()
+    addresses: tuple[str, ...] = ()
+    owner: str | None = None
+    labels: dict[str, str] = {}
+    """A roster gives these two, which come before the batch's."""
 
 
 class InstancesCreated(BaseEvent, frozen=True, tag="instances.created"):
@@ -50,6 +54,17 @@ class InstancesCreated(BaseEvent, frozen=True, tag="instances.created"):
 
 class InstancesQueued(InstancesCreated, frozen=True, tag="instances.queued"):
     """A whole batch that waits to start together. Its members have only their existing disks."""
+
+
+class InstanceUpdated(BaseEvent, frozen=True, tag="instance.updated"):
+    instance: InstanceId
+    name: str
+    changes: tuple[str, ...]
+    """In words, what differs."""
+    spec: Spec
+    macs: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    seed_id: str = ""
 
 
 class OwnerChanged(BaseEvent, frozen=True, tag="instance.owner-changed"):
@@ -185,6 +200,7 @@ InstanceEvent = (
     | EvacuationBlocked
     | EvacuationOrdered
     | InstanceResized
+    | InstanceUpdated
     | OwnerChanged
     | LeaseChanged
     | LeaseEnded

@@ -48,6 +48,12 @@ from moorage.messages.operations.ledger import (
     READ_WHOLE_LEDGER,
     RESUME,
 )
+from moorage.messages.operations.networks import (
+    CREATE_NETWORK,
+    DELETE_NETWORK,
+    LIST_NETWORKS,
+    SHOW_NETWORK,
+)
 from moorage.messages.operations.projects import (
     ADD_MEMBER,
     CREATE_PROJECT,
@@ -96,10 +102,12 @@ __all__ = [
     "COMPACT_LEDGER",
     "CORDON_HOST",
     "CREATE_INSTANCES",
+    "CREATE_NETWORK",
     "CREATE_PROJECT",
     "CREATE_VOLUME",
     "DELETE_IMAGE",
     "DELETE_INSTANCES",
+    "DELETE_NETWORK",
     "DELETE_PROJECT",
     "DELETE_VOLUME",
     "DETACH_VOLUME",
@@ -110,6 +118,7 @@ __all__ = [
     "LIST_HOSTS",
     "LIST_IMAGES",
     "LIST_INSTANCES",
+    "LIST_NETWORKS",
     "LIST_PROJECTS",
     "LIST_QUEUE",
     "LIST_REFUSALS",
@@ -135,6 +144,7 @@ __all__ = [
     "RESUME",
     "SHOW_HOST",
     "SHOW_INSTANCE",
+    "SHOW_NETWORK",
     "SHOW_PROJECT",
     "SHOW_VOLUME",
     "START_INSTANCES",

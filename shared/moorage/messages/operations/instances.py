@@ -78,7 +78,7 @@ UPDATE_INSTANCES = Operation(
     commands.UpdateInstances,
     InstancesChanged,
     {
-        "POST /v1/instances/{name}/update": "Change its lease or its owner",
+        "POST /v1/instances/{name}/update": "Change its labels, networks, CD-ROMs, lease and more",
         "POST /v1/instances:update": "Change several, or none",
     },
     for_members="project",

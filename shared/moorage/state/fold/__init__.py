@@ -35,6 +35,8 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(get_args(e.VolumeEvent), volumes.apply),
     e.ImageAdded: lambda cell, event, stamp: cell.images.put(event.image.name, event.image),
     e.ImageDeleted: lambda cell, event, stamp: cell.images.put(event.name, None),
+    e.NetworkCreated: lambda cell, event, _: cell.networks.put(event.network.name, event.network),
+    e.NetworkDeleted: lambda cell, event, stamp: cell.networks.put(event.name, None),
 }
 
 

@@ -52,6 +52,8 @@ def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
 def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stamp) -> None:
     existing = zip(member.existing_volumes, batch.existing_disks, strict=True)
     spec, host = batch.spec, member.host
+    if member.owner or member.labels:
+        spec = replace(spec, owner=member.owner or spec.owner, labels=spec.labels | member.labels)
     claim = host and Claim(
         epoch=1, host=host, shape=spec.shape, gpus=member.gpus, generation=stamp.seq
     )
@@ -62,6 +64,7 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
         spec=spec,
         machine=member.machine,
         macs=member.macs,
+        addresses=member.addresses,
         disks=tuple([Disk(id, disk.slot, boot=disk.boot) for id, disk in existing]),
         order=Order(1, "start"),
         claims=(claim,) if claim else (),
@@ -100,7 +103,7 @@ def with_new_disks(
     """Add their volumes to the cell."""
     disks = list(instance.disks)
     for id, new in zip(ids, unmade.disks, strict=True):
-        boot = new.image is not None and not instance.has_boot_disk
+        boot = new.boots and not instance.has_boot_disk
         disks.append(Disk(id, new.slot, boot=boot, owned=True))
         volume = Volume(
             id=id,
@@ -154,6 +157,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             instance, triggers = ordered(instance, "stop", force=True), (Trigger.DELETE,)
         case e.InstanceResized(shape=shape):
             instance = replace(instance, spec=replace(instance.spec, shape=shape), reservation=None)
+        case e.InstanceUpdated():
+            instance = _updated(instance, event, stamp.time)
         case e.OwnerChanged(owner=owner):
             instance = replace(instance, spec=replace(instance.spec, owner=owner))
         case e.LeaseChanged(lease_s=lease_s, ends=ends):
@@ -194,6 +199,18 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
     store(cell, instance, claims.values(), event, stamp, *triggers)
 
 
+def _updated(instance: Instance, event: e.InstanceUpdated, now: datetime) -> Instance:
+    tenure = instance.tenure or Tenure(now, has_run=instance.phase is Phase.RUNNING)
+    return replace(
+        instance,
+        spec=event.spec,
+        macs=event.macs,
+        addresses=event.addresses,
+        seed_id=event.seed_id,
+        tenure=tenure if event.spec.preemptible else None,
+    )
+
+
 def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
     instance = cell.instances[event.instance]
     disks = {disk.volume: disk for disk in instance.disks}
@@ -207,7 +224,7 @@ def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
                 rest = tuple(each for each in unmade.disks if each not in made)
                 instance = replace(instance, unmade=replace(unmade, disks=rest))
                 for each in made:
-                    disks[volume] = Disk(volume, each.slot, boot=each.image is not None)
+                    disks[volume] = Disk(volume, each.slot, boot=each.boots)
         case e.BootDiskChosen(volume=volume):
             if instance.claim and instance.has_tpm_state_on_its_host:
                 instance = replace(instance, has_tpm_state_to_move=True)

@@ -139,6 +139,8 @@ def _adopt(cell: Cell, event: e.InstanceAdopted, stamp: Stamp) -> None:
         spec=described.spec,
         machine=described.machine,
         macs=described.macs,
+        addresses=described.addresses,
+        seed_id=described.seed_id,
         disks=(),
         order=Order(0, "stop"),
         claims=(),
