@@ -10,7 +10,9 @@ from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
 from moorage.scheduler.decisions.queue import QUEUE
+from moorage.scheduler.decisions.released import like_with_like
 from moorage.state.checkpoint import cell_of, checkpoint_of
+from moorage.state.queue import queue_of
 from moorage.state.sharing_views import project_view
 from tests.harness import GIB, volume
 from tests.sharing.fleet import DAY_S, MIN_RUN_S, Fleet
@@ -274,3 +276,14 @@ def test_a_refusal_says_that_an_idle_card_is_reserved():
 
     with pytest.raises(NoCapacity, match="room there is reserved for the queue"):
         fleet.run("late")
+
+
+def test_a_batch_is_planned_as_one_after_a_members_lease_has_changed():
+    fleet = Fleet(1, 1)
+    fleet.run("full", count=2)
+    fleet.run("job", count=2, queue=True)
+
+    fleet.do("update", "job-2", lease_s=60)
+
+    (gang,) = queue_of(fleet.cell).gangs.values()
+    assert [len(each.members) for each in like_with_like(fleet.cell, gang.members)] == [2]

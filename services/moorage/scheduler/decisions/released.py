@@ -1,8 +1,10 @@
 """Placing released instances, all of a request's or none."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+
+from msgspec import structs
 
 from moorage.domain.errors import Busy, Conflict, Undecided
 from moorage.domain.ids import VolumeId, derive_uuid
@@ -134,12 +136,21 @@ def _batches(cell: Cell, released: Sequence[Instance]) -> list[Alike]:
             storage=unmade.storage,
             image=unmade.image,
         )
-        if alike := next((batch for batch in batches if batch.need == need), None):
+        if alike := next((batch for batch in batches if _is_alike(batch.need, need)), None):
             alike.members.append(instance)
         else:
             batches.append(Alike(need, [instance]))
     # Those that their disks tie to one host choose first.
     return sorted(batches, key=lambda batch: all(map(is_shared, batch.need.pools)))
+
+
+def _is_alike(one: Need, other: Need) -> bool:
+    """But for what the planner does not read, in which the members of a batch may differ."""
+    own = one.spec
+    spec = structs.replace(
+        other.spec, labels=own.labels, owner=own.owner, lease_s=own.lease_s, priority=own.priority
+    )
+    return one == replace(other, spec=spec)
 
 
 def _placed(cell: Cell, instance: Instance, at: Placement, context: Context) -> Iterator[Event]:
