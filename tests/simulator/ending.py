@@ -114,6 +114,7 @@ class Ending:
         )
 
     async def _disagreements(self):
+        made = {*self._history.wishes, *self._history.volumes}
         lists = await self._lists()
         for host in lists.hosts:
             if host.name in self._world.dead and host.state == "suspect":
@@ -134,6 +135,10 @@ class Ending:
         books = self._sharing.books
         if books.quotas and books.min_run("default").total_seconds() > SETTLES_WITHIN_S:
             await self._client.update_project("default", min_run_s=MIN_RUN_S)  # That was lost.
+        listed = {each.id for each in (*lists.instances, *lists.volumes)}
+        if late := {*self._history.wishes, *self._history.volumes} - made - listed:
+            yield f"a late request has made {min(late)} since the lists were taken"
+            return
         for complaint in Agreement(
             self._world, self._history, self._data, lists, books
         ).complaints():
