@@ -14,8 +14,10 @@ from nats.aio.msg import Msg
 from moorage.agent.addresses import GuestAddresses
 from moorage.agent.admission import Admission
 from moorage.agent.cloud_init import CloudInitLink
+from moorage.agent.copies import Copies
 from moorage.agent.devices import Devices
 from moorage.agent.differences import claim_reports, volume_reports
+from moorage.agent.freezing import Freezer
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests import Guests
@@ -116,7 +118,9 @@ class Agent:
         self._moves = Moves(
             machine, self._guests, self._devices, self._gpus, admission, self._notes
         )
-        self._volumes = Volumes(machine, self._leftovers)
+        self._freezer = Freezer(machine.hypervisor, self._notes)
+        copies = Copies(machine, self._freezer, self._tasks, self._lock, self._wake_volume)
+        self._volumes = Volumes(machine, self._leftovers, copies)
 
         self._to_say = asyncio.Event()
         self._to_survey = asyncio.Event()
@@ -145,6 +149,7 @@ class Agent:
         structlog.contextvars.bind_contextvars(host=name)
         await self._notes.load(name, self._settings.identity)
         async with self._tasks, responding(self._bus) as responder:
+            self._tasks.create_task(self._freezer.run())
             await responder.hear(to_host(name, "hint"), self._hear_hint)
             await responder.hear(to_host(name, "roll-call"), self._link.hear_roll_call)
             await self._cloud_init.serve(responder)
@@ -271,6 +276,9 @@ class Agent:
 
     def _wake_guest(self, id: InstanceId) -> None:
         self._guest_workers.wake(id)
+
+    def _wake_volume(self, id: VolumeId) -> None:
+        self._volume_workers.wake(id)
 
     def _volume_missed(self, id: VolumeId) -> None:
         self._volumes.doubt(id)

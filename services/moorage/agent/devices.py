@@ -26,7 +26,7 @@ from moorage.agent.ports import (
 )
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import is_shared, serial_of
+from moorage.domain.volumes import is_shared
 from moorage.messages.reports import CloudInit, DesiredClaim, DesiredDisk
 
 log = structlog.get_logger()
@@ -181,7 +181,7 @@ class Devices:
         except (VolumeMissing, PoolUnreachable):
             self._missed(disk.volume.id)
             raise
-        return DomainDisk(source, disk.slot, serial_of(disk.volume.id), disk.boot)
+        return DomainDisk(source, disk.slot, disk.volume.serial, disk.boot)
 
     def _with_implied_boot_disk(self, claim: DesiredClaim) -> DesiredClaim:
         """With no boot disk, the firmware boots from the first. Its variables wait beside that disk
@@ -201,4 +201,7 @@ def _seed_facts(claim: DesiredClaim) -> SeedFacts:
     # Windows asks for an address on each NIC by itself.
     is_needless = claim.platform.os == "windows" and not any(nic.address for nic in claim.nics)
     lists_nics = claim.platform.full_seed and not is_needless
-    return SeedFacts(claim.seed_id, claim.nics if lists_nics else ())
+    is_clone = any(d.boot and d.volume.image and d.volume.image.volume for d in claim.disks)
+    return SeedFacts(
+        claim.seed_id, claim.nics if lists_nics else (), is_clone and claim.platform.os == "linux"
+    )

@@ -45,6 +45,7 @@ def _this_machine(config: AgentConfig, state_dir: Path) -> Machine:
         from moorage.agent.hypervisor.driver import LibvirtHypervisor
         from moorage.agent.storage.pools import HostStorage
         from moorage.agent.transfers.port import LibvirtTransfers
+        from moorage.agent.transfers.snapshots import LibvirtSnapshots
     except ModuleNotFoundError as error:
         raise Failed(
             f"the agent needs {error.name}; install Moorage with its `agent` extra, "
@@ -66,6 +67,7 @@ def _this_machine(config: AgentConfig, state_dir: Path) -> Machine:
         hypervisor=hypervisor,
         storage=storage,
         transfers=LibvirtTransfers(hypervisor, storage),
+        snapshots=LibvirtSnapshots(hypervisor, storage),
         sysfs=RealSysfs(),
         notebook=FileNotebook(state_dir / "notes.json"),
         offload=threads.run,

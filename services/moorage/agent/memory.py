@@ -142,6 +142,9 @@ def _volume(volume: DesiredVolume) -> HeldVolume:
         instance=volume.instance,
         deleting=volume.deleting,
         stored=volume.status.stored,
+        own_serial=volume.own_serial,
+        set_aside_by=volume.set_aside_by,
+        snapshot=volume.snapshot,
         generation=volume.generation,
     )
 

@@ -234,6 +234,13 @@ class Hypervisor(Protocol):
     async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
         """By MAC, whatever the guest's agent says. Nothing if there is none."""
 
+    async def freeze(self, id: InstanceId) -> bool:
+        """Have the guest's agent flush its file systems, and hold all writes until `thaw`. False if
+        it has none. After an error the guest may be frozen too."""
+
+    async def thaw(self, id: InstanceId) -> None:
+        """Raises `NotNow` unless the guest is thawed, or has no agent that could do so."""
+
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         """Up to `limit` bytes of the serial console from `offset`, and the offset after them.
 
@@ -350,6 +357,46 @@ class Transfers(Protocol):
         """Ask an earlier agent's migration to give up. It may arrive all the same."""
 
 
+Progress = Callable[[int], bool]
+"""A `Pulse` that is told how many bytes have been copied."""
+
+
+class Snapshots(Protocol):
+    """A snapshot appears whole or not at all, and `Storage.delete` removes whatever there is of it.
+
+    Every method may raise `HostError` or `NotNow`.
+    """
+
+    async def find(self, snapshot: DesiredVolume) -> Stored | None:
+        """What an earlier call has made of it, if that is whole."""
+
+    async def copy_disks(
+        self, snapshot: DesiredVolume, progress: Progress, *, is_crash_consistent: bool
+    ) -> Stored:
+        """Copy its `sources`, which no guest has, and unless it is an image, the guest's files."""
+
+    async def begin_backup(self, snapshot: DesiredVolume) -> None:
+        """The same for an active domain. The copy is of the moment at which this returns."""
+
+    async def finish_backup(
+        self, snapshot: DesiredVolume, progress: Progress, *, is_crash_consistent: bool
+    ) -> Stored:
+        """Raises `NotNow` if the guest has gone down meanwhile."""
+
+    async def let_go(self, snapshot: DesiredVolume) -> None:
+        """End its backup, which outlives an agent, and stop serving it to other hosts."""
+
+    async def restore(self, volume: DesiredVolume, progress: Progress) -> Stored:
+        """Make the volume as a copy of its `origin`. After a failure, call `Storage.delete`."""
+
+    async def fetch_image(self, volume: DesiredVolume, progress: Progress) -> None:
+        """Put a verified copy of its image's `origin` where `Storage.create` finds it."""
+
+    async def bring_guest_files(self, volume: DesiredVolume, id: InstanceId) -> None:
+        """Put those of its origin with the volume, or blank ones unless it `is_restored`. They take
+        the place of the guest's once `Storage.ensure_guest_files` has it as the first disk."""
+
+
 class Sysfs(Protocol):
     """Paths are relative to /sys. Every method blocks, and raises OSError as the kernel does."""
 
@@ -403,3 +450,4 @@ class Machine:
     offload: Offload
     transfers: Transfers
     nameplate: Callable[[], Nameplate]
+    snapshots: Snapshots

@@ -3,11 +3,13 @@
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.copies import Copies, is_copy
+from moorage.agent.jobs import Unfinished
 from moorage.agent.leftovers import Leftovers
 from moorage.agent.ports import HostError, Machine, PoolUnreachable, VolumeMissing
 from moorage.agent.workers import Found
 from moorage.domain.ids import PoolId, VolumeId
-from moorage.domain.volumes import Stored, VolumeStatus, is_shared, serial_of
+from moorage.domain.volumes import Stored, VolumeStatus, is_shared
 from moorage.messages.reports import DesiredVolume
 
 _RETRY_S = 10.0
@@ -18,7 +20,8 @@ Step = Found[VolumeStatus]
 
 
 class Volumes:
-    def __init__(self, machine: Machine, leftovers: Leftovers) -> None:
+    def __init__(self, machine: Machine, leftovers: Leftovers, copies: Copies) -> None:
+        self._copies = copies
         self._storage = machine.storage
         self._hypervisor = machine.hypervisor
         self._leftovers = leftovers
@@ -46,6 +49,7 @@ class Volumes:
             self._made[volume.id] = made
             return Found(VolumeStatus(made[1]))
         if volume.deleting:
+            await self._copies.cancel(volume)
             if volume.instance and status.stored:
                 await self._storage.remove_guest_files(volume.instance)
             try:
@@ -55,6 +59,8 @@ class Volumes:
             self.doubt(volume.id)
             log.info("deleted the volume")
             return Found(None)
+        if status.stored or status.problem:
+            self._copies.forget(volume.id)
         if status.stored is None:
             return await self._create(volume)
         if status.stored.size_mib < volume.size_mib and not status.problem:
@@ -83,8 +89,16 @@ class Volumes:
         generation, problem = self._failures.pop(volume.id, (0, ""))
         problem = volume.status.problem or (problem if generation == volume.generation else "")
         if not problem:
+            if volume.snapshot and not volume.sources:
+                return Found(volume.status)
             try:
-                stored = await self._storage.create(volume)
+                stored = (
+                    self._copies.make(volume)
+                    if is_copy(volume)
+                    else await self._storage.create(volume)
+                )
+            except Unfinished:
+                return Found(VolumeStatus(copied_mib=self._copies.copied_mib(volume.id)))
             except HostError as error:
                 log.warning("cannot create the volume", cause=str(error))
                 problem = str(error) or "the host refused"
@@ -112,7 +126,7 @@ class Volumes:
         instance = volume.instance
         domain = await self._hypervisor.domain(instance) if instance else None
         held = domain.disks.items() if domain and domain.active else ()
-        slot = next((slot for slot, serial in held if serial == serial_of(volume.id)), None)
+        slot = next((slot for slot, serial in held if serial == volume.serial), None)
         try:
             stored = await self._storage.grow(volume, in_use=slot is not None)
             if instance and slot is not None:

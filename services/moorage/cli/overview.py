@@ -10,7 +10,8 @@ BRANCHES = {
     "Use a cell": (
         ("instance", "instances:app", "Create virtual machines, and start, stop or delete them."),
         ("volume", "volumes:app", "Create volumes, and attach them to instances."),
-        ("image", "images:app", "Add the images that boot disks start from."),
+        ("snapshot", "snapshots:app", "Copy an instance's disks, and put them back."),
+        ("image", "images:app", "Add or make the images that guests start from."),
         ("network", "networks:app", "Give networks subnets, so that guests get addresses."),
         ("host", "hosts:app", "See what hosts hold and what still fits; cordon or fence them."),
         ("project", "projects:app", "Give teams projects, with members, shares and limits."),

@@ -25,7 +25,7 @@ from moorage.replay.exports import (
 from moorage.replay.seeking import base_in, headers_of, nearest, take
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.secrets import own_copy_name, url_names
+from moorage.state.secrets import digests_in_use, own_copy_name, url_names
 
 
 class Live(Source, Protocol):
@@ -64,7 +64,7 @@ async def export(
         if cell.seq == until:
             break
     require_reached(cell, until)
-    names, kept, refusals = sorted({*cell.instances_seeded_by.terms(), *url_names(cell)}), 0, 0
+    names, kept, refusals = sorted({*digests_in_use(cell), *url_names(cell)}), 0, 0
     for name in names if with_user_data else ():
         if await _write_secret(live, writer, name):
             kept += 1

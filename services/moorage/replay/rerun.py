@@ -33,6 +33,8 @@ _PLACING = (
     e.VolumePlaced,
     e.VolumeRetried,
     e.RoomReserved,
+    e.SnapshotBegun,
+    e.ReplacementBegun,
 )
 # A refusal made no ids, and format 1 kept a seed only for batches.
 _ANY_SEED = "replay"
@@ -171,6 +173,12 @@ def _places(cell: Cell, events: Iterable[e.Event]) -> Iterator[Place]:
                 yield Place(queued.get(id) or cell.instances[id].full_name, host, gpus)
             case e.InstanceEvicted(name=name, project=project, host=host):
                 yield Place(full_name(project, name), host, is_evicted=True)
+            case e.SnapshotBegun(pool=pool, snapshot=snapshot):
+                yield Place(full_name(snapshot.project, snapshot.label), snapshot.host, pool=pool)
+            case e.ReplacementBegun(replacement=replacement):
+                yield from (
+                    Place(v.name, replacement.host, pool=v.pool) for v in replacement.volumes
+                )
             case e.VolumePlaced(name=name, host=host, pool=pool, project=project):
                 yield Place(full_name(project, name), host, pool=pool)
             case (

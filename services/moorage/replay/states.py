@@ -73,7 +73,11 @@ def state_of(cell: Cell, time: datetime | None) -> State:
         time,
         tuple(host_view(cell, each) for each in sorted(cell.hosts.values(), key=_by_name)),
         tuple(instance_view(cell, each) for each in sorted(cell.instances.values(), key=_by_name)),
-        tuple(volume_view(cell, each) for each in sorted(cell.volumes.values(), key=_by_name)),
+        tuple(
+            volume_view(cell, each)
+            for each in sorted(cell.volumes.values(), key=_by_name)
+            if each.is_listed
+        ),
     )
 
 

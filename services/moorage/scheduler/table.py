@@ -16,6 +16,8 @@ from moorage.scheduler.decisions import (
     projects,
     queries,
     queue,
+    rebuilds,
+    replacements,
     updates,
 )
 from moorage.state.deciding.tables import Commands, Queries, Reconciler
@@ -31,6 +33,9 @@ COMMANDS: Commands = {
     operations.MOVE_INSTANCE: moves.move,
     operations.CANCEL_MOVE: moves.cancel,
     operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,
+    operations.REBUILD_INSTANCES: rebuilds.rebuild,
+    operations.RESTORE_SNAPSHOT: rebuilds.restore,
+    operations.CANCEL_COPIES: replacements.cancel,
     operations.DRAIN_HOST: drain.order,
     operations.CREATE_NETWORK: networks.create,
     operations.DELETE_NETWORK: networks.delete,
@@ -60,5 +65,6 @@ RECONCILERS: list[Reconciler[Any]] = [
     drain.DRAINS,
     drain.FINISHED_DRAINS,
     leases.LEASES,
+    replacements.REPLACEMENTS,
     queue.QUEUE,
 ]

@@ -1,4 +1,4 @@
-"""A batch's user data is stored before the batch is, and goes with its last instance."""
+"""A batch's user data is stored before the batch is, and goes with its last instance or snapshot."""
 
 import asyncio
 import contextlib
@@ -11,11 +11,16 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict, MoorageError, NotFound, OutcomeUnknown
 from moorage.ledger.cloud_init import CloudInitStore
-from moorage.messages.events import InstanceRemoved, InstancesCreated, InstanceUpdated
+from moorage.messages.events import (
+    InstanceRemoved,
+    InstancesCreated,
+    InstanceUpdated,
+    VolumeRemoved,
+)
 from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
-from moorage.state.secrets import names_in_use
+from moorage.state.secrets import digests_in_use, names_in_use
 
 SEEDING = (InstancesCreated, InstanceUpdated)
 
@@ -31,7 +36,7 @@ class UserData:
         self._service = service
         self._cell = service.cell
         self._store = CloudInitStore(service.bus)
-        self._in_use = set(self._cell.instances_seeded_by.terms())
+        self._in_use = digests_in_use(self._cell)
         self._removed = asyncio.Event()
         service.follower.listen(self._notice)
 
@@ -69,7 +74,7 @@ class UserData:
         while True:
             await self._removed.wait()
             self._removed.clear()
-            for digest in sorted(self._in_use - set(self._cell.instances_seeded_by.terms())):
+            for digest in sorted(self._in_use - digests_in_use(self._cell)):
                 self._in_use.remove(digest)
                 await self._discard(digest)
 
@@ -96,7 +101,10 @@ class UserData:
             for event in decision.events:
                 if isinstance(event, SEEDING) and event.spec.cloud_init:
                     self._in_use.add(event.spec.cloud_init)
-                if isinstance(event, InstanceRemoved | InstanceUpdated) and self._in_use:
+                if (
+                    isinstance(event, InstanceRemoved | InstanceUpdated | VolumeRemoved)
+                    and self._in_use
+                ):
                     self._removed.set()
 
     async def _discard(self, digest: str) -> None:

@@ -1,17 +1,16 @@
 """A cell, from Python."""
 
 from moorage.client.calls.hosts import HostCalls
-from moorage.client.calls.instances import InstanceCalls
 from moorage.client.calls.networks import NetworkCalls
 from moorage.client.calls.projects import ProjectCalls
-from moorage.client.calls.volumes import VolumeCalls
+from moorage.client.calls.snapshots import SnapshotCalls
 from moorage.messages import history, operations
 from moorage.messages.commands import (
     Request,
 )
 
 
-class Client(InstanceCalls, VolumeCalls, NetworkCalls, HostCalls, ProjectCalls):
+class Client(SnapshotCalls, NetworkCalls, HostCalls, ProjectCalls):
     """A method that changes something returns once the hosts have done it, or with `wait=False`
     once it is recorded. Repeating a call with the same `request_id` does nothing twice."""
 

@@ -21,6 +21,7 @@ from moorage.messages.replies import (
     Page,
     ProjectView,
     QueuedView,
+    SnapshotView,
     VolumeView,
 )
 from moorage.messages.usage import UsageRow
@@ -35,6 +36,7 @@ Listed = TypeVar(
     QueuedView,
     UsageRow,
     NetworkView,
+    SnapshotView,
 )
 Listing = TypeVar("Listing", bound=queries.ListQuery)
 
@@ -77,12 +79,29 @@ class Watch:
             waiting = [view for view in views if not _is_settled(view)]
             return _describe([view for view in waiting if not view.holdup])
 
-        await self._until_done(outstanding, grace_s)
+        await self.until_done(outstanding, grace_s)
         if waiting:
             raise _held_up(waiting[0].holdup, _describe(waiting))
         if failed := [view for view in settled if view.state == "failed"]:
             raise Failed(_describe(failed), failed=[view.name for view in failed])
         return {view.id: view for view in settled}
+
+    async def copies(self, ids: Sequence[str]) -> list[InstanceView]:
+        """Wait until no disks of theirs are being copied, and return those that are left."""
+        views: list[InstanceView] = []
+
+        def said() -> list[str]:
+            return [f"{_name(view)}: {plain(view.copying)}" for view in views if view.copying]
+
+        async def outstanding(before: list[str]) -> str:
+            views[:] = await self._instances(queries.ListInstances(ids=tuple(ids)))
+            more = f", and {len(before) - 1} more" * (len(before) > 1)
+            return f"{before[0]}{more}" if before and said() == before else ""
+
+        await self.until_done(partial(outstanding, []))
+        while before := said():
+            await self.until_done(partial(outstanding, before))
+        return views
 
     async def volume(self, id: str, project: str | None) -> VolumeView:
         view: VolumeView
@@ -100,7 +119,7 @@ class Watch:
                 raise Failed(f"{left}: {plain(view.detail)}", volume=view.id)
             return left
 
-        await self._until_done(outstanding)
+        await self.until_done(outstanding)
         if left:
             raise _held_up(view.holdup, f"{left} ({plain(view.detail)})")
         return view
@@ -113,7 +132,7 @@ class Watch:
                 raise Failed(f"{name} could not be fenced: {plain(cause)}")
             return f"{name} is being fenced" if host.state == "fencing" else ""
 
-        await self._until_done(outstanding)
+        await self.until_done(outstanding)
 
     async def drain(self, name: str, grace_s: float | None = None) -> None:
         """A drain may rightly take hours, so the patience begins anew whenever one has left."""
@@ -132,7 +151,7 @@ class Watch:
             return f"{len(left)} left on {name}: {_describe(busy)}"
 
         while left is None or left:
-            await self._until_done(partial(outstanding, len(left) if left else None), grace_s)
+            await self.until_done(partial(outstanding, len(left) if left else None), grace_s)
             if left and not any(_is_leaving(view, name) for view in left):
                 raise _cannot_leave(name, left)
 
@@ -142,7 +161,7 @@ class Watch:
     async def _instances(self, query: queries.ListInstances) -> list[InstanceView]:
         return await list_all(self._bus, operations.LIST_INSTANCES, query, self._patience)
 
-    async def _until_done(
+    async def until_done(
         self, outstanding: Callable[[], Awaitable[str]], grace_s: float | None = None
     ) -> None:
         async def told() -> str:

@@ -5,6 +5,7 @@ GRACE_PERIODS = "grace periods"
 FULL_SEEDS = "full cloud-init seeds"
 RENEWED_SEEDS = "assigned addresses and changed user data"
 CDROMS = "CD-ROMs"
+SNAPSHOTS = "snapshots, captured images and rebuilds"
 
-ABILITIES = (CDROMS, COMPRESSED_IMAGES, FULL_SEEDS, GRACE_PERIODS, RENEWED_SEEDS)
+ABILITIES = (CDROMS, COMPRESSED_IMAGES, FULL_SEEDS, GRACE_PERIODS, RENEWED_SEEDS, SNAPSHOTS)
 """Those of this release's agent."""

@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.domain.abilities import COMPRESSED_IMAGES
+from moorage.domain.abilities import COMPRESSED_IMAGES, SNAPSHOTS
 from moorage.domain.errors import Invalid
+from moorage.domain.ids import VolumeId
 from moorage.domain.sizes import MIB
 
 DiskFormat = Literal["qcow2", "raw"]
@@ -55,6 +56,13 @@ class Image(Struct, frozen=True, kw_only=True):
     """Set if the file is compressed: the digest of what it unpacks to."""
     iso: bool = False
     """It goes into a CD-ROM drive, and no disk starts from it."""
+    project: str | None = None
+    volume: VolumeId | None = None
+    """For one that was captured from an instance: whose it is, and where it lies."""
+
+    @property
+    def key(self) -> str:
+        return image_key(self.project, self.name)
 
     @property
     def disk_sha256(self) -> str:
@@ -64,7 +72,12 @@ class Image(Struct, frozen=True, kw_only=True):
     @property
     def abilities(self) -> tuple[str, ...]:
         """What an agent needs to fetch it, or to take over a copy from another host."""
-        return (COMPRESSED_IMAGES,) if self.unpacked_sha256 else ()
+        return (COMPRESSED_IMAGES,) if self.unpacked_sha256 else (SNAPSHOTS,) * bool(self.volume)
+
+
+def image_key(project: str | None, name: str) -> str:
+    """Those of the project `default` differ from those of the whole cell too."""
+    return f"{project}/{name}" if project else name
 
 
 def longest_file_mib(size_mib: int) -> int:

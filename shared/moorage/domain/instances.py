@@ -19,7 +19,8 @@ from moorage.domain.moves import Handover, Move
 from moorage.domain.pauses import PauseCause
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.queueing import Reservation, Tenure, Unmade, Waiting
-from moorage.domain.reasons import FailedMove, Obstacle, WhyNotStarted
+from moorage.domain.reasons import FailedCopy, FailedMove, Obstacle, WhyNotStarted
+from moorage.domain.replacements import Replacement
 from moorage.domain.slots import Disk, Topology
 from moorage.domain.volumes import BootPlatform, Volume
 
@@ -257,6 +258,11 @@ class Instance(Struct, frozen=True, kw_only=True):
     lease_ends: datetime | None = None
     """Known once the guest has run."""
     lease_is_over: bool = False
+    snapshot: VolumeId | None = None
+    """The one that is being taken."""
+    replacement: Replacement | None = None
+    failed_copy: FailedCopy | None = None
+    """Of the last of those two, since the instance's last order."""
     request_id: RequestId
     """The last request that changed the instance. Reconcilers and agents log it."""
     created_at: datetime
@@ -295,6 +301,16 @@ class Instance(Struct, frozen=True, kw_only=True):
     def require_unmoving(self) -> None:
         if self.move:
             raise Busy(f"{self.name} is moving")
+
+    def require_uncopied(self) -> None:
+        if self.replacement:
+            raise Busy(f"the {self.replacement.label} is still under way for {self.name}")
+        if self.snapshot:
+            raise Busy(f"the disks of {self.name} are being copied")
+
+    def require_disks_at_rest(self) -> None:
+        self.require_unmoving()
+        self.require_uncopied()
 
     def require_allowed(self, order: Trigger) -> None:
         """Refuse an order that the lifecycle does not take in the instance's phase."""

@@ -53,3 +53,8 @@ def require_pairs(pairs: Mapping[str, str], field: str) -> None:
 def natural_order(name: str) -> list[str]:
     """A sort key that puts web-2 before web-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def spare_name(name: str, id: str) -> str:
+    """For a thing whose name another has."""
+    return f"{name[:54].rstrip('-')}-{id[:8]}"

@@ -175,6 +175,24 @@ class HostFailed(_Reason, frozen=True, tag="host-failed"):
     """In the host's own words."""
 
 
+class InstanceChanged(_Reason, frozen=True, tag="instance-changed"):
+    """The instance got another claim, or other disks."""
+
+
+class CellPaused(_Reason, frozen=True, tag="cell-paused"):
+    pass
+
+
+WhyNotCopied = Cancelled | Deleted | HostOff | HostFailed | InstanceChanged | CellPaused
+
+
+class FailedCopy(_Reason, frozen=True, tag="failed-copy"):
+    """A snapshot, a capture, a rebuild or a restore."""
+
+    what: str
+    because: WhyNotCopied
+
+
 WhyNotStarted = TooManyAttempts | NamedHost | TiedDisk | NoOtherHost | str
 WhyNotMoved = Cancelled | Deleted | GuestDown | HostSilent | HostOff | HostFailed | str
 
@@ -187,7 +205,7 @@ class FailedMove(_Reason, frozen=True, tag="failed-move"):
 Obstacle = NoRoom | SearchBound | LocalDisk | LocalTpm | MissingDisk | FailedDisk | FailedMove | str
 """Why an instance has not left its fenced or draining host."""
 
-Reason = WhyNotStarted | WhyNotMoved | Obstacle
+Reason = WhyNotStarted | WhyNotMoved | Obstacle | WhyNotCopied | FailedCopy
 
 
 class Cause(Struct, frozen=True, omit_defaults=True):

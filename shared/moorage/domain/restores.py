@@ -15,6 +15,7 @@ from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import ClaimStatus, GpuPolicy, Order
 from moorage.domain.slots import Disk
+from moorage.domain.snapshots import Snapshot
 from moorage.domain.volumes import Stored
 
 
@@ -70,6 +71,9 @@ class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     instance: InstanceId | None = None
     deleting: bool = False
     stored: Stored | None = None
+    own_serial: str = ""
+    set_aside_by: InstanceId | None = None
+    snapshot: Snapshot | None = None
     generation: int
 
 

@@ -12,7 +12,9 @@ class FileDigest(Struct, frozen=True):
     path: str
     size_bytes: int
     sha256: str
-    """Of each MiB that is not all zeros, after its offset. So holes cost nothing to check."""
+    """Of each MiB that is not all zeros, after its offset. So holes cost nothing to check.
+
+    A snapshot's files have none, since that would double the time that it takes to make one."""
 
 
 class PackedVolume(Struct, frozen=True, omit_defaults=True):

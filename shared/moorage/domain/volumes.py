@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.holdups import Holdup
-from moorage.domain.ids import HostName, PoolId, RequestId, VolumeId
+from moorage.domain.ids import HostName, InstanceId, PoolId, RequestId, VolumeId
 from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 
@@ -88,6 +88,31 @@ class BootPlatform(Struct, frozen=True):
         )
 
 
+class SavedFile(Struct, frozen=True):
+    file_bytes: int
+    disk_mib: int
+
+
+class Contents(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a host made for a snapshot."""
+
+    folder: str
+    disks: tuple[SavedFile, ...]
+    firmware_bytes: int = 0
+    """Of the file with the guest's UEFI variables and TPM state, if it had any."""
+    is_crash_consistent: bool = False
+    """The guest had neither shut down nor flushed its file systems."""
+    sha256: str = ""
+    """Of a captured image."""
+
+
+class Origin(Struct, frozen=True):
+    """A disk of a snapshot."""
+
+    snapshot: VolumeId
+    index: int
+
+
 class Stored(Struct, frozen=True, omit_defaults=True):
     """What a host made for a volume."""
 
@@ -95,6 +120,7 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     size_mib: int
     plugin_path: str | None = None
     """The block device or directory that a plugin answered with."""
+    contents: Contents | None = None
 
 
 class VolumeStatus(Struct, frozen=True, omit_defaults=True):
@@ -108,6 +134,8 @@ class VolumeStatus(Struct, frozen=True, omit_defaults=True):
     holdup: Holdup | None = None
     missing: bool = False
     """The pool is there, and no longer holds what was stored."""
+    copied_mib: int = 0
+    """How far a long copy has come."""
 
 
 class Attempt(Struct, frozen=True):
@@ -139,12 +167,29 @@ class Volume(Struct, frozen=True, kw_only=True):
     deleting: bool = False
     stranger: str | None = None
     """The running guest that has it, and that a restored ledger does not know."""
+    own_serial: str = ""
+    """That of the disk whose place it takes, since a guest may mount a disk by its serial."""
+    origin: Origin | None = None
+    set_aside_by: InstanceId | None = None
+    """It is to become a disk of that instance, or has just stopped being one."""
+    renews_guest_files: bool = False
+    """It brings that instance other UEFI variables and TPM state: its origin's, or blank ones."""
+    is_snapshot: bool = False
     request_id: RequestId
     generation: int
 
     @property
     def full_name(self) -> str:
         return full_name(self.project, self.name)
+
+    @property
+    def is_listed(self) -> bool:
+        """Users know it as a volume, and its name is taken."""
+        return not (self.is_snapshot or self.set_aside_by)
+
+    @property
+    def serial(self) -> str:
+        return self.own_serial or serial_of(self.id)
 
     @property
     def platform(self) -> BootPlatform | None:

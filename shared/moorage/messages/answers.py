@@ -12,6 +12,7 @@ from moorage.messages import events as e
 from moorage.messages.operations import Operation, Reply
 from moorage.messages.replies import (
     Batch,
+    ErasedDisk,
     Eviction,
     InstanceRef,
     InstancesChanged,
@@ -21,6 +22,8 @@ from moorage.messages.replies import (
     PlacedInstance,
     Recorded,
     Relocation,
+    Replaced,
+    SnapshotChanged,
     Started,
     VolumeChanged,
 )
@@ -32,6 +35,8 @@ _ORDERS = (
     e.MoveCancelled,
     e.InstanceQueued,
     e.InstanceUpdated,
+    e.ReplacementBegun,
+    e.CopyAbandoned,
     e.OwnerChanged,
     e.LeaseChanged,
 )
@@ -104,6 +109,22 @@ def _started(seq: int, events: Sequence[e.Event]) -> Started:
     return Started(seq, _instances_changed(seq, events).instances, _evictions(events))
 
 
+def _replaced(seq: int, events: Sequence[e.Event]) -> Replaced:
+    erases = (
+        ErasedDisk(event.name, new.name)
+        for event in events
+        if isinstance(event, e.ReplacementBegun)
+        for new in event.replacement.volumes
+        if new.replaces
+    )
+    return Replaced(seq, _instances_changed(seq, events).instances, tuple(erases))
+
+
+def _snapshot_changed(seq: int, events: Sequence[e.Event]) -> SnapshotChanged:
+    about = (each for each in events if isinstance(each, e.SnapshotBegun | e.VolumeDeletionOrdered))
+    return SnapshotChanged(seq, next(about).volume)
+
+
 def _relocation(seq: int, events: Sequence[e.Event]) -> Relocation:
     first = next(each for each in events if isinstance(each, e.MoveBegun | e.InstanceResized))
     host = first.host if isinstance(first, e.MoveBegun) else None
@@ -123,6 +144,8 @@ _REPLIES: dict[type, Callable[[int, Sequence[e.Event]], Any]] = {
     Batch: batch_of,
     InstancesChanged: _instances_changed,
     Started: _started,
+    Replaced: _replaced,
+    SnapshotChanged: _snapshot_changed,
     Relocation: _relocation,
     VolumeChanged: _volume_changed,
 }

@@ -84,6 +84,10 @@ def _details(event: e.Event) -> Iterable[str]:
                 f"{show_mib(held.size_mib)} in {held.pool}",
                 (stranger and f"with {stranger}") or "",
             ]
+        case e.SnapshotBegun(pool=pool, snapshot=snapshot):
+            return [f"{show_mib(sum(disk.size_mib for disk in snapshot.disks))} in {pool}"]
+        case e.ReplacementBegun(replacement=replacement):
+            return [replacement.label, f"making {some([v.name for v in replacement.volumes])} anew"]
         case e.NetworkCreated(network):
             return [network.name, network.subnet]
         case e.InstanceUpdated(changes=changes):
@@ -135,7 +139,8 @@ def _details(event: e.Event) -> Iterable[str]:
             return [state, cut, slots and f"disks in slots {slots}", *said]
         case e.VolumeObserved(status=status):
             stored = status.stored and f"{show_mib(status.stored.size_mib)} {status.stored.format}"
-            return [stored or "", status.problem, "missing" * status.missing]
+            copied = f"{show_mib(status.copied_mib)} copied" * bool(status.copied_mib)
+            return [stored or copied, status.problem, "missing" * status.missing]
         case e.VolumePlaced(size_mib=size_mib, pool=pool):
             return [f"{show_mib(size_mib)} in {pool}"]
     return _fields(event)

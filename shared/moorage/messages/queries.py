@@ -57,6 +57,15 @@ class ListQueue(ListInProject, frozen=True, kw_only=True):
         return self.project is None
 
 
+class ListSnapshots(ListInProject, frozen=True, kw_only=True):
+    instance: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.instance is not None:
+            require_name(self.instance, "instance")
+
+
 class Show(Request, frozen=True, kw_only=True):
     name: str
 

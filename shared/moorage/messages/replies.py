@@ -115,6 +115,21 @@ class Started(InstancesChanged, frozen=True, omit_defaults=True):
     evicts: tuple[Eviction, ...] = ()
 
 
+class ErasedDisk(Struct, frozen=True):
+    instance: str
+    volume: str
+    """Its name."""
+
+
+class Replaced(InstancesChanged, frozen=True):
+    erases: tuple[ErasedDisk, ...]
+
+
+class SnapshotChanged(Struct, frozen=True):
+    seq: int
+    id: str
+
+
 class GpuView(PlacedGpu, frozen=True):
     pci: str
     problem: str
@@ -183,6 +198,10 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     """What cloud-init knows it by, if that is not its id."""
     cdroms: tuple[str | None, ...] = ()
     """The image in each drive."""
+    copying: str | None = None
+    """Its snapshot, capture, rebuild or restore, and how far that has come."""
+    failed_copy: str | None = None
+    """Why the last of those was given up, if it was."""
     changing_media: bool = False
     """Its host has yet to put those into the drives of the running guest."""
 
@@ -285,6 +304,26 @@ class VolumeView(Struct, frozen=True, kw_only=True):
     """How `instance` holds it."""
     parameters: dict[str, str]
     project: str = DEFAULT_PROJECT
+
+
+class SnapshotView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    instance: str
+    project: str
+    state: str
+    """pending, ready, missing or deleting."""
+    detail: str
+    taken_at: datetime
+    crash_consistent: bool
+    """The guest had neither shut down nor flushed its file systems."""
+    disks: tuple[str, ...]
+    size_mib: int
+    """What it claims, which is the size of its disks."""
+    host: str
+    storage: str
+    shared: bool
+    keep: int | None
 
 
 class CardsView(Struct, frozen=True, kw_only=True):

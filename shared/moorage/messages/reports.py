@@ -16,8 +16,9 @@ from moorage.domain.moves import MovePhase
 from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.restores import HistoryPoint, HostMemory, Restore
+from moorage.domain.snapshots import Snapshot
 from moorage.domain.transfers import TargetPaths, TransferManifest
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.volumes import Contents, VolumeStatus, serial_of
 
 
 class FromHost(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,6 +75,17 @@ class Report(FromHost, frozen=True, kw_only=True):
     """In its place if it takes several pages, which release 0.1 would take for the whole."""
 
 
+class DesiredOrigin(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a host finds a disk of a snapshot."""
+
+    snapshot: VolumeId
+    index: int
+    pool: PoolId
+    contents: Contents
+    peer: str = ""
+    """The address of a host that has that pool, unless this one does."""
+
+
 class DesiredVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: VolumeId
     name: str
@@ -86,6 +98,21 @@ class DesiredVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: VolumeStatus = VolumeStatus()
     request_id: RequestId
     generation: int
+    own_serial: str = ""
+    set_aside_by: InstanceId | None = None
+    snapshot: Snapshot | None = None
+
+    # Only while it is to be made.
+    sources: tuple["DesiredVolume", ...] = ()
+    """The disks of a snapshot. With none, it is not to be taken here."""
+    origin: DesiredOrigin | None = None
+    """Of the volume if it `is_restored`, and otherwise of its image. None if that is gone."""
+    is_restored: bool = False
+    renews_guest_files: bool = False
+
+    @property
+    def serial(self) -> str:
+        return self.own_serial or serial_of(self.id)
 
 
 class DesiredDisk(Struct, frozen=True, omit_defaults=True):

@@ -122,6 +122,12 @@ def show_reason(reason: r.Reason | None) -> str:
             return f"{host} was fenced"
         case r.HostFailed(host, detail):
             return f"{host}: {detail}"
+        case r.InstanceChanged():
+            return "it was placed anew, or its disks changed, meanwhile"
+        case r.CellPaused():
+            return "the cell's ledger was restored meanwhile"
+        case r.FailedCopy(what, because):
+            return f"its {what} was given up: {show_reason(because)}"
         case r.FailedMove(target, because):
             return f"its move to {target} was given up: {show_reason(because)}"
         case _:

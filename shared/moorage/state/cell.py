@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
 from moorage.domain.hosts import Host, HostState
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image
+from moorage.domain.images import Image, image_key
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT, Project, full_name
 from moorage.domain.restores import HostMemory, Restore
 from moorage.domain.room import Room, room_left
 from moorage.domain.slots import Disk
+from moorage.domain.snapshots import Snapshot, subject_of
 from moorage.domain.times import TimeSetting
 from moorage.domain.volumes import Pool, Volume, is_shared
 from moorage.state.mix import Demand
@@ -30,7 +31,10 @@ _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
-_STANDING = attrgetter("phase", "waiting", "reservation", "spec", "disks", "order", "move")
+_NAMING = attrgetter("name", "project", "set_aside_by")
+_STANDING = attrgetter(
+    "phase", "waiting", "reservation", "spec", "disks", "order", "move", "snapshot", "replacement"
+)
 """What the queue's decisions read of an instance, beside what it holds."""
 _READINESS = attrgetter("role", "status.holdup", "status.tpm_missing")
 """The same of a claim: whether it can be evicted, or is on its way out."""
@@ -75,6 +79,8 @@ class Cell:
         self.networks: Table[str, Network] = Table(self.journal)
         self.instances: Table[InstanceId, Instance] = Table(self.journal)
         self.volumes: Table[VolumeId, Volume] = Table(self.journal)
+        self.snapshots: Table[VolumeId, Snapshot] = Table(self.journal)
+        """Each under the id of its volume."""
         self.stale: Table[tuple[InstanceId, int], Instance] = Table(self.journal)
         """By epoch, instances as they were left on fenced hosts, each with that one claim."""
         self.host_memories: Table[HostName, HostMemory] = Table(self.journal)
@@ -98,6 +104,7 @@ class Cell:
         self.instances_seeded_by: Index[str, InstanceId] = instances.index("spec.cloud_init")
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
+        self.instances_replacing = instances.where("replacement")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
         self.instances_waiting: set[InstanceId] = set()
         self.instances_leased: set[InstanceId] = set()
@@ -106,7 +113,13 @@ class Cell:
         self.volumes_named: Index[str, VolumeId] = Index()
         self.volumes_in: Index[str, VolumeId] = Index()
         self.volumes_on: Index[HostName, VolumeId] = volumes.index("host")
-        self.volumes_based_on = volumes.index("image", lambda image: [image.name])
+        self.volumes_based_on = volumes.index("image", lambda image: [image.key])
+        self.volumes_set_aside_by: Index[InstanceId, VolumeId] = volumes.index("set_aside_by")
+        self.snapshots_of: Index[str, VolumeId] = self.snapshots.index("subject")
+        self.snapshots_unfinished = self.snapshots.where("is_unfinished")
+        self.snapshots_seeded_by: Index[str, VolumeId] = self.snapshots.index(
+            "description.spec.cloud_init"
+        )
         self.volumes_troubled = volumes.where("is_troubled")
 
         self.rooms = Rooms(self._measure)
@@ -154,10 +167,21 @@ class Cell:
             raise _not_found("host", name, [each.name for each in self.hosts.values()])
         return host
 
-    def image(self, name: str) -> Image:
-        if (image := self.images.get(name)) is None:
-            raise _not_found("image", name, [each.name for each in self.images.values()])
-        return image
+    def image(self, name: str, project: str | None = None) -> Image:
+        """The project's own comes before the cell's."""
+        project = project or DEFAULT_PROJECT
+        if image := self.images.get(image_key(project, name)) or self.images.get(name):
+            return image
+        known = [each.name for each in self.images.values() if each.project in (None, project)]
+        raise _not_found("image", name, known)
+
+    def snapshot(self, instance: str, name: str, project: str | None) -> VolumeId:
+        """One that is not being deleted comes first."""
+        own = self.snapshots_of[subject_of(self.project(project).name, instance)]
+        if named := [id for id in own if self.snapshots[id].name == name]:
+            return min(named, key=lambda id: (self.volumes[id].deleting, id))
+        known = [self.snapshots[id].name for id in own]
+        raise _not_found(f"snapshot of {instance} called", name, known, project)
 
     def network(self, name: str) -> Network:
         if (network := self.networks.get(name)) is None:
@@ -189,7 +213,7 @@ class Cell:
     def volumes_called(self, reference: str, project: str | None = None) -> list[Volume]:
         """The project's volumes that an id, a name or NAME@HOST means: at least one."""
         own = self.volumes_in[self.project(project).name]
-        if VolumeId(reference) in own:
+        if VolumeId(reference) in own and self.volumes[VolumeId(reference)].is_listed:
             return [self.volumes[VolumeId(reference)]]
         name, at, host = reference.partition("@")
         named = self.volumes_named[full_name(project, name)]
@@ -201,7 +225,8 @@ class Cell:
             local = [each for each in volumes if each.scope == host]
             volumes = local or [v for v in volumes if is_shared(v.pool) and v.pool in pools]
         if not volumes:
-            known = [] if at else list({self.volumes[id].name for id in own})
+            listed = (self.volumes[id] for id in own if self.volumes[id].is_listed)
+            known = [] if at else list({each.name for each in listed})
             raise _not_found("volume", reference, known, project)
         return volumes
 
@@ -319,10 +344,11 @@ class Cell:
         self.touched.update(each.claims[0].host for each in (old, new) if each)
 
     def _volume_changed(self, id: VolumeId, old: Volume | None, new: Volume | None) -> None:
-        if not (old and new and old.name == new.name and old.project == new.project):
-            self.volumes_named.move(
-                id, [old.full_name] if old else [], [new.full_name] if new else []
+        if not (old and new and _NAMING(old) == _NAMING(new)):
+            before, after = (
+                [each.full_name] if each and each.is_listed else [] for each in (old, new)
             )
+            self.volumes_named.move(id, before, after)
             self.volumes_in.move(id, [old.project] if old else [], [new.project] if new else [])
         if old and (new is None or _FOOTPRINT(new) != _FOOTPRINT(old)):
             self.has_opened = True

@@ -5,12 +5,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from moorage.domain.hosts import Host
-from moorage.domain.ids import HostName, InstanceId, PoolId
+from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
 from moorage.domain.images import Image
 from moorage.domain.instances import Instance
 from moorage.domain.networks import Network
 from moorage.domain.projects import Project
 from moorage.domain.restores import HostMemory, Restore
+from moorage.domain.snapshots import Snapshot
 from moorage.domain.times import TimeSetting
 from moorage.domain.volumes import Pool, Volume
 from moorage.state.cell import Cell
@@ -42,6 +43,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     networks: list[Network]
     instances: list[Instance]
     volumes: list[Volume]
+    snapshots: dict[VolumeId, Snapshot]
     stale: list[tuple[tuple[InstanceId, int], Instance]]
     host_memories: dict[HostName, HostMemory]
 
@@ -72,6 +74,7 @@ def checkpoint_of(cell: Cell) -> Checkpoint:
         networks=list(cell.networks.values()),
         instances=list(cell.instances.values()),
         volumes=list(cell.volumes.values()),
+        snapshots=dict(cell.snapshots.items()),
         stale=list(cell.stale.items()),
         host_memories=dict(cell.host_memories.items()),
     )
@@ -97,13 +100,15 @@ def cell_of(checkpoint: Checkpoint) -> Cell:
     for project in checkpoint.projects:
         cell.projects.put(project.name, project)
     for image in checkpoint.images:
-        cell.images.put(image.name, image)
+        cell.images.put(image.key, image)
     for network in checkpoint.networks:
         cell.networks.put(network.name, network)
     for instance in checkpoint.instances:
         cell.instances.put(instance.id, instance)
     for volume in checkpoint.volumes:
         cell.volumes.put(volume.id, volume)
+    for volume_id, snapshot in checkpoint.snapshots.items():
+        cell.snapshots.put(volume_id, snapshot)
     for key, stale in checkpoint.stale:
         cell.stale.put(key, stale)
     for name, memory in checkpoint.host_memories.items():

@@ -11,7 +11,7 @@ from moorage.messages import events as e
 from moorage.messages.records import Asked, Record
 from moorage.state.cell import Cell
 
-_IN_A_PROJECT = ("instance.", "volume.")
+_IN_A_PROJECT = ("instance.", "volume.", "snapshot.", "image.create")
 
 
 @dataclass
@@ -40,7 +40,7 @@ def look_up(cell: Cell, event: e.Event, concerns: Concerns) -> None:
 
     What a record removes is known only before it, and what it makes only after: look at both.
     """
-    if project := getattr(event, "project", None):
+    if project := getattr(getattr(event, "image", event), "project", None):
         concerns.project = project
     if host := getattr(event, "host", None):
         concerns.hosts[host] = None

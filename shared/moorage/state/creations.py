@@ -34,12 +34,15 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
             | e.EvacuationOrdered()
             | e.InstanceQueued()
             | e.InstanceUpdated()
+            | e.ReplacementBegun()
             | e.OwnerChanged()
             | e.LeaseChanged()
         ):
             yield event.name, _has_instance(cell, event.instance)
         case e.VolumePlaced(volume=id, name=name):
             yield name, _has_volume(cell, id)
+        case e.SnapshotBegun(volume=id, snapshot=snapshot):
+            yield snapshot.label, _has_volume(cell, id)
         # These events have no names, and the cell forgets a name with its bearer.
         case e.VolumeResized(volume=id) | e.DiskDetachOrdered(volume=id):
             yield f"volume {id}", _has_volume(cell, id)
@@ -48,7 +51,7 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
             yield f"volume {event.volume}", _has_volume(cell, event.volume)
         case e.ImageAdded(image=image):
             # An image has no id, so an equal one that was added again counts.
-            yield image.name, cell.images.get(image.name) == image
+            yield image.name, cell.images.get(image.key) == image
         case e.NetworkCreated(network=network):
             yield network.name, cell.networks.get(network.name) == network
         case (

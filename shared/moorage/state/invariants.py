@@ -75,6 +75,16 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
             yield f"{name} still holds instances that have moved away"
         case e.HostRemoved(host=name) if cell.instances_on[name] or cell.volumes_on[name]:
             yield f"{name} still holds instances or volumes"
+        case e.SnapshotBegun(volume=volume):
+            yield from _of_new_volume(cell, cell.volumes[volume])
+        case e.ReplacementBegun(replacement=replacement):
+            for new in replacement.volumes:
+                yield from _of_new_volume(cell, cell.volumes[new.disk.volume])
+        case e.DisksSwapped(instance=id):
+            yield from _of_disks(cell, cell.instances[id])
+            for disk in cell.instances[id].disks:
+                if cell.volumes[disk.volume].status.stored is None:
+                    yield f"volume {cell.volumes[disk.volume].name} has not been made"
         case e.DiskAttached(instance=id):
             yield from _of_disks(cell, cell.instances[id])
 

@@ -27,8 +27,13 @@ def url_names(cell: Cell) -> set[str]:
     return {url_name(image) for image in cell.images.values() if is_masked(image.source)}
 
 
+def digests_in_use(cell: Cell) -> set[str]:
+    """An instance that comes back from a snapshot has its user data again."""
+    return {*cell.instances_seeded_by.terms(), *cell.snapshots_seeded_by.terms()}
+
+
 def names_in_use(cell: Cell) -> set[str]:
-    digests = set(cell.instances_seeded_by.terms())
+    digests = digests_in_use(cell)
     own = {own_copy_name(id) for digest in digests for id in cell.instances_seeded_by[digest]}
     return digests | own | url_names(cell)
 

@@ -55,7 +55,7 @@ def project_view(cell: Cell, project: Project) -> replies.ProjectView:
         name=project.name,
         members=project.members,
         instances=len(own),
-        volumes=len(cell.volumes_in[project.name]),
+        volumes=sum(cell.volumes[id].is_listed for id in cell.volumes_in[project.name]),
         share=project.share,
         limits={str(limit): most for limit, most in project.limits.items()},
         min_run_s=min_run_s(cell, project.name),

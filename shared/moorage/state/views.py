@@ -15,7 +15,7 @@ from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.pauses import PauseCause
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
-from moorage.domain.volumes import Volume, is_shared, serial_of
+from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import replies
 from moorage.messages.codec import encode
 from moorage.messages.paging import PAGE_BYTES
@@ -24,6 +24,7 @@ from moorage.state import mismatches
 from moorage.state.authorization import sees_instance
 from moorage.state.borrowing import is_borrowing
 from moorage.state.cell import Cell
+from moorage.state.copies import progress_of
 from moorage.state.sharing_views import wait_of
 
 _HOST_STATES = {
@@ -79,7 +80,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     is_current = claim and (claim.status.state != "failed" or instance.phase is Phase.FAILED)
     said = _host_says(claim) if claim and is_current else ""
     pause, cut_after_s = pause_of(cell, instance), instance.power_cut_after_s
-    wait = wait_of(cell, instance)
+    wait, copying = wait_of(cell, instance), progress_of(cell, instance)
+    failed_copy = shortened(show_reason(instance.failed_copy), MAX_DETAIL_CHARS)
     troubles = [
         wait.words if wait else "",
         _LEASE_IS_OVER * instance.lease_is_over,
@@ -87,6 +89,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
         said,
         _of_drives(instance),
+        copying or failed_copy,
         "" if cut_after_s is None else _POWER_CUT.format(cut_after_s),
         *mismatches.of_instance(cell, instance),
         *(f"card {gpu.card}: {gpu.problem}" for gpu in gpus if gpu.problem not in said),
@@ -148,6 +151,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         protect=spec.protected,
         seed_id=instance.seed_id or None,
         cdroms=tuple([image.name if image else None for image in spec.cdroms]),
+        copying=copying,
+        failed_copy=failed_copy or None,
         changing_media=_is_changing_media(instance),
     )
 
@@ -229,8 +234,8 @@ def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
         boot=disk.boot,
         state="detaching" if disk.detaching else "attaching" if awaited else "attached",
         size_mib=volume.size_mib,
-        serial=serial_of(volume.id),
-        path=f"/dev/disk/by-id/virtio-{serial_of(volume.id)}",
+        serial=volume.serial,
+        path=f"/dev/disk/by-id/virtio-{volume.serial}",
     )
 
 

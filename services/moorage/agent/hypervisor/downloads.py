@@ -27,20 +27,32 @@ def download(
     connection: libvirt.virConnect, id: InstanceId, source: FileDigest, write: Write
 ) -> None:
     """Call `write` with each piece and its offset, in order. An empty piece ends a hole."""
-    path = PurePath(source.path)
     drop_pool(connection, id)
     try:
-        pool = connection.storagePoolCreateXML(_pool_xml(id, path.parent))
-        volume = pool.storageVolLookupByName(path.name)
-        for start in range(0, source.size_bytes, RANGE_BYTES):
-            end = min(start + RANGE_BYTES, source.size_bytes)
-            if _read_range(connection.newStream(), volume, start, end, write) != end:
-                raise HostError(f"{path} is not the size that it was")
+        download_kept(connection, id, source, write)
     finally:
         drop_pool(connection, id)
 
 
-def drop_pool(connection: libvirt.virConnect, id: InstanceId) -> None:
+def download_kept(
+    connection: libvirt.virConnect, id: str, source: FileDigest, write: Write
+) -> None:
+    """For a folder that never changes. Other hosts may be reading it too, so its pool stays."""
+    path = PurePath(source.path)
+    try:
+        pool = connection.storagePoolCreateXML(_pool_xml(id, path.parent))
+    except libvirt.libvirtError:
+        if _pool_name(id) not in connection.listStoragePools():
+            raise
+        pool = connection.storagePoolLookupByName(_pool_name(id))
+    volume = pool.storageVolLookupByName(path.name)
+    for start in range(0, source.size_bytes, RANGE_BYTES):
+        end = min(start + RANGE_BYTES, source.size_bytes)
+        if _read_range(connection.newStream(), volume, start, end, write) != end:
+            raise HostError(f"{path} is not the size that it was")
+
+
+def drop_pool(connection: libvirt.virConnect, id: str) -> None:
     """The files stay. There is usually no such pool, and a daemon may have no storage driver."""
     with contextlib.suppress(libvirt.libvirtError):
         connection.storagePoolLookupByName(_pool_name(id)).destroy()
@@ -66,12 +78,12 @@ def _read_range(
     return at
 
 
-def _pool_xml(id: InstanceId, folder: PurePath) -> str:
+def _pool_xml(id: str, folder: PurePath) -> str:
     pool = Element("pool", type="dir")
     SubElement(pool, "name").text = _pool_name(id)
     SubElement(SubElement(pool, "target"), "path").text = str(folder)
     return tostring(pool, encoding="unicode")
 
 
-def _pool_name(id: InstanceId) -> str:
+def _pool_name(id: str) -> str:
     return f"moorage-{id}"

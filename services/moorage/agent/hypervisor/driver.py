@@ -78,14 +78,14 @@ class LibvirtHypervisor:
             found = host.read_capabilities(connection, self._settings.domain_type, self._bridges)
             return replace(found, address=self.address)
 
-        return await self._ask("reading the host's capabilities", read_capabilities)
+        return await self.ask("reading the host's capabilities", read_capabilities)
 
     async def domains(self) -> list[Domain]:
         def look(connection: libvirt.virConnect) -> list[Domain]:
             found = (handles.describe(each, self._endings) for each in connection.listAllDomains())
             return [domain for domain in found if domain is not None]
 
-        return await self._ask("listing domains", look)
+        return await self.ask("listing domains", look)
 
     async def domain(self, id: InstanceId) -> Domain | None:
         def look(connection: libvirt.virConnect) -> Domain | None:
@@ -98,7 +98,7 @@ class LibvirtHypervisor:
             return domain
 
         # It waits for a start or a definition whose caller gave up, which may yet land.
-        return await self._ask(f"domain {id}", look)
+        return await self.ask(f"domain {id}", look)
 
     async def define(self, spec: DomainSpec) -> None:
         def define(connection: libvirt.virConnect) -> None:
@@ -121,7 +121,7 @@ class LibvirtHypervisor:
                 self._tpms.ensure(spec.id, Path(spec.files.folder))
                 _admit_tpm(connection, spec)
 
-        await self._change(f"domain {spec.id}", define)
+        await self.change(f"domain {spec.id}", define)
 
     async def start(self, id: InstanceId) -> None:
         def start(connection: libvirt.virConnect) -> None:
@@ -130,7 +130,7 @@ class LibvirtHypervisor:
                 self._endings.signalled.discard(id)
                 handle.create()
 
-        await self._change(f"domain {id}", start)
+        await self.change(f"domain {id}", start)
 
     async def retry_writes(self, id: InstanceId) -> None:
         def resume(connection: libvirt.virConnect) -> None:
@@ -140,7 +140,7 @@ class LibvirtHypervisor:
                     handle.resume()
 
         # As with the power button, a hung guest must not keep its caller from cutting the power.
-        await self._ask(f"resuming {id}", resume)
+        await self.ask(f"resuming {id}", resume)
 
     async def ask_to_stop(self, id: InstanceId) -> None:
         def press(connection: libvirt.virConnect) -> None:
@@ -149,7 +149,7 @@ class LibvirtHypervisor:
                     handle.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
 
         # A hung guest must not keep its caller from cutting the power.
-        await self._ask(f"the power button of {id}", press)
+        await self.ask(f"the power button of {id}", press)
 
     async def cut_power(self, id: InstanceId) -> None:
         def cut(connection: libvirt.virConnect) -> None:
@@ -157,7 +157,7 @@ class LibvirtHypervisor:
                 with handles.unless_not_running():
                     handle.destroy()
 
-        await self._change(f"cutting the power of {id}", cut)
+        await self.change(f"cutting the power of {id}", cut)
 
     async def undefine(self, id: InstanceId) -> None:
         def undefine(connection: libvirt.virConnect) -> None:
@@ -172,7 +172,7 @@ class LibvirtHypervisor:
             if handle is not None:
                 handle.undefineFlags(_KEEP_GUEST_FILES | _DROP_SAVED_STATE)
 
-        await self._change(f"domain {id}", undefine)
+        await self.change(f"domain {id}", undefine)
 
     async def plug_disk(self, id: InstanceId, disk: DomainDisk) -> None:
         def plug(connection: libvirt.virConnect) -> None:
@@ -189,7 +189,7 @@ class LibvirtHypervisor:
                 elif held != disk.serial:
                     raise HostError(f"slot {disk.slot} holds another disk")
 
-        await self._change(f"the disks of {id}", plug)
+        await self.change(f"the disks of {id}", plug)
 
     async def unplug_disk(self, id: InstanceId, slot: int) -> None:
         def unplug(connection: libvirt.virConnect) -> None:
@@ -205,7 +205,7 @@ class LibvirtHypervisor:
                 if not pending and handle.isActive() and slot in handles.disks(handle):
                     raise
 
-        await self._change(f"the disks of {id}", unplug)
+        await self.change(f"the disks of {id}", unplug)
 
     async def grow_disk(self, id: InstanceId, slot: int, size_mib: int) -> None:
         def grow(connection: libvirt.virConnect) -> None:
@@ -218,7 +218,7 @@ class LibvirtHypervisor:
                 if handle.blockInfo(target)[0] <= size_bytes:
                     handle.blockResize(target, size_bytes, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
 
-        await self._change(f"the disks of {id}", grow)
+        await self.change(f"the disks of {id}", grow)
 
     async def change_medium(self, id: InstanceId, drive: int, path: str | None) -> None:
         def change(connection: libvirt.virConnect) -> None:
@@ -227,10 +227,16 @@ class LibvirtHypervisor:
                 flags = libvirt.VIR_DOMAIN_AFFECT_LIVE | libvirt.VIR_DOMAIN_DEVICE_MODIFY_FORCE
                 handle.updateDeviceFlags(definition.drive_xml(drive, path), flags)
 
-        await self._change(f"the disks of {id}", change)
+        await self.change(f"the disks of {id}", change)
 
     async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
-        return await self._ask(f"the guest agent of {id}", partial(guest_agent.addresses, id=id))
+        return await self.ask(f"the guest agent of {id}", partial(guest_agent.addresses, id=id))
+
+    async def freeze(self, id: InstanceId) -> bool:
+        return await self.ask(f"the guest agent of {id}", partial(guest_agent.freeze, id=id))
+
+    async def thaw(self, id: InstanceId) -> None:
+        await self.ask(f"the guest agent of {id}", partial(guest_agent.thaw, id=id))
 
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         with _os_errors():
@@ -247,22 +253,22 @@ class LibvirtHypervisor:
                 _admit_tpm(connection, spec)
             return target_paths.paths_for(spec, self._site(connection, spec.id))
 
-        return await self._change(f"domain {spec.id}", prepare)
+        return await self.change(f"domain {spec.id}", prepare)
 
     async def send(self, id: InstanceId, address: str, paths: TargetPaths) -> None:
         def send(connection: libvirt.virConnect) -> None:
             migration.send(connection, id, address, paths, unsafe=self._settings.unsafe_migration)
 
-        await self._change(f"sending {id}", send)
+        await self.change(f"sending {id}", send)
 
     async def sent(self, id: InstanceId) -> migration.Sent:
-        return await self._ask(f"the job of {id}", partial(migration.sent, id=id))
+        return await self.ask(f"the job of {id}", partial(migration.sent, id=id))
 
     async def abort_sending(self, id: InstanceId) -> None:
-        await self._ask(f"aborting the job of {id}", partial(migration.abort, id=id))
+        await self.ask(f"aborting the job of {id}", partial(migration.abort, id=id))
 
     async def is_migrating(self, id: InstanceId) -> bool:
-        return self._lanes.is_taken(f"sending {id}") or await self._ask(
+        return self._lanes.is_taken(f"sending {id}") or await self.ask(
             f"the job of {id}", partial(migration.is_under_way, id=id)
         )
 
@@ -270,12 +276,12 @@ class LibvirtHypervisor:
         log = self._consoles.prepare(id)
         return host.site(connection, self._settings.domain_type, self._bridges, log)
 
-    async def _ask(self, lane: str, call: Callable[[libvirt.virConnect], T]) -> T:
+    async def ask(self, lane: str, call: Callable[[libvirt.virConnect], T]) -> T:
         with _os_errors():
             work = partial(connected, self._settings.uri, call)
             return await self._lanes.ask(lane, work, limit_s=_QUICK_S)
 
-    async def _change(self, lane: str, call: Callable[[libvirt.virConnect], T]) -> T:
+    async def change(self, lane: str, call: Callable[[libvirt.virConnect], T]) -> T:
         with _os_errors():
             work = partial(connected, self._settings.uri, call)
             return await self._lanes.change(lane, work, turn_s=_QUICK_S)

@@ -3,6 +3,7 @@
 import libvirt
 
 from moorage.agent.hypervisor import descriptions, handles
+from moorage.agent.ports import NotNow
 from moorage.domain.ids import InstanceId
 
 _ANSWERS_WITHIN_S = 15
@@ -18,6 +19,21 @@ def addresses(connection: libvirt.virConnect, id: InstanceId) -> dict[str, list[
         said = found.setdefault((each["hwaddr"] or "").lower(), [])
         said += (address["addr"] for address in each["addrs"] or ())
     return found
+
+
+def freeze(connection: libvirt.virConnect, id: InstanceId) -> bool:
+    handle = _with_agent(connection, id)
+    return handle is not None and handle.fsFreeze() > 0
+
+
+def thaw(connection: libvirt.virConnect, id: InstanceId) -> None:
+    try:
+        if handle := _with_agent(connection, id):
+            handle.fsThaw()
+    except libvirt.libvirtError as error:
+        # An agent that is set to refuse this has refused to freeze too.
+        if "has been disabled" not in str(error) and "is not allowed" not in str(error):
+            raise NotNow(f"the guest's agent has not thawed it: {error}") from error
 
 
 def _with_agent(connection: libvirt.virConnect, id: InstanceId) -> libvirt.virDomain | None:

@@ -59,7 +59,7 @@ class Copier(NamedTuple):
             os.fsync(file.fileno())
             # What is checked is what the disk holds, not what the kernel remembers of it.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        if _digest(path, source.size_bytes, self.advance) != source.sha256:
+        if source.sha256 and _digest(path, source.size_bytes, self.advance) != source.sha256:
             raise HostError(f"the copy of {source.path} is corrupt: its SHA-256 does not match")
 
 

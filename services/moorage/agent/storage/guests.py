@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.agent.ports import GuestFilesMissing, HostError, SeedFacts
 from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.files import (
+    create_private,
     draft_of,
     ensure_folder,
     is_present,
@@ -20,7 +21,7 @@ from moorage.agent.storage.files import (
 from moorage.agent.storage.programs import run_tool
 from moorage.agent.storage.seeds import build_seed, read_seed, read_seed_id
 from moorage.domain.errors import quoted
-from moorage.domain.ids import InstanceId
+from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.transfers import FileDigest
 from moorage.messages.reports import CloudInit
 
@@ -60,6 +61,36 @@ class GuestFolders:
                 raise GuestFilesMissing(str(folder))
         ensure_folder(folder)
         return folder
+
+    def find_folder(self, id: InstanceId, places: Iterable[Path]) -> Path | None:
+        """In the first of the places that has it, or on the host. Nothing is moved."""
+        folders = (_folder_in(place, id) for place in (*places, self._on_host))
+        return next(filter(is_present, folders), None)
+
+    def room_beside(self, volume: VolumeId, folder: Path | None) -> Path:
+        """Where things lie that come with a volume. For a block device that is on the host."""
+        return folder or self._on_host / f"with-{volume}"
+
+    def put_successor(self, id: InstanceId, room: Path, files: Mapping[str, bytes]) -> None:
+        _require_portable(files)
+        ensure_folder(room, parents=True)
+        remove_tree(successor := _successor_in(room, id))
+        with making(successor) as draft:
+            for name, data in files.items():
+                ensure_folder((draft / name).parent, parents=True)
+                with create_private(draft / name) as file:
+                    file.write(data)
+
+    def take_successor(self, id: InstanceId, room: Path, home: Path | None) -> None:
+        """If one has come with a new disk, it takes the place of the guest's folder."""
+        if source := self.find_successor(id, room):
+            self.remove_folder(id)
+            remove_tree(folder := _folder_in(home or self._ensure(self._on_host), id))
+            _move(source, folder)
+
+    def find_successor(self, id: InstanceId, room: Path) -> Path | None:
+        successor = _successor_in(room, id)
+        return next(filter(is_present, (successor, _leaving(successor))), None)
 
     def receive_folder(
         self, id: InstanceId, home: Path | None, files: Mapping[str, FileDigest], copier: Copier
@@ -108,13 +139,17 @@ class GuestFolders:
 
 
 def pack_folder(folder: Path, advance: Advance) -> dict[str, FileDigest]:
+    return {name: describe(path, advance) for name, path in portable_files(folder).items()}
+
+
+def portable_files(folder: Path) -> dict[str, Path]:
     files = {}
     for path in _files_in(folder):
         if not stat.S_ISREG(path.lstat().st_mode):
             raise HostError(f"{path} cannot be moved, since it is no plain file; remove it")
         files[str(path.relative_to(folder))] = path
     _require_portable(files)
-    return {name: describe(path, advance) for name, path in files.items()}
+    return files
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -136,6 +171,10 @@ def _require_portable(names: Collection[str]) -> None:
 
 def _folder_in(place: Path, id: InstanceId) -> Path:
     return place / f"guest-{id}"
+
+
+def _successor_in(place: Path, id: InstanceId) -> Path:
+    return place / f"next-guest-{id}"
 
 
 def _leaving(folder: Path) -> Path:

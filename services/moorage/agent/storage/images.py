@@ -82,6 +82,8 @@ class ImageCache:
                 if pool.usable and is_present(sibling := pool.images / image.disk_sha256):
                     # A copy, since a link between two caches would keep both for ever.
                     return self._copy(image, open_source(str(sibling)), disk_blocks, entry)
+        if image.volume:
+            raise HostError(f"the image {image.name} is missing from the pool that it was made in")
         if is_masked(image.source):
             raise ImageUrlLost(image.name)
         return self._copy(image, self._open(image.source), fetched_blocks, entry)
@@ -118,6 +120,18 @@ class ImageCache:
             raise _cannot_fetch(image, error) from error
         finally:
             draft.unlink(missing_ok=True)
+
+
+def keep_copy(
+    pool: PoolFolder, advance: Advance, image: Image, host: HostName, fetch: Callable[[Path], None]
+) -> None:
+    """See to it that the pool has the image. If it has not, `fetch` puts one at a path."""
+    draft = pool.images / f".{_entry(image, pool).name}.{host}.fetched.draft"
+    draft.unlink(missing_ok=True)
+    try:
+        link_base(pool, advance, image, draft, lambda: fetch(draft))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def link_base(

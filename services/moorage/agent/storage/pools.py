@@ -20,6 +20,7 @@ from moorage.agent.storage import threads
 from moorage.agent.storage.arrivals import Arrival
 from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.disks import Base
+from moorage.agent.storage.files import remove_tree
 from moorage.agent.storage.folders import PoolFolder
 from moorage.agent.storage.guests import GuestFolders, pack_folder
 from moorage.agent.storage.images import ImageCache, link_base
@@ -58,10 +59,10 @@ class HostStorage:
         require_consistent(pools, plugin_dir)
         state_dir, plugin_dir = state_dir.absolute(), plugin_dir and plugin_dir.absolute()
         folders = [PoolFolder(host, settings, state_dir) for settings in pools]
-        self._host = host
+        self.host = host
         self._locks = threads.Locks()
         self._images = ImageCache(host, folders, state_dir, image_folders)
-        self._guests = GuestFolders(state_dir)
+        self.guests = GuestFolders(state_dir)
         self._prober = PoolProber(folders, plugin_dir, limits)
         self._pools: dict[PoolFolder, PoolVolumes] = {}
         for folder in folders:
@@ -83,16 +84,20 @@ class HostStorage:
         return await self._prober.probe()
 
     async def create(self, volume: DesiredVolume) -> Stored:
-        return await self._on_volume(volume, lambda pool: pool.create(volume))
+        return await self.on_volume(volume, lambda pool: pool.create(volume))
 
     async def grow(self, volume: DesiredVolume, *, in_use: bool) -> Stored:
-        return await self._on_volume(volume, lambda pool: pool.grow(volume, in_use))
+        return await self.on_volume(volume, lambda pool: pool.grow(volume, in_use))
 
     async def delete(self, volume: DesiredVolume) -> None:
-        await self._on_volume(volume, lambda pool: pool.delete(volume))
+        def delete(pool: PoolVolumes) -> None:
+            remove_tree(self.guests.room_beside(volume.id, None))
+            pool.delete(volume)
+
+        await self.on_volume(volume, delete)
 
     async def open(self, volume: DesiredVolume) -> DiskSource:
-        return await self._on_volume(volume, lambda pool: pool.find(volume).source)
+        return await self.on_volume(volume, lambda pool: pool.find(volume).source)
 
     async def fetch_medium(self, image: Image) -> str:
         def fetch() -> str:
@@ -120,27 +125,32 @@ class HostStorage:
         def others() -> Iterator[Path]:
             for disk in disks:
                 with suppress(VolumeMissing):
-                    if not (boot and disk.id == boot.id) and (folder := self._find(disk).folder):
+                    if not (boot and disk.id == boot.id) and (folder := self.locate(disk).folder):
                         yield folder
 
         def ensure() -> GuestFiles:
-            home = self._find(boot).folder if boot else None
-            folder = self._guests.ensure_folder(id, home, others(), must_exist=must_exist)
-            seed = self._guests.ensure_seed(id, name, cloud_init, facts)
+            home = self.locate(boot).folder if boot else None
+            if boot:
+                self.guests.take_successor(id, self.guests.room_beside(boot.id, home), home)
+            elif disks:
+                with suppress(VolumeMissing):
+                    self.guests.take_successor(id, self.room_beside(disks[0]), None)
+            folder = self.guests.ensure_folder(id, home, others(), must_exist=must_exist)
+            seed = self.guests.ensure_seed(id, name, cloud_init, facts)
             return GuestFiles(str(folder), str(seed) if seed else None)
 
-        return await self._on_guest(id, ensure)
+        return await self.on_guest(id, ensure)
 
     async def has_seed(self, id: InstanceId, seed_id: str = "") -> bool:
-        return await self._on_guest(id, lambda: self._guests.has_seed(id, seed_id))
+        return await self.on_guest(id, lambda: self.guests.has_seed(id, seed_id))
 
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
-        return await self._on_guest(id, lambda: self._guests.read_seed(id))
+        return await self.on_guest(id, lambda: self.guests.read_seed(id))
 
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
-        await self._on_guest(id, lambda: self._guests.remove_seed(id))
+        await self.on_guest(id, lambda: self.guests.remove_seed(id))
         if not only_seed:
-            await self._on_guest(id, lambda: self._guests.remove_folder(id))
+            await self.on_guest(id, lambda: self.guests.remove_folder(id))
 
     async def pack(
         self,
@@ -151,7 +161,7 @@ class HostStorage:
     ) -> TransferManifest:
         def pack_volume(volume: DesiredVolume) -> PackedVolume:
             with self._holding("volume", volume.id):
-                disk = self._reach(volume.pool).offer(volume)
+                disk = self.reach(volume.pool).offer(volume)
                 base = describe(Path(disk.backing.path), advance) if disk.backing else None
                 return PackedVolume(disk.format, describe(Path(disk.path), advance), base)
 
@@ -161,7 +171,7 @@ class HostStorage:
                 packed, pack_folder(Path(files.folder), advance) if files else None
             )
 
-        return await self._on_guest(id, pack)
+        return await self.on_guest(id, pack)
 
     async def unpack(
         self,
@@ -175,7 +185,7 @@ class HostStorage:
             if copy.id not in manifest.volumes:
                 raise HostError(f"the other host did not pack the volume {copy.name}")
             with self._holding("volume", copy.id):
-                folder = self._reach_folder(copy.pool)
+                folder = self.reach_folder(copy.pool)
                 link = partial(link_base, folder, copier.advance)
                 arrival = Arrival(copy, manifest.volumes[copy.id], copier, link)
                 return self._pools[folder].receive(arrival)
@@ -183,20 +193,20 @@ class HostStorage:
         def unpack() -> dict[VolumeId, Stored]:
             stored = {copy.id: receive(copy) for copy in copies}
             if manifest.guest_files is not None:
-                home = next((self._find(copy).folder for copy in copies if copy.id == boot), None)
-                self._guests.receive_folder(id, home, manifest.guest_files, copier)
+                home = next((self.locate(copy).folder for copy in copies if copy.id == boot), None)
+                self.guests.receive_folder(id, home, manifest.guest_files, copier)
             return stored
 
-        return await self._on_guest(id, unpack)
+        return await self.on_guest(id, unpack)
 
-    async def _on_volume(self, volume: DesiredVolume, call: Callable[[PoolVolumes], T]) -> T:
+    async def on_volume(self, volume: DesiredVolume, call: Callable[[PoolVolumes], T]) -> T:
         def work() -> T:
             with self._holding("volume", volume.id):
-                return call(self._reach(volume.pool))
+                return call(self.reach(volume.pool))
 
         return await threads.run(work)
 
-    async def _on_guest(self, id: InstanceId, call: Callable[[], T]) -> T:
+    async def on_guest(self, id: InstanceId, call: Callable[[], T]) -> T:
         def work() -> T:
             with self._holding("instance", id):
                 return call()
@@ -214,14 +224,17 @@ class HostStorage:
             place = f"{error.filename}: " if error.filename else ""
             raise HostError(f"{place}{error.strerror or error}") from error
 
-    def _find(self, volume: DesiredVolume) -> Located:
+    def locate(self, volume: DesiredVolume) -> Located:
         with self._holding("volume", volume.id):
-            return self._reach(volume.pool).find(volume)
+            return self.reach(volume.pool).find(volume)
 
-    def _reach(self, id: PoolId) -> PoolVolumes:
-        return self._pools[self._reach_folder(id)]
+    def room_beside(self, volume: DesiredVolume) -> Path:
+        return self.guests.room_beside(volume.id, self.locate(volume).folder)
 
-    def _reach_folder(self, id: PoolId) -> PoolFolder:
+    def reach(self, id: PoolId) -> PoolVolumes:
+        return self._pools[self.reach_folder(id)]
+
+    def reach_folder(self, id: PoolId) -> PoolFolder:
         # Only a shared pool's marker tells its id. Other pools are left alone unless that is
         # unknown or has changed, since one of them may hang.
         candidates = [pool for pool in self._pools if pool.id == id]
@@ -237,7 +250,7 @@ class HostStorage:
             if pool.id == id:
                 return pool
         cause = "; ".join(faults) or "no pool in its agent's settings has that id"
-        raise PoolUnreachable(f"{self._host} cannot reach the pool {id}: {cause}")
+        raise PoolUnreachable(f"{self.host} cannot reach the pool {id}: {cause}")
 
     def _fetch_base(self, pool: PoolFolder, volume: DesiredVolume) -> Base | None:
         image = volume.image

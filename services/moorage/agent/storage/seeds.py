@@ -2,6 +2,7 @@
 
 import io
 import sys
+import uuid
 from pathlib import Path
 
 import pycdlib
@@ -13,6 +14,13 @@ from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit, DesiredNic
 
 _ROUTE_METRIC_STEP = 100
+# cloud-init renews a clone's name and SSH keys, but not this. The journal is filed under it.
+_NEW_MACHINE_ID = """#!/bin/sh
+cloud-init-per instance machine-id sh -c '
+  echo {} >/etc/machine-id
+  [ ! -f /var/lib/dbus/machine-id ] || ln -sf /etc/machine-id /var/lib/dbus/machine-id
+  systemctl --no-block try-restart systemd-journald || true'
+"""
 
 
 def build_seed(
@@ -26,12 +34,10 @@ def build_seed(
         # cloud-init passes over a seed that lacks either file.
         "user-data": cloud_init.user_data or "",
     }
-    if not (cloud_init.user_data or cloud_init.ssh_keys):
-        # Or cloud-init would lock the default user's password, which is then the only way in.
-        # The list is nested because cloud-init 22 calls an empty one invalid.
-        contents["vendor-data"] = "#cloud-config\nusers: [[]]\n"
+    if vendor_data := _vendor_data(cloud_init, facts.id or id if facts.is_clone else None):
+        contents["vendor-data"] = vendor_data
     if facts.nics:
-        ethernets = {f"eth{n}": _ethernet(n, nic) for n, nic in enumerate(facts.nics)}
+        ethernets = {f"eth{n}": _ethernet(n, nic, facts) for n, nic in enumerate(facts.nics)}
         network = {"version": 2, "ethernets": ethernets}
         contents["network-config"] = yaml.safe_dump(network, sort_keys=False)
     iso = pycdlib.PyCdlib()
@@ -53,7 +59,21 @@ def build_seed(
     return image.getvalue()
 
 
-def _ethernet(index: int, nic: DesiredNic) -> dict[str, object]:
+def _vendor_data(cloud_init: CloudInit, machine_id: str | None) -> str:
+    parts = []
+    if not (cloud_init.user_data or cloud_init.ssh_keys):
+        # Or cloud-init would lock the default user's password, which is then the only way in.
+        # The list is nested because cloud-init 22 calls an empty one invalid.
+        parts.append("#cloud-config\nusers: [[]]\n")
+    if machine_id is None:
+        return "".join(parts)
+    hook = _NEW_MACHINE_ID.format(uuid.UUID(machine_id).hex)
+    archive = [{"type": "text/cloud-config", "content": each} for each in parts]
+    archive.append({"type": "text/cloud-boothook", "content": hook})
+    return f"#cloud-config-archive\n{yaml.safe_dump(archive)}"
+
+
+def _ethernet(index: int, nic: DesiredNic, facts: SeedFacts) -> dict[str, object]:
     """Left to itself, cloud-init sets up one NIC. The keys here rename none."""
     # Where several networks offer a default route, the first NIC's wins.
     metric = _ROUTE_METRIC_STEP * (index + 1)
@@ -67,6 +87,8 @@ def _ethernet(index: int, nic: DesiredNic) -> dict[str, object]:
             ethernet["nameservers"] = {"addresses": list(subnet.dns)}
     else:
         ethernet |= {"dhcp4": True, "dhcp4-overrides": {"route-metric": metric}}
+        if facts.is_clone:  # Its first request goes out under the machine id of its original.
+            ethernet["dhcp-identifier"] = "mac"
     if index:  # A further network may have no DHCP, and the boot would wait minutes for it.
         ethernet["optional"] = True
     return ethernet

@@ -36,7 +36,7 @@ class LibvirtTransfers:
         self._probes = Lanes()
 
     async def probe(self, address: str) -> None:
-        self._require_sound(address)
+        require_peer(self._hypervisor, address)
         try:
             await self._probes.ask(
                 address,
@@ -69,7 +69,7 @@ class LibvirtTransfers:
         def download(file: FileDigest, write: Callable[[int, bytes], None]) -> None:
             visiting(address, lambda source: downloads.download(source, id, file, write))
 
-        self._require_sound(address)
+        require_peer(self._hypervisor, address)
         return await pulsing(
             lambda advance: self._storage.unpack(
                 id, manifest, copies, boot, Copier(download, advance)
@@ -122,10 +122,11 @@ class LibvirtTransfers:
                 return f"the other host took nothing for {_SILENCE_S:g} s"
         return ""
 
-    def _require_sound(self, address: str) -> None:
-        try:
-            require_address(address, "the other host's libvirt.address")
-        except Invalid as error:
-            raise HostError(error.message) from error
-        if is_socket(address) and not is_socket(self._hypervisor.address):
-            raise HostError(f"the other host's libvirt.address is {address}, which is this machine")
+
+def require_peer(own: LibvirtHypervisor, address: str) -> None:
+    try:
+        require_address(address, "the other host's libvirt.address")
+    except Invalid as error:
+        raise HostError(error.message) from error
+    if is_socket(address) and not is_socket(own.address):
+        raise HostError(f"the other host's libvirt.address is {address}, which is this machine")

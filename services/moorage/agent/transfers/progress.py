@@ -9,7 +9,7 @@ from moorage.agent.storage.copying import Advance
 
 T = TypeVar("T")
 
-UNWANTED = "the move is no longer wanted"
+UNWANTED = "it is no longer wanted"
 
 
 async def pulsing(

@@ -9,11 +9,12 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
-from moorage.cli.flags import WAIT, Change, Size, Switch, Timeout
+from moorage.cli.commands.snapshots import Storage
+from moorage.cli.flags import WAIT, AllProjects, Change, Size, Switch, Timeout
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json, print_table, say
 from moorage.cli.session import asking, changing, narrating
-from moorage.client import AddImage, Busy, Image, Invalid, describe_image
+from moorage.client import AddImage, Busy, CaptureImage, Image, Invalid, describe_image
 from moorage.client.images import absolute_source
 from moorage.domain.checksums import parse_checksum
 from moorage.domain.images import DiskFormat, Firmware, GuestOs
@@ -102,6 +103,28 @@ async def add(
         _print_images([image])
 
 
+@app.command
+async def create(
+    name: str,
+    /,
+    *,
+    from_instance: Annotated[str, Parameter(metavar="INSTANCE")],
+    storage: Storage = None,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Make an image of an instance's boot disk, for its project. Its guest may be running."""
+    request = CaptureImage(name=name, instance=from_instance, storage=storage)
+    async with changing(call, change) as (client, request_id):
+        image = await client.capture_image(request.with_id(request_id), wait=not change.no_wait)
+    if call.json:
+        print_json(image or {"name": name, "state": "pending"})
+    elif image:
+        _print_images([image])
+    else:
+        say(f"image {name} is being made; `moorage instance show {from_instance}` says how far")
+
+
 def _sha256_in(text: str | None, flag: str) -> str | None:
     checksum = None if text is None else parse_checksum(text, flag)
     return checksum.hex if checksum and checksum.algorithm == "sha256" else None
@@ -123,16 +146,18 @@ async def _read(reading: Awaitable[AddImage], change: Change) -> tuple[AddImage,
 
 
 @app.command(name="list")
-async def list_images(*, timeout: Timeout = None, call: Call) -> None:
-    """List the images."""
+async def list_images(
+    *, all_projects: AllProjects = False, timeout: Timeout = None, call: Call
+) -> None:
+    """List the cell's images, and those that were made in the project."""
     async with asking(call, timeout) as client:
-        images = await client.images()
+        images = await client.images(all_projects=all_projects)
     (print_json if call.json else _print_images)(images)
 
 
 @app.command
 async def delete(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Forget an image. The file or URL that it came from is left alone."""
+    """Delete an image. A file or URL that it was added from is left alone."""
     async with changing(call, change) as (client, request_id):
         await client.delete_image(name, request_id=request_id)
     if call.json:
@@ -143,10 +168,11 @@ async def delete(name: str, /, *, change: Change = WAIT, call: Call) -> None:
 
 def _print_images(images: list[Image]) -> None:
     print_table(
-        ("NAME", "FORMAT", "SIZE", "OS", "BOOT", "SOURCE"),
+        ("NAME", "PROJECT", "FORMAT", "SIZE", "OS", "BOOT", "SOURCE"),
         (
             (
                 image.name,
+                image.project,
                 "iso" if image.iso else image.format,
                 show_mib(image.size_mib),
                 image.os,

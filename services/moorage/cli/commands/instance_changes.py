@@ -1,6 +1,5 @@
 """Changing the instances that a command chooses, and saying where they stand then."""
 
-import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
@@ -23,7 +22,7 @@ from moorage.client import (
     Client,
     InstancesChanged,
     InstanceView,
-    NotFound,
+    Relocation,
 )
 from moorage.messages.commands import InstanceCommand
 
@@ -52,12 +51,17 @@ async def change_instances(
             wait=not change.no_wait,
             request_id=request_id,
         )
-        views = {view.id: view for view in await _look_up(client, changed)}
-    for each in views.values():
-        if each.detail and (
-            each.waits_for or each.paused_by or each.cdroms or each.power_cut_after_s is not None
-        ):
-            note(f"{each.name}: {each.detail}")
+        await report(client, changed, call, dry_run=dry_run)
+
+
+async def report(
+    client: Client, changed: InstancesChanged, call: Invocation, *, dry_run: bool = False
+) -> None:
+    # By id, since the change may have been of the very labels that chose them.
+    views = {v.id: v for v in await client.instances(ids=[each.id for each in changed.instances])}
+    for view in views.values():
+        if _is_notable(view, changed):
+            note(f"{view.name}: {view.detail}")
     reached = [
         Reached(each.id, each.name, view.state, view.host)
         if (view := views.get(each.id))
@@ -67,17 +71,8 @@ async def change_instances(
     print_reached(changed, reached, as_json=call.json, dry_run=dry_run)
 
 
-async def report_instance(client: Client, changed: InstancesChanged, call: Invocation) -> None:
-    (asked,) = changed.instances
-    reached = Reached(asked.id, asked.name, "deleted")
-    with contextlib.suppress(NotFound):
-        view = await client.instance(asked.name)
-        reached = Reached(view.id, view.name, view.state, view.host)
-        if view.detail and view.state != "moving":
-            note(f"{view.name}: {view.detail}")
-    print_reached(changed, [reached], as_json=call.json)
-
-
-async def _look_up(client: Client, changed: InstancesChanged) -> list[InstanceView]:
-    """By id, since the change may have been of the very labels that chose them."""
-    return await client.instances(ids=[each.id for each in changed.instances])
+def _is_notable(view: InstanceView, changed: InstancesChanged) -> bool:
+    if isinstance(changed, Relocation):
+        return bool(view.detail) and view.state != "moving"
+    is_cut = view.power_cut_after_s is not None
+    return bool(view.detail and (view.waits_for or view.paused_by or view.cdroms or is_cut))

@@ -13,11 +13,12 @@ from moorage.cli.commands.instance_changes import (
     Labels,
     Name,
     change_instances,
-    report_instance,
+    report,
 )
 from moorage.cli.commands.instance_request import InstanceFlags, build_request, parse_gpu
 from moorage.cli.commands.instance_update import update
 from moorage.cli.commands.placement import ANYWHERE, Placement
+from moorage.cli.commands.snapshots import cancel_copy, rebuild
 from moorage.cli.commands.ssh import ssh
 from moorage.cli.flags import (
     WAIT,
@@ -55,6 +56,8 @@ from moorage.messages.commands import MoveInstance, ResizeInstance, ShutdownComm
 app = App(name="instance")
 
 app.command(update)
+app.command(rebuild)
+app.command(cancel_copy)
 app.command(ssh)
 
 _NO_FLAGS = InstanceFlags()
@@ -214,7 +217,7 @@ async def move(
                 name, to=to, live=live, grace_s=grace, wait=wait, request_id=request_id
             )
         )
-        await report_instance(client, changed, call)
+        await report(client, changed, call)
 
 
 @app.command
@@ -264,9 +267,7 @@ async def resize(
     )
     async with changing(call, change) as (client, request_id):
         request = replace(request, request_id=request_id)
-        await report_instance(
-            client, await client.resize_instance(request, wait=not change.no_wait), call
-        )
+        await report(client, await client.resize_instance(request, wait=not change.no_wait), call)
 
 
 @app.command

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from moorage.cli.render.cards import show_placed, tally
 from moorage.cli.render.output import (
@@ -21,6 +21,7 @@ from moorage.client import (
     InstancesChanged,
     InstanceView,
     QueuedView,
+    Replaced,
     Started,
 )
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
@@ -40,12 +41,16 @@ def print_reached(
 ) -> None:
     evicts = changed.evicts if isinstance(changed, Started) else ()
     if as_json:
-        print_json(
-            {"seq": changed.seq, "instances": reached, **({"evicts": evicts} if evicts else {})}
-        )
+        more = to_builtins(changed) if isinstance(changed, Started | Replaced) else {}
+        print_json(more | {"seq": changed.seq, "instances": reached})
         return
     print_table(("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached))
     _note_evictions(evicts, dry_run=dry_run)
+    if isinstance(changed, Replaced) and changed.erases:
+        disks = ", ".join(each.volume for each in changed.erases)
+        note(
+            f"this {'would erase' if dry_run else 'erases'} {disks}; and any UEFI variables and TPM state"
+        )
     if dry_run:
         note("a dry run: nothing was changed")
 

@@ -53,7 +53,7 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
     boot = (
         None if image else next((free for free in volumes if any(v.platform for v in free)), None)
     )
-    media = tuple([medium(cell, name) for name in command.cdroms])
+    media = tuple([medium(cell, name, project) for name in command.cdroms])
     installer = None if boot else next(iter(media), None)
     new_disks = _new_disks(command, image, is_to_install=bool(installer))
     _require_free_names(cell, project, names, new_disks)
@@ -173,7 +173,7 @@ def shape_of(cell: Cell, command: CreateInstances) -> Shape:
 
 
 def _image(cell: Cell, command: CreateInstances) -> Image | None:
-    return None if command.image is None else disk_image(cell, command.image)
+    return None if command.image is None else disk_image(cell, command.image, command.project)
 
 
 def _require_free_names(

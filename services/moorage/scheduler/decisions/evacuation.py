@@ -40,7 +40,7 @@ from moorage.state.deciding.tables import Reconciler
 def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     for claim in _claims_on_fenced_hosts(cell, id):
         if claim.role in TOMBSTONES:
-            yield from _leave_behind(cell, cell.instances[id], claim)
+            yield from leave_behind(cell, cell.instances[id], claim)
     instance = cell.instances.get(id)
     if instance is None or (active := instance.claim) is None or not _is_fenced(cell, active.host):
         return
@@ -56,7 +56,7 @@ def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
         match displacing(cell, partial(_plan, cell, instance, active.host, context), context):
             case making_way, Fit([placement, *_]):
                 yield from making_way
-                yield from _leave_behind(cell, instance, active)
+                yield from leave_behind(cell, instance, active)
                 yield new_claim(instance, placement)
             case _, NoFit() as no_fit:
                 yield from record_obstacle(instance, active, no_fit.reason())
@@ -89,7 +89,7 @@ def _need(cell: Cell, instance: Instance, host: HostName) -> Need:
     return Need(spec=instance.spec, machine=instance.machine, pools=pools, leaving=host)
 
 
-def _leave_behind(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
+def leave_behind(cell: Cell, instance: Instance, claim: Claim) -> Iterator[e.Event]:
     yield e.ClaimLeftBehind(instance.id, claim.epoch)
     left = cell.instances[instance.id]
     # With no disk to boot from, a released instance keeps no UEFI variables on any host.
@@ -141,7 +141,7 @@ def evacuate_with_loss(
         return
     for each in instance.claims:
         if each.host == claim.host:
-            yield from _leave_behind(cell, instance, each)
+            yield from leave_behind(cell, instance, each)
     owned = {disk.volume for disk in instance.disks if disk.owned}
     local = local_volumes(cell, instance)
     yield from (e.DiskDetached(instance.id, each.id) for each in local if each.id not in owned)

@@ -5,8 +5,8 @@ from moorage.domain.images import Image
 from moorage.state.cell import Cell
 
 
-def disk_image(cell: Cell, name: str) -> Image:
-    image = cell.image(name)
+def disk_image(cell: Cell, name: str, project: str | None) -> Image:
+    image = cell.image(name, project)
     if image.iso:
         raise Invalid(
             f"image {name} is an ISO, not an installed system; install from it with "
@@ -15,8 +15,8 @@ def disk_image(cell: Cell, name: str) -> Image:
     return image
 
 
-def medium(cell: Cell, name: str) -> Image:
-    image = cell.image(name)
+def medium(cell: Cell, name: str, project: str | None) -> Image:
+    image = cell.image(name, project)
     if image.format != "raw":
         raise Invalid(f"image {name} is a disk, not an ISO; give it with --image")
     return image

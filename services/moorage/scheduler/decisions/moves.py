@@ -157,6 +157,7 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
     claim = instance.claim
     if instance.deleting:
         raise Conflict(f"{instance.name} is being deleted")
+    instance.require_uncopied()
     if not instance.claims:
         local = local_volumes(cell, instance)
         raise Conflict(

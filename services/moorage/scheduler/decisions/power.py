@@ -38,6 +38,8 @@ def start(cell: Cell, command: commands.StartInstances, context: Context) -> Ite
     instances = _ready_for(Trigger.START, cell, command)
     for instance in instances:
         _require_lease(instance, context)
+        if instance.snapshot and instance.phase is not Phase.RUNNING:
+            instance.require_uncopied()
         if instance.claim is None:
             require_startable(cell, instance)
     if released := [each for each in instances if not (each.claim or each.waiting)]:

@@ -1,9 +1,11 @@
 """Creating, deleting and showing projects, and who their members are."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from moorage.domain.cards import profile_key
 from moorage.domain.errors import Conflict, Invalid, NotFound, quoted, suggestion
+from moorage.domain.ids import VolumeId
 from moorage.domain.limits import MAX_MEMBERS, require_at_most
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
@@ -69,10 +71,11 @@ def delete(cell: Cell, command: DeleteProject, context: Context) -> Iterator[e.E
     name = cell.project(command.name).name
     if name == DEFAULT_PROJECT:
         raise Conflict(f"every cell has the project {name}, so it cannot be deleted")
-    for noun, owned in (("instance", cell.instances_in[name]), ("volume", cell.volumes_in[name])):
+    nouns = Counter(_noun(cell, id) for id in cell.volumes_in[name])
+    for noun, owned in (("instance", len(cell.instances_in[name])), *sorted(nouns.items())):
         if owned:
             raise Conflict(
-                f"project {name} still has {len(owned):,} {noun}{'s' * (len(owned) > 1)}; delete "
+                f"project {name} still has {owned:,} {noun}{'s' * (owned > 1)}; delete "
                 f"what `moorage {noun} list --project {name}` shows first"
             )
     # Their removal would be in the history of a later project of this name.
@@ -112,3 +115,8 @@ def list_projects(cell: Cell, query: ListQuery, context: Context) -> Page[Projec
         after=query.after,
         seq=cell.seq,
     )
+
+
+def _noun(cell: Cell, volume: VolumeId) -> str:
+    snapshot = cell.snapshots.get(volume)
+    return ("image" if snapshot.is_image else "snapshot") if snapshot else "volume"

@@ -106,6 +106,7 @@ def like_with_like(cell: Cell, released: Sequence[Instance]) -> list[Alike]:
 
 def require_at_rest(cell: Cell, released: Sequence[Instance]) -> None:
     for instance in released:
+        instance.require_uncopied()
         if instance.claims:
             raise Busy(f"{instance.name} is still being released by {instance.claims[0].host}")
         if any(_is_being_worked_on(cell, cell.volumes[disk.volume]) for disk in instance.disks):

@@ -99,7 +99,10 @@ def _with_settings(instance: Instance, command: UpdateInstances) -> Spec:
 
 def _with_media(cell: Cell, spec: Spec, names: Sequence[str]) -> Spec:
     """A drive stays when it is emptied, so that the next medium needs no restart."""
-    cdroms = (*(medium(cell, name) for name in names), *[None] * len(spec.cdroms[len(names) :]))
+    cdroms = (
+        *(medium(cell, name, spec.project) for name in names),
+        *[None] * len(spec.cdroms[len(names) :]),
+    )
     return replace(spec, cdroms=cdroms).needing(CDROMS) if cdroms else spec
 
 

@@ -32,6 +32,7 @@ Stall = Literal["hangs", "qemu-hangs", "busy"]
 
 class SimGuestAgent(Struct):
     addresses: dict[str, list[str]] = {}
+    is_frozen: bool = False
 
 
 class SimDomain(Struct):
@@ -239,10 +240,29 @@ class SimHypervisor:
         self._changed(id)
 
     async def addresses(self, id: InstanceId) -> dict[str, list[str]]:
+        agent = await self._guest_agent(id)
+        if agent and agent.is_frozen:
+            raise HostError("the guest's agent answers nothing else while it is frozen")
+        return agent.addresses if agent else {}
+
+    async def freeze(self, id: InstanceId) -> bool:
+        if agent := await self._guest_agent(id):
+            agent.is_frozen = True
+            self._saved()
+        return agent is not None
+
+    async def thaw(self, id: InstanceId) -> None:
+        if agent := await self._guest_agent(id):
+            agent.is_frozen = False
+            self._saved()
+
+    async def boot_of(self, id: InstanceId) -> tuple[int, dict[int, DomainDisk]]:
+        """How often the active domain has started, and its disks."""
         await self._call()
         domain = self._state.own.get(id)
-        agent = domain.guest_agent if domain and domain.state == "running" else None
-        return agent.addresses if agent else {}
+        if domain is None or not domain.active:
+            raise NotNow("the guest is not active")
+        return domain.starts, domain.live_disks
 
     async def console(self, id: InstanceId, offset: int, limit: int) -> tuple[bytes, int]:
         # The log is a file, which can be read while the daemon is down.
@@ -278,6 +298,10 @@ class SimHypervisor:
             self._migrating.discard(id)
 
     # What happens to a host from outside. Instances are named, not given by id.
+
+    def is_frozen(self, name: str) -> bool:
+        agent = self._named(name).guest_agent
+        return agent is not None and agent.is_frozen
 
     def start_guest_agent(self, name: str, addresses: dict[str, list[str]] | None = None) -> None:
         self._named(name, "running").guest_agent = SimGuestAgent(addresses or {})
@@ -397,6 +421,15 @@ class SimHypervisor:
         if not self._reachable:
             raise NotNow("libvirtd cannot be reached")
 
+    async def _guest_agent(self, id: InstanceId) -> SimGuestAgent | None:
+        await self._call()
+        domain = self._state.own.get(id)
+        if not (domain and domain.active and domain.guest_agent):
+            return None
+        if domain.state == "paused":
+            raise NotNow(f"{domain.definition.name} is not running")
+        return domain.guest_agent
+
     async def _change(self, id: InstanceId, name: str = "", *, interrupts: bool = False) -> None:
         await self._call()
         name = name or (self._state.own[id].spec.name if id in self._state.own else "")
@@ -478,6 +511,11 @@ class SimHypervisor:
         for disk in disks:
             if self.locks.is_held_elsewhere(disk.source.path):
                 raise DiskLocked(disk.source.path)
+
+    def require_closed(self, path: str) -> None:
+        """qemu-img reads no disk that a guest can write."""
+        if path in self._open_files() or self.locks.is_held_elsewhere(path):
+            raise DiskLocked(path)
 
     def _open_files(self) -> Iterator[str]:
         for domain in self._state.own.values():

@@ -20,6 +20,7 @@ from moorage.simulation.hardware.driver import DriverState, SimDriver
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
 from moorage.simulation.hardware.kept import Kept
 from moorage.simulation.hardware.locks import ImageLocks
+from moorage.simulation.hardware.snapshots import SimSnapshots
 from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from moorage.simulation.hardware.sysfs import SimSysfs
 from moorage.simulation.hardware.transfers import SimTransfers
@@ -88,6 +89,7 @@ class SimMachine:
         )
         self.transfers = SimTransfers(self.hypervisor, self.storage, shared.network)
         shared.network[host.name] = self.transfers
+        self.snapshots = SimSnapshots(self.hypervisor, self.transfers)
         self.machine = Machine(
             self.hypervisor,
             self.storage,
@@ -96,6 +98,7 @@ class SimMachine:
             self.driver.offload,
             self.transfers,
             self._nameplate,
+            self.snapshots,
         )
 
     def reboot(self, *, driver_loaded: bool = True) -> None:
@@ -104,6 +107,7 @@ class SimMachine:
         self.driver.reboot(loaded=driver_loaded)
         self.hypervisor.reboot_host()
         self.transfers.reboot()
+        self.snapshots.reboot()
 
     def clone(self, *, same_firmware: bool = False) -> "SimMachine":
         """A second machine, just booted from a copy of this one's disk. With `same_firmware`, its

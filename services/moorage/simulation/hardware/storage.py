@@ -27,6 +27,12 @@ from moorage.messages.reports import CloudInit, DesiredVolume
 Operation = Literal["create", "grow", "delete"]
 
 
+class SimSnapshot(Struct):
+    disks: list[str]
+    guest: str | None
+    is_crash_consistent: bool = False
+
+
 class SimVolume(Struct, omit_defaults=True):
     id: VolumeId
     pool: PoolId
@@ -37,6 +43,7 @@ class SimVolume(Struct, omit_defaults=True):
     """The guests' folders that lie beside it, each with what stands for its contents."""
     contents: str = ""
     """Stands for its bytes. Only a copy keeps it, and only a test changes it."""
+    saved: "SimSnapshot | None" = None
 
 
 class SimFiles(Struct, omit_defaults=True):
@@ -50,6 +57,8 @@ class SimFiles(Struct, omit_defaults=True):
     """By path."""
     seed_facts: dict[str, SeedFacts] = {}
     media: list[str] = []
+    images: dict[str, str] = {}
+    """The contents of the captured images that it has a copy of, by their digests."""
     outside_mib: dict[PoolId, int] = {}
 
 
@@ -91,12 +100,15 @@ class SimStorage:
                 f"the image {image.name} needs {show_mib(image.size_mib)}, "
                 f"and the volume has only {show_mib(volume.size_mib)}"
             )
+        if image and image.volume and image.sha256 not in self.local.images:
+            raise HostError(f"the image {image.name} is missing from the pool that it was made in")
         if image and is_masked(image.source):
             raise ImageUrlLost(image.name)
         made = volumes[folder] = SimVolume(volume.id, volume.pool)
         try:
             self._obey_refusal("create")
             made.size_mib, made.base = volume.size_mib, image.format if image else None
+            made.contents = self.local.images.get(image.sha256, "") if image else ""
         finally:
             self._save(volume.pool)
         return Stored("qcow2", volume.size_mib)
@@ -144,6 +156,8 @@ class SimStorage:
         guest, seed = _guest_name(id), self._seed_path(id)
         home = self._find(boot).guests if boot else self.local.guests
         parent = self._folder(boot) if boot else self._guests_folder
+        if first := boot or next(iter(disks), None):
+            self._take_successor(guest, first, home)
         if guest not in home:
             present = (d for d in disks if self._folder(d) in self._files_of(d.pool).volumes)
             places = [(self._find(disk).guests, disk.pool) for disk in present]
@@ -190,6 +204,27 @@ class SimStorage:
         self._obey_refusal("create")
         return Stored("qcow2", copy.size_mib)
 
+    def whole(self, pool: PoolId, id: VolumeId) -> SimVolume | None:
+        if pool not in self._pools:
+            raise PoolUnreachable(f"{self._host} cannot reach the pool {pool}")
+        found = self._files_of(pool).volumes.get(f"/sim/{pool}/volumes/{id}")
+        return found if found and found.size_mib else None
+
+    def find_folder(self, id: InstanceId, volumes: Sequence[DesiredVolume]) -> str | None:
+        """What stands for the guest's files, wherever they lie."""
+        places = [*(self._find(each).guests for each in volumes), self.local.guests]
+        names = f"next-{_guest_name(id)}", _guest_name(id)
+        return next((each[name] for name in names for each in places if name in each), None)
+
+    def put_successor(self, id: InstanceId, volume: DesiredVolume, contents: str) -> None:
+        self._find(volume).guests[f"next-{_guest_name(id)}"] = contents
+        self._save(volume.pool)
+
+    def keep_image(self, sha256: str, contents: str) -> None:
+        self._obey_refusal("create")
+        self.local.images[sha256] = contents
+        self._saved()
+
     def read_folder(self, id: InstanceId) -> str:
         return self.local.guests.get(_guest_name(id), "")
 
@@ -232,6 +267,14 @@ class SimStorage:
 
     def facts_in_seed(self, instance_id: InstanceId) -> SeedFacts:
         return self.local.seed_facts.get(self._seed_path(instance_id), NO_FACTS)
+
+    def _take_successor(self, guest: str, disk: DesiredVolume, home: dict[str, str]) -> None:
+        volume = self.whole(disk.pool, disk.id)
+        if volume and f"next-{guest}" in volume.guests:
+            self.local.guests.pop(guest, None)
+            home[guest] = volume.guests.pop(f"next-{guest}")
+            self._save(disk.pool)
+            self._saved()
 
     def _folder(self, volume: DesiredVolume) -> str:
         if volume.pool not in self._pools:

@@ -23,7 +23,7 @@ class SimTransfers:
         """How long a transfer from here takes. It may be changed while one is under way."""
         self.corrupts = False
         self._hypervisor = hypervisor
-        self._storage = storage
+        self.storage = storage
         self._network = network
         self._packed: dict[InstanceId, tuple[list[SimVolume], str | None]] = {}
         self._expected: dict[InstanceId, DomainSpec] = {}
@@ -32,7 +32,7 @@ class SimTransfers:
 
     async def probe(self, address: str) -> None:
         await asyncio.sleep(0)
-        self._peer(address)
+        self.peer(address)
 
     async def pack(
         self,
@@ -42,8 +42,8 @@ class SimTransfers:
         pulse: Pulse,
     ) -> TransferManifest:
         await asyncio.sleep(0)
-        folder = self._storage.read_folder(id) if files else None
-        self._packed[id] = [self._storage.read(volume) for volume in volumes], folder
+        folder = self.storage.read_folder(id) if files else None
+        self._packed[id] = [self.storage.read(volume) for volume in volumes], folder
         return TransferManifest()
 
     async def fetch(
@@ -56,15 +56,15 @@ class SimTransfers:
         pulse: Pulse,
     ) -> dict[VolumeId, Stored]:
         for copy in copies:
-            self._storage.write(copy, None)
-        source = await self._transfer(address, pulse, pace=self._peer(address))
+            self.storage.write(copy, None)
+        source = await self.transfer(address, pulse, pace=self.peer(address))
         if id not in source._packed or source.corrupts:
             raise HostError("the copy does not match the checksum of the original")
         volumes, folder = source._packed[id]
         originals = {volume.id: volume for volume in volumes}
-        stored = {copy.id: self._storage.write(copy, originals[copy.id]) for copy in copies}
+        stored = {copy.id: self.storage.write(copy, originals[copy.id]) for copy in copies}
         if folder is not None and boot not in stored:
-            self._storage.write_folder(id, folder)
+            self.storage.write_folder(id, folder)
         return stored
 
     async def target_paths(self, spec: DomainSpec) -> TargetPaths:
@@ -102,7 +102,7 @@ class SimTransfers:
     async def _migrate(self, id: InstanceId, address: str, pulse: Pulse) -> str:
         try:
             with self._hypervisor.migrating(id) as hand_over:
-                target = await self._transfer(address, pulse, pace=self)
+                target = await self.transfer(address, pulse, pace=self)
                 if id not in target._expected:
                     raise HostError("the other host does not expect it")
                 hand_over(target._hypervisor, target._expected.pop(id))
@@ -110,18 +110,23 @@ class SimTransfers:
             return str(error)
         return ""
 
-    async def _transfer(self, address: str, pulse: Pulse, pace: "SimTransfers") -> "SimTransfers":
+    async def transfer(
+        self, address: str | None, pulse: Pulse, pace: "SimTransfers"
+    ) -> "SimTransfers":
         took_s = 0.0
         while took_s < pace.takes_s:
             step_s = min(max(_PULSE_S, took_s / 4), 1)
             await asyncio.sleep(step_s)
             took_s += step_s
-            self._peer(address)
+            self.peer(address)
             if not pulse():
                 raise HostError("it was cancelled")
-        return self._peer(address)
+        return self.peer(address)
 
-    def _peer(self, address: str) -> "SimTransfers":
+    def peer(self, address: str | None) -> "SimTransfers":
+        """With no address, this host itself."""
+        if address is None:
+            return self
         peer = self._network.get(address)
         if peer is None or not (peer.is_reachable and self.is_reachable):
             raise HostError(f"cannot reach the libvirt at {address}")

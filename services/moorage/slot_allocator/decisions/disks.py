@@ -22,7 +22,7 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
     instance = cell.instance(command.instance, command.project)
     if instance.deleting:
         raise Conflict(f"{instance.name} is being deleted")
-    instance.require_unmoving()
+    instance.require_disks_at_rest()
     volume = _meant(cell, command.volume, instance)
     if command.boot:
         _require_stopped(instance, "changed")
@@ -49,7 +49,7 @@ def detach(cell: Cell, command: DetachVolume, context: Context) -> Iterator[Even
         raise Conflict(f"volume {volume.name} is not attached")
     if instance.deleting:
         raise Conflict(f"{instance.name}, which holds volume {volume.name}, is being deleted")
-    instance.require_unmoving()
+    instance.require_disks_at_rest()
     if volume.status.stored is None:
         raise Conflict(f"volume {volume.name} is {volume.state}, so there is nothing to keep")
     disk = instance.disk(volume.id)

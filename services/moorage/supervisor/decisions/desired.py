@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from moorage.domain.ids import HostName, vgpu_id
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
-from moorage.domain.projects import name_on_host
 from moorage.domain.restores import HistoryPoint
 from moorage.domain.volumes import Volume, is_shared
 from moorage.messages.paging import page_of
@@ -20,6 +19,7 @@ from moorage.messages.reports import (
     Report,
 )
 from moorage.state.cell import Cell
+from moorage.supervisor.decisions.desired_volumes import desired_volume
 
 _Row = tuple[Instance, Claim] | Volume
 
@@ -37,7 +37,9 @@ def desired_state(cell: Cell, host: HostName, report: Report) -> Desired:
     page = page_of(
         rows,
         key=lambda row: row.id if isinstance(row, Volume) else f"{row[0].id}/{row[1].epoch}",
-        view=lambda row: _volume(cell, row) if isinstance(row, Volume) else _claim(cell, *row),
+        view=lambda row: (
+            desired_volume(cell, row) if isinstance(row, Volume) else _claim(cell, *row)
+        ),
         after=report.after,
         seq=generation,
     )
@@ -93,7 +95,9 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
             for index, gpu in enumerate(claim.gpus)
         ),
         disks=tuple(
-            DesiredDisk(_volume(cell, volume), disk.slot, disk.boot, disk.detaching, disk.owned)
+            DesiredDisk(
+                desired_volume(cell, volume), disk.slot, disk.boot, disk.detaching, disk.owned
+            )
             for disk, volume in zip(instance.disks, volumes, strict=True)
         ),
         nics=tuple(
@@ -110,7 +114,7 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         succeeded=bool(successor and successor.host == claim.host),
         has_tpm_state=instance.has_tpm_state,
         move=_move(cell, instance, claim),
-        copies=tuple(_volume(cell, copy) for copy in claim.copies),
+        copies=tuple(desired_volume(cell, copy) for copy in claim.copies),
         status=claim.status,
         request_id=instance.request_id,
         generation=claim.generation,
@@ -152,21 +156,4 @@ def _move(cell: Cell, instance: Instance, claim: Claim) -> DesiredMove | None:
         cargo=said.cargo if said else None,
         cancelled=move.cancelled,
         grace_s=move.grace_s,
-    )
-
-
-def _volume(cell: Cell, volume: Volume) -> DesiredVolume:
-    holder = cell.holder(volume.id)
-    return DesiredVolume(
-        id=volume.id,
-        name=name_on_host(volume.full_name),
-        pool=volume.pool,
-        size_mib=volume.size_mib,
-        image=volume.image,
-        parameters=volume.parameters,
-        instance=holder.id if holder else None,
-        deleting=volume.deleting,
-        status=volume.status,
-        request_id=volume.request_id,
-        generation=volume.generation,
     )

@@ -23,7 +23,7 @@ def as_remembered(cell: Cell, id: InstanceId, described: Description) -> Iterato
         if network.name not in cell.networks:
             yield e.NetworkCreated(network)
     for image in described.spec.cdroms:
-        if image and image.name not in cell.images:
+        if image and image.key not in cell.images:
             yield e.ImageAdded(image)
     spec = replace(described.spec, shape=instance.spec.shape, lease_s=instance.spec.lease_s)
     then = spec, described.macs, described.addresses, described.seed_id

@@ -14,6 +14,7 @@ from moorage.domain.descriptions import Description
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
+from moorage.domain.names import spare_name
 from moorage.domain.projects import full_name, name_from_host, split_name
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.slots import Disk
@@ -22,6 +23,7 @@ from moorage.messages import events as e
 from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
+from moorage.state.copies import captured_image
 
 
 class Sighting(NamedTuple):
@@ -105,7 +107,9 @@ class RestoreMerge:
             self.claims[claim.instance].append(Sighting(host, claim, is_news, memory.ledger))
         for volume in memory.volumes:
             is_news = volume.generation > known_until
-            seen = VolumeSighting(host, volume, is_news, users.get(serial_of(volume.id)))
+            serial = volume.own_serial or serial_of(volume.id)
+            user = None if volume.set_aside_by else users.get(serial)
+            seen = VolumeSighting(host, volume, is_news, user)
             if volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
                 self.volumes[volume.id] = seen
 
@@ -126,7 +130,7 @@ class RestoreMerge:
             yield e.DiskDetached(holder.id, id)
             is_news = True
         if is_news or stranger:
-            if held.image and held.image.name not in cell.images and not held.deleting:
+            if held.image and held.image.key not in cell.images and not held.deleting:
                 yield e.ImageAdded(held.image)
             # An instance's own disk goes only if the instance is found to be going too.
             is_doomed = held.deleting or (not (holder or user) and _is_deleting(cell, id))
@@ -134,6 +138,10 @@ class RestoreMerge:
             held = replace(held, deleting=is_doomed and not is_owned)
             yield from _adopt_project(cell, split_name(name_from_host(held.name))[0])
             yield e.VolumeFound(id, host, held, stranger)
+            is_whole = held.snapshot and held.snapshot.is_finished and not held.deleting
+            image = captured_image(cell.volumes[id], cell.snapshots[id]) if is_whole else None
+            if image and cell.images.get(image.key) != image:
+                yield e.ImageAdded(image)
 
     def _may_exist(self, cell: Cell, id: InstanceId) -> bool:
         return id in cell.instances or bool(self.claims.get(id))
@@ -155,9 +163,9 @@ class RestoreMerge:
         namesakes = cell.instances_named[full_name(project, name)]
         for other in [cell.instances[each] for each in namesakes]:
             if other.claim:
-                description = replace(description, name=_spare_name(name, id))
+                description = replace(description, name=spare_name(name, id))
             else:
-                yield e.InstanceRenamed(other.id, _spare_name(name, other.id))
+                yield e.InstanceRenamed(other.id, spare_name(name, other.id))
         yield e.InstanceAdopted(id, description)
         yield from self.of_instance(cell, id)
 
@@ -332,7 +340,3 @@ def _disks(cell: Cell, instance: Instance, held: HeldClaim) -> tuple[Disk, ...]:
             disk = replace(disk, owned=False)
         disks.append(disk)
     return tuple(disks)
-
-
-def _spare_name(name: str, id: InstanceId) -> str:
-    return f"{name[:54].rstrip('-')}-{id[:8]}"

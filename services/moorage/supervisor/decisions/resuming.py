@@ -8,14 +8,16 @@ from moorage.domain.errors import Conflict
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING
-from moorage.domain.names import natural_order
+from moorage.domain.names import natural_order, spare_name
 from moorage.domain.projects import name_from_host
+from moorage.domain.reasons import CellPaused
 from moorage.messages import events as e
 from moorage.messages.codec import encode
 from moorage.messages.commands import Request
 from moorage.messages.history import Finding, Resume, Resumption
 from moorage.messages.paging import in_parts
 from moorage.state.cell import Cell
+from moorage.state.copies import abandon
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
 from moorage.supervisor.decisions.lost_updates import as_remembered, untangle
@@ -44,7 +46,8 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
         for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
             match event:
                 case e.VolumeFound(id, host, held) if id not in known_volumes:
-                    findings.append(Finding("volume", name_from_host(held.name), host, "adopted"))
+                    noun = "snapshot" if held.snapshot else "volume"
+                    findings.append(Finding(noun, name_from_host(held.name), host, "adopted"))
                 case e.DiskAttached(volume=id) if id in known_volumes:
                     volume = cell.volumes[id]
                     findings.append(Finding("volume", volume.full_name, volume.host, "updated"))
@@ -74,7 +77,24 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
 def resume(cell: Cell, command: Resume, context: Context) -> Iterator[e.Event]:
     """Once the steps of `merge_steps` are recorded."""
     refuse(list(_obstacles(cell, _merge(cell))))
+    yield from _end_copies(cell)
     yield e.CellResumed()
+
+
+def _end_copies(cell: Cell) -> Iterator[e.Event]:
+    """Lost records may have finished any of them, so no disk that was made is thrown away."""
+    for instance in sorted(cell.instances.values(), key=lambda each: each.id):
+        snapshot = cell.snapshots.get(instance.snapshot) if instance.snapshot else None
+        if instance.snapshot and snapshot and snapshot.is_finished:
+            yield e.SnapshotFinished(instance.id, instance.snapshot)
+        elif instance.replacement and instance.replacement.swapped_at is not None:
+            yield e.ReplacementFinished(instance.id)
+        elif instance.replacement:
+            yield from abandon(cell, instance, CellPaused())
+    for volume in sorted(cell.volumes.values(), key=lambda each: each.id):
+        may_be_made = volume.status.stored or cell.is_unheard(volume.host)
+        if volume.set_aside_by and may_be_made and not volume.deleting:
+            yield e.VolumeKept(volume.id, spare_name(volume.name, volume.id))
 
 
 def merge_steps(cell: Cell) -> list[list[Step]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.errors import Conflict
+from moorage.domain.errors import Conflict, Forbidden
 from moorage.domain.instances import Instance
 from moorage.domain.projects import as_arguments
 from moorage.domain.urls import masked
@@ -12,6 +12,7 @@ from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.volume_placer.decisions.snapshots import discard
 
 
 def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
@@ -26,14 +27,16 @@ def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
 
 
 def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event]:
-    image = cell.image(command.name)
-    if users := sorted(cell.volumes[id].full_name for id in cell.volumes_based_on[image.name]):
+    image = cell.image(command.name, command.project)
+    if context.member and image.project is None:
+        raise Forbidden(f"image {image.name} is the whole cell's; ask an operator")
+    if users := sorted(cell.volumes[id].full_name for id in cell.volumes_based_on[image.key]):
         others = f" and {len(users) - 1} more" if len(users) > 1 else ""
         raise Conflict(
             f"image {image.name} is the base of volume {users[0]}{others}, and stays until no "
             "volume is based on it; to use a newer file, add it under a new name"
         )
-    unmade = (each for each in cell.instances.values() if _is_to_boot_from(each, image.name))
+    unmade = (each for each in cell.instances.values() if _is_to_boot_from(each, image.key))
     if waiting := min((each.full_name for each in unmade), default=None):
         raise Conflict(f"the boot disk of {waiting} has yet to be made from image {image.name}")
     holding = (each for each in cell.instances.values() if image in each.spec.cdroms)
@@ -42,9 +45,11 @@ def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event
             f"image {image.name} is in a CD-ROM drive of {holder}; take it out with "
             f"`moorage instance update {as_arguments(holder)} --eject`"
         )
-    yield ImageDeleted(image.name)
+    yield ImageDeleted(image.name, image.project)
+    if image.volume and image.volume in cell.snapshots:
+        yield from discard(cell, image.volume)
 
 
-def _is_to_boot_from(instance: Instance, name: str) -> bool:
+def _is_to_boot_from(instance: Instance, key: str) -> bool:
     image = instance.unmade.image if instance.unmade else None
-    return image is not None and image.name == name
+    return image is not None and image.key == key

@@ -60,7 +60,7 @@ def resize(cell: Cell, command: ResizeVolume, context: Context) -> Iterator[e.Ev
         raise Conflict(f"volume {volume.name} is {volume.state}")
     require_present(cell, volume)
     if holder := cell.holder(volume.id):
-        holder.require_unmoving()
+        holder.require_disks_at_rest()
     if size_mib > volume.size_mib:
         require_room(cell, volume, size_mib)
     yield from ensure_keeper(cell, volume)
@@ -93,7 +93,12 @@ def recover(cell: Cell, id: VolumeId, context: Context) -> Iterator[e.Event]:
 
 def _elsewhere(cell: Cell, volume: Volume) -> e.Event | None:
     tried = [volume.host, *(attempt.host for attempt in volume.attempts)]
-    if cell.holder(volume.id) or volume.rules.host or len(tried) >= MAX_PLACEMENTS:
+    if (
+        cell.holder(volume.id)
+        or not volume.is_listed
+        or volume.rules.host
+        or len(tried) >= MAX_PLACEMENTS
+    ):
         return None
     answer = choose_pool(
         cell,

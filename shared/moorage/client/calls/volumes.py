@@ -27,8 +27,11 @@ class VolumeCalls(Calls):
         await self._ask(operations.ADD_IMAGE, request)
         return request.image
 
-    async def images(self) -> list[Image]:
-        return await self._list(operations.LIST_IMAGES, queries.ListQuery())
+    async def images(self, *, all_projects: bool = False) -> list[Image]:
+        """Those of the whole cell, and those that were captured in the project."""
+        project = None if all_projects else self._project
+        query = queries.ListInProject(project=project, all_projects=all_projects)
+        return await self._list(operations.LIST_IMAGES, query)
 
     async def delete_image(self, name: str, *, request_id: str | None = None) -> None:
         await self._ask(operations.DELETE_IMAGE, DeleteImage(name=name, request_id=request_id))

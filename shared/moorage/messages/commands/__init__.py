@@ -50,6 +50,14 @@ from moorage.messages.commands.projects import (
     QuotaCommand,
     UpdateProject,
 )
+from moorage.messages.commands.snapshots import (
+    CancelCopies,
+    CaptureImage,
+    CreateSnapshot,
+    DeleteSnapshot,
+    RebuildInstances,
+    RestoreSnapshot,
+)
 from moorage.messages.commands.updating import UpdateInstances
 from moorage.messages.commands.volumes import (
     AttachVolume,
@@ -63,7 +71,9 @@ from moorage.messages.commands.volumes import (
 __all__ = [
     "AddImage",
     "AttachVolume",
+    "CancelCopies",
     "CancelMove",
+    "CaptureImage",
     "ChangeMember",
     "Command",
     "CommandInProject",
@@ -72,11 +82,13 @@ __all__ = [
     "CreateInstances",
     "CreateNetwork",
     "CreateProject",
+    "CreateSnapshot",
     "CreateVolume",
     "DeleteImage",
     "DeleteInstances",
     "DeleteNetwork",
     "DeleteProject",
+    "DeleteSnapshot",
     "DeleteVolume",
     "DetachVolume",
     "DiskFormat",
@@ -96,10 +108,12 @@ __all__ = [
     "QuotaCommand",
     "RebindHost",
     "RebootInstances",
+    "RebuildInstances",
     "RemoveHost",
     "Request",
     "ResizeInstance",
     "ResizeVolume",
+    "RestoreSnapshot",
     "RosterRow",
     "ShutdownCommand",
     "StartInstances",

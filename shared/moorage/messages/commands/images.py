@@ -11,7 +11,7 @@ from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.limits import require_at_most, require_size
 from moorage.domain.names import require_text
 from moorage.domain.urls import masked
-from moorage.messages.commands.base import NamedCommand, require_bootable
+from moorage.messages.commands.base import NamedCommand, NamedInProject, require_bootable
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 # What would be the host's port is no number, and an @ follows.
@@ -50,7 +50,7 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
         require_bootable(self.firmware, secure_boot=self.secure_boot)
 
 
-class DeleteImage(NamedCommand, frozen=True, kw_only=True):
+class DeleteImage(NamedInProject, frozen=True, kw_only=True):
     pass
 
 

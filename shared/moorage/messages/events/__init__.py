@@ -98,6 +98,16 @@ from moorage.messages.events.queue import (
     ReservationEnded,
     RoomReserved,
 )
+from moorage.messages.events.snapshots import (
+    CopyAbandoned,
+    CopyEvent,
+    DisksSwapped,
+    ReplacementBegun,
+    ReplacementFinished,
+    SnapshotBegun,
+    SnapshotFinished,
+    VolumeKept,
+)
 from moorage.messages.events.volumes import (
     BootDiskChosen,
     DiskAttached,
@@ -135,12 +145,15 @@ __all__ = [
     "ClaimReleased",
     "ClaimStatus",
     "Claimant",
+    "CopyAbandoned",
+    "CopyEvent",
     "Description",
     "DiskAttached",
     "DiskDetachOrdered",
     "DiskDetached",
     "DiskEvent",
     "DiskReplaced",
+    "DisksSwapped",
     "DrainOrdered",
     "EvacuationBlocked",
     "EvacuationOrdered",
@@ -212,11 +225,15 @@ __all__ = [
     "ProjectEvent",
     "QueueEvent",
     "QuotaSet",
+    "ReplacementBegun",
+    "ReplacementFinished",
     "RequestId",
     "ReservationEnded",
     "RestoreEvent",
     "RoomReserved",
     "Shape",
+    "SnapshotBegun",
+    "SnapshotFinished",
     "Spec",
     "StaleClaimRemoved",
     "StartAbandoned",
@@ -229,6 +246,7 @@ __all__ = [
     "VolumeFreed",
     "VolumeHandedOver",
     "VolumeId",
+    "VolumeKept",
     "VolumeObserved",
     "VolumePlaced",
     "VolumeRemoved",
@@ -260,4 +278,5 @@ Event = (
     | VolumePlaced
     | VolumeEvent
     | DiskEvent
+    | CopyEvent
 )

@@ -13,6 +13,7 @@ class ImageAdded(BaseEvent, frozen=True, tag="image.added"):
 
 class ImageDeleted(BaseEvent, frozen=True, tag="image.deleted"):
     name: str
+    project: str | None = None
 
 
 class VolumePlaced(BaseEvent, frozen=True, tag="volume.placed"):

@@ -79,11 +79,12 @@ DELETE_IMAGE = Operation(
     commands.DeleteImage,
     Recorded,
     {"DELETE /v1/images/{name}": "Delete an image"},
+    for_members="project",
 )
 LIST_IMAGES = Operation(
     "image.list",
     "volume-placer",
-    queries.ListQuery,
+    queries.ListInProject,
     Page[Image],
     {"GET /v1/images": "List images"},
     for_viewers=True,

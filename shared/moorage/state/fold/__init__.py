@@ -7,11 +7,12 @@ either: whatever follows from an event is an event of its own.
 from collections.abc import Callable
 from typing import Any, get_args
 
+from moorage.domain.images import image_key
 from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.state.cell import Cell
-from moorage.state.fold import hosts, instances, moves, projects, queue, restores, volumes
+from moorage.state.fold import copies, hosts, instances, moves, projects, queue, restores, volumes
 from moorage.state.fold.stamp import Stamp
 from moorage.state.requests import Committed
 
@@ -33,8 +34,11 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     e.StaleClaimRemoved: instances.forget_stale,
     e.VolumePlaced: volumes.place,
     **dict.fromkeys(get_args(e.VolumeEvent), volumes.apply),
-    e.ImageAdded: lambda cell, event, stamp: cell.images.put(event.image.name, event.image),
-    e.ImageDeleted: lambda cell, event, stamp: cell.images.put(event.name, None),
+    e.ImageAdded: lambda cell, event, stamp: cell.images.put(event.image.key, event.image),
+    e.ImageDeleted: lambda cell, event, _: cell.images.put(
+        image_key(event.project, event.name), None
+    ),
+    **dict.fromkeys(get_args(e.CopyEvent), copies.apply),
     e.NetworkCreated: lambda cell, event, _: cell.networks.put(event.network.name, event.network),
     e.NetworkDeleted: lambda cell, event, stamp: cell.networks.put(event.name, None),
 }

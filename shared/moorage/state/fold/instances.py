@@ -26,6 +26,7 @@ _ASKED_FOR = {
     e.InstanceDeletionOrdered,
     e.InstanceResized,
     e.InstanceQueued,
+    e.ReplacementBegun,
     e.EvacuationOrdered,
     e.MoveBegun,
     e.MoveCancelled,
@@ -118,7 +119,7 @@ def with_new_disks(
             generation=stamp.seq,
         )
         cell.volumes.put(id, volume)
-    return replace(instance, disks=_by_slot(*disks))
+    return replace(instance, disks=by_slot(*disks))
 
 
 def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
@@ -141,7 +142,7 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             return
         case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
             instance = ordered(instance, action, force, grace_s)
-            instance = replace(instance, failed_moves=(), power_cut_after_s=None)
+            instance = replace(instance, failed_moves=(), failed_copy=None, power_cut_after_s=None)
         case e.GuestPoweredOff():
             instance = replace(instance, order=replace(instance.order, action="stop", force=False))
         case e.StartFailed(epoch=epoch, card=card):
@@ -248,7 +249,7 @@ def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
             assert_never(event)
     # Even with no claim there, a volume's host is told who has it: after a restore, it is asked.
     cell.touched.add(cell.volumes[event.volume].host)
-    store(cell, replace(instance, disks=_by_slot(*disks.values())), instance.claims, event, stamp)
+    store(cell, replace(instance, disks=by_slot(*disks.values())), instance.claims, event, stamp)
 
 
 def forget_stale(cell: Cell, event: e.StaleClaimRemoved, stamp: Stamp) -> None:
@@ -390,5 +391,5 @@ def _gather_volumes(cell: Cell, instance: Instance, stamp: Stamp) -> None:
             cell.volumes.put(volume.id, replace(volume, host=claim.host, generation=stamp.seq))
 
 
-def _by_slot(*disks: Disk) -> tuple[Disk, ...]:
+def by_slot(*disks: Disk) -> tuple[Disk, ...]:
     return tuple(sorted(disks, key=lambda disk: disk.slot))

@@ -124,10 +124,15 @@ def _find_volume(cell: Cell, event: e.VolumeFound, stamp: Stamp) -> None:
         status=VolumeStatus(held.stored),
         deleting=held.deleting,
         stranger=event.stranger,
+        own_serial=held.own_serial,
+        set_aside_by=held.set_aside_by,
+        is_snapshot=held.snapshot is not None,
         request_id=stamp.request_id,
         generation=stamp.seq,
     )
     cell.volumes.put(volume.id, volume)
+    if held.snapshot:
+        cell.snapshots.put(volume.id, held.snapshot)
 
 
 def _adopt(cell: Cell, event: e.InstanceAdopted, stamp: Stamp) -> None:

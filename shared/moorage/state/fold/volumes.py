@@ -62,6 +62,8 @@ def apply(cell: Cell, event: e.VolumeEvent, stamp: Stamp) -> None:
             if holder := cell.holder(volume.id):
                 apply_to_disks(cell, e.DiskDetached(holder.id, volume.id), stamp)
             cell.volumes.put(volume.id, None)
+            if volume.is_snapshot:
+                cell.snapshots.put(volume.id, None)
             return
         case _:
             assert_never(event)

@@ -1,0 +1,61 @@
+"""Events of snapshots, rebuilds and restores."""
+
+from moorage.domain.ids import InstanceId, PoolId, VolumeId
+from moorage.domain.reasons import FailedCopy
+from moorage.domain.replacements import Replacement
+from moorage.domain.snapshots import Snapshot
+from moorage.messages.events.base import BaseEvent
+
+
+class SnapshotBegun(BaseEvent, frozen=True, tag="snapshot.begun"):
+    instance: InstanceId
+    volume: VolumeId
+    pool: PoolId
+    snapshot: Snapshot
+
+
+class SnapshotFinished(BaseEvent, frozen=True, tag="snapshot.finished"):
+    instance: InstanceId
+    volume: VolumeId
+
+
+class ReplacementBegun(BaseEvent, frozen=True, tag="replacement.begun"):
+    instance: InstanceId
+    name: str
+    replacement: Replacement
+
+
+class DisksSwapped(BaseEvent, frozen=True, tag="replacement.swapped"):
+    """An order to stop comes just before it, if the instance has a claim."""
+
+    instance: InstanceId
+
+
+class ReplacementFinished(BaseEvent, frozen=True, tag="replacement.finished"):
+    instance: InstanceId
+
+
+class CopyAbandoned(BaseEvent, frozen=True, tag="instance.copy-abandoned"):
+    """Ends its snapshot or its replacement. Their volumes are deleted by events of their own."""
+
+    instance: InstanceId
+    name: str
+    reason: FailedCopy
+
+
+class VolumeKept(BaseEvent, frozen=True, tag="volume.kept"):
+    """One that was set aside becomes an ordinary volume, since lost records may have used it."""
+
+    volume: VolumeId
+    name: str
+
+
+CopyEvent = (
+    SnapshotBegun
+    | SnapshotFinished
+    | ReplacementBegun
+    | DisksSwapped
+    | ReplacementFinished
+    | CopyAbandoned
+    | VolumeKept
+)
