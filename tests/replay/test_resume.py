@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.client import UpdateInstances
 from tests.harness import GIB, eventually, vm
 from tests.replay.stories import exported, lose, lose_streams, recover, resume
 from tests.scheduler.moving import add_hosts, runs_on, says
@@ -124,3 +125,20 @@ async def test_target_that_never_heard_that_its_move_failed_does_not_get_the_gue
 
     await runs_on(cell, "web", "old", "stopped")
     assert contents(old) == ["written since"] * 2
+
+
+async def test_guest_whose_lease_was_renewed_after_the_export_runs_for_one_more_lease(cell):
+    await add_hosts(cell, "old")
+    await cell.client.create_instances(vm("desk", lease_s=3600))
+    await cell.client.update_instances(UpdateInstances(names=("desk",), lease_s=0.01))
+    await cell.host_reaches("old", lambda host: not host.instances)
+    ended = (await cell.client.instance("desk")).lease_ends
+    data = await exported(cell)
+    await cell.client.update_instances(UpdateInstances(names=("desk",), lease_s=3600))
+    await cell.client.start_instances("desk")
+
+    await recover(cell, data)
+    await resume(cell)
+
+    await cell.host_reaches("old", lambda host: not host.instances)
+    assert (await cell.client.instance("desk")).lease_ends > ended

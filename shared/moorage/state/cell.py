@@ -321,6 +321,8 @@ class Cell:
             self.has_opened = True
         elif self.instances_waiting and old and new and old.status != new.status:
             self.has_opened = True  # A queued instance may have been waiting for this disk.
+        elif not old and self.reservations_on.terms():
+            self.has_opened = True  # A reservation's pool may have no room for its disks now.
         for volume, sign in ((old, -1), (new, 1)):
             if volume:
                 self.touched.add(volume.host)

@@ -354,6 +354,8 @@ class Books:
                 tenant.stop()
             tenant.is_to_run, tenant.unmade_mib = is_to_run, 0
             tenant.is_retrying = is_to_run and role == "ended"
+            if tenant.is_lease_over and role == "active":
+                tenant.lease_ends, tenant.is_lease_over = None, False
             if _shows_a_run(held["status"]):
                 tenant.comes_up(now)
         else:

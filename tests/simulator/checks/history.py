@@ -17,6 +17,15 @@ from tests.simulator.checks.violations import require
 log = structlog.get_logger()
 
 
+class Moving(NamedTuple):
+    """What an instance will have if its move is finished."""
+
+    epoch: int
+    host: str
+    vcpus: int
+    is_switched: bool = False
+
+
 @dataclass
 class Wish:
     """What an instance's owner wants of it."""
@@ -40,8 +49,7 @@ class Wish:
     """How many requests have let its guest go down, if only for a restart."""
     settled: int = 0
     """How many of those are known to be over."""
-    moving: tuple | None = None
-    """The epoch, the host and the vCPUs that it will have if its move is finished."""
+    moving: Moving | None = None
     is_live: bool = False
     """Its last move."""
     own_power_offs: int = 0
@@ -181,10 +189,14 @@ class History(Records):
             case "move.begun":  # By itself, or in a drain.
                 wish.is_live = event.get("live", False)
                 wish.disturbances += not wish.is_live
-                wish.moving = event["epoch"], event["host"], resized_to or wish.vcpus
+                wish.moving = Moving(event["epoch"], event["host"], resized_to or wish.vcpus)
                 wish.hosts.add(event["host"])
+            case "move.switched":
+                wish.moving = wish.moving._replace(is_switched=True)
+            case "move.abandoned":
+                wish.moving = wish.moving._replace(is_switched=False)
             case "move.finished":
-                _, wish.host, wish.vcpus = wish.moving
+                wish.host, wish.vcpus = wish.moving.host, wish.moving.vcpus
                 wish.moving = None
             case "instance.resized":
                 wish.vcpus = resized_to
@@ -193,7 +205,7 @@ class History(Records):
                 wish.hosts.add(wish.host)
             case "host.bound" | "host.recovered" | "host.quarantined":
                 self.heard.add(event["host"])
-            case "host.suspected" | "host.fencing-begun" | "host.fenced":
+            case "host.suspected" | "host.fencing-begun" | "host.fencing-failed" | "host.fenced":
                 self.heard.discard(event["host"])
             case "host.removed":
                 self.heard.discard(event["host"])
@@ -241,8 +253,10 @@ class History(Records):
         if held := event.get("held"):
             wish.host, wish.vcpus = event["host"], held["vcpus"]
             wish.own_volumes &= {d["volume"] for d in held.get("disks", ()) if d.get("owned")}
-        elif wish.moving and wish.moving[0] == event.get("kept"):
-            _, wish.host, wish.vcpus = wish.moving
+        elif wish.moving and wish.moving.epoch == event.get("kept"):
+            wish.host, wish.vcpus = wish.moving.host, wish.moving.vcpus
+        elif wish.moving and wish.moving.is_switched and not event.get("kept"):
+            wish.vcpus = wish.moving.vcpus
         wish.moving = None
         if wish.power == "deleted" or event.get("kept"):
             return

@@ -166,6 +166,9 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         if claim in kept or claim.epoch in event.ended
     ]
     claims += (_claim(instance, host, held, role_on(host)) for host, held in event.leftovers)
+    if instance.lease_is_over and event.held and not event.held.ended:
+        # It was renewed in the lost records, which alone said until when.
+        instance = replace(instance, lease_ends=None, lease_is_over=False)
     if event.held and event.held.status.shows_a_run:
         instance = with_clocks_started(having_run(instance, event.held.epoch), stamp.time)
     elif event.last_epoch > instance.last_epoch:  # Claims have ended in the lost records.
