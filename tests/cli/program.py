@@ -26,8 +26,8 @@ class Program:
     def started(self, command, **streams):
         process = subprocess.Popen(
             [sys.executable, "-m", "moorage.cli", *shlex.split(command)],
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
-            stdin=subprocess.DEVNULL,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            | streams,
             cwd=self.folder,
             env=self.env,
             text=True,

@@ -40,6 +40,7 @@ TEXTS = PLACE | {
     "source": "/a",
     **dict.fromkeys(("since", "until"), "1"),
     "by": "label:a",
+    "session": "a/a",
 }
 OTHERS = {
     "before": 2,

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.agent.notes import Pages
-from moorage.messages import checkups, reports
+from moorage.messages import checkups, consoles, reports
 from moorage.messages.operations import OPERATIONS
 from moorage.messages.records import Record
 from moorage.replay.exports import Line
@@ -31,6 +31,9 @@ MESSAGES = {
     "revocations reply": reports.Revocations,
     "console request": reports.FetchConsole,
     "console reply": OPERATIONS["instance.logs"].reply,
+    "console-open request": consoles.Attach,
+    "console-open reply": consoles.Attached,
+    **{f"console-{step} request": consoles.Exchange for step in ("read", "write", "close")},
     "check reply": checkups.Checkup,
     "notes": Pages,
 }

@@ -82,6 +82,9 @@ async def instances(cell, client):
     await client.start_instances(labels={"team": "a"})
     async for _ in client.console("web-1"):
         pass
+    async with client.open_console("web-1") as console:
+        await console.write(b"hostname\r")
+        await console.read()
     await client.create_instances(vm("brief", disks_mib=(GIB,), host="gpu-3"))
     cell.machines["gpu-3"].hypervisor.guest_powers_off("brief")
     await cell.reaches("brief", "stopped")

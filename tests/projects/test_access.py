@@ -27,6 +27,7 @@ NOBODY, MEMBERS, OWNERS_TOO, ALL = (), (MEMBER,), (MEMBER, OWNER), USERS
 MARKER = "zebra"
 SIZE = {"vcpus": 1, "memory_mib": 512}
 DESK, DATA, HOST = {"name": "desk"}, {"volume": "data"}, {"name": "gpu-1"}
+SESSION = DESK | {"session": "gpu-1/0"}
 PAGE = {"key": "1", "part": "state", "digest": "0" * 64}
 IMAGE = {"name": "tiny", "source": "/etc/shadow", "sha256": "0" * 64, "format": "raw"}
 
@@ -34,6 +35,10 @@ RULES = {
     "instance.create": (MEMBERS, {"name": "new", "dry_run": True} | SIZE),
     "instance.show": (OWNERS_TOO, DESK),
     "instance.logs": (OWNERS_TOO, DESK),
+    "instance.console": (OWNERS_TOO, DESK),
+    "console.read": (OWNERS_TOO, SESSION),
+    "console.write": (OWNERS_TOO, SESSION),
+    "console.close": (OWNERS_TOO, SESSION),
     "instance.list": (OWNERS_TOO, {}),
     "instance.reboot": (OWNERS_TOO, {"names": ["desk"], "force": True}),
     "instance.stop": (OWNERS_TOO, {"names": ["desk"], "force": True}),

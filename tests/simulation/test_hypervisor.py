@@ -6,6 +6,7 @@ import pytest
 from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
 from moorage.simulation.hardware.locks import ImageLocks
+from tests.agent.hypervisor.console_contract import ConsoleContract
 from tests.agent.hypervisor.contract import HypervisorContract, started, state_of
 from tests.agent.hypervisor.specs import domain_spec
 
@@ -101,7 +102,7 @@ def neighbour(rig):
     return SimRig(beside=rig).hypervisor
 
 
-class TestContract(HypervisorContract):
+class TestContract(HypervisorContract, ConsoleContract):
     pass
 
 

@@ -40,6 +40,8 @@ class Message:
 
 _OF_SHARING = re.compile(r"\.(member\.|project\.|queue\.|usage\b|instance\.update)")
 """Draining these takes no time, so that they change no story of a cell with no projects."""
+_OF_CONSOLES = re.compile(r"\.(console[.-]|instance\.console)")
+"""No seed opens one, so draining these takes no time either."""
 
 
 class Network:
@@ -283,7 +285,7 @@ class Subscription:
 
     async def drain(self):
         self._end()
-        if not _OF_SHARING.search(self.subject):
+        if not (_OF_SHARING.search(self.subject) or _OF_CONSOLES.search(self.subject)):
             await self.connection.flush()
 
     async def unsubscribe(self):

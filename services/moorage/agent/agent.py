@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 
 from moorage.agent.admission import Admission
 from moorage.agent.cloud_init import CloudInitLink
+from moorage.agent.consoles.sessions import Sessions
 from moorage.agent.devices import Devices
 from moorage.agent.differences import claim_reports, volume_reports
 from moorage.agent.gpus.custody import Custody
@@ -345,6 +346,8 @@ class Agent:
         await self.ready.wait()  # A machine that is refused must not answer for the host.
         subject = self._bus.subjects.to_host(self._settings.name, "console")
         await responder.answer(subject, FetchConsole, self._read_console)
+        sessions = Sessions(self._machine.hypervisor, self._tasks)
+        await sessions.serve(responder, self._bus.subjects, self._settings.name)
 
     async def _read_console(self, request: FetchConsole, call: Call) -> ConsoleText:
         hypervisor = self._machine.hypervisor

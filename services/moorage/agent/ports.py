@@ -11,6 +11,7 @@ from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from moorage.domain.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId, VgpuId, VolumeId
 from moorage.domain.images import DiskFormat
 from moorage.domain.instances import Platform
@@ -168,6 +169,19 @@ class Domain(Struct, frozen=True, kw_only=True):
         return self.state in ("running", "paused")
 
 
+class ConsoleStream(Protocol):
+    """The bytes of a serial port, or those of a VNC server that asks for no password."""
+
+    async def read(self, limit: int) -> bytes:
+        """Wait for up to `limit` bytes. There are none once the guest or the hypervisor has ended
+        the stream. A serial port whose output is left unread past a bound raises `HostError`."""
+
+    async def write(self, data: bytes) -> None:
+        """It may wait for as long as the guest does not read. After the end, it does nothing."""
+
+    def close(self) -> None: ...
+
+
 class Hypervisor(Protocol):
     """Every method may raise `HostError` or `NotNow`. Those that change things can be repeated."""
 
@@ -215,6 +229,9 @@ class Hypervisor(Protocol):
 
         An offset past the end, as after the log was rotated, reads from the start.
         """
+
+    async def open_console(self, id: InstanceId, kind: ConsoleKind) -> ConsoleStream:
+        """Of an active domain. A serial port has one stream, so this ends any other."""
 
 
 class Storage(Protocol):

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from moorage.bus.responder import Call
 from moorage.ledger.revocations import newest_revocations
 from moorage.messages.history import Resume, Resumption
-from moorage.messages.operations import FENCE_HOST, READ_CONSOLE, RESUME
+from moorage.messages.operations import FENCE_HOST, OPEN_CONSOLE, READ_CONSOLE, RESUME
 from moorage.messages.reports import FetchRevocations, Report, Revocations
 from moorage.runtime.service import Service
 from moorage.supervisor import table
 from moorage.supervisor.agents import Agents
 from moorage.supervisor.cloud_init import serve_cloud_init
+from moorage.supervisor.consoles import Consoles
 from moorage.supervisor.decisions import resuming
 from moorage.supervisor.fence_agents import FencingSettings
 from moorage.supervisor.fencer import Fencer
@@ -40,9 +41,13 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     revocations = from_host("*", "revocations")
     await responder.answer(revocations, FetchRevocations, partial(_revoked, service), "supervisor")
     await service.serve(READ_CONSOLE, agents.read_console)
+    consoles = Consoles(service)
+    await consoles.serve()
     await serve_history(service)
     await service.run_tables(
-        "supervisor", table, {FENCE_HOST: fencer.answer, RESUME: partial(_resume, service)}
+        "supervisor",
+        table,
+        {FENCE_HOST: fencer.answer, OPEN_CONSOLE: consoles.open, RESUME: partial(_resume, service)},
     )
 
 

@@ -6,6 +6,7 @@ from moorage.messages import operations
 from moorage.state.deciding.tables import Commands, Observer, Queries, Reconciler
 from moorage.supervisor.decisions import (
     binding,
+    consoles,
     fencing,
     hosts,
     liveness,
@@ -20,6 +21,7 @@ COMMANDS: Commands = {
     operations.REBIND_HOST: binding.rebind,
     operations.REMOVE_HOST: hosts.remove,
     operations.FENCE_HOST: fencing.fence,
+    operations.OPEN_CONSOLE: consoles.open_console,
     operations.RESUME: resuming.resume,
 }
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 
 
 @contextlib.contextmanager
@@ -31,3 +31,12 @@ async def first_error() -> AsyncIterator[None]:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+async def race(*works: Coroutine[object, object, object]) -> None:
+    """Run them together until one returns or raises, and cancel the others."""
+    async with first_error(), asyncio.TaskGroup() as group:
+        tasks = [group.create_task(work) for work in works]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()

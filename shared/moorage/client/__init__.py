@@ -1,5 +1,6 @@
 """The public Python API: exactly the names in `__all__`. See docs/api.md."""
 
+from moorage.client.calls.consoles import Console
 from moorage.client.client import Client
 from moorage.client.connecting import connect
 from moorage.client.history import History
@@ -51,6 +52,7 @@ __all__ = [
     "Busy",
     "Client",
     "Conflict",
+    "Console",
     "Constraint",
     "CreateInstances",
     "CreateVolume",

@@ -1,5 +1,6 @@
 """A cell, from Python."""
 
+from moorage.client.calls.consoles import ConsoleCalls
 from moorage.client.calls.hosts import HostCalls
 from moorage.client.calls.instances import InstanceCalls
 from moorage.client.calls.projects import ProjectCalls
@@ -10,7 +11,7 @@ from moorage.messages.commands import (
 )
 
 
-class Client(InstanceCalls, VolumeCalls, HostCalls, ProjectCalls):
+class Client(InstanceCalls, ConsoleCalls, VolumeCalls, HostCalls, ProjectCalls):
     """A method that changes something returns once the hosts have done it, or with `wait=False`
     once it is recorded. Repeating a call with the same `request_id` does nothing twice."""
 

@@ -96,6 +96,8 @@ def _details(event: e.Event) -> Iterable[str]:
             return [_gpus(gpus), _GROUNDS[ground]]
         case e.InstanceQueued():
             return []
+        case e.ConsoleOpened(kind=kind, user=user):
+            return [f"{kind}, for {user}"]
         case e.OwnerChanged(owner=owner):
             return [owner or "none"]
         case e.LeaseChanged(lease_s=lease_s, ends=ends):

@@ -6,6 +6,8 @@ from typing import Literal
 TIMEOUT_HEADER = "Moorage-Timeout-Ms"
 """How long the caller will wait. A service starts nothing for a request after that."""
 
+SessionTopic = Literal["console-open", "console-read", "console-write", "console-close"]
+
 
 @dataclass(frozen=True)
 class Subjects:
@@ -50,7 +52,7 @@ class Subjects:
         return self.of(f"from-host.{host}.{topic}")
 
     def to_host(
-        self, host: str, topic: Literal["hint", "roll-call", "console", "cloud-init"]
+        self, host: str, topic: Literal["hint", "roll-call", "console", "cloud-init"] | SessionTopic
     ) -> str:
         return self.of(f"to-host.{host}.{topic}")
 

@@ -10,6 +10,7 @@ from moorage.domain.errors import Forbidden
 from moorage.domain.instances import Instance
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.messages.commands import CreateVolume, InstanceCommand, Request
+from moorage.messages.consoles import OpenConsole
 from moorage.messages.history import Refusal
 from moorage.messages.operations import Ask, Operation
 from moorage.messages.queries import ListInProject, ShowInstance
@@ -92,7 +93,7 @@ def _owns_all(cell: Cell, member: str, project: str, request: Request) -> bool:
     match request:
         case InstanceCommand(names=names) if names:
             pass
-        case ShowInstance(name=name):
+        case ShowInstance(name=name) | OpenConsole(name=name):
             names = (name,)
         case _:
             return False

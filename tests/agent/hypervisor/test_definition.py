@@ -175,5 +175,13 @@ def test_a_small_guest_gets_no_more_address_space_than_its_firmware_can_map():
     assert defined(vgpus=("first",), memory_mib=256).find("cpu/maxphysaddr").get("bits") == "43"
 
 
+def test_a_guest_with_any_kind_of_gpu_keeps_a_screen_of_its_own():
+    domain = defined(vgpus=EVERY_KIND)
+
+    assert domain.find("devices/video/model").attrib == {"type": "vga", "primary": "yes"}
+    assert [each.get("type") for each in domain.findall("devices/graphics")] == ["vnc"]
+    assert {each.get("display", "off") for each in domain.findall("devices/hostdev")} == {"off"}
+
+
 def test_disk_targets_go_on_past_the_alphabet():
     assert [disk_target(index) for index in (0, 25, 26, 52)] == ["vda", "vdz", "vdaa", "vdba"]

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from moorage.agent.hypervisor import (
     apparmor,
+    consoles,
     definition,
     downloads,
     handles,
@@ -31,12 +32,14 @@ from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.ports import (
     Capabilities,
+    ConsoleStream,
     Domain,
     DomainDisk,
     DomainSpec,
     HostError,
     HostShuttingDown,
 )
+from moorage.domain.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId
 from moorage.domain.transfers import TargetPaths
 
@@ -226,6 +229,9 @@ class LibvirtHypervisor:
                 lambda: self._consoles.read(id, offset, limit),
                 limit_s=_QUICK_S,
             )
+
+    async def open_console(self, id: InstanceId, kind: ConsoleKind) -> ConsoleStream:
+        return await consoles.open_console(partial(self._ask, f"a console of {id}"), id, kind)
 
     async def target_paths(self, spec: DomainSpec) -> TargetPaths:
         def prepare(connection: libvirt.virConnect) -> TargetPaths:

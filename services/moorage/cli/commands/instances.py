@@ -9,6 +9,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
+from moorage.cli.commands.console import console
 from moorage.cli.commands.instance_request import InstanceFlags, build_request, parse_gpu
 from moorage.cli.commands.placement import ANYWHERE, Placement
 from moorage.cli.flags import (
@@ -345,6 +346,9 @@ async def logs(
                     printer.print(data)
             else:
                 printer.print(b"".join([data async for data in client.console(name)]))
+
+
+app.command(console)
 
 
 async def _change(

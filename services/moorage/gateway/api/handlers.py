@@ -89,9 +89,17 @@ class Api:
             if caller and not _may_use(caller, route.operation):
                 raise Forbidden(f"{caller.role} {caller.name} may not use {route.operation.verb}")
             bus = self._bus_of(caller)
-            return await ask(bus, route.operation, await request_of(visit, route), PATIENCE)
+            reply = await ask(bus, route.operation, await request_of(visit, route), PATIENCE)
+            # A query may wait for news, such as a console's, and its token be revoked meanwhile.
+            if not route.operation.is_command:
+                self._require_same_caller(visit)
+            return reply
 
         return relay
+
+    def _require_same_caller(self, visit: Visit) -> None:
+        if caller_of(visit.headers, self._tokens) != visit.user:
+            raise Forbidden("the token's holder or role has changed; connect again")
 
     def _bus_of(self, caller: Caller | None) -> Bus:
         if caller is None:
@@ -118,8 +126,7 @@ class Api:
 
     async def _events(self, visit: Visit) -> Stream:
         def check() -> None:
-            if caller_of(visit.headers, self._tokens) != visit.user:
-                raise Forbidden("the token's holder or role has changed; connect again")
+            self._require_same_caller(visit)
             if self.is_stopping:
                 raise Unavailable("this gateway is stopping; connect again, with Last-Event-ID")
 

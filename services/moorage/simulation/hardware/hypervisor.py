@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import (
     Capabilities,
+    ConsoleStream,
     DiskLocked,
     Domain,
     DomainDisk,
@@ -19,8 +20,10 @@ from moorage.agent.ports import (
     NotNow,
     PciDevices,
 )
+from moorage.domain.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId, VgpuId, derive_uuid
 from moorage.domain.pauses import PauseCause
+from moorage.simulation.hardware.consoles import SimConsoles
 from moorage.simulation.hardware.locks import ImageLocks
 
 _MAX_CONSOLE_CHARS = 16 * 1024
@@ -96,6 +99,7 @@ class SimHypervisor:
         self._has_vgpu = has_vgpu
         self._require_attachable = require_attachable
         self._has_file = has_file
+        self.consoles = SimConsoles()
         self.locks = locks
         locks.open_files = self._open_files
         self._saved = saved
@@ -227,6 +231,12 @@ class SimHypervisor:
         start = offset if offset <= len(log) else 0
         data = log[start : start + limit]
         return data, start + len(data)
+
+    async def open_console(self, id: InstanceId, kind: ConsoleKind) -> ConsoleStream:
+        # QEMU itself hands out the screen, so that waits for whatever holds the domain.
+        await (self._change(id) if kind == "vnc" else self._call())
+        domain = self._active(id)
+        return self.consoles.open(domain, kind, lambda: self._enter(domain, "off"))
 
     @contextlib.contextmanager
     def migrating(self, id: InstanceId) -> Iterator[Callable[["SimHypervisor", DomainSpec], None]]:
@@ -480,6 +490,7 @@ class SimHypervisor:
 
     def _changed(self, id: str | None) -> None:
         self._saved()
+        self.consoles.look(is_daemon_up=self._reachable)
         if self._reachable:
             for changed in list(self._watchers):
                 changed(id)

@@ -25,6 +25,7 @@ from moorage.messages.events.cell import (
     VolumeFound,
     VolumeFreed,
 )
+from moorage.messages.events.consoles import ConsoleOpened
 from moorage.messages.events.hosts import (
     DrainOrdered,
     FencingBegun,
@@ -132,6 +133,7 @@ __all__ = [
     "ClaimReleased",
     "ClaimStatus",
     "Claimant",
+    "ConsoleOpened",
     "Description",
     "DiskAttached",
     "DiskDetachOrdered",
@@ -247,6 +249,7 @@ Event = (
     | InstancesQueued
     | QueueEvent
     | InstanceEvent
+    | ConsoleOpened
     | MoveEvent
     | StaleClaimRemoved
     | VolumePlaced

@@ -9,6 +9,12 @@ from moorage.domain.images import Image
 from moorage.messages import checkpoints, commands, history, queries
 from moorage.messages.checkups import Checkup
 from moorage.messages.operations.base import Ask, MemberRule, Operation, Reply, Role
+from moorage.messages.operations.consoles import (
+    CLOSE_SESSION,
+    OPEN_CONSOLE,
+    READ_SESSION,
+    WRITE_SESSION,
+)
 from moorage.messages.operations.hosts import (
     CORDON_HOST,
     DRAIN_HOST,
@@ -93,6 +99,7 @@ __all__ = [
     "ATTACH_VOLUME",
     "CANCEL_MOVE",
     "CHECKS",
+    "CLOSE_SESSION",
     "COMPACT_LEDGER",
     "CORDON_HOST",
     "CREATE_INSTANCES",
@@ -116,6 +123,7 @@ __all__ = [
     "LIST_USAGE",
     "LIST_VOLUMES",
     "MOVE_INSTANCE",
+    "OPEN_CONSOLE",
     "OPERATIONS",
     "PLAN_DRAIN",
     "PLAN_RESUME",
@@ -123,6 +131,7 @@ __all__ = [
     "READ_CONSOLE",
     "READ_LEDGER",
     "READ_PROJECT_HISTORY",
+    "READ_SESSION",
     "READ_USER_DATA",
     "READ_WHOLE_CHECKPOINT",
     "READ_WHOLE_LEDGER",
@@ -142,6 +151,7 @@ __all__ = [
     "UNCORDON_HOST",
     "UPDATE_INSTANCES",
     "UPDATE_PROJECT",
+    "WRITE_SESSION",
     "Ask",
     "Batch",
     "CloudInit",

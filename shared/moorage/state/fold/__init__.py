@@ -30,6 +30,7 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(get_args(e.InstanceEvent), instances.apply),
     **dict.fromkeys(get_args(e.DiskEvent), instances.apply_to_disks),
     **dict.fromkeys(get_args(e.MoveEvent), moves.apply),
+    e.ConsoleOpened: lambda cell, event, stamp: None,
     e.StaleClaimRemoved: instances.forget_stale,
     e.VolumePlaced: volumes.place,
     **dict.fromkeys(get_args(e.VolumeEvent), volumes.apply),

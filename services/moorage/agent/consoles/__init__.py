@@ -1,0 +1,1 @@
+"""Users' sessions with the consoles of this host's guests."""
