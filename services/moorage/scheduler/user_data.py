@@ -1,4 +1,4 @@
-"""A batch's user data is stored before the batch is, and goes with its last instance or snapshot."""
+"""A batch's user data is stored before the batch, and goes with its last instance or snapshot."""
 
 import asyncio
 import contextlib

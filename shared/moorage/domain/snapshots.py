@@ -30,7 +30,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     disks: tuple[SavedDisk, ...]
     host: HostName
     epoch: int
-    """The copy counts only if that host makes it, and the instance gets no later claim meanwhile."""
+    """The copy counts only if that host makes it, and the instance gets no new claim meanwhile."""
     taken_at: datetime
     has_tpm_state: bool = False
     keep: int | None = None

@@ -77,7 +77,9 @@ class Reconciling(Generic[Key]):
 
     def _has_work(self, key: Key) -> bool:
         with self._put_off_on_error(key):
-            return self.reconciler.propose(key, self._context()).has_work(self._cell)
+            reconciler, cell, context = self.reconciler, self._cell, self._context()
+            is_promising = reconciler.is_promising(cell, context)
+            return is_promising or reconciler.propose(key, context).has_work(cell)
         return False
 
     async def _decide(self, key: Key) -> None:

@@ -58,4 +58,4 @@ def abort(connection: libvirt.virConnect, id: InstanceId, volume: VolumeId) -> N
 
 
 def _is_backup(job: Mapping[str, object]) -> bool:
-    return job.get("operation") == libvirt.VIR_DOMAIN_JOB_OPERATION_BACKUP
+    return bool(job.get("operation") == libvirt.VIR_DOMAIN_JOB_OPERATION_BACKUP)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from moorage.agent.hypervisor import (
     apparmor,
+    consoles,
     definition,
     downloads,
     guest_agent,
@@ -32,12 +33,14 @@ from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.ports import (
     Capabilities,
+    ConsoleStream,
     Domain,
     DomainDisk,
     DomainSpec,
     HostError,
     HostShuttingDown,
 )
+from moorage.domain.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId
 from moorage.domain.transfers import TargetPaths
 
@@ -245,6 +248,9 @@ class LibvirtHypervisor:
                 lambda: self._consoles.read(id, offset, limit),
                 limit_s=_QUICK_S,
             )
+
+    async def open_console(self, id: InstanceId, kind: ConsoleKind) -> ConsoleStream:
+        return await consoles.open_console(partial(self.ask, f"a console of {id}"), id, kind)
 
     async def target_paths(self, spec: DomainSpec) -> TargetPaths:
         def prepare(connection: libvirt.virConnect) -> TargetPaths:

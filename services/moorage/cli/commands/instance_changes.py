@@ -59,9 +59,9 @@ async def report(
 ) -> None:
     # By id, since the change may have been of the very labels that chose them.
     views = {v.id: v for v in await client.instances(ids=[each.id for each in changed.instances])}
-    for view in views.values():
-        if _is_notable(view, changed):
-            note(f"{view.name}: {view.detail}")
+    for each in views.values():
+        if _is_notable(each, changed):
+            note(f"{each.name}: {each.detail}")
     reached = [
         Reached(each.id, each.name, view.state, view.host)
         if (view := views.get(each.id))

@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
+from moorage.cli.commands.console import console
 from moorage.cli.commands.instance_changes import (
     DryRun,
     Labels,
@@ -59,6 +60,7 @@ app.command(update)
 app.command(rebuild)
 app.command(cancel_copy)
 app.command(ssh)
+app.command(console)
 
 _NO_FLAGS = InstanceFlags()
 

@@ -48,9 +48,8 @@ def print_reached(
     _note_evictions(evicts, dry_run=dry_run)
     if isinstance(changed, Replaced) and changed.erases:
         disks = ", ".join(each.volume for each in changed.erases)
-        note(
-            f"this {'would erase' if dry_run else 'erases'} {disks}; and any UEFI variables and TPM state"
-        )
+        erases = "would erase" if dry_run else "erases"
+        note(f"this {erases} {disks}, and any UEFI variables and TPM state")
     if dry_run:
         note("a dry run: nothing was changed")
 

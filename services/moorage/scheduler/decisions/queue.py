@@ -3,7 +3,7 @@
 One decision is one step of one gang, since each step changes whose turn it is.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
@@ -36,8 +36,7 @@ Refusal = NoCapacity | OverQuota | Undecided
 
 
 def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
-    firsts = [line[0] for line in queue_of(cell).lines.values()]
-    hopeful = list(_hopeful(cell, firsts, context))
+    hopeful = list(_hopeful(cell, _firsts(cell), context))
     too_large: set[Hashable] = set()
     for first in in_turn(cell, hopeful, context.now):
         if first.needs in too_large and not _may_reserve(cell, first, context):
@@ -151,14 +150,26 @@ def _started(cell: Cell, gang: Gang, placed: Sequence[e.Event]) -> Iterator[e.Ev
 
 def _hopeful(cell: Cell, gangs: Iterable[Gang], context: Context) -> Iterator[Gang]:
     """A quick look, which in a full fleet spares most gangs the planner."""
-    has_room: dict[tuple[str, Shape], bool] = {}
-    for gang in gangs:
+    has_room = _room_finder(cell, context)
+    return (gang for gang in gangs if has_room(gang) or _may_reserve(cell, gang, context))
+
+
+def _room_finder(cell: Cell, context: Context) -> Callable[[Gang], bool]:
+    """Whether some host has room for one of a gang, whatever its rules and its quota."""
+    known: dict[tuple[str, Shape], bool] = {}
+
+    def has_room(gang: Gang) -> bool:
         spec = gang.members[0].spec
         policy, shape = kind = policy_for(spec, context.policy), spec.shape
-        if kind not in has_room:
-            has_room[kind] = any(ranking(cell, rank, policy, cell.demand.mix, shape))
-        if has_room[kind] or _may_reserve(cell, gang, context):
-            yield gang
+        if kind not in known:
+            known[kind] = any(ranking(cell, rank, policy, cell.demand.mix, shape))
+        return known[kind]
+
+    return has_room
+
+
+def _firsts(cell: Cell) -> list[Gang]:
+    return [line[0] for line in queue_of(cell).lines.values()]
 
 
 def _may_reserve(cell: Cell, gang: Gang, context: Context) -> bool:
@@ -201,7 +212,7 @@ def _due(cell: Cell, key: str) -> Iterator[datetime]:
     """When a gang becomes overdue or gives up on a guest, and when a borrower that one may be
     waiting for can go."""
     wanted: set[str] = set()
-    for first in [line[0] for line in queue_of(cell).lines.values()]:
+    for first in _firsts(cell):
         yield first.since + PATIENCE
         if first.ground == "age":
             for host in {each.host for each in _as_reserved(first)}:
@@ -221,4 +232,5 @@ QUEUE = Reconciler(
     cause=lambda cell, key: None,
     version=lambda cell: cell.last_opening,
     due=_due,
+    is_promising=lambda cell, context: any(map(_room_finder(cell, context), _firsts(cell))),
 )

@@ -26,6 +26,7 @@ from moorage.messages.events.cell import (
     VolumeFound,
     VolumeFreed,
 )
+from moorage.messages.events.consoles import ConsoleOpened
 from moorage.messages.events.hosts import (
     DrainOrdered,
     FencingBegun,
@@ -145,6 +146,7 @@ __all__ = [
     "ClaimReleased",
     "ClaimStatus",
     "Claimant",
+    "ConsoleOpened",
     "CopyAbandoned",
     "CopyEvent",
     "Description",
@@ -273,6 +275,7 @@ Event = (
     | InstancesQueued
     | QueueEvent
     | InstanceEvent
+    | ConsoleOpened
     | MoveEvent
     | StaleClaimRemoved
     | VolumePlaced

@@ -64,7 +64,7 @@ CANCEL_COPIES = Operation(
     commands.CancelCopies,
     InstancesChanged,
     {
-        "POST /v1/instances/{name}/cancel-copy": "Give up its snapshot, capture, rebuild or restore",
+        "POST /v1/instances/{name}/cancel-copy": "Cancel its snapshot, capture, rebuild or restore",
         "POST /v1/instances:cancel-copy": "Give up those of several",
     },
     for_members="project",

@@ -73,6 +73,8 @@ class Reconciler(Generic[Key]):
     rank: Callable[[Cell, Key], Any] = lambda cell, key: key
     """Keys are decided in this order."""
     while_paused: bool = False
+    is_promising: Callable[[Cell, Context], bool] = lambda cell, context: False
+    """Says at a glance that there is likely to be work, which is then not decided twice."""
 
     def is_active(self, cell: Cell) -> bool:
         return self.while_paused or not cell.is_paused
