@@ -93,7 +93,7 @@ async def test_service_that_gets_no_records_lags_and_is_not_ready(cell, port, mo
     await cell.add_host("gpu-1", inert=True)
     monkeypatch.setattr(metrics, "MOST_BEHIND_S", 0)
     with monkeypatch.context() as deaf:
-        deaf.setattr(Follower, "take", lambda self, record: None)
+        deaf.setattr(Follower, "take", lambda self, record, stored: None)
         await cell.send("host.cordon", {"name": "gpu-1"})
         await cell.bus.nats.publish(cell.bus.subjects.of("host.list"), b"{}", reply="_INBOX.x")
 

@@ -49,6 +49,8 @@ class Wish:
     """How many requests have let its guest go down, if only for a restart."""
     settled: int = 0
     """How many of those are known to be over."""
+    has_failed: bool = False
+    """A start of it has failed at some time."""
     moving: Moving | None = None
     is_live: bool = False
     """Its last move."""
@@ -183,6 +185,8 @@ class History(Records):
                 wish.slots[event["volume"]] = wish.slots[event["old_volume"]]
             case "disk.attached" if self.is_paused and event["volume"] in wish.slots:
                 wish.slots[event["volume"]].add(event["slot"])  # Its first slot is lost.
+            case "instance.start-failed":
+                wish.has_failed = True
             case "instance.powered-itself-off":
                 wish.power = "off"
                 wish.own_power_offs += 1
@@ -327,6 +331,12 @@ class History(Records):
         for abandoned in _tagged("move.abandoned", events):
             self.set_back.update(self.wishes[abandoned["instance"]].slots)
         self.detached.update(each["volume"] for each in _tagged("disk.detached", events))
+        for ordered in _tagged("instance.power-ordered", events):
+            if (
+                ordered["action"] == "stop"
+                and (wish := self.wishes[ordered["instance"]]).has_failed
+            ):
+                wish.power = "off"  # See docs/changed-hosts.md.
 
     def _chosen(self, command):
         names, labels = command.get("names", [command.get("name")]), command.get("labels")
