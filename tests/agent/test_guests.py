@@ -1,10 +1,11 @@
 import asyncio
 import errno
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, create_autospec
 
 import pytest
 
 from moorage.agent.agent import Agent
+from moorage.agent.copies import Copies
 from moorage.agent.guests import MAX_RESTARTS
 from moorage.agent.leftovers import Leftovers
 from moorage.agent.notes import Notes
@@ -318,7 +319,8 @@ async def test_a_shared_volume_is_not_made_again_while_the_host_waits_to_hear(ce
     )
     await cell.client.create_volume(volume("data"))
     (wanted,) = create.await_args.args
-    volumes = Volumes(machine.machine, Leftovers(machine.storage, Notes(machine.machine.notebook)))
+    leftovers = Leftovers(machine.storage, Notes(machine.machine.notebook))
+    volumes = Volumes(machine.machine, leftovers, create_autospec(Copies, instance=True))
     made = await volumes.step(wanted)
     await cell.client.delete_volume("data")
 

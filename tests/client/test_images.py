@@ -17,7 +17,9 @@ import pytest
 from moorage.client import Invalid, describe_image, images
 from moorage.domain.sizes import MIB
 from moorage.fetching.unpacking import zstd
+from moorage.messages.operations import ADD_IMAGE
 from tests.disks import CLUSTER, gpt_disk, mbr_disk, qcow2_disk
+from tests.harness import host, offline, pool, vm
 
 DISK = mbr_disk(2 * MIB)[:-40_000] + random.Random(1).randbytes(40_000)
 PACKERS = {
@@ -73,13 +75,23 @@ LOOKALIKES = [
     (gzip.compress(tar_of("disk.raw")), "a tar archive"),
     (b"7z\xbc\xaf\x27\x1c", "7-Zip"),
     (b"d8:announce", "a torrent"),
-    (marked(0x8001, b"CD001"), "an installer"),
-    (marked(0x8001, b"CD001", DISK), "an installer"),
     (marked(0x438, b"\x53\xef"), "a bare file system"),
     (marked(3, b"NTFS    ".ljust(507, b"c") + b"\x55\xaa"), "a bare file system"),
     (marked(510, b"\x55\xaa"), "neither qcow2 nor"),
     (bytes(MIB), "neither qcow2 nor"),
 ]
+
+
+@pytest.mark.parametrize(
+    "data", [marked(0x8001, b"CD001"), marked(0x8001, b"CD001", DISK)], ids=len
+)
+async def test_an_installer_is_a_cd_and_boots_as_no_disk_unless_format_raw_says_so(describe, data):
+    planner = offline(host("gpu-1", storage=[pool()]))
+    planner.obey(ADD_IMAGE, image := await describe(data))
+
+    with pytest.raises(Invalid, match="--cdrom"):
+        planner.create(vm("web", image=image.name))
+    assert not (await describe(data, format="raw")).iso
 
 
 @pytest.mark.parametrize(("data", "kind"), LOOKALIKES, ids=[kind for _, kind in LOOKALIKES])

@@ -9,7 +9,14 @@ import json
 
 import pytest
 
-from moorage.client import Forbidden, MoorageError
+from moorage.client import (
+    AddImage,
+    CaptureImage,
+    CreateNetwork,
+    CreateSnapshot,
+    Forbidden,
+    MoorageError,
+)
 from moorage.gateway.api.handlers import LOOKUPS
 from moorage.gateway.api.routes import ROUTES
 from moorage.gateway.dashboard.handlers import Dashboard
@@ -28,6 +35,7 @@ MARKER = "zebra"
 SIZE = {"vcpus": 1, "memory_mib": 512}
 DESK, DATA, HOST = {"name": "desk"}, {"volume": "data"}, {"name": "gpu-1"}
 SESSION = DESK | {"session": "gpu-1/0"}
+SNAPSHOT = {"instance": "desk", "name": "monday"}
 PAGE = {"key": "1", "part": "state", "digest": "0" * 64}
 IMAGE = {"name": "tiny", "source": "/etc/shadow", "sha256": "0" * 64, "format": "raw"}
 
@@ -56,9 +64,20 @@ RULES = {
     "volume.detach": (MEMBERS, DATA),
     "volume.resize": (MEMBERS, DATA | {"size_mib": 1}),
     "volume.delete": (MEMBERS, DATA),
-    "image.list": (ALL, {}),
+    "image.list": (OWNERS_TOO, {}),
     "image.add": (NOBODY, IMAGE | {"size_mib": 1}),
-    "image.delete": (NOBODY, {"name": "tiny"}),
+    "image.create": (MEMBERS, {"name": "golden", "instance": "desk"}),
+    "image.delete": (MEMBERS, {"name": "golden"}),
+    "instance.rebuild": (MEMBERS, {"names": ["desk"]}),
+    "instance.cancel-copy": (MEMBERS, {"names": ["desk"]}),
+    "snapshot.create": (MEMBERS, SNAPSHOT),
+    "snapshot.list": (OWNERS_TOO, {}),
+    "snapshot.restore": (MEMBERS, SNAPSHOT),
+    "snapshot.delete": (MEMBERS, SNAPSHOT),
+    "network.list": (ALL, {}),
+    "network.show": (ALL, {"name": "default"}),
+    "network.create": (NOBODY, {"name": "mine", "subnet": "10.0.0.0/24"}),
+    "network.delete": (NOBODY, {"name": "default"}),
     "host.list": (ALL, {}),
     "host.show": (ALL, HOST),
     "host.plan-drain": (NOBODY, HOST),
@@ -145,6 +164,8 @@ async def teams(tmp_path):
         for project, user in (("lab", MEMBER), (MARKER, f"{MARKER}-user")):
             await admin.create_project(project)
             await admin.add_member(project, user)
+        await admin.add_image(AddImage(**IMAGE, size_mib=1))
+        await admin.create_network(CreateNetwork(name="default", subnet="10.0.8.0/24"))
         alice = await cell.client("member", MEMBER)
         await alice.create_instances(vm("desk", owner=OWNER, labels={"tier": "front"}))
         await alice.create_instances(vm("spare"))
@@ -180,6 +201,7 @@ async def test_each_caller_may_do_just_what_the_rules_say(teams, tmp_path):
     plugin = {"name": "x", "size_mib": 1, "parameters": {"device": "/dev/sda"}}
     for user, verb, body in (
         (MEMBER, "volume.create", plugin),
+        (MEMBER, "image.delete", {"name": "tiny"}),
         (OWNER, "instance.stop", {"labels": {"tier": "front"}}),
         (OWNER, "instance.stop", {"names": ["desk", "spare"]}),
     ):
@@ -210,7 +232,11 @@ async def plant_markers(admin):
         client = admin.in_project(project)
         fields = {"labels": {MARKER: MARKER, "tier": "front"}, "anti_affinity": MARKER}
         fields |= {"owner": f"{MARKER}-owner", "disks_mib": (GIB,), "gpu": "T4-1Q"}
+        fields |= {"image": "tiny", "networks": ("default",)}
         await client.create_instances(vm(f"{MARKER}-1", request_id=f"{MARKER}-{project}", **fields))
+        copy = {"instance": f"{MARKER}-1", "name": f"{MARKER}-copy"}
+        ids.append((await client.create_snapshot(CreateSnapshot(**copy))).id)
+        ids.append((await client.capture_image(CaptureImage(**copy))).volume)
         await client.create_volume(volume(f"{MARKER}-1", request_id=f"taken-{project}"))
         with pytest.raises(MoorageError):
             await client.create_instances(vm("desk", gpu="T4-16Q", labels={MARKER: MARKER}))
@@ -235,6 +261,13 @@ async def test_nothing_of_another_project_is_in_anything_that_a_member_can_fetch
         ("instance.list", {"all_projects": True}),
         ("volume.list", {"all_projects": True}),
         ("volume.show", {"volume": near}),
+        ("snapshot.list", {"all_projects": True}),
+        ("snapshot.restore", {"instance": near, "name": "zebr-copy"}),
+        ("instance.create", {"name": "x", "image": "zebr-copy"} | SIZE),
+        (
+            "instance.create",
+            {"name": "x", "networks": [{"network": "default", "address": "10.0.8.2"}]} | SIZE,
+        ),
         ("project.show", {"name": "zebr"}),
         ("instance.list", {"project": "zebr"}),
         ("project.history", {"project": "default"}),

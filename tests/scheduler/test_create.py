@@ -82,6 +82,7 @@ async def test_any_nats_client_can_create_with_three_fields(cell):
         "state": "pending",
         "gpus": [],
         "disks": [],
+        "nics": [],
     }
     assert (await cell.records())[reply["seq"] - 1].decisions[0].asked.verb == "instance.create"
 

@@ -155,6 +155,7 @@ def _inventory(entry: HostEntry, gpus: FleetGpus, heartbeat_s: float) -> Invento
                 marker=pool.name if pool.shared else None,
                 headroom_percent=pool.headroom_percent,
                 takes_parameters=True,
+                keeps_snapshots=True,
             )
             for pool in entry.storage
         ),

@@ -25,6 +25,8 @@ class Pool(Struct, frozen=True, kw_only=True):
     """Set if the pool is shared: the id in its marker file, which every host reads alike."""
     takes_parameters: bool = False
     """A plugin makes its volumes. A plain folder would ignore parameters."""
+    keeps_snapshots: bool = False
+    """It is a plain folder, on a host whose agent takes snapshots."""
     headroom_percent: int = 5
     outside_mib: int = 0
     """Roughly how much of the pool is taken by things other than volumes.

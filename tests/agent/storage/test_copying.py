@@ -136,4 +136,4 @@ async def test_work_has_a_pulse_only_while_it_advances_and_ends_when_nobody_wait
     await asyncio.wait([task])
     steps.release()
     await until(lambda: faults)
-    assert faults == ["the move is no longer wanted"]
+    assert faults == ["it is no longer wanted"]

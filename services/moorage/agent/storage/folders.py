@@ -46,6 +46,7 @@ class PoolFolder:
             size_mib=size_mib,
             marker=marker,
             takes_parameters=self.settings.plugin is not None,
+            keeps_snapshots=self.settings.plugin is None,
             headroom_percent=self.settings.headroom_percent,
             outside_mib=outside_mib,
         )

@@ -18,6 +18,7 @@ _NAME = {"type": "string", "pattern": "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"}
 _NARROWER = {
     "name": _NAME,
     "user": _NAME,
+    "instance": _NAME,
     "volume": {"type": "string", "minLength": 1},
     "digest": {"type": "string", "pattern": "^[0-9a-f]{64}$"},
     "request_id": {"type": "string", "pattern": "^[!-~]{1,128}$"},

@@ -169,7 +169,7 @@ def _begun(cell: Cell, snapshot: Snapshot, storage: str | None, context: Context
 
 def _pool(cell: Cell, host: Host, storage: str | None, size_mib: int) -> PoolId:
     """A shared one if it can, since that outlives the host."""
-    folders = {id: pool.name for id, pool in host.pools.items() if not pool.takes_parameters}
+    folders = {id: pool.name for id, pool in host.pools.items() if pool.keeps_snapshots}
     if not (pools := [id for id, name in folders.items() if storage in (None, name)]):
         has = f"choose among {', '.join(folders.values())}" if folders else "give it one"
         named = f" called {storage}" if storage else ""
