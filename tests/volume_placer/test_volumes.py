@@ -6,9 +6,11 @@ from msgspec.structs import replace
 
 from moorage.agent.ports import PoolUnreachable
 from moorage.client import Conflict, Constraint, Failed, Invalid, NoCapacity, VolumeView
+from moorage.messages import events
 from moorage.messages.events import HostReported
 from moorage.volume_placer.decisions.volumes import create
 from tests.harness import GIB, eventually, host, offline, pool, vm, volume
+from tests.scheduler.moving import add_hosts, lose, recorded
 
 
 async def create_all(cell, requests):
@@ -127,6 +129,19 @@ async def test_remains_that_cannot_be_removed_yet_are_removed_later(cell):
     await cell.stop_agent("node-1")
     await cell.start_agent("node-1")
     await eventually(lambda: not broken.storage.inspect())
+
+
+async def test_what_a_dead_host_left_of_a_shared_volume_is_not_forgotten(cell):
+    broken, other = await add_hosts(cell, "broken", "other")
+    for machine in (broken, other):
+        machine.storage.refuse("create", "disk full")
+    broken.storage.refuse("delete", "disk full")
+    await cell.client.create_volume(volume("data", storage="nfs", host="broken"), wait=False)
+    await eventually(lambda: recorded(cell, events.VolumeObserved))
+
+    await lose(cell, "broken")
+
+    await eventually(lambda: not other.storage.inspect())
 
 
 async def test_creation_is_tried_on_three_hosts_and_then_holds_no_bytes(cell):

@@ -47,7 +47,9 @@ def apply(cell: Cell, event: e.VolumeEvent, stamp: Stamp) -> None:
         case e.VolumeAbandoned():
             volume = replace(volume, abandoned=True)
         case e.VolumeHandedOver(host=host):
-            volume = replace(volume, host=host)
+            # Only a host that has tried to make it removes what is left of it.
+            status = untroubled if volume.status.leftover else volume.status
+            volume = replace(volume, host=host, status=status)
         case e.VolumeResized(size_mib=size_mib):
             volume = replace(
                 volume, size_mib=size_mib, status=untroubled, request_id=stamp.request_id
