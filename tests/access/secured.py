@@ -26,6 +26,7 @@ class Secured:
         self.folder = folder
         self.server = server
         self._exits = exits
+        self._shared = SharedPools()
 
     def file(self, role, name):
         return self.folder / "credentials" / f"{role}-{name}.pem"
@@ -62,7 +63,7 @@ class Secured:
     async def add_host(self, name, **fields):
         await self.add("agent", name)
         (described,) = parse_fleet({"hosts": [host(name, storage=[{}], **fields)]}).hosts
-        sim = SimMachine(described, SharedPools())
+        sim = SimMachine(described, self._shared)
         agent = Agent(await self.bus("agent", name), described.settings, sim.machine, sim.gpus)
         await self.start(agent.run(), agent.ready)
         return sim

@@ -221,8 +221,12 @@ async def test_a_ledger_from_before_a_snapshot_and_its_restore_loses_neither(cel
     await nothing_leaks(cell)
 
     await recover(cell, data)
-    await resume(cell)
+    findings = await resume(cell)
 
+    assert {name[:-9] for name, outcome in findings if outcome == "missing"} == {
+        "desk-boot",
+        "desk-disk1",
+    }
     assert await read(cell, "desk") == ["second"] * 2
     await restore(cell)
     assert await read(cell, "desk") == ["first"] * 2

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.domain.errors import Conflict
-from moorage.domain.ids import HostName, InstanceId
+from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order, spare_name
@@ -41,7 +41,7 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
     merge = _merge(cell)
     before = {each.id: each for each in cell.instances.values()}
     known_volumes = {each.id for each in cell.volumes.values()}
-    findings = [*_unknown(cell, merge)]
+    findings: list[Finding] = []
     with drafting(cell):
         for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
             match event:
@@ -63,6 +63,7 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
                     findings.append(Finding("image", image.name, None, "adopted"))
                 case e.InstanceFound(id, kept=None) if id in cell.instances:
                     findings += _finding(before.get(id), cell.instances[id], event.host)
+        findings += _unknown(cell, merge)
         obstacles = list(_obstacles(cell, merge))
     findings.sort(key=lambda each: (each.outcome == "updated", each.noun, natural_order(each.name)))
     return Resumption(
@@ -116,6 +117,7 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
     adopted = sorted(merge.adoptions, key=lambda id: (-merge.adoptions[id].held.generation, id))
     described = sorted(merge.descriptions().items())
     running = {id for id, places in merge.domains.items() if any(places.values())}
+    successors = sorted(id for id, seen in merge.volumes.items() if seen.held.own_serial)
     return [
         *(
             Step(partial(merge.of_volume, id=id), each)
@@ -127,8 +129,17 @@ def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
         *(Step(partial(as_remembered, id=id, described=each), each) for id, each in described),
         *(Step(partial(untangle, id=id, running=running), each) for id, each in described),
         *(Step(partial(merge.of_attachment, id=id)) for id in sorted(merge.attachments)),
+        *(Step(partial(_rename_predecessors, id=id)) for id in successors),
         *(Step(partial(merge.of_unmade_volume, id=id)) for id in sorted(merge.unmade)),
     ]
+
+
+def _rename_predecessors(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
+    """A disk of a lost rebuild or restore has its name from the one that it replaced."""
+    if (new := cell.volumes.get(id)) and cell.holder(id):
+        for old in [cell.volumes[each] for each in sorted(cell.volumes_named[new.full_name])]:
+            if old.serial == new.serial and not (cell.holder(old.id) or old.deleting):
+                yield e.VolumeKept(old.id, spare_name(old.name, old.id))
 
 
 def take_steps(cell: Cell, steps: Sequence[Step], context: Context) -> Iterator[e.Event]:
