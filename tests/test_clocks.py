@@ -135,6 +135,19 @@ async def test_restore_sets_the_time_right_and_is_still_later_than_the_one_befor
     assert (await cell.records())[-1].time <= datetime.now(UTC)
 
 
+async def test_restore_that_sets_the_time_back_makes_no_lease_longer(clocks, cell):
+    await cell.add_host("gpu-1", fleet={"heartbeat_s": 0.1})
+    clocks.nats_ahead = timedelta(days=400)
+    await recover(cell, await exported(cell))
+    await resume(cell)
+    await cell.client.create_instances(vm("desk", lease_s=3600))
+    clocks.nats_ahead = timedelta()
+
+    await recover(cell, await exported(cell))
+
+    assert (await cell.client.instance("desk")).lease_ends <= datetime.now(UTC) + timedelta(hours=1)
+
+
 async def test_supervisor_three_minutes_slow_powers_a_host_off_once(clocks, cell, tmp_path):
     bmc = Bmc(tmp_path / "bmc")
     with clocks.machine(minutes=-3):

@@ -95,6 +95,11 @@ class Tenant:
         for claim in map(self.claims.get, epochs):
             claim.role = {"active": "ended", "standby": "discarded"}.get(claim.role, claim.role)
 
+    def set_back(self, now):
+        self.since = self.since and min(self.since, now)
+        if self.lease_ends and self.lease_s:
+            self.lease_ends = min(self.lease_ends, now + timedelta(seconds=self.lease_s))
+
     def comes_up(self, now):
         if not self.has_run:
             self.since, self.has_run = now, True
@@ -273,6 +278,9 @@ class Books:
 
     def _follow_the_rest(self, event, command, now):
         match event["event"]:
+            case "cell.restored":
+                for tenant in self.tenants.values():
+                    tenant.set_back(now)
             case "instances.created" | "instances.queued":
                 for member in event["members"]:
                     self._create(member, event, command, now)

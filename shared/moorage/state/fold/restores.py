@@ -1,6 +1,6 @@
 """What events do to a paused cell, until it is resumed."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import assert_never
 
@@ -24,6 +24,7 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
         case e.CellRestored() | e.CellWentBack():
             _forget_memories(cell)
             _tell_every_host(cell)
+            _set_clocks_back(cell, stamp.time)
         case e.HostMemoryReported(host, memory):
             earlier = cell.host_memories.get(host) if memory.page > 1 else None
             cell.host_memories.put(host, earlier.joined(memory) if earlier else memory)
@@ -49,6 +50,21 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             _spare_unheard_copies(cell)
         case _:
             assert_never(event)
+
+
+def _set_clocks_back(cell: Cell, now: datetime) -> None:
+    """A restore sets the time right. If it had run ahead, nothing waits for the difference."""
+    for before in list(cell.instances.values()):
+        instance, waiting, tenure = before, before.waiting, before.tenure
+        if instance.lease_ends and (lease_s := instance.spec.lease_s):
+            ends = min(instance.lease_ends, now + timedelta(seconds=lease_s))
+            instance = replace(instance, lease_ends=ends)
+        if waiting and waiting.since > now:
+            instance = replace(instance, waiting=replace(waiting, since=now))
+        if tenure and tenure.since > now:
+            instance = replace(instance, tenure=replace(tenure, since=now))
+        if instance != before:
+            cell.instances.put(instance.id, instance)
 
 
 def _note_unheard_runs(cell: Cell) -> None:
