@@ -29,6 +29,7 @@ lint:
 
 # Boot real guests on a real libvirtd (as root; installs Debian packages)
 test-libvirt *args: lab
+    tests/upgrade/install
     pytest tests/lab --ignore tests/lab/test_mdev.py --ignore tests/lab/test_real_guest.py "$@"
 
 # Run a batch on real mdevs, in a host that is itself a guest (as root; installs Debian packages)
@@ -74,6 +75,10 @@ test-web *args:
 # Measure speed beside Nomad (needs micromamba, or a nomad on PATH)
 bench *args:
     python -m tests.benchmarks.speed "$@"
+
+# Time a snapshot of a 10 GiB disk beside qemu-img (as root; installs Debian packages)
+bench-snapshots: lab
+    python -m tests.benchmarks.snapshots
 
 # Install from a wheel and from the last commit, outside the checkout, and run the demo from each
 test-install:

@@ -26,17 +26,18 @@ class LabCell(Program):
         super().__init__(server, folder)
         self.services = []
 
-    def serve(self, name, *command, inside=()):
-        argv = [*inside, sys.executable, "-m", "moorage.cli", *command]
+    def serve(self, name, *command, inside=(), python=(sys.executable,)):
+        argv = [*inside, *map(str, python), "-m", "moorage.cli", *command]
         log = self.folder / f"{name}.{len(self.services)}.log"
         service = Child(name, argv, log, self.env)
         self.services.append(service)
         asyncio.run(service.says("^ready$", _START_S))
         return service
 
-    def add_host(self, name, host=None, **config):
+    def add_host(self, name, host=None, python=(sys.executable,), **config):
         """With no lab host, the agent uses the libvirtd of the machine that the test runs on."""
         agent = LabAgent(self, name, host, config)
+        agent.python = python
         agent.launch()
         return agent
 
@@ -84,6 +85,7 @@ class LabAgent:
     def __init__(self, cell, name, host, config):
         self.name = name
         self.state_dir = cell.folder / name
+        self.python = (sys.executable,)
         self._cell = cell
         self._host = host
         defaults = {
@@ -112,7 +114,7 @@ class LabAgent:
         tether = ["setpriv", "--pdeathsig", "KILL"]
         inside = [*self._host.inside(network=False), *tether] if self._host else []
         command = ["agent", "--config", str(self._file)]
-        self._process = self._cell.serve(self.name, *command, inside=inside)
+        self._process = self._cell.serve(self.name, *command, inside=inside, python=self.python)
 
     def files(self):
         """What it keeps, apart from its notes on which pools it has set up."""

@@ -2,12 +2,16 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
 
+from tests.consoles.terminal import serial_console
 from tests.lab.cell import running_lab_cell
+from tests.lab.consoles import capture_screen
 from tests.lab.hosts import BRIDGE, CACHE, SCRIPTS, LabHost
+from tests.lab.sites import two_sites
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -99,3 +103,68 @@ def test_with_no_key_and_no_user_data_it_takes_its_name_and_gets_no_user(cell):
     assert "Datasource DataSourceNoCloud" in console
     assert "root@bare" in console and f"{SUBNETS['front']}.7" in console
     assert "for user debian" not in console and "WARNING" not in console
+
+
+@pytest.fixture
+def two_hosts(real_guest_image, lab_host, root_lab_host, scratch):
+    image = scratch / real_guest_image.name
+    subprocess.run(["install", "--mode=644", real_guest_image, image], check=True)
+    with running_lab_cell(scratch) as cell, two_sites(cell, lab_host, root_lab_host, scratch):
+        cell.run(f"image add debian {image}")
+        cell.run("network create lab --subnet 192.0.2.0/24 --range 192.0.2.50-192.0.2.59")
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", scratch / "key"], check=True
+        )
+        yield cell, {"old": root_lab_host, "new": lab_host}
+
+
+def test_a_person_lives_in_it_restores_it_and_makes_more_of_it(two_hosts):
+    cell, hosts = two_hosts
+    shape = "--vcpus 1 --memory 768MiB --network lab --storage local --ssh-key key.pub"
+    cell.env["PATH"] = f"{cell.folder}/bin:{cell.env['PATH']}"
+
+    def ssh(name, command):
+        """Only a host is on its bridge, so ssh runs there."""
+        inside = shlex.join(hosts[cell.json(f"instance show {name}")["host"]].inside())
+        options = f"-n -F none -i {cell.folder}/key -oBatchMode=yes -oIdentitiesOnly=yes"
+        options += f" -oStrictHostKeyChecking=accept-new -oUserKnownHostsFile={cell.folder}/known"
+        cell.write("bin/ssh", f'#!/bin/sh\nexec {inside} /usr/bin/ssh {options} "$@"').chmod(0o755)
+        return cell.text(f"instance ssh debian@{name} -- {shlex.quote(command)}").strip()
+
+    def comes_up(name, times=1):
+        finished = re.compile(r"Cloud-init v\. \S+ finished")
+        cell.console_until(name, lambda text: len(finished.findall(text)) >= times)
+
+    def identity(name):
+        return ssh(
+            name, "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; hostname"
+        ).splitlines()
+
+    cell.run(f"instance create desk --image debian --host old {shape}")
+    comes_up("desk")
+    assert "192.0.2.50/24" in ssh("desk", "ip -brief address")
+    with serial_console(cell, "desk") as terminal:
+        terminal.type("\r")
+        terminal.shows("desk login: ")
+        terminal.type("debian\r")
+        terminal.shows("Password:")
+        terminal.leave()
+    size, is_blank = capture_screen(cell, "desk")
+    assert min(size) >= 400 and not is_blank
+
+    own = identity("desk")
+    ssh("desk", "echo first >thesis")  # Only a freeze puts this on the disk so soon.
+    assert not cell.json("snapshot create desk --name monday")["crash_consistent"]
+    ssh("desk", "echo second >thesis && sync")
+    cell.run("snapshot restore desk monday")
+    comes_up("desk", 2)
+    assert (ssh("desk", "cat thesis"), identity("desk")) == ("first", own)
+
+    cell.run("image create golden --from-instance desk --storage local")
+    cell.run("instance delete desk")
+    cell.run(f"instance create clone --count 2 --image golden --host new {shape}")
+    for name in ("clone-1", "clone-2"):
+        comes_up(name)
+        assert ssh(name, "cat thesis") == "first"
+    for values in zip(own, identity("clone-1"), identity("clone-2"), strict=True):
+        assert len({each.partition(" root@")[0] for each in values}) == 3, values

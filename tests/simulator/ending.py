@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 
 from moorage.client import ResizeInstance
 from moorage.domain.errors import Conflict, MoorageError, NoCapacity, NotFound, OverQuota
@@ -17,13 +18,13 @@ _SWEPT_AFTER_S = 2 * 3600
 
 
 class Ending:
-    def __init__(self, world, client, history, data, operator, witnesses, sharing):
+    def __init__(self, world, client, history, checkers, operator, sharing):
         self._operator = operator
-        self._witnesses = witnesses
+        self._witnesses = checkers.witnesses
         self._world = world
         self._client = client
         self._history = history
-        self._data = data
+        self._data = checkers.data
         self._sharing = sharing
         self._drained_afresh = set()
 
@@ -111,7 +112,14 @@ class Ending:
             await client.hosts(),
             await client.instances(all_projects=True),
             await client.volumes(all_projects=True),
+            *await self._copies(),
         )
+
+    async def _copies(self):
+        if not self._world.has_copies:
+            return (), ()
+        snapshots = await self._client.snapshots(all_projects=True)
+        return snapshots, [i for i in await self._client.images(all_projects=True) if i.volume]
 
     async def _disagreements(self):
         made = {*self._history.wishes, *self._history.volumes}
@@ -171,6 +179,9 @@ class Ending:
                 with contextlib.suppress(Conflict, NotFound):
                     await client.in_project(view.project).delete_volume(view.id, wait=False)
             yield f"volume {view.name} is still there ({view.detail})"
+        for copy in itertools.chain(*await self._copies()):
+            await self._operator.delete_copy(copy)
+            yield f"{copy.name} is still there"
 
     async def _leftovers(self):
         for volume in machines.volumes(self._world, self._world.survivors):

@@ -34,6 +34,8 @@ _CHANGES_S = {
     "grow": 0.3,
     "delete": 0.3,
     "migrate": 0.1,
+    "freeze": 0.3,
+    "thaw": 0.3,
 }
 
 log = structlog.get_logger()
@@ -80,6 +82,7 @@ class Host(Node):
             hypervisor=self._port(sim.hypervisor),
             storage=self._port(sim.storage),
             transfers=transfers,
+            snapshots=self._port(sim.machine.snapshots),
         )
         await Agent(bus, sim.host.settings, machine, sim.gpus).run()
 

@@ -53,6 +53,13 @@ def folders_beside(host, guest):
     return (beside or storage.local).guests, name
 
 
+def addresses(host, guest):
+    """The MACs of its domain, and the addresses in its seed."""
+    facts = local_files(host).seed_facts.get(guest.definition.files.seed)
+    given = (nic.address for nic in facts.nics if nic.address) if facts else ()
+    return [*(nic.mac for nic in guest.definition.nics), *given]
+
+
 def last_record_acted_on(host):
     """Its id, by the agent's notes."""
     return (_last_desired(host).get("point") or {}).get("id")

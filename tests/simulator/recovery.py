@@ -6,6 +6,7 @@ import contextlib
 import structlog
 
 from moorage.domain.errors import Busy, Conflict, MoorageError, NotFound
+from moorage.domain.images import Image
 from tests.simulator import machines
 
 log = structlog.get_logger()
@@ -71,12 +72,23 @@ class Operator:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.in_project(view.project).delete_volume(view.id, wait=False)
+        copies = {each.id: each for each in lists.snapshots} | {i.volume: i for i in lists.images}
+        for id in sorted(unwanted & copies.keys()):
+            await self.delete_copy(copies[id])
         await self._release_what_waits_for_hardware(lists)
-        listed = {view.id for view in (*lists.instances, *lists.volumes)}
+        listed = {view.id for view in (*lists.instances, *lists.volumes)} | copies.keys()
         history.given_up |= (unknown := history.in_doubt - listed)
         for host in self._world.survivors if unknown else ():
             machines.remove_by_hand(host, unknown)
         self._remove_stray_copies(lists)
+
+    async def delete_copy(self, copy):
+        client = self._client.in_project(copy.project)
+        with contextlib.suppress(Busy, Conflict, NotFound):
+            if isinstance(copy, Image):
+                await client.delete_image(copy.name)
+            elif copy.state != "deleting":
+                await client.delete_snapshot(copy.instance, copy.name, wait=False)
 
     async def _release_what_waits_for_hardware(self, lists):
         world = self._world

@@ -15,7 +15,7 @@ import structlog
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from moorage.ledger.initialising import initialise
-from tests.simulator import teams, workload
+from tests.simulator import keepers, teams, workload
 from tests.simulator.checks.checkers import Checkers
 from tests.simulator.checks.deciders import Idleness, Ledger
 from tests.simulator.checks.history import History
@@ -75,6 +75,7 @@ class _Run:
         self.patches = contextlib.ExitStack()
         self._dice = random.Random(seed)
         self._is_shared = seed >= teams.FIRST_SEED
+        self._has_copies = seed >= keepers.FIRST_SEED
         self._sharing = Sharing(self.history, self.counts)
 
     async def main(self, faults, commands):
@@ -99,14 +100,16 @@ class _Run:
         if self._is_shared:
             await self._share(client)
             weights, opening = weights | teams.COMMANDS, [teams.borrow] * 5
+        if self._has_copies:
+            world.has_copies = True
+            await client.create_network(keepers.NETWORK)
+            weights, opening = weights | keepers.COMMANDS, [workload.create_instances] * 3
         weights = {each: weights[each] for each in commands or weights}
         users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, weights)
         async with first_error():
             await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S, opening))
         await self._heal()
-        ending = Ending(
-            world, client, self.history, checkers.data, operator, witnesses, self._sharing
-        )
+        ending = Ending(world, client, self.history, checkers, operator, self._sharing)
         await ending.converge()
         log.info("the cell has converged")
         await Ledger(self.history.stored).require_folded_alike(world.replicas)

@@ -6,12 +6,14 @@ import sys
 
 import pytest
 
+from tests.simulator import keepers, teams
 from tests.simulator.bugs.guests import AMBUSHES, CALM
 from tests.simulator.seed import simulate
-from tests.simulator.teams import FIRST_SEED
 
 
-@pytest.mark.parametrize("seed", [*range(24), FIRST_SEED + 26])
+@pytest.mark.parametrize(
+    "seed", [*range(24), teams.FIRST_SEED + 26, keepers.FIRST_SEED + 3, keepers.FIRST_SEED + 4]
+)
 def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:
         failure.add_note(f"For the whole story: just soak --trace {seed}")

@@ -44,6 +44,8 @@ class Users:
         self.instances = []
         self.volumes = []
         self.hosts = []
+        self.snapshots = []
+        self.images = []
         self._checkers = checkers
         self._numbers = itertools.count(1)
         self._commands = list(commands)
@@ -89,6 +91,9 @@ class Users:
                 )
                 self.volumes = await self.client.volumes(all_projects=True)
                 self.hosts = await self.client.hosts()
+                if self.world.has_copies:
+                    self.snapshots = await self.client.snapshots(all_projects=True)
+                    self.images = await self.client.images(all_projects=True)
                 if self.instances and self.maybe(0.2):
                     view = self.dice.choice(self.instances)
                     async for _ in self.of(view).console(view.name):
@@ -124,7 +129,7 @@ class Users:
         return True
 
 
-def _by_request(method, kind, wait, **fields):
+def by_request(method, kind, wait, **fields):
     async def call(request_id, **fields):
         return await method(kind(request_id=request_id, **fields), wait=wait)
 
@@ -145,7 +150,7 @@ def create_instances(users):
     dice, name, count = users.dice, users.new_name("vm"), users.dice.choice([1, 1, 2, 3])
     gpu = client.GpuRequest(dice.choice(list(PROFILE_SIZES)), dice.choice([1, 1, 2]))
     group = users.maybe(0.25, dice.choice(["by-host", "by-rack"]))
-    return _by_request(
+    return by_request(
         users.client.create_instances,
         client.CreateInstances,
         wait=users.maybe(0.1, otherwise=False),
@@ -221,7 +226,7 @@ def cancel_move(users):
 @command(3)
 def resize(users):
     dice, view = users.dice, users.pick(users.instances)
-    return _by_request(
+    return by_request(
         users.of(view).resize_instance,
         client.ResizeInstance,
         wait=False,
@@ -245,7 +250,7 @@ def drain(users):
 
 @command(3)
 def create_volume(users):
-    return _by_request(
+    return by_request(
         users.client.create_volume,
         client.CreateVolume,
         wait=False,

@@ -54,6 +54,8 @@ class World:
         """Called after each callback in which a machine has changed."""
         self.fence_agents = ["works"]
         """How a fence agent may behave when it is next called."""
+        self.has_copies = False
+        """Whether its users take snapshots."""
         self.dead = set()
         """The hosts that will never be on again."""
         self.guests_that_ended = Counter()

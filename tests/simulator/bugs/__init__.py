@@ -3,6 +3,7 @@
 from tests.simulator.bugs import (
     agents,
     clocks,
+    copies,
     decisions,
     guests,
     hardware,
@@ -17,6 +18,7 @@ __all__ = [
     "BUGS",
     "agents",
     "clocks",
+    "copies",
     "decisions",
     "guests",
     "hardware",

@@ -22,6 +22,9 @@ class Lists(NamedTuple):
     hosts: list
     instances: list
     volumes: list
+    snapshots: list = ()
+    images: list = ()
+    """Those that were captured."""
 
 
 class Agreement:
@@ -53,6 +56,7 @@ class Agreement:
         yield from self._left_where_they_may_not_stay()
         yield from self._wrong_about_guests()
         yield from self._wrong_about_volumes()
+        self._require_each_address_held_once()
         yield from self._user_data_on_a_host_alone()
         yield from Waiting(self._books, self._lists).complaints()
 
@@ -69,7 +73,9 @@ class Agreement:
             require(is_true, "stopped unasked", f"{wish.name} never powered itself off")
             if view is None or (view.name in self._stranded and wish.power != "deleted"):
                 continue
-            if view.state not in self._states_that_meet(wish, view):
+            if "under way" in view.detail or "waits for the guest" in view.detail:
+                yield f"{wish.name} is busy: {view.detail}"
+            elif view.state not in self._states_that_meet(wish, view):
                 yield f"{wish.name} should be {wish.power}, and is {view.state} ({view.detail})"
             elif (view.host or wish.host, view.vcpus) != (wish.host, wish.vcpus):
                 yield f"{wish.name} should be on {wish.host} with {wish.vcpus} vCPUs: {view}"
@@ -123,7 +129,7 @@ class Agreement:
 
     def _with_parked_sources(self):
         """The lists show a parked instance on its dead target, but it takes room on its source."""
-        hosts, instances, volumes = map(list, self._lists)
+        hosts, instances, volumes = map(list, self._lists[:3])
         for view in self._parked:
             wish = self._history.wishes[view.id]
             gpus = [
@@ -150,6 +156,8 @@ class Agreement:
                 runs = id in domains and domains[id].active
                 if runs != (view.state == "running"):
                     yield f"{view.name} is {view.state}, and {host.name} says otherwise"
+                elif runs and (agent := domains[id].guest_agent) and agent.is_frozen:
+                    yield f"{view.name} is left frozen"
                 elif runs and (seen := _as_seen(host, domains[id])) != (shown := _as_shown(view)):
                     yield f"{view.name} is shown with {shown}, and has {seen}"
             kept = {id for view in parked for id in domains[view.id].definition.vgpus}
@@ -178,10 +186,36 @@ class Agreement:
                 yield f"volume {view.name} has {view.size_mib} MiB, and its pool holds {volume}"
             elif not self._data.is_current(volume):
                 yield f"volume {view.name} lacks what was last written to it"
+        yield from self._wrong_about_snapshots()
         copies = {disk.volume for view in self._parked for disk in view.disks}
+        copies |= {each.id for each in self._lists.snapshots}
+        copies |= {each.volume for each in self._lists.images}
         for id, pool in seen:
             if id not in copies:
                 yield f"the ledger does not have the volume {id} in {pool}"
+
+    def _wrong_about_snapshots(self):
+        history, lists = self._history, self._lists
+        for view in lists.snapshots:
+            if view.host in self._world.dead and not view.shared:
+                continue
+            if view.id in history.given_up or view.state != "ready":
+                yield f"{view.name} is {view.state} ({view.detail})"
+        listed = {*(each.id for each in lists.snapshots), *(each.volume for each in lists.images)}
+        gone = history.snapshots - history.given_up - history.in_doubt - listed
+        if gone := gone - history.in_lost_records:
+            yield f"the snapshots {sorted(gone)} are not listed"
+
+    def _require_each_address_held_once(self):
+        holders = {}
+        for view in self._lists.instances:
+            for held in (each for nic in view.nics for each in (nic.mac, *nic.addresses)):
+                holder = holders.setdefault(held, view.name)
+                require(
+                    holder == view.name,
+                    "address held twice",
+                    f"{holder} and {view.name} have {held}",
+                )
 
     def _has_its_size(self, view, stored):
         may_be_larger = view.id in self._history.grown_unseen

@@ -305,6 +305,13 @@ class Books:
                     command.get("project") or "default",
                     event["size_mib"],
                 )
+            case "snapshot.begun":
+                size_mib = sum(disk["size_mib"] for disk in event["snapshot"]["disks"])
+                self._volumes[event["volume"]] = self.tenants[event["instance"]].project, size_mib
+            case "replacement.begun":
+                project = self.tenants[event["instance"]].project
+                for new in event["replacement"]["volumes"]:
+                    self._volumes[new["disk"]["volume"]] = project, new["size_mib"]
             case "volume.resized" if known := self._volumes.get(event["volume"]):
                 self._volumes[event["volume"]] = known[0], event["size_mib"]
             case "disk.replaced" if known := self._volumes.get(event["old_volume"]):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from tests.simulator import machines
+from tests.simulator.checks.copies import Copies
 from tests.simulator.checks.data import Data
 from tests.simulator.checks.room import card_holds
 from tests.simulator.checks.violations import Violation, require
@@ -24,6 +25,7 @@ class Checkers:
         self._history = history
         self._platforms = {}
         self.data = Data(history)
+        self._copies = Copies(world, history, self.data)
         self.witnesses = Witnesses(world)
         self._downs = Counter()
         self._running = {}
@@ -40,6 +42,7 @@ class Checkers:
         _no_host_is_oversold(guests)
         guests = [each for each in guests if each[1].definition.id not in self._history.unguarded]
         _nothing_runs_twice(guests)
+        self._no_address_is_used_twice(guests)
         self._nothing_stops_unasked({guest.definition.id: host for host, guest in guests})
         _no_pool_is_oversold(self._without_strays(volumes) if self._history.lost else volumes)
         for host, guest in guests:
@@ -49,6 +52,7 @@ class Checkers:
             self._no_slot_has_moved(guest.definition, disks)
             self.data.read_and_write(host, guest, disks)
         self.data.require_kept(volumes)
+        self._copies.require_kept(volumes)
 
     def look_at_the_ledger(self, stream):
         archived, last = self._history.last_archived, stream.first_seq - 1
@@ -92,6 +96,17 @@ class Checkers:
         history, copies = self._history, Counter(each.id for each in volumes)
         strays = {id for id in history.found if copies[id] > 1 or id in history.given_up}
         return [v for v in volumes if v.id not in history.in_doubt and v.id not in strays]
+
+    def _no_address_is_used_twice(self, guests):
+        """Unless a lost record gave it out. A resume then changes it, for the next start."""
+        users, lost = {}, self._history.in_lost_records
+        for host, guest in guests:
+            spec = guest.definition
+            for held in machines.addresses(host, guest) if spec.id not in lost else ():
+                user = users.setdefault(held, spec.name)
+                require(
+                    user == spec.name, "address held twice", f"{user} and {spec.name} use {held}"
+                )
 
     def _nothing_stops_unasked(self, running):
         for id, host in self._running.items():

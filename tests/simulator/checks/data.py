@@ -17,6 +17,9 @@ class Data:
         self._marks = map(str, itertools.count(1))
         self._latest = {}
         """The last mark on each volume."""
+        self._first = {}
+        """What each copy starts with; None for anything."""
+        self._written = defaultdict(set)
         self._disks = defaultdict(set)
         """The volumes that each guest has ever had."""
         self._variables = {}
@@ -37,6 +40,18 @@ class Data:
                 story = f"{spec.name} runs on {host.name} with {what} copy of {volume.id}"
                 raise Violation("data lost", story)
             volume.contents = self._latest[volume.id] = mark
+            self._written[volume.id].add(mark)
+
+    def expect(self, id, mark):
+        self._first[id] = mark
+
+    def last_mark(self, id):
+        return self._latest.get(id, self._first.get(id, ""))
+
+    def has_had(self, id, mark, since):
+        if since is None or id in self._history.in_doubt | self._history.set_back:
+            return True
+        return mark == since or (mark in self._written[id] and int(mark) > int(since or 0))
 
     def require_kept(self, volumes):
         kept = {volume.id for volume in volumes if self.is_current(volume)}
@@ -53,7 +68,7 @@ class Data:
         history = self._history
         if volume.id in history.in_doubt or (volume.contents and volume.id in history.set_back):
             return True
-        return volume.contents == self._latest.get(volume.id, "")
+        return self.last_mark(volume.id) in (volume.contents, None)
 
     def _use_variables(self, host, guest, disks, mark):
         """They are promised for as long as the guest keeps the disk that it booted from."""

@@ -83,6 +83,10 @@ class History(Records):
     """Those made by `volume create`."""
     given_up: set = field(default_factory=set)
     """The volumes whose loss somebody has asked for or accepted."""
+    snapshots: set = field(default_factory=set)
+    """Those that are finished, and captured images."""
+    may_be_pruned: set = field(default_factory=set)
+    """The snapshots that their series no longer keeps."""
     set_back: set = field(default_factory=set)
     """The volumes whose owner has accepted that they go back to what they held before a move."""
     detached: set = field(default_factory=set)
@@ -111,6 +115,10 @@ class History(Records):
     """The volumes of the instances that a resume has brought up to date."""
     listeners: list = field(default_factory=list)
     """Each is given every event, before it counts here."""
+    _replacements: dict = field(default_factory=dict)
+    """The last that each instance's user asked for."""
+    _copies: dict = field(default_factory=dict)
+    """The id of each snapshot and captured image, by its name."""
     _moments: list = field(default_factory=list)
 
     def read(self, data):
@@ -133,6 +141,7 @@ class History(Records):
                     listener(event)
                 self._follow(event, asked and asked["command"].get("vcpus"))
                 self._follow_sharing(event, decision["decider"])
+                self._follow_copies(event)
         wishes = {
             id: (each.power, each.host, each.vcpus, each.moving, each.name, (*each.own_volumes,))
             for id, each in self.wishes.items()
@@ -248,8 +257,46 @@ class History(Records):
                 wish.slots |= {volume: {slot} for volume, slot in zip(made, slots, strict=False)}
             case "instance.evicted":
                 wish.disturbances += 1
+            case "disk.detached" if decider == "replacements":  # It stays on a dead host.
+                self.detached.add(event["volume"])
+                wish.own_volumes.discard(event["volume"])
             case "instance.power-ordered" if decider == "leases":
                 wish.power, wish.disturbances = "off", wish.disturbances + 1
+
+    def _follow_copies(self, event):
+        match event["event"]:
+            case "snapshot.begun":
+                self._copies[event["snapshot"]["name"]] = event["volume"]
+            case "snapshot.finished":
+                self.snapshots.add(event["volume"])
+            case "volume.deletion-ordered" if event["volume"] in self.may_be_pruned:
+                self.given_up.add(event["volume"])
+            case "replacement.swapped":
+                self._swap(self.wishes[event["instance"]], self._replacements[event["instance"]])
+
+    def _swap(self, wish, replacement):
+        wish.disturbances += 1
+        if replacement.get("starts"):
+            wish.power = "on"
+        for new in replacement["volumes"]:
+            disk, old = new["disk"], new.get("replaces")
+            wish.slots[disk["volume"]] = wish.slots[old] if old else {disk["slot"]}
+            self.given_up |= {old} - {None}
+            if old is None or old in wish.own_volumes:
+                wish.own_volumes.add(disk["volume"])
+                wish.made_with_it.add(disk["volume"])
+            else:
+                self.volumes.add(disk["volume"])
+
+    def _replace(self, events):
+        for adopted in _tagged("instance.adopted", events):
+            name, spec = (adopted["description"][key] for key in ("name", "spec"))
+            labels, vcpus = spec.get("labels", {}), spec["shape"]["vcpus"]
+            wish = Wish(name, labels, None, vcpus, set(), set(), {}, set(), [])
+            self.wishes[adopted["instance"]] = wish
+        for begun in _tagged("replacement.begun", events):
+            self._replacements[begun["instance"]] = begun["replacement"]
+            self.wishes[begun["instance"]].hosts.add(begun["replacement"]["host"])
 
     def _find(self, wish, event):
         """Its host may or may not have heard of a lost request, so either outcome is right."""
@@ -302,6 +349,10 @@ class History(Records):
                     wish.own_volumes.discard(command["volume"])
             case "volume.delete":
                 self.given_up.add(command["volume"])
+            case "instance.rebuild" | "snapshot.restore":
+                self._replace(events)
+            case "snapshot.delete" | "image.delete" if command["name"] in self._copies:
+                self.given_up.add(self._copies[command["name"]])
             case "host.remove":
                 self.removed_hosts.add(command["name"])
 

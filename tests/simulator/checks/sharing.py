@@ -17,6 +17,8 @@ _TAKING = (
     "move.begun",
     "volume.placed",
     "volume.resized",
+    "snapshot.begun",
+    "replacement.begun",
 )
 _FOLLOW_FROM_THE_QUEUE = ("claim.observed", "claim.released", "volume.observed")
 
