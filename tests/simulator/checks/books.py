@@ -123,6 +123,7 @@ class Books:
         self._volumes = {}
         """The project and the size of each."""
         self._deleted_volumes = set()
+        self._stored_mib = {}
         self._new_disks = {}
 
     def account(self, project, model):
@@ -307,6 +308,10 @@ class Books:
                 )
             case "volume.resized" if known := self._volumes.get(event["volume"]):
                 self._volumes[event["volume"]] = known[0], event["size_mib"]
+            case "volume.observed" if stored := event["status"].get("stored"):
+                self._stored_mib[event["volume"]] = stored["size_mib"]
+            case "volume.resize-failed" if known := self._volumes.get(id := event["volume"]):
+                self._volumes[id] = known[0], self._stored_mib.get(id, known[1])
             case "disk.replaced" if known := self._volumes.get(event["old_volume"]):
                 self._volumes[event["volume"]] = known
             case "volume.found":
