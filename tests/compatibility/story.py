@@ -8,7 +8,20 @@ import contextlib
 import io
 from pathlib import Path
 
-from moorage.client import Client, Constraint, Failed, NoCapacity, ResizeInstance, UpdateInstances
+from moorage.client import (
+    CaptureImage,
+    Client,
+    Constraint,
+    CreateNetwork,
+    CreateSnapshot,
+    Failed,
+    NicRequest,
+    NoCapacity,
+    RebuildInstances,
+    ResizeInstance,
+    RestoreSnapshot,
+    UpdateInstances,
+)
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
 from moorage.messages.checkpoints import ReadCheckpoint
@@ -35,7 +48,7 @@ async def tell(cell, folder):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    for chapter in (cloning, projects, sharing, restoring):
+    for chapter in (cloning, projects, sharing, living, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
     return await compacting(cell, cell.client.history, folder)
@@ -205,8 +218,36 @@ async def sharing(cell, client):
     await lab.delete_instances("own")
 
 
+async def living(cell, client):
+    await cell.add_host("home", networks=["default", "lab"], storage=[{}])
+    await client.create_network(CreateNetwork(name="spare", subnet="10.0.9.0/24"))
+    await client.delete_network("spare")
+    subnet = {"subnet": "10.0.8.0/24", "gateway": "10.0.8.1", "range": "10.0.8.10-10.0.8.20"}
+    await client.create_network(CreateNetwork(name="lab", dns=("10.0.8.1",), **subnet))
+    await cell.add_image("installer", iso=True)
+    nics = (NicRequest("lab", "52:54:00:00:00:01", "10.0.8.7"), "default")
+    await client.create_instances(
+        vm("desk", image="tiny", networks=nics, cdroms=("installer",), host="home")
+    )
+    await client.network("lab")
+    await client.networks()
+    changes = {"set_labels": {"term": "fall"}, "cdroms": ()}
+    await client.update_instances(UpdateInstances(names=("desk",), protect=False, **changes))
+    await client.create_snapshot(CreateSnapshot(instance="desk", name="monday", keep=7))
+    await client.capture_image(CaptureImage(name="golden", instance="desk"))
+    await client.rebuild_instances(RebuildInstances(names=("desk",), image="golden"))
+    await cell.stop_agent("home")
+    await client.create_snapshot(CreateSnapshot(instance="desk", name="unwanted"), wait=False)
+    await client.cancel_copies("desk")
+    await cell.start_agent("home")
+    await client.create_snapshot(CreateSnapshot(instance="desk", name="brief"))
+    await client.delete_snapshot("desk", "brief")
+
+
 async def restoring(cell, client):
     data = await stories.exported(cell, with_user_data=True)
+    await client.restore_snapshot(RestoreSnapshot(instance="desk", name="monday"))
+    await client.create_snapshot(CreateSnapshot(instance="desk", name="later"))
     await client.move_instance("light", to="gpu-3", live=True)
     await client.create_instances(vm("newer", disks_mib=(GIB,), host="gpu-3"))
     await stories.recover(cell, data)

@@ -36,8 +36,7 @@ class LabCell(Program):
 
     def add_host(self, name, host=None, python=(sys.executable,), **config):
         """With no lab host, the agent uses the libvirtd of the machine that the test runs on."""
-        agent = LabAgent(self, name, host, config)
-        agent.python = python
+        agent = LabAgent(self, name, host, python, config)
         agent.launch()
         return agent
 
@@ -82,10 +81,10 @@ class LabCell(Program):
 
 
 class LabAgent:
-    def __init__(self, cell, name, host, config):
+    def __init__(self, cell, name, host, python, config):
         self.name = name
         self.state_dir = cell.folder / name
-        self.python = (sys.executable,)
+        self._python = python
         self._cell = cell
         self._host = host
         defaults = {
@@ -114,7 +113,7 @@ class LabAgent:
         tether = ["setpriv", "--pdeathsig", "KILL"]
         inside = [*self._host.inside(network=False), *tether] if self._host else []
         command = ["agent", "--config", str(self._file)]
-        self._process = self._cell.serve(self.name, *command, inside=inside, python=self.python)
+        self._process = self._cell.serve(self.name, *command, inside=inside, python=self._python)
 
     def files(self):
         """What it keeps, apart from its notes on which pools it has set up."""

@@ -61,6 +61,7 @@ def test_a_snapshot_has_the_disks_variables_and_tpm_and_outlives_its_host(cell, 
     has_booted(console := cell.booted("web"), 2, web)
     assert tpm_resets(console) == resets + 1
     assert cell.json("instance show web")["nics"] == web["nics"]
+    first.agent.start()
     cell.run("instance delete web")
     cell.run("snapshot delete web first")
     wait_until(lambda: not other.leftovers())
@@ -87,7 +88,7 @@ def test_an_image_of_a_guest_boots_twice_on_another_host_and_a_rebuild_starts_af
     seen = by_address(guest_said(cell.booted("web", 2), "MARKS")[-1])
     assert [seen[disk["pci"]] for disk in web["disks"]] == ["1", "2"]
 
-    cell.run("instance stop web --force")
+    cell.run("instance stop web")
     assert not cell.json("snapshot create web --name off --storage local")["crash_consistent"]
     cell.run("snapshot delete web off")
     cell.run("instance delete web clone-1 clone-2")
