@@ -240,8 +240,8 @@ async def living(cell, client):
     await client.create_snapshot(CreateSnapshot(instance="desk", name="unwanted"), wait=False)
     await client.cancel_copies("desk")
     await cell.start_agent("home")
-    await client.create_snapshot(CreateSnapshot(instance="desk", name="brief"))
-    await client.delete_snapshot("desk", "brief")
+    await client.create_snapshot(CreateSnapshot(instance="web-1", name="brief"))
+    await client.delete_snapshot("web-1", "brief")
 
 
 async def restoring(cell, client):

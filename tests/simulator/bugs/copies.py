@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.messages import events
 from moorage.scheduler.decisions import replacements
 from moorage.state import nics
-from moorage.supervisor.decisions import desired_volumes
+from moorage.supervisor.decisions import desired
 from moorage.volume_placer.decisions import snapshots
 from tests.simulator import keepers, workload
 from tests.simulator.bugs import planting
@@ -45,10 +45,10 @@ def pruning_snapshots_that_are_of_no_series():
 
 @caught_as("data lost")
 def restoring_a_blank_disk():
-    def desired(*args, real=desired_volumes.desired_volume, **options):
-        return replace(real(*args, **options), origin=None)
+    def desired_volume(cell, volume, real=desired.desired_volume):
+        return replace(real(cell, volume), origin=None, is_restored=False)
 
-    return patch.object(desired_volumes, "desired_volume", desired)
+    return patch.object(desired, "desired_volume", desired_volume)
 
 
 @caught_as("does not converge")
@@ -60,6 +60,6 @@ def keeping_the_disks_that_a_restore_has_replaced():
     return changing(replacements.REPLACEMENTS, decide=decide)
 
 
-@caught_as("address held twice", commands=[keepers.ask_for_an_address, workload.stop])
-def giving_an_address_to_whoever_asks():
-    return patch.object(nics.NicGiver, "_require_free", lambda self, nic, own: None)
+@caught_as("address held twice", commands=[workload.create_instances])
+def forgetting_who_has_which_address():
+    return patch.object(nics, "_held", lambda instance: [])
