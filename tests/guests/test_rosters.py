@@ -59,6 +59,7 @@ def test_with_no_names_the_instances_are_called_after_their_owners(tmp_path):
         ("name\nAda Lovelace\n", "line 2: .* as in ada-lovelace"),
         ("name\na\n\nA\n", "line 4: an earlier row is called a too"),
         ("name,seat\na,1,left\n", "line 2: a cell is under no heading"),
+        ("name,seats\na,1\nTotal,1\n", "line 3: the last row says 'Total'"),
         ("name,seat\n,1\n", "line 2: the row has no name"),
         ('name,seat\na,"1\nb,2\n', "never closed"),
         (f"name,key\na,{KEY[:40]}\n", "line 2: the key of a: the key is cut short"),

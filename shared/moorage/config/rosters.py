@@ -26,6 +26,7 @@ _COLUMNS = {
     **dict.fromkeys(("label", "labels"), "labels"),
 }
 _LABEL = re.compile(r"label[:. ] *(.+)", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|count:?", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _MOST_ROWS_ABOVE_THE_HEADER = 50
 
@@ -41,7 +42,9 @@ def read_roster(path: Path, stem: str | None) -> tuple[RosterRow, ...]:
                 "there is no column `name`; add one, or give a NAME to put before the owners"
             )
         require_at_most(len(rows), MAX_INSTANCES, "rows")
-        for line, cells in rows:  # noqa: B007
+        for line, cells in rows:
+            if line == rows[-1][0] and _TOTAL.fullmatch(first := next(filter(None, cells))):
+                raise Invalid(f"the last row says {quoted(first)}; delete it, or move it up")
             member = _member(columns, cells, stem)
             if members.setdefault(member.name, member) is not member:
                 raise Invalid(f"an earlier row is called {member.name} too")
