@@ -57,6 +57,9 @@ async def test_forty_desktops_come_from_a_roster_and_are_rebuilt_with_one_comman
     }
     assert len({each["nics"][0]["addresses"][0] for each in before.values()}) == 40
     assert await run("student-7", "instance list") == [before["student-7"]]
+    ssh = (await run("student-7", "instance ssh me@desk-student-7"))["command"]
+    assert f"HostName={before['student-7']['nics'][0]['addresses'][0]}" in ssh
+    assert ssh[-3:] == ["-l", "me", "desk-student-7"]
     assert "error" in await run("student-7", "instance reboot desk-student-8", status=1)
     for name, neighbour in zip(STUDENTS, [*STUDENTS[1:], STUDENTS[0]], strict=True):
         student = await cell.client("member", name)

@@ -1,7 +1,11 @@
 """Images that are made from instances, and instances that are rebuilt from images."""
 
+import time
+from functools import partial
+
 import pytest
 
+from moorage.agent.storage.images import prune
 from moorage.client import (
     CaptureImage,
     Conflict,
@@ -12,7 +16,7 @@ from moorage.client import (
 )
 from tests.guests.copies import desk, held_up, nothing_leaks, read, write
 from tests.harness import eventually, pool
-from tests.scheduler.moving import add_hosts
+from tests.scheduler.moving import add_hosts, lose
 
 
 async def capture(cell, *, wait=True):
@@ -96,3 +100,26 @@ async def test_a_rebuild_that_fails_or_is_refused_erases_nothing(cell, old):
 
     assert (await read(cell, "desk"), old.hypervisor.starts("desk")) == (["set up"] * 2, 1)
     await nothing_leaks(cell)
+
+
+async def test_a_dead_hosts_disks_are_not_dropped_by_a_rebuild_and_its_images_are_refused(
+    cell, old
+):
+    await capture(cell)
+    await lose(cell, "old")
+
+    with pytest.raises(Conflict, match="disk desk-disk1 of desk lies on old"):
+        await rebuild(cell)
+    with pytest.raises(Conflict, match="golden lies on old"):
+        await cell.client.create_instances(desk("clone", image="golden", host="new"))
+
+
+def test_a_pool_soon_forgets_its_copy_of_a_captured_image(tmp_path, monkeypatch):
+    published, captured = tmp_path / ("a" * 64), tmp_path / ("b" * 64)
+    for path in (published, captured, captured.with_suffix(".captured")):
+        path.touch()
+    monkeypatch.setattr(time, "time", partial(float, time.time() + 3600))
+
+    prune(tmp_path, unused_s=86_400)
+
+    assert list(tmp_path.iterdir()) == [published]

@@ -42,7 +42,7 @@ def test_any_spreadsheets_file_gives_the_same_rows(tmp_path, text, encoding):
 
 
 def test_with_no_names_the_instances_are_called_after_their_owners(tmp_path):
-    assert [row.name for row in read(tmp_path, "Owner\nada\nbo\n", "desk")] == [
+    assert [row.name for row in read(tmp_path, "Owner\nada\nOwner\nbo\n", "desk")] == [
         "desk-ada",
         "desk-bo",
     ]
@@ -60,6 +60,9 @@ def test_with_no_names_the_instances_are_called_after_their_owners(tmp_path):
         ("name\na\n\nA\n", "line 4: an earlier row is called a too"),
         ("name,seat\na,1,left\n", "line 2: a cell is under no heading"),
         ("name,seats\na,1\nTotal,1\n", "line 3: the last row says 'Total'"),
+        (f"name,access\na,{KEY}\n", "line 2: the column 'access' holds an SSH key"),
+        ("name,user\nAda Lovelace,ada\n", "call that column `person`"),
+        ("name,Group (A/B)\na,A\n", "line 1: the heading of a label"),
         ("name,seat\n,1\n", "line 2: the row has no name"),
         ('name,seat\na,"1\nb,2\n', "never closed"),
         (f"name,key\na,{KEY[:40]}\n", "line 2: the key of a: the key is cut short"),

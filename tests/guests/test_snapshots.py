@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from moorage.agent import copies
-from moorage.client import Busy, Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
+from moorage.client import Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
 from tests.guests.copies import desk, held_up, nothing_leaks, read, restore, snapshot, write
 from tests.harness import GIB, eventually, volume
 from tests.replay.stories import exported, recover, resume
@@ -138,8 +138,7 @@ async def test_a_long_copy_tells_its_progress_and_can_be_cancelled(cell, old, co
     kept = await cell.client.snapshots()
     await held_up(cell, copy)
     await says(cell, "desk", "MiB copied")
-    with pytest.raises(Busy):
-        await cell.client.detach_volume("desk-disk1")
+    assert (await cell.send("volume.detach", {"volume": "desk-disk1"}))["error"]["code"] == "busy"
 
     await cell.client.cancel_copies("desk")
 
@@ -230,3 +229,78 @@ async def test_a_ledger_from_before_a_snapshot_and_its_restore_loses_neither(cel
     assert await read(cell, "desk") == ["second"] * 2
     await restore(cell)
     assert await read(cell, "desk") == ["first"] * 2
+
+
+async def update(cell, **fields):
+    await cell.client.update_instances(UpdateInstances(names=("desk",), **fields))
+
+
+async def test_its_seed_does_not_change_under_a_restore(cell, old):
+    await snapshot(cell)
+    await held_up(cell, restore)
+
+    answer = await cell.send("instance.update", {"names": ["desk"], "user_data": "#!/bin/sh"})
+
+    assert answer["error"]["code"] == "busy"
+
+
+async def test_an_attached_volume_comes_back_once_in_its_pool_and_outlives_the_instance(cell, old):
+    await cell.client.create_volume(volume("data", 1, storage="nfs"))
+    await cell.client.attach_volume("data", "desk")
+    await snapshot(cell)
+    await cell.client.detach_volume("data")
+
+    for _ in range(2):
+        await restore(cell)
+    await cell.client.delete_instances("desk")
+
+    left = [(each.name[:5], each.storage) for each in await cell.client.volumes()]
+    assert sorted(left) == [("data", "nfs"), ("data-", "nfs")]
+
+
+async def test_it_goes_to_no_former_owner_and_to_no_later_namesakes(cell, old):
+    await update(cell, owner="otto")
+    await snapshot(cell)
+    await update(cell, owner="ada")
+    await cell.client.delete_instances("desk")
+    await cell.client.create_instances(desk(owner="bo"))
+
+    with pytest.raises(Conflict, match="another owner"):
+        await restore(cell)
+    await cell.client.delete_instances("desk")
+    await restore(cell)
+
+    assert (await cell.client.instance("desk")).owner == "ada"
+
+
+async def test_one_that_is_gone_can_be_tried_again_and_waits_if_the_cell_is_full(cell, old):
+    await update(cell, protect=True)
+    await snapshot(cell)
+    await update(cell, protect=False)
+    await cell.client.delete_instances("desk")
+    await cell.client.create_instances(desk("other", gpu="T4-16Q"))
+    await held_up(cell, restore)
+    await cell.client.cancel_copies("desk")
+    old.transfers.takes_s = 0
+
+    await restore(cell)
+
+    assert (await cell.client.instance("desk")).state == "queued"
+    await cell.client.delete_instances("other")
+    await runs_on(cell, "desk", "old")
+    assert await read(cell, "desk") == ["first"] * 2
+
+
+async def test_a_guest_whose_agent_is_away_is_thawed_when_that_is_back(cell, old, monkeypatch):
+    async def begin_backup(volume):
+        agent, domain.guest_agent = domain.guest_agent, None
+        asyncio.get_running_loop().call_later(0.1, setattr, domain, "guest_agent", agent)
+        await real(volume)
+
+    old.hypervisor.start_guest_agent("desk")
+    (domain,), real = old.hypervisor._state.own.values(), old.machine.snapshots.begin_backup
+    monkeypatch.setattr(old.machine.snapshots, "begin_backup", begin_backup)
+
+    await snapshot(cell)
+
+    await eventually(lambda: domain.guest_agent and not domain.guest_agent.is_frozen)

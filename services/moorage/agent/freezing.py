@@ -38,26 +38,30 @@ class Freezer:
             await work()
             return False
         self._notes.pages.frozen.append(id)
-        limit = None
+        limit = is_frozen = None
         try:
             await self._notes.save_for_sure()
             is_frozen = await self._freeze(id)
             # A pool that hangs must not hang the guest too.
-            limit = asyncio.get_running_loop().call_later(_LONGEST_FREEZE_S, self._thaw, id)
+            if is_frozen is not False:
+                limit = asyncio.get_running_loop().call_later(_LONGEST_FREEZE_S, self._thaw, id)
             await work()
-            return is_frozen and id in self._notes.pages.frozen and id not in self._thawing
+            return bool(is_frozen) and id in self._notes.pages.frozen and id not in self._thawing
         finally:
             if limit:
                 limit.cancel()
-            # An agent that is told to stop does not leave this to the next, which may come late.
-            await asyncio.wait([self._thaw(id)], timeout=_PROMPT_S)
+            if is_frozen is False:
+                await self._forget(id)
+            else:  # An agent that is told to stop does not leave this to the next.
+                await asyncio.wait([self._thaw(id)], timeout=_PROMPT_S)
 
-    async def _freeze(self, id: InstanceId) -> bool:
+    async def _freeze(self, id: InstanceId) -> bool | None:
+        """None if nobody knows."""
         try:
             return await self._hypervisor.freeze(id)
         except (HostError, NotNow) as error:
             log.warning("cannot freeze the guest", cause=str(error))
-            return False
+            return None
 
     def _thaw(self, id: InstanceId) -> asyncio.Task[None]:
         if id not in self._thawing:
@@ -73,6 +77,9 @@ class Freezer:
                 await asyncio.sleep(pause_s)
             else:
                 break
-        self._notes.pages.frozen = [each for each in self._notes.pages.frozen if each != id]
         del self._thawing[id]
+        await self._forget(id)
+
+    async def _forget(self, id: InstanceId) -> None:
+        self._notes.pages.frozen = [each for each in self._notes.pages.frozen if each != id]
         await self._notes.save()

@@ -22,7 +22,9 @@ Row = tuple[int, list[str]]
 _COLUMNS = {
     **dict.fromkeys(("name", "instance", "instance-name"), "name"),
     **dict.fromkeys(("owner", "user", "username", "user-name", "login"), "owner"),
-    **dict.fromkeys(("key", "keys", "ssh-key", "ssh-keys", "sshkey", "public-key"), "key"),
+    **dict.fromkeys(
+        ("key", "keys", "ssh-key", "ssh-keys", "sshkey", "public-key", "pubkey"), "key"
+    ),
     **dict.fromkeys(("label", "labels"), "labels"),
 }
 _LABEL = re.compile(r"label[:. ] *(.+)", re.IGNORECASE)
@@ -34,6 +36,7 @@ _MOST_ROWS_ABOVE_THE_HEADER = 50
 def read_roster(path: Path, stem: str | None) -> tuple[RosterRow, ...]:
     """With no column of names, the instances are called STEM-OWNER."""
     (line, header), *rows = _table(path)
+    rows = [row for row in rows if row[1] != header]  # As on each printed page.
     members: dict[str, RosterRow] = {}
     try:
         columns = _columns(header)
@@ -106,6 +109,8 @@ def _columns(header: list[str]) -> list[str]:
             )
         else:
             column = f":{word}"
+        if column.startswith(":"):
+            require_pairs({column[1:]: ""}, "the heading of a label")
         if column in columns and column not in ("", "key", "labels"):
             raise Invalid(f"two columns give the {column.removeprefix(':')}; remove one")
         columns.append(column)
@@ -122,6 +127,8 @@ def _member(columns: list[str], cells: list[str], stem: str | None) -> RosterRow
     name = dict(filled).get("name", "").lower() or (f"{stem}-{owner}" if stem and owner else "")
     if not name:
         raise Invalid("the row has no name")
+    if " " in name and owner:
+        raise Invalid(f"{quoted(name)} cannot name an instance; call that column `person`")
     require_name(name, "the name")
     lines = (each for column, cell in filled if column == "key" for each in cell.split("\n"))
     keys = tuple(" ".join(each.split()) for each in lines if each.strip())
@@ -130,6 +137,8 @@ def _member(columns: list[str], cells: list[str], stem: str | None) -> RosterRow
     labels = {column[1:]: cell for column, cell in filled if column.startswith(":")}
     for cell in (cell for column, cell in filled if column == "labels"):
         labels |= _pairs(cell)
+    if heading := next((key for key, value in labels.items() if " AAAA" in value), None):
+        raise Invalid(f"the column {quoted(heading)} holds an SSH key; call it `key`")
     require_pairs(labels, "labels")
     return RosterRow(name=name, owner=owner or None, ssh_keys=keys, labels=labels)
 

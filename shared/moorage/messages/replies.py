@@ -190,7 +190,7 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     borrowing: bool = False
     """True for just enough of a project's instances to cover what it holds past its share."""
     waits_for: str | None = None
-    """While it is queued: `room`, `share`, `limit`, `min-run` or `evictions`."""
+    """While it is queued: `room`, `turn`, `share`, `limit`, `min-run`, `evictions` or `disks`."""
     lease_s: float | None = None
     lease_ends: datetime | None = None
     protect: bool = False

@@ -282,7 +282,7 @@ class History(Records):
             disk, old = new["disk"], new.get("replaces")
             wish.slots[disk["volume"]] = wish.slots[old] if old else {disk["slot"]}
             self.given_up |= {old} - {None}
-            if old is None or old in wish.own_volumes:
+            if old in wish.own_volumes or (old is None and disk.get("owned")):
                 wish.own_volumes.add(disk["volume"])
                 wish.made_with_it.add(disk["volume"])
             else:

@@ -30,6 +30,8 @@ def thaw(connection: libvirt.virConnect, id: InstanceId) -> None:
     try:
         if handle := _with_agent(connection, id):
             handle.fsThaw()
+        elif (handle := handles.find(connection, id)) and handle.isActive():
+            raise NotNow("the guest's agent is away")  # Its file systems stay as they are.
     except libvirt.libvirtError as error:
         # An agent that is set to refuse this has refused to freeze too.
         if "has been disabled" not in str(error) and "is not allowed" not in str(error):

@@ -28,6 +28,9 @@ from moorage.fetching.sources import open_source
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _ENTRY = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{64}\..+\.draft")
+_CAPTURED = ".captured"
+_UNUSED_CAPTURE_S = 600
+"""Members make such images at will, and their copies count against no quota."""
 
 
 class ImageCache:
@@ -139,6 +142,8 @@ def link_base(
 ) -> None:
     """Link `base` to the pool's copy of the image. If it has none, `fetch` puts one at `base`."""
     entry = _entry(image, pool)
+    if image.volume:
+        entry.with_suffix(_CAPTURED).touch()
     with suppress(FileNotFoundError):
         base.hardlink_to(entry)
         require_as_pinned(image, base)
@@ -161,9 +166,12 @@ def prune(images: Path, unused_s: float) -> None:
         with suppress(FileNotFoundError):
             status = entry.lstat()
             # Making or removing a link sets the change time.
-            idle = status.st_nlink == 1 and time.time() - status.st_ctime >= unused_s
-            if idle and _ENTRY.fullmatch(entry.name):
+            idle_s = time.time() - status.st_ctime if status.st_nlink == 1 else -1
+            mark = entry.with_suffix(_CAPTURED)
+            kept_s = min(unused_s, _UNUSED_CAPTURE_S) if is_present(mark) else unused_s
+            if idle_s >= kept_s and _ENTRY.fullmatch(entry.name):
                 entry.unlink()
+                mark.unlink(missing_ok=True)
 
 
 def _cannot_fetch(image: Image, error: Exception) -> HostError:

@@ -16,7 +16,7 @@ from moorage.client import Conflict, Failed, InstanceView
 async def ssh(
     name: Annotated[str, Parameter(name="[USER@]NAME")],
     /,
-    *arguments: Annotated[str, Parameter(name="ARGUMENT", allow_leading_hyphen=True)],
+    *arguments: Annotated[str, Parameter(name="ARGUMENT")],
     timeout: Timeout = None,
     call: Call,
 ) -> None:

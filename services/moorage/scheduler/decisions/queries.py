@@ -107,6 +107,8 @@ class _Waits:
             self._troubles[gang.id] = self._look_at(gang)
         if trouble := self._troubles[gang.id]:
             return Wait("disks", shortened(trouble, MAX_DETAIL_CHARS))
+        if not self._no_room[gang.needs]:
+            return Wait("turn", "there is room for it, and it waits for its turn")
         return Wait("room", shortened(wait.words + self._no_room[gang.needs], MAX_DETAIL_CHARS))
 
     def _look_at(self, gang: Gang) -> str:

@@ -61,7 +61,13 @@ def rebuild(cell: Cell, command: RebuildInstances, context: Context) -> Iterator
             image=image,
             replaces=old.id if old else None,
         )
-        host, volumes = _placed(cell, instance, [new], None, context)
+        host, volumes = _placed(cell, instance, [new], [None], context)
+        others = (cell.volumes[disk.volume] for disk in instance.disks if not disk.boot)
+        if tied := next((each for each in others if each.pool not in host.pools), None):
+            raise Conflict(
+                f"disk {tied.name} of {instance.name} lies on {tied.host}, which cannot give it; "
+                "wait for that, or give the disk up with `moorage instance evacuate`"
+            )
         replacement = Replacement(
             volumes=volumes,
             host=host.name,
@@ -78,8 +84,15 @@ def restore(cell: Cell, command: RestoreSnapshot, context: Context) -> Iterator[
     if is_gone := not cell.instances_named[snapshot.subject]:
         yield _brought_back(cell, snapshot, context)
     instance = cell.instance(command.instance, command.project)
+    # So is one that an earlier restore made again, and then gave no disks.
+    is_gone |= bool(instance.failed_copy and not (instance.disks or instance.last_epoch))
     if not is_gone:
         require_unprotected(instance, "restored")
+    if instance.id != snapshot.instance and instance.spec.owner != described.spec.owner:
+        raise Conflict(
+            f"snapshot {snapshot.name} is of an earlier {instance.name}, which had another owner; "
+            "delete this one first, or give it that owner"
+        )
     require_still(cell, instance)
     was, is_now = described.spec.platform.of_boot_disk, instance.spec.platform.of_boot_disk
     if was != is_now:
@@ -88,7 +101,9 @@ def restore(cell: Cell, command: RestoreSnapshot, context: Context) -> Iterator[
             f"one is {is_now}; delete this one first"
         )
     restored = list(_restored(cell, instance, id, contents, context))
-    host, volumes = _placed(cell, instance, restored, snapshot.disks[0].storage, context)
+    host, volumes = _placed(
+        cell, instance, restored, [each.storage for each in snapshot.disks], context
+    )
     source = cell.volumes[id]
     if source.pool not in host.pools and (state := cell.hosts[source.host].state) != "ready":
         raise Conflict(f"snapshot {snapshot.name} lies on {source.host}, which is {state}")
@@ -99,7 +114,7 @@ def restore(cell: Cell, command: RestoreSnapshot, context: Context) -> Iterator[
         volumes=volumes,
         host=host.name,
         epoch=instance.last_epoch,
-        seed_id=described.seed_id if then == now else instance.seed_id or instance.id,
+        seed_id=described.seed_id if then == now else derive_uuid(context.seed, "seed"),
         snapshot=snapshot.name,
         starts=is_gone,
     )
@@ -159,25 +174,27 @@ def _restored(
     cell: Cell, instance: Instance, id: VolumeId, contents: Contents, context: Context
 ) -> Iterator[NewVolume]:
     """Each takes the place of its successor or namesake. One that the instance no longer has comes
-    back as its own, beside the disks that it has got since."""
+    back beside the disks that it has got since."""
     present = {cell.volumes[disk.volume].serial: disk for disk in instance.disks}
     named = {cell.volumes[disk.volume].name: disk for disk in instance.disks if disk.owned}
     taken, topology = instance.slots_taken, instance.spec.platform.topology
     for index, saved in enumerate(cell.snapshots[id].disks):
         new_id = VolumeId(derive_uuid(context.seed, f"disk/{index}"))
-        old = present.get(saved.serial) or named.get(saved.name)
+        spare_serial = serial_of(VolumeId(derive_uuid(instance.id, saved.serial)))
+        old = present.get(saved.serial) or present.get(spare_serial) or named.get(saved.name)
         name = cell.volumes[old.volume].name if old else saved.name
         slot = old.slot if old else saved.slot
+        serial = spare_serial if old and spare_serial in present else saved.serial
         if old is None:
             slot = lowest_free_slot(topology, taken, instance.name) if slot in taken else slot
             taken.add(slot)
             namesakes = cell.volumes_named[full_name(instance.spec.project, name)]
             if any(not cell.volumes[each].deleting for each in namesakes):
-                name = spare_name(name, new_id)
+                name, serial = spare_name(name, new_id), spare_serial
         yield NewVolume(
-            disk=Disk(new_id, slot, boot=saved.boot, owned=old.owned if old else True),
+            disk=Disk(new_id, slot, boot=saved.boot, owned=(old or saved).owned),
             name=name,
-            serial=saved.serial if old or name == saved.name else serial_of(new_id),
+            serial=serial,
             pool=_UNPLACED,
             size_mib=max(saved.size_mib, contents.disks[index].disk_mib),
             image=cell.images.get(saved.image or ""),
@@ -187,20 +204,28 @@ def _restored(
 
 
 def _placed(
-    cell: Cell, instance: Instance, new: Sequence[NewVolume], storage: str | None, context: Context
+    cell: Cell,
+    instance: Instance,
+    new: Sequence[NewVolume],
+    storages: Sequence[str | None],
+    context: Context,
 ) -> tuple[Host, tuple[NewVolume, ...]]:
-    """Beside the old disks, unless those are gone, or their host is."""
+    """Beside the old disks, unless those are gone, or their host is. `storages` names the pool in
+    which each one was."""
     host, pool = host_of_disks(cell, instance), None
     if host is None or host.state == "fenced":
-        host, pool = _plan_anew(cell, instance, new, storage, context)
+        host, pool = _plan_anew(cell, instance, new, storages[0], context)
     require_able(host, instance)
     if not host.pools:
         raise Conflict(f"{host.name}, which has {instance.name}, has no storage pool")
-    emptiest = max(host.pools, key=lambda id: (host.pools[id].name == storage, cell.free_mib(id)))
+    named = {each.name: id for id, each in host.pools.items()}
+    emptiest = max(host.pools, key=cell.free_mib)
     volumes, needed_mib = [], Counter[PoolId]()
-    for each in new:
+    for each, storage in zip(new, storages, strict=True):
         own = cell.volumes[each.replaces].pool if each.replaces else None
-        volumes.append(replace(each, pool=pool or (own if own and own in host.pools else emptiest)))
+        liked = (own, pool if storage == storages[0] else None, named.get(storage or ""), pool)
+        best = next((id for id in liked if id and id in host.pools), emptiest)
+        volumes.append(replace(each, pool=best))
         needed_mib[volumes[-1].pool] += each.size_mib
         if namesake := namesake_of(cell, instance, volumes[-1], host.name):
             raise Conflict(f"{host.name} has another volume named {namesake.name}; delete that")
@@ -234,5 +259,19 @@ def _plan_anew(
     answer = plan(cell, need(storage=storage), context.policy, name=instance.name)
     if isinstance(answer, NoFit) and storage:
         answer = plan(cell, need(), context.policy, name=instance.name)
+    if isinstance(answer, NoFit) and (waiting := _place_to_wait(cell, need())):
+        return waiting
     (placement,) = require_fit(answer).placements
     return cell.hosts[placement.host], placement.pool
+
+
+def _place_to_wait(cell: Cell, need: Need) -> tuple[Host, PoolId] | None:
+    """Disks in a shared pool tie it to no host, so it can wait in the queue for any."""
+    places = (
+        (host, id)
+        for host in cell.hosts.values()
+        if host.state == "ready" and SNAPSHOTS in host.inventory.abilities
+        for id in filter(is_shared, host.pools)
+        if need.pools <= host.pools.keys() and cell.free_mib(id) >= need.new_disks_mib
+    )
+    return min(places, key=lambda each: (each[0].name, each[1]), default=None)

@@ -67,6 +67,8 @@ def _updated(
             f"{instance.name} is {instance.phase}; stop it before you change its networks"
         )
     if has_new_nics or command.changes_cloud_init:
+        if instance.replacement:  # That has chosen the seed that its new disks start with.
+            instance.require_uncopied()
         spec, seed_id = spec.needing(RENEWED_SEEDS), derive_uuid(seed, "seed")
         if nics.addresses or spec.cloud_init:
             spec = replace(spec, platform=replace(spec.platform, full_seed=True))

@@ -259,6 +259,8 @@ class SimHypervisor:
         if agent := await self._guest_agent(id):
             agent.is_frozen = False
             self._saved()
+        elif (domain := self._state.own.get(id)) and domain.active:
+            raise NotNow("the guest's agent is away")
 
     async def boot_of(self, id: InstanceId) -> tuple[int, dict[int, DomainDisk]]:
         """How often the active domain has started, and its disks."""

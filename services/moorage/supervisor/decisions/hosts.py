@@ -39,6 +39,9 @@ def remove(cell: Cell, command: RemoveHost, context: Context) -> Iterator[Event]
     for id in sorted(cell.volumes_on[host.name]):
         yield from _hand_over(cell, host, cell.volumes[id])
     volumes = [cell.volumes[id] for id in sorted(cell.volumes_on[host.name])]
+    if copies := [cell.snapshots[v.id] for v in volumes if v.is_snapshot and not v.deleting]:
+        labels = sorted(f"{each.label} of {each.description.name}" for each in copies)
+        raise Conflict(f"{host.name} still has {_some(labels)}; delete them first")
     if names := sorted(volume.name for volume in volumes if not volume.deleting):
         raise Conflict(f"{host.name} still has volume {_some(names)}; delete them first")
     for volume in volumes:

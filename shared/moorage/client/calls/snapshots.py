@@ -109,10 +109,17 @@ class SnapshotCalls(InstanceCalls, VolumeCalls):
         views = await self._watch.copies(ids := [each.id for each in replaced.instances])
         if failures := _failures(views):
             raise Failed(failures, failed=[view.name for view in views if view.failed_copy])
-        reached = await self._watch.instances(ids)
+        parked = {view.id for view in views if await self._waits_for_long(view)}
+        reached = {*parked, *await self._watch.instances([id for id in ids if id not in parked])}
         if deleted := [each.name for each in replaced.instances if each.id not in reached]:
             raise deleted_since(replaced.seq, deleted, len(ids))
         return replaced
+
+    async def _waits_for_long(self, view: InstanceView) -> bool:
+        """A list cannot tell that from one that the queue is about to start."""
+        if view.state == "queued":
+            view = await self.in_project(view.project).instance(view.name)
+        return view.waits_for not in (None, "turn", "evictions")
 
 
 def _failures(views: Sequence[InstanceView]) -> str:

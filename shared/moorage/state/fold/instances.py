@@ -162,6 +162,7 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             instance = _updated(instance, event, stamp.time)
         case e.OwnerChanged(owner=owner):
             instance = replace(instance, spec=replace(instance.spec, owner=owner))
+            _hand_snapshots_over(cell, instance)
         case e.LeaseChanged(lease_s=lease_s, ends=ends):
             spec = replace(instance.spec, lease_s=lease_s)
             instance = replace(instance, spec=spec, lease_ends=ends, lease_is_over=False)
@@ -321,6 +322,15 @@ def ordered(
 def with_hosts_grace(instance: Instance) -> Instance:
     """Whoever must give up room does not choose how long that takes."""
     return replace(instance, order=replace(instance.order, grace_s=None))
+
+
+def _hand_snapshots_over(cell: Cell, instance: Instance) -> None:
+    """Or a restore would give a deleted instance back to one who had lost the right to it."""
+    for id in sorted(cell.snapshots_of[instance.full_name]):
+        if (snapshot := cell.snapshots[id]).instance == instance.id:
+            spec = replace(snapshot.description.spec, owner=instance.spec.owner)
+            described = replace(snapshot.description, spec=spec)
+            cell.snapshots.put(id, replace(snapshot, description=described))
 
 
 def with_clocks_started(instance: Instance, now: datetime) -> Instance:
