@@ -73,7 +73,7 @@ async def test_a_viewer_may_do_here_what_nats_lets_one_do(cell, file):
 
     async with serving(cell.bus, Tokens(file)) as http:
         for route in ROUTES:
-            path = route.path.format(name="none", volume="none", digest="0" * 64)
+            path = route.path.format(name="none", volume="none", instance="none", digest="0" * 64)
             answer = await http.request(route.method, path, headers=victor)
             is_allowed = f"moorage.default.v1.as.victor.{route.operation.verb}" in allowed
             assert (answer.status_code != 403) == is_allowed, route.path

@@ -165,11 +165,11 @@ def prune(images: Path, unused_s: float) -> None:
     for entry in images.iterdir():
         with suppress(FileNotFoundError):
             status = entry.lstat()
-            # Making or removing a link sets the change time.
-            idle_s = time.time() - status.st_ctime if status.st_nlink == 1 else -1
             mark = entry.with_suffix(_CAPTURED)
             kept_s = min(unused_s, _UNUSED_CAPTURE_S) if is_present(mark) else unused_s
-            if idle_s >= kept_s and _ENTRY.fullmatch(entry.name):
+            # Making or removing a link sets the change time.
+            idle = status.st_nlink == 1 and time.time() - status.st_ctime >= kept_s
+            if idle and _ENTRY.fullmatch(entry.name):
                 entry.unlink()
                 mark.unlink(missing_ok=True)
 
