@@ -21,11 +21,12 @@ from tests.replay.stories import export_of, exported, lists, plan_with, recover
 COMMANDS = [each for each in OPERATIONS.values() if each.is_command]
 NEED_TROUBLE = {
     *("host.fence", "host.rebind", "host.remove"),
-    *("instance.cancel-move", "instance.evacuate", "ledger.resume"),
+    *("instance.cancel-move", "instance.cancel-copy", "instance.evacuate", "ledger.resume"),
 }
 """A healthy cell at rest refuses these. They carry nothing but a name."""
 LAST = {"instance.stop": 1, "instance.delete": 2, "volume.delete": 2, "image.delete": 2}
-LAST |= {"project.remove-member": 1, "project.delete": 2}
+LAST |= {"project.remove-member": 1, "project.delete": 2, "network.delete": 1}
+LAST |= {"snapshot.restore": 1, "instance.update": 1.5, "snapshot.delete": 2}
 """These would leave nothing for the others to act on."""
 
 
@@ -110,6 +111,8 @@ def subject_for(operation, names, chance):
     body, (noun, verb) = {"request_id": chance.randbytes(64).hex()}, operation.verb.split(".")
     if verb in ("create", "add"):
         return body | {"name": chance.randbytes(32).hex()[:63]}
+    if noun == "snapshot":
+        return body | chance.choice(names[noun])
     kinds = {"name": noun, "names": noun, "volume": noun, "instance": "instance"}
     for field in operation.request.__struct_fields__:
         if field in kinds:
@@ -180,6 +183,9 @@ async def settle(cell):
     """
     names = {"host": v.HOSTS, "image": [each.name for each in await cell.client.images()]}
     names["project"] = [each.name for each in await cell.client.projects()]
+    names["network"] = [each.name for each in await cell.client.networks()]
+    snapshots = await cell.client.snapshots()
+    names["snapshot"] = [{"instance": each.instance, "name": each.name} for each in snapshots]
 
     async def unfinished():
         head, hosts, instances, volumes = await lists(cell)
@@ -190,6 +196,7 @@ async def settle(cell):
             for each in (*instances, *volumes)
             if each.state not in ("running", "stopped", "failed", "ready")
         ]
+        left += [each.copying for each in instances if each.copying]
         return left if await cell.head() == head else ["the ledger grows"]
 
     await eventually(unfinished, 60, holds=lambda left: not left)

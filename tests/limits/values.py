@@ -61,7 +61,12 @@ def _gpus(*counts):
     return [{"profile": "T4-1Q", "count": count} for count in counts]
 
 
+def _rows(count, **fields):
+    return [{"name": f"{number:04}".ljust(63, "r")} | fields for number in range(count)]
+
+
 _BATCH = "w" * 58
+_LONGEST_ADDRESS = "fdff:ffff:ffff:ffff:ffff:ffff:ffff:fffe"
 
 # Each value is a part of a request, since some need another field beside them.
 VALUES = dict(
@@ -82,6 +87,17 @@ VALUES = dict(
         _field("volumes", [[VOLUME], ["v" * 1024] * 16], [["v" * 1025], ["v"] * 17]),
         _field("names", [[INSTANCE] * 1000], [[INSTANCE] * 1001, [PAST_NAME]], labels={}),
         _field("networks", [[NETWORK] * 4], [[NETWORK] * 5, [PAST_NAME]]),
+        _field("cdroms", [[IMAGE] * 2], [[IMAGE] * 3, [PAST_NAME]]),
+        _field(
+            "each",
+            [_rows(1000), _rows(1, owner=USER, labels=pairs(), ssh_keys=ssh_keys())],
+            [_rows(1001), _rows(1, labels=pairs(65)), _rows(1, ssh_keys=ssh_keys(33))],
+        ),
+        _field("subnet", ["fd00::/8"], ["fd00::/" + "8" * 500 * KIB]),
+        _field("gateway", [_LONGEST_ADDRESS], ["f" * 500 * KIB]),
+        _field("range", [f"fd00::1-{_LONGEST_ADDRESS}"], ["f" * 500 * KIB]),
+        _field("dns", [[_LONGEST_ADDRESS] * 8], [[_LONGEST_ADDRESS] * 9]),
+        _number("keep", 1000),
         _field(
             "spread_by", ["meta." + "00".ljust(128, "k")], ["meta." + "k" * 129], anti_affinity="g"
         ),
@@ -122,6 +138,8 @@ VALUES = dict(
             [constraints(65), constraints(1, 1025)],
         ),
         _pairs("labels"),
+        _pairs("set_labels"),
+        _field("unset_labels", [list(pairs())], [list(pairs(65)), list(pairs(1, 129))]),
         _pairs("parameters"),
         _field(
             "user_data",
@@ -150,6 +168,7 @@ _LEAST = {
     "memory_mib": 64,
     "size_mib": 1,
     "min_run_s": 0,
+    "subnet": "fd00::/8",
     "source": "/s",
     "sha256": "0" * 64,
     "format": "raw",
@@ -161,6 +180,8 @@ _NAMES = {
     "volume": VOLUME,
     "host": HOSTS[0],
     "project": PROJECT,
+    "network": NETWORK,
+    "snapshot": "s" * 63,
 }
 
 
