@@ -118,9 +118,12 @@ def _description(claim: DesiredClaim) -> Description | None:
 
 
 def _order_without_its_move(claim: DesiredClaim) -> Order:
-    """Resuming ends a move. A guest that its source has stopped for it is then to run again."""
-    is_leaving = claim.move and claim.move.task != "starting" and not claim.standby
-    return claim.order.then("start") if is_leaving and claim.order.action != "stop" else claim.order
+    """Resuming ends a move. A guest that its source has stopped for it is then to run again, and
+    so is one that has been asked to stop, and may yet do so."""
+    move = claim.move
+    if not move or move.task == "starting" or claim.standby or claim.order.action == "stop":
+        return claim.order
+    return claim.order.then("reboot" if move.task == "sending" and not move.live else "start")
 
 
 def _volume(volume: DesiredVolume) -> HeldVolume:
