@@ -1,5 +1,7 @@
 """Resuming from an export that knows nothing of the disks and the moves that came after it."""
 
+from unittest.mock import AsyncMock, patch
+
 import pytest
 
 from moorage.client import UpdateInstances
@@ -49,6 +51,21 @@ async def has_heard(cell, machine):
     await eventually(
         lambda: cell.desired(machine, has_desired=True), holds=lambda reply: reply.get("unchanged")
     )
+
+
+async def test_guest_that_was_still_shutting_down_for_a_move_runs_again(cell):
+    old, _ = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(local())
+    data = await exported(cell)
+    with patch.object(old.hypervisor, "ask_to_stop", AsyncMock()) as button:
+        await cell.client.move_instance("web", to="new", wait=False)
+        await eventually(lambda: button.await_count)
+        await recover(cell, data)
+        await resume(cell)
+        old.hypervisor.guest_powers_off("web")
+
+    await eventually(lambda: old.hypervisor.starts("web") == 2)
+    await runs_on(cell, "web", "old")
 
 
 async def test_guest_that_was_stopped_for_a_move_runs_again(cell):
