@@ -6,6 +6,7 @@ import pytest
 
 from moorage.agent import copies
 from moorage.client import Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
+from moorage.domain.snapshots import Snapshot
 from tests.guests.copies import desk, held_up, nothing_leaks, read, restore, snapshot, write
 from tests.harness import GIB, eventually, volume
 from tests.replay.stories import exported, recover, resume
@@ -227,6 +228,23 @@ async def test_a_ledger_from_before_a_snapshot_and_its_restore_loses_neither(cel
         "desk-disk1",
     }
     assert await read(cell, "desk") == ["second"] * 2
+    await restore(cell)
+    assert await read(cell, "desk") == ["first"] * 2
+
+
+async def test_a_resume_keeps_a_whole_one_whose_host_never_heard_it_finished(
+    cell, old, monkeypatch
+):
+    data = await exported(cell)
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "is_unfinished", False)  # So that nothing finishes it.
+        await snapshot(cell, wait=False)
+        await eventually(cell.stored, holds=lambda records: b'"contents"' in records[-1])
+    await write(cell, "desk", "second")
+
+    await recover(cell, data)
+    await resume(cell)
+
     await restore(cell)
     assert await read(cell, "desk") == ["first"] * 2
 

@@ -67,6 +67,7 @@ class Operator:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.in_project(view.project).delete_instances(view.name, wait=False)
         replaced = history.failed_volumes & history.in_lost_records
+        unwanted |= history.kept & history.given_up
         unwanted |= replaced & {view.id for view in lists.volumes if view.state == "missing"}
         for view in lists.volumes:
             if view.id in unwanted and view.state != "deleting" and not view.instance:

@@ -113,6 +113,8 @@ class History(Records):
     """Those that the cell has given up where they were first placed."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
+    kept: set = field(default_factory=set)
+    """The disks that a rebuild or a restore had set aside, and a resume left to the operator."""
     listeners: list = field(default_factory=list)
     """Each is given every event, before it counts here."""
     _replacements: dict = field(default_factory=dict)
@@ -271,6 +273,8 @@ class History(Records):
                 self.snapshots.add(event["volume"])
             case "volume.deletion-ordered" if event["volume"] in self.may_be_pruned:
                 self.given_up.add(event["volume"])
+            case "volume.kept":
+                self.kept.add(event["volume"])
             case "replacement.swapped":
                 self._swap(self.wishes[event["instance"]], self._replacements[event["instance"]])
 
