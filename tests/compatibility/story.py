@@ -250,8 +250,12 @@ async def restoring(cell, client):
     await client.create_snapshot(CreateSnapshot(instance="desk", name="later"))
     await client.move_instance("light", to="gpu-3", live=True)
     await client.create_instances(vm("newer", disks_mib=(GIB,), host="gpu-3"))
+    cell.machines["home"].transfers.takes_s = 1
+    await client.create_snapshot(CreateSnapshot(instance="desk", name="slow"), wait=False)
+    await asyncio.sleep(0.3)
     await stories.recover(cell, data)
     await stories.resume(cell)
+    await cell.instance_reaches("desk", lambda now: not now.copying)
     await client.hosts()
 
 

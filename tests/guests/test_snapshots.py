@@ -1,12 +1,14 @@
 """Taking snapshots and restoring them, also when something breaks meanwhile."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from moorage.agent import copies
 from moorage.client import Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
 from moorage.domain.snapshots import Snapshot
+from moorage.volume_placer.decisions import snapshots
 from tests.guests.copies import desk, held_up, nothing_leaks, read, restore, snapshot, write
 from tests.harness import GIB, eventually, volume
 from tests.replay.stories import exported, recover, resume
@@ -247,6 +249,32 @@ async def test_a_resume_keeps_a_whole_one_whose_host_never_heard_it_finished(
 
     await restore(cell)
     assert await read(cell, "desk") == ["first"] * 2
+
+
+async def test_a_resume_finishes_one_that_was_begun_in_lost_records(cell, old):
+    data = await exported(cell)
+    await held_up(cell, snapshot)
+    await cell.stop_agent("old")
+    old.transfers.takes_s = 0
+
+    await recover(cell, data)
+    await cell.start_agent("old")
+    await resume(cell)
+
+    await eventually(cell.client.snapshots, holds=lambda now: [s.state for s in now] == ["ready"])
+
+
+async def test_keep_drops_first_what_a_wrong_clock_has_dated_ahead(cell, old, monkeypatch):
+    def ahead(real=snapshots.Snapshot, **fields):
+        return real(**fields | {"taken_at": fields["taken_at"] + timedelta(days=3)})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(snapshots, "Snapshot", ahead)
+        await snapshot(cell, "ahead", keep=1)
+
+    await snapshot(cell, "new", keep=1)
+
+    await eventually(cell.client.snapshots, holds=lambda now: [s.name for s in now] == ["new"])
 
 
 async def update(cell, **fields):

@@ -70,6 +70,15 @@ def require_able(host: Host, instance: Instance) -> None:
         raise Conflict(f"the agent of {host.name} must be upgraded for {SNAPSHOTS}")
 
 
+def require_let_go(cell: Cell, volume: Volume) -> None:
+    """A resume may keep a disk that was replaced, and on which the guest has yet to stop."""
+    for other in (cell.volumes[id] for id in cell.volumes_on[volume.host] if cell.restore):
+        holder = cell.holder(other.id) if other.own_serial == volume.serial else None
+        claim = holder and holder.claim
+        if holder and claim and claim.status.order < holder.order.last_stop:
+            raise Busy(f"{holder.name} may still be running on volume {volume.name}")
+
+
 def why_to_give_up(
     cell: Cell, instance: Instance | None, host: HostName, epoch: int, made: Collection[Volume]
 ) -> WhyNotCopied | None:

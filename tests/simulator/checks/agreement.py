@@ -96,6 +96,10 @@ class Agreement:
         )
         met_a_fault = any(cause in view.detail for cause in (INJECTED, _POOL_FILLED, *cards))
         met_a_fault |= any(f"{host}: " in view.detail for host in self._world.changed_hosts)
+        if wish.has_failed and view.id in self._history.in_lost_records:  # The cause is lost too.
+            met_a_fault |= any(
+                f"leave {host}" in view.detail for host, _ in self._world.failed_cards
+            )
         may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
         return ["running", "failed"] if may_fail else ["running"]
 

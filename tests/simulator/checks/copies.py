@@ -15,6 +15,7 @@ class _Snapshot:
     described: dict
     oldest: list
     """The mark on each disk when it was asked for."""
+    is_finished: bool = False
     saved: object = None
     """What it held when the ledger said that it was finished."""
 
@@ -78,6 +79,8 @@ class Copies:
         history, described = self._history, snapshot.described
         there = machines.volumes(self._world, self._world.hosts.values())
         saved = next((each.saved for each in there if each.id == id), None)
+        snapshot.is_finished = True
+        self._note_series(described)
         if id in history.wiped | history.in_doubt:
             return
         require(saved, "data lost", f"{described['name']} is on offer, and is not whole")
@@ -87,14 +90,16 @@ class Copies:
             is_right = self._data.has_had(disk["volume"], mark, since=oldest)
             require(is_right, "data lost", f"{described['name']} has {mark!r} for {disk['name']}")
         snapshot.saved = saved
+
+    def _note_series(self, described):
         series = [
             each
             for each, other in self._snapshots.items()
-            if other.saved and other.described.get("keep")
+            if other.is_finished and other.described.get("keep")
             if other.described["instance"] == described["instance"]
         ]
         if described.get("keep"):
-            history.may_be_pruned.update(series[: -described["keep"]])
+            self._history.may_be_pruned.update(series[: -described["keep"]])
 
     def _first_mark(self, snapshot, index):
         """None if nobody can know."""

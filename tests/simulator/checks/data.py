@@ -79,6 +79,8 @@ class Data:
             boot in each
             for each in (history.detached, history.given_up, history.set_back, history.in_doubt)
         )
+        if boot in history.booted_no_more and not any(disk.boot for disk in disks):
+            is_promised = False
         if is_promised and folders.get(name) != latest:
             raise Violation("data lost", f"{spec.name} runs on {host.name} with other variables")
         folders[name] = mark

@@ -113,6 +113,8 @@ class History(Records):
     """Those that the cell has given up where they were first placed."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
+    booted_no_more: set = field(default_factory=set)
+    """The disks of instances that were restored from a snapshot with no boot disk."""
     kept: set = field(default_factory=set)
     """The disks that a rebuild or a restore had set aside, and a resume left to the operator."""
     listeners: list = field(default_factory=list)
@@ -280,6 +282,8 @@ class History(Records):
 
     def _swap(self, wish, replacement):
         wish.disturbances += 1
+        if not any(new["disk"].get("boot") for new in replacement["volumes"]):
+            self.booted_no_more.update(wish.slots)
         if replacement.get("starts"):
             wish.power = "on"
         for new in replacement["volumes"]:

@@ -20,6 +20,8 @@ def fits(instance, host, lists, machine):
         for volume in lists.volumes
         if not volume.shared and (volume.host == host.name or volume.instance == instance.name)
     )
+    copies = (each for each in machines.local_files(machine).volumes.values() if each.saved)
+    stored_mib += sum(each.size_mib for each in copies)
     return (
         host.state == "ready"
         and not host.cordoned

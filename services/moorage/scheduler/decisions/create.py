@@ -39,6 +39,7 @@ from moorage.scheduler.decisions.media import disk_image, medium
 from moorage.scheduler.decisions.queue import wait_or_refuse
 from moorage.scheduler.decisions.released import require_free_disk_name
 from moorage.state.cell import Cell
+from moorage.state.copies import require_let_go
 from moorage.state.deciding.context import Context
 from moorage.state.mismatches import require_present, why_missing
 from moorage.state.nics import NicGiver
@@ -270,6 +271,8 @@ def _free_volumes(cell: Cell, reference: str, project: str) -> tuple[Volume, ...
     unattached = [volume for volume in volumes if not cell.instances_holding[volume.id]]
     ready = [volume for volume in unattached if volume.state == "ready"]
     if free := tuple(volume for volume in ready if not why_missing(cell, volume)):
+        for volume in free:
+            require_let_go(cell, volume)
         return free
     for volume in ready:
         require_present(cell, volume)

@@ -14,6 +14,7 @@ from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrde
 from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
 from moorage.state.cell import Cell
+from moorage.state.copies import require_let_go
 from moorage.state.deciding.context import Context
 from moorage.state.mismatches import require_present, why_missing
 
@@ -30,6 +31,7 @@ def attach(cell: Cell, command: AttachVolume, context: Context) -> Iterator[Even
     disk = instance.disk(volume.id)
     if not (command.boot and disk and not disk.detaching):
         _require_free(cell, volume)
+        require_let_go(cell, volume)
         require_present(cell, volume)
         _require_reachable(cell, volume, instance)
         # A slot that is still detaching is taken: the guest may not have let go of it.

@@ -84,8 +84,6 @@ def resume(cell: Cell, command: Resume, context: Context) -> Iterator[e.Event]:
 
 def _end_copies(cell: Cell) -> Iterator[e.Event]:
     """Lost records may have finished any of them, so no disk that was made is thrown away."""
-    for id in sorted(cell.snapshots_unfinished):
-        yield from _finish_if_whole(cell, id)
     for instance in sorted(cell.instances.values(), key=lambda each: each.id):
         snapshot = cell.snapshots.get(instance.snapshot) if instance.snapshot else None
         if instance.snapshot and snapshot and snapshot.is_finished:
@@ -94,21 +92,26 @@ def _end_copies(cell: Cell) -> Iterator[e.Event]:
             yield e.ReplacementFinished(instance.id)
         elif instance.replacement:
             yield from abandon(cell, instance, CellPaused())
+    for id in sorted(cell.snapshots_unfinished):
+        yield from _save_snapshot(cell, id)
     for volume in sorted(cell.volumes.values(), key=lambda each: each.id):
         may_be_made = volume.status.stored or cell.is_unheard(volume.host)
         if volume.set_aside_by and may_be_made and not volume.deleting:
             yield e.VolumeKept(volume.id, spare_name(volume.name, volume.id))
 
 
-def _finish_if_whole(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
+def _save_snapshot(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
     """Its host may not have heard that it was finished, and that older ones went for it."""
     snapshot, volume = cell.snapshots[id], cell.volumes[id]
     instance = cell.instances.get(snapshot.instance)
-    is_whole = volume.status.stored and not volume.deleting
-    if is_whole and instance and instance.last_epoch == snapshot.epoch:
+    if volume.deleting or not instance or instance.last_epoch != snapshot.epoch:
+        return
+    if volume.status.stored:
         yield e.SnapshotFinished(instance.id, id)
         if image := captured_image(volume, snapshot):
             yield e.ImageAdded(image)
+    elif instance.snapshot is None:
+        yield e.SnapshotResumed(instance.id, id)
 
 
 def merge_steps(cell: Cell) -> list[list[Step]]:

@@ -89,14 +89,15 @@ def finish(cell: Cell, id: VolumeId, context: Context) -> Iterator[e.Event]:
 
 
 def _past_keeping(cell: Cell, newest: Snapshot) -> list[VolumeId]:
-    """One that was taken with no `keep` is someone's own, and stays."""
+    """One that was taken with no `keep` is someone's own, and stays. One that is dated after the
+    newest is from before a restore that set the time back."""
     series = [
-        (each.taken_at, id)
+        (each.taken_at <= newest.taken_at, each.taken_at, id)
         for id in cell.snapshots_of[newest.subject]
         if (each := cell.snapshots[id]).keep and each.instance == newest.instance
         if not cell.volumes[id].deleting and not _is_being_restored(cell, id)
     ]
-    return [id for _, id in sorted(series)[: -newest.keep]] if newest.keep else []
+    return [id for *_, id in sorted(series)[: -newest.keep]] if newest.keep else []
 
 
 def _is_being_restored(cell: Cell, id: VolumeId) -> bool:

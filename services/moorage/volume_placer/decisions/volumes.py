@@ -13,6 +13,7 @@ from moorage.messages.commands import CreateVolume, DeleteVolume, ResizeVolume
 from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.storage import NoPoolFit, PoolFit, choose_pool, ensure_keeper, require_room
 from moorage.state.cell import Cell
+from moorage.state.copies import require_let_go
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.mismatches import require_present
@@ -77,6 +78,7 @@ def delete(cell: Cell, command: DeleteVolume, context: Context) -> Iterator[e.Ev
         raise Conflict(f"volume {volume.name} is attached to {holder.name}; detach it first")
     if volume.stranger is not None:
         raise Conflict(f"guest {volume.stranger} has volume {volume.name}; shut that down first")
+    require_let_go(cell, volume)
     yield from ensure_keeper(cell, volume)
     yield e.VolumeDeletionOrdered(volume.id)
 

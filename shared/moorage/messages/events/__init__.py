@@ -107,6 +107,7 @@ from moorage.messages.events.snapshots import (
     ReplacementFinished,
     SnapshotBegun,
     SnapshotFinished,
+    SnapshotResumed,
     VolumeKept,
 )
 from moorage.messages.events.volumes import (
@@ -236,6 +237,7 @@ __all__ = [
     "Shape",
     "SnapshotBegun",
     "SnapshotFinished",
+    "SnapshotResumed",
     "Spec",
     "StaleClaimRemoved",
     "StartAbandoned",

@@ -14,6 +14,13 @@ class SnapshotBegun(BaseEvent, frozen=True, tag="snapshot.begun"):
     snapshot: Snapshot
 
 
+class SnapshotResumed(BaseEvent, frozen=True, tag="snapshot.resumed"):
+    """It was begun in lost records. Its host finds it whole, or else takes it again."""
+
+    instance: InstanceId
+    volume: VolumeId
+
+
 class SnapshotFinished(BaseEvent, frozen=True, tag="snapshot.finished"):
     instance: InstanceId
     volume: VolumeId
@@ -52,6 +59,7 @@ class VolumeKept(BaseEvent, frozen=True, tag="volume.kept"):
 
 CopyEvent = (
     SnapshotBegun
+    | SnapshotResumed
     | SnapshotFinished
     | ReplacementBegun
     | DisksSwapped

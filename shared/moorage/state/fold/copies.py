@@ -24,6 +24,8 @@ def apply(cell: Cell, event: e.CopyEvent, stamp: Stamp) -> None:
         case e.SnapshotBegun(volume=id):
             _begin_snapshot(cell, event, stamp)
             instance = replace(instance, snapshot=id, failed_copy=None)
+        case e.SnapshotResumed(volume=id):
+            instance = replace(instance, snapshot=id)
         case e.SnapshotFinished(volume=id):
             cell.snapshots.put(id, replace(cell.snapshots[id], is_finished=True))
             cell.volumes.put(id, replace(cell.volumes[id], generation=stamp.seq))
