@@ -25,14 +25,21 @@ class Fleet:
     def __init__(self, *cards, models=None, **shares):
         fitted = (["T4"] * each if isinstance(each, int) else each for each in cards)
         hosts = (host(f"gpu-{n}", gpus=each, storage=[{}]) for n, each in enumerate(fitted, 1))
-        self.offline = offline(*hosts, cards=models or {})
-        self.cell = self.offline.cell
-        self.evicted = []
-        self._hosts = ObedientHosts(self.offline)
-        self._commit, self.offline.commit = self.offline.commit, self._commit_and_replay
+        self._take(offline(*hosts, cards=models or {}))
         for name, share in shares.items():
             share = {} if share is None else {"T4": share}
             self.offline.obey(ops.CREATE_PROJECT, commands.CreateProject(name=name, share=share))
+
+    @classmethod
+    def around(cls, offline):
+        made = cls.__new__(cls)
+        made._take(offline)
+        return made
+
+    def _take(self, offline):
+        self.offline, self.cell, self.evicted = offline, offline.cell, []
+        self.hosts = ObedientHosts(offline)
+        self._commit, offline.commit = offline.commit, self._commit_and_replay
 
     def _commit_and_replay(self, proposal):
         """On a cell that is read from a checkpoint, and so has none of this one's indexes."""
@@ -80,10 +87,10 @@ class Fleet:
             assert count < 200, "the reconcilers do not come to rest"
 
     def settle(self):
-        self._hosts.catch_up()
+        self.hosts.catch_up()
         for count, _ in enumerate(self.offline.reconcile()):
             assert count < 200, "the reconcilers do not come to rest"
-            self._hosts.catch_up()
+            self.hosts.catch_up()
 
     def wait(self, seconds):
         until = self.offline.now + timedelta(seconds=seconds)

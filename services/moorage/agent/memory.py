@@ -107,6 +107,8 @@ def _description(claim: DesiredClaim) -> Description | None:
         queue=claim.queue,
         priority=claim.priority,
         preemptible=claim.preemptible,
+        restartable=claim.restartable,
+        make_room=claim.make_room,
         lease_s=claim.lease_s,
         cdroms=tuple(map(_without_secrets, claim.cdroms)),
         protected=claim.protected,

@@ -13,7 +13,7 @@ from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.projects import full_name, split_name
 from moorage.domain.reasons import Cause
 from moorage.messages.event_wording import some
-from moorage.messages.events import InstancesCreated, VolumePlaced
+from moorage.messages.events import InstanceMakesWay, InstancesCreated, RoomReserved, VolumePlaced
 from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
 from moorage.messages.wording import show_cause
@@ -186,6 +186,14 @@ def _because(cell: Cell, decision: Decision, cause: Cause | None) -> str:
     if any(place.is_evicted for place in places):
         return (
             f"a share that was taken back for {some([p.name for p in places if not p.is_evicted])}"
+        )
+    if any(isinstance(event, InstanceMakesWay) for event in decision.events):
+        reserved = {each.instance for each in decision.events if isinstance(each, RoomReserved)}
+        takers = [place.name for place in places[-len(reserved) :]]
+        return (
+            f"room that was made for {some(takers)}"
+            if reserved
+            else f"a rebalance by {decision.actor}"
         )
     if decision.decider == "queue":
         return "its turn in the queue"

@@ -25,6 +25,7 @@ Feature = Literal["uefi", "bios", "secure-boot", "tpm"]
 
 MAX_HOSTS = 100_000
 MAX_CARDS = 128
+MAX_CARDS_IN_ALL = 1_000_000
 
 
 class _Entry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -181,6 +182,8 @@ class FleetFile(_Entry, frozen=True, dict=True):
         require_duration(self.min_run_s, "min_run_s", or_zero=True)
         require_labels(self.cards, "cards")
         require_at_most(sum(host.count or 1 for host in self.hosts), MAX_HOSTS, "hosts in a fleet")
+        cards = sum((host.count or 1) * len(host.gpus) for host in self.hosts)
+        require_at_most(cards, MAX_CARDS_IN_ALL, "cards in a fleet")
         _require_distinct([project.name for project in self.projects], "projects")
         self._require_distinct_hosts()
         self._require_known_cards()

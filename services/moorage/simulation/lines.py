@@ -25,8 +25,9 @@ class Started(_Placed, frozen=True):
     pass
 
 
-class Moved(_Placed, frozen=True):
-    pass
+class Moved(_Placed, frozen=True, rename={"taker": "for"}):
+    taker: str | None = None
+    for_project: str = DEFAULT_PROJECT
 
 
 class Queued(_Line, frozen=True):

@@ -36,6 +36,7 @@ class OfflineCell:
         self.policy = require_policy(policy)
         self.now = START
         """Its owner moves the clock."""
+        self.suggests_moves = True
         self._versions: dict[str, int] = {}
         """By reconciler, the version at which its last pass began."""
         self._due: dict[str, datetime | None] = {}
@@ -53,7 +54,14 @@ class OfflineCell:
         seed = f"plan/{self.cell.seq}"
         # No user's id has a space in it.
         own_id = RequestId(request_id or f"plan {self.cell.seq}")
-        return Context(now=self.now, seed=seed, request_id=own_id, actor="plan", policy=self.policy)
+        return Context(
+            now=self.now,
+            seed=seed,
+            request_id=own_id,
+            actor="plan",
+            policy=self.policy,
+            suggests_moves=self.suggests_moves,
+        )
 
     def obey(self, operation: Operation[Any, Reply], command: Command) -> Reply:
         cell, context = self.cell, self.context(command.request_id)

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from moorage.domain.errors import Invalid, MoorageError, NoCapacity, OverQuota, Undecided
 from moorage.domain.instances import Shape
+from moorage.domain.room import Room
 from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
 from moorage.planning.explain.refusal import ran_out
@@ -24,11 +26,12 @@ class Answer(NamedTuple):
 
 
 def place(offline: OfflineCell, workload: str) -> Iterator[Answer]:
+    offline.suggests_moves = False
     for line, request in read_requests(workload):
         if isinstance(request, MoorageError):
             yield Answer(line, None, at_line(line, request))
-        elif request.queue or request.preemptible:
-            error = Invalid("nothing in a plan waits or is evicted; use `moorage simulate`")
+        elif request.queue or request.preemptible or request.make_room:
+            error = Invalid("nothing in a plan waits, moves or is evicted; use `moorage simulate`")
             yield Answer(line, None, at_line(line, error))
         elif isinstance(outcome := submit(offline, request), MoorageError):
             yield Answer(line, request, at_line(line, outcome))
@@ -69,9 +72,16 @@ class Summary:
             self.first_shortage.setdefault(resource, line)
             self.refused_shapes.add(shape)
 
-    def cards(self, shapes: Collection[Shape]) -> list[GpuUse]:
-        """For each card of the fleet, what is allocated, and what none of the shapes could use."""
+    @cached_property
+    def rooms(self) -> Counter[Room]:
+        """Once all is placed, how many hosts have each room. Most of a large fleet are alike."""
         cell = self._offline.cell
+        return Counter(cell.rooms[host.name] for host in cell.hosts.values())
+
+    def cards(self, shapes: Collection[Shape]) -> list[GpuUse]:
+        """For like cards together, what is allocated, and what none of the shapes could use."""
         return [
-            use for host in cell.hosts.values() for use in gpu_use(cell.rooms[host.name], shapes)
+            GpuUse(hosts, hosts * use.allocated, hosts * use.stranded, use.cause)
+            for room, hosts in self.rooms.items()
+            for use in gpu_use(room, shapes)
         ]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Claim
+from moorage.domain.ids import HostName, InstanceId
+from moorage.domain.instances import Claim, Instance
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
 from moorage.messages.replies import PlacedGpu
@@ -44,6 +44,8 @@ class Timeline:
         self.members: dict[InstanceId, Member] = {}
         """All that have ever started."""
         self.running: dict[InstanceId, Run] = {}
+        self._takers: dict[InstanceId, Instance] = {}
+        """For whom each instance is moving."""
 
     def follow(self, events: Sequence[e.Event], now_s: Decimal) -> Iterator[Line]:
         """Call this with each record, before the next one is made."""
@@ -54,10 +56,13 @@ class Timeline:
                 case e.ClaimObserved() | e.ClaimReleased():
                     if (run := self.running.get(event.instance)) and run.epoch == event.epoch:
                         self._stops(event.instance, now_s)
-                case e.InstancesQueued(spec=spec, members=members):
+                case e.InstancesQueued(spec=spec, members=members) if spec.queue:
                     yield from (Queued(as_number(now_s), m.name, spec.project) for m in members)
                 case e.InstanceEvicted():
-                    yield self._evicted(event, events, now_s)
+                    taker, at_s = self._taker(event.host, events), as_number(now_s)
+                    yield Evicted(at_s, event.name, taker.name, event.project, taker.spec.project)
+                case e.InstanceMakesWay():
+                    self._takers[event.instance] = self._taker(event.host, events)
                 case e.LeaseEnded(id):
                     instance = self._offline.cell.instances[id]
                     self._stops(id, now_s)
@@ -66,11 +71,10 @@ class Timeline:
                     self._stops(event.instance, now_s)
                     yield Ended(as_number(now_s), event.name, self.members[event.instance].project)
 
-    def _evicted(self, event: e.InstanceEvicted, events: Sequence[e.Event], now_s: Decimal) -> Line:
+    def _taker(self, host: HostName, events: Sequence[e.Event]) -> Instance:
         reserved = (each for each in events if isinstance(each, e.RoomReserved))
-        id = next(each.instance for each in reserved if each.host == event.host)
-        taker = self._offline.cell.instances[id]
-        return Evicted(as_number(now_s), event.name, taker.name, event.project, taker.spec.project)
+        nearest = min(reserved, key=lambda each: each.host != host)
+        return self._offline.cell.instances[nearest.instance]
 
     def _runs(self, id: InstanceId, epoch: int, now_s: Decimal) -> Iterator[Line]:
         instance, before = self._offline.cell.instances[id], self.running.get(id)
@@ -84,9 +88,11 @@ class Timeline:
         self.running[id] = Run(epoch, claim.shape.vcpus, self._cards_of(claim), now_s, now_s)
         self.members[id].runs.append(self.running[id])
         gpus = tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in claim.gpus)
-        yield (Moved if before else Started)(
-            as_number(now_s), instance.name, claim.host, gpus, instance.spec.project
-        )
+        placed = as_number(now_s), instance.name, claim.host, gpus, instance.spec.project
+        if taker := self._takers.pop(id, None):
+            yield Moved(*placed, taker.name, taker.spec.project)
+        else:
+            yield (Moved if before else Started)(*placed)
 
     def _stops(self, id: InstanceId, now_s: Decimal) -> None:
         if run := self.running.pop(id, None):

@@ -21,6 +21,7 @@ from moorage.messages.replies import (
     Page,
     ProjectView,
     QueuedView,
+    RoomMove,
     SnapshotView,
     VolumeView,
 )
@@ -155,6 +156,41 @@ class Watch:
             if left and not any(_is_leaving(view, name) for view in left):
                 raise _cannot_leave(name, left)
 
+    async def guests_down(self, host: str, grace_s: float | None) -> None:
+        async def outstanding() -> str:
+            views = await self._instances(queries.ListInstances(host=host))
+            left = [v for v in views if v.host == host and v.state not in ("stopped", "failed")]
+            if left and all(view.holdup for view in left):
+                raise _held_up(left[0].holdup, _describe(left))
+            return _describe(left)
+
+        await self.until_done(outstanding, grace_s)
+
+    async def guests_back(self, ids: Sequence[str]) -> None:
+        async def outstanding() -> str:
+            views = await self._instances(queries.ListInstances(ids=tuple(ids)))
+            return _describe([view for view in views if view.suspended])
+
+        await self.until_done(outstanding)
+        await self.instances(ids)
+
+    async def moves(self, moves: Sequence[RoomMove]) -> None:
+        """Wait until each has ended, and the room that it leaves is free."""
+        reached = await self.instances([each.id for each in moves if each.id])
+        for each in moves:
+            if (view := reached.get(each.id or "")) and view.host != each.to:
+                raise Failed(f"{_describe([view])}, on {view.host}")
+
+        async def outstanding() -> str:
+            for host in sorted({each.host for each in moves}):
+                left = (each.id for each in moves if each.host == host != each.to)
+                query = queries.ListInstances(host=host, ids=tuple(filter(None, left)))
+                if views := await self._instances(query):
+                    return f"{host} has yet to clean up after {_name(views[0])}"
+            return ""
+
+        await self.until_done(outstanding)
+
     async def _host(self, name: str) -> HostView:
         return await ask(self._bus, operations.SHOW_HOST, queries.Show(name=name), self._patience)
 
@@ -175,7 +211,7 @@ class Watch:
 def _is_settled(view: InstanceView) -> bool:
     """One that agreed to wait in the queue may do so for days, unless its room is being freed."""
     if view.state == "queued":
-        return (view.queue or view.preemptible) and view.waits_for != "evictions"
+        return (view.queue or view.preemptible) and view.waits_for not in ("evictions", "moves")
     return view.state in _SETTLED and not view.changing_media
 
 
@@ -191,7 +227,12 @@ def _cannot_leave(host: str, views: Sequence[InstanceView]) -> MoorageError:
     each = "".join(
         f"\n  {_name(view)}: {plain(view.obstacle or view.detail)}" for view in views[:20]
     )
-    message = f"{len(views)} cannot leave {host}, which stays draining:{each}"
+    message = (
+        f"{len(views)} cannot leave {host}, which stays draining:{each}\n"
+        "  the drain stays in force, and restarts them elsewhere whenever room appears\n"
+        f"  end it with `moorage host uncordon {host}`, or stop them in place with "
+        f"`moorage host maintain {host}`"
+    )
     if holdup := next((view.holdup for view in views if view.holdup), None):
         return _held_up(holdup, message)
     return Failed(message, failed=list(map(_name, views)))

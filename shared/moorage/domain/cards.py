@@ -5,6 +5,9 @@ No profile is assigned to a card in advance.
 """
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -14,10 +17,18 @@ from moorage.domain.ids import CardId
 
 Sharing = Literal["equal-size", "pooled"]
 
-WHOLE_CARD = 1000
-"""Each model has its own unit of capacity, so sums over cards are in thousandths of a card."""
+WHOLE_CARD = 1_008_000
+"""Each model has its own unit of capacity, so sums over cards are in these parts of a card. The
+usual profiles divide it, and whole numbers add many times faster than fractions."""
+
+Amount = int | Fraction
 
 _VENDOR_PREFIX = re.compile(r"^(?:(?:grid|nvidia|tesla)\s+)+", re.IGNORECASE)
+
+
+def ratio(dividend: Amount, divisor: int) -> Amount:
+    whole, rest = divmod(dividend, divisor)
+    return Fraction(dividend, divisor) if rest else whole
 
 
 def without_vendor(name: str) -> str:
@@ -53,8 +64,8 @@ class CardModel(Struct, frozen=True, omit_defaults=True, dict=True, cache_hash=T
     def profile(self, name: str) -> Profile | None:
         return self._profiles_by_key.get(profile_key(name))
 
-    def share(self, amount: int) -> int:
-        return amount * WHOLE_CARD // self.capacity
+    def share(self, amount: int) -> Amount:
+        return ratio(amount * WHOLE_CARD, self.capacity)
 
     @cached_property
     def _profiles_by_key(self) -> dict[str, Profile]:
@@ -81,6 +92,17 @@ class Vgpu(Struct, frozen=True):
     card: CardId
     profile: str
     size: int
+
+
+def vgpus_on(
+    cards: Sequence[tuple[Card, CardModel]], profiles: Sequence[str], indexes: Sequence[int]
+) -> tuple[Vgpu, ...]:
+    vgpus = []
+    for name, index in zip(profiles, indexes, strict=True):
+        card, model = cards[index]
+        if profile := model.profile(name):
+            vgpus.append(Vgpu(card.id, profile.name, profile.size))
+    return tuple(vgpus)
 
 
 class CardUse(Struct, frozen=True, cache_hash=True):
@@ -114,6 +136,12 @@ def card_use(
 def holding(card: CardUse, profile: str, size: int) -> CardUse:
     """The card with one vGPU more, whether or not it fits."""
     held = tuple(sorted((*card.held, (profile, size))))
+    return card_use(card.model, card.numa_node, card.healthy, held)
+
+
+@lru_cache(maxsize=1 << 14)
+def without(card: CardUse, vgpus: tuple[tuple[str, int], ...]) -> CardUse:
+    held = tuple(sorted((Counter(card.held) - Counter(vgpus)).elements()))
     return card_use(card.model, card.numa_node, card.healthy, held)
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
 from moorage.domain.ids import CardId, HostName, PoolId, RequestId
@@ -114,6 +115,14 @@ class Claimant(Struct, frozen=True, omit_defaults=True):
         return self.boot == other.boot and self.is_same_machine(other)
 
 
+class Maintenance(Struct, frozen=True):
+    """The host's guests are stopped, and keep their claims. The host is cordoned meanwhile."""
+
+    stays_cordoned: bool
+    grace_s: float | None = None
+    reason: str = ""
+
+
 class Host(Struct, frozen=True):
     name: HostName
     bound_to: Claimant
@@ -137,6 +146,32 @@ class Host(Struct, frozen=True):
     """The generation beyond which its agent does not get, though it beats."""
     drain_grace_s: float | None = None
     """For the cold moves of the last drain."""
+    cordon_reason: str = ""
+    cordoned_cards: dict[CardId, str] = {}
+    """Each with its reason, which may be empty."""
+    maintenance: Maintenance | None = None
+
+    @property
+    def offered(self) -> Inventory:
+        """Its inventory for new claims, to which a cordoned card is as good as unhealthy."""
+        if not self.cordoned_cards:
+            return self.inventory
+
+        def closed(card: Card) -> Card:
+            return replace(card, problem="cordoned") if card.id in self.cordoned_cards else card
+
+        sets = (replace(s, cards=tuple(map(closed, s.cards))) for s in self.inventory.card_sets)
+        return replace(self.inventory, card_sets=tuple(sets))
+
+    @property
+    def maintenance_reason(self) -> str:
+        return self.maintenance.reason if self.maintenance else ""
+
+    @property
+    def driver_branch(self) -> int | None:
+        """Such as 570."""
+        branch = self.inventory.attributes.get("gpu.driver.version", "").partition(".")[0]
+        return int(branch) if branch.isdecimal() and len(branch) < 10 else None
 
     @property
     def problem(self) -> str:

@@ -110,6 +110,9 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     priority: int = 0
     """Within its project, a higher one starts earlier and is evicted later."""
     preemptible: bool = False
+    restartable: bool = False
+    make_room: bool = False
+    """If it does not fit, others are moved for it."""
     lease_s: float | None = None
     cdroms: tuple[Image | None, ...] = ()
     """The medium in each drive."""
@@ -117,6 +120,11 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It is not deleted, rebuilt or restored."""
     abilities: tuple[str, ...] = ()
     """What its host's agent must be able to do, beside what its platform needs."""
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether it has agreed to be restarted elsewhere, to make room."""
+        return self.restartable or self.preemptible
 
     def needing(self, ability: str) -> "Spec":
         return replace(self, abilities=tuple(sorted({*self.abilities, ability})))
@@ -255,6 +263,12 @@ class Instance(Struct, frozen=True, kw_only=True):
     waiting: Waiting | None = None
     reservation: Reservation | None = None
     tenure: Tenure | None = None
+    started_at: datetime | None = None
+    """When its host last answered a new claim, or brought the guest back."""
+    made_way_in: int = 0
+    """The last record that moved it to make room."""
+    is_suspended: bool = False
+    """It was stopped for its host's maintenance, and starts again after that."""
     lease_ends: datetime | None = None
     """Known once the guest has run."""
     lease_is_over: bool = False
@@ -327,6 +341,16 @@ class Instance(Struct, frozen=True, kw_only=True):
     @property
     def deleting(self) -> bool:
         return self.phase is Phase.DELETING
+
+    @property
+    def is_changing_cards(self) -> bool:
+        """It is moving within its host, so its two claims share their CPUs and memory."""
+        claim = self.claim
+        return claim is not None and any(
+            (each.role, each.host, each.shape) == (ClaimRole.ENDED, claim.host, claim.shape)
+            and each.gpus != claim.gpus
+            for each in self.claims
+        )
 
     @property
     def slots_taken(self) -> set[int]:

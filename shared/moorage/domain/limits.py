@@ -24,6 +24,7 @@ MAX_SHARE = 1_000_000
 MAX_SSH_KEYS = 32
 MAX_SSH_KEY_BYTES = 4096
 MAX_TEXT_CHARS = 1024
+MAX_REASON_CHARS = 200
 MAX_DETAIL_CHARS = 4096
 """Of the sentences in a view that join what several hosts, disks or rules have said."""
 MAX_URL_CHARS = 8192

@@ -15,10 +15,14 @@ PATIENCE = timedelta(days=2)
 LONGEST_WAIT_FOR_A_GUEST = timedelta(days=7)
 """A guest that has been in a request's way for this long may never end, so no room idles for it."""
 
-Ground = Literal["clearing", "share", "age"]
+MAX_PLANS = 3
+"""How often instances are moved for a request, while it waits."""
+
+Ground = Literal["clearing", "moves", "share", "age"]
 """Why room is reserved, the best ground first.
 
 clearing  Whatever is in the way is leaving.
+moves     Whatever is in the way is moving elsewhere, since the request asked for room.
 share     The request is within its share, and the borrowers in its way are within `min_run_s`.
 age       The request has waited for longer than `PATIENCE`.
 """
@@ -60,6 +64,10 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     since: datetime
     """As if its earlier waits had led up to this one, so that an eviction costs it no turn."""
     was_evicted: bool = False
+    make_room: bool = False
+    """Its start asked for that."""
+    plans: tuple[int, ...] = ()
+    """The records that began moves for it."""
 
 
 class Reservation(Struct, frozen=True):

@@ -147,6 +147,10 @@ class NoOtherHost(_Reason, frozen=True, tag="no-other-host"):
     pass
 
 
+class NoRoomMade(_Reason, frozen=True, tag="no-room-made"):
+    """The moves for it did not come off, and there are no others."""
+
+
 class Cancelled(_Reason, frozen=True, tag="cancelled"):
     pass
 
@@ -193,7 +197,7 @@ class FailedCopy(_Reason, frozen=True, tag="failed-copy"):
     because: WhyNotCopied
 
 
-WhyNotStarted = TooManyAttempts | NamedHost | TiedDisk | NoOtherHost | str
+WhyNotStarted = TooManyAttempts | NamedHost | TiedDisk | NoOtherHost | NoRoomMade | str
 WhyNotMoved = Cancelled | Deleted | GuestDown | HostSilent | HostOff | HostFailed | str
 
 

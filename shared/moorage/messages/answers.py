@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.domain.projects import full_name
+from moorage.domain.projects import full_name, split_name
 from moorage.domain.slots import pci_address
 from moorage.messages import events as e
 from moorage.messages.operations import Operation, Reply
@@ -20,13 +20,16 @@ from moorage.messages.replies import (
     PlacedDisk,
     PlacedGpu,
     PlacedInstance,
+    Rebalanced,
     Recorded,
     Relocation,
     Replaced,
+    RoomMove,
     SnapshotChanged,
     Started,
     VolumeChanged,
 )
+from moorage.messages.wording import show_older_driver
 
 _ORDERS = (
     e.PowerOrdered,
@@ -47,10 +50,33 @@ def reply_to(
     operation: Operation[Any, Reply], seq: int, events: Sequence[e.Event], member: str | None = None
 ) -> Reply:
     answer = _REPLIES[operation.reply](seq, events)
-    if member and isinstance(answer, Batch | Started):  # Whatever it evicts is another project's.
-        answer = replace(answer, evicts=tuple(Eviction(None, each.host) for each in answer.evicts))
-    reply: Reply = answer
+    reply: Reply = (
+        _for_a_member(answer) if member and isinstance(answer, Batch | Started) else answer
+    )
     return reply
+
+
+def own_events(events: Sequence[e.Event]) -> Sequence[e.Event]:
+    """Without those of the instances that a request only moves out of its way."""
+    others = {each.instance for each in events if isinstance(each, e.InstanceMakesWay)}
+    return (
+        [each for each in events if getattr(each, "instance", 0) not in others]
+        if others
+        else events
+    )
+
+
+def _for_a_member(answer: Batch | Started) -> Any:
+    """Whatever it evicts is another project's. A start may be an owner's, who sees no other."""
+    project = answer.instances[0].project if isinstance(answer, Batch) else None
+    moves = (
+        each
+        if split_name(each.instance or "")[0] == project
+        else replace(each, id=None, instance=None)
+        for each in answer.moves
+    )
+    evicts = (Eviction(None, each.host) for each in answer.evicts)
+    return replace(answer, evicts=tuple(evicts), moves=tuple(moves))
 
 
 def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
@@ -75,7 +101,31 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
             for place in [places.get(member.id) or member]
         ),
         _evictions(events) if places else (),
+        *(_moves(events) if places else ((), False)),
     )
+
+
+def _moves(events: Sequence[e.Event]) -> tuple[tuple[RoomMove, ...], bool]:
+    making_way = [each for each in events if isinstance(each, e.InstanceMakesWay)]
+    moves = (
+        RoomMove(
+            id=each.instance,
+            instance=full_name(each.project, each.name),
+            host=each.host,
+            to=each.to,
+            live=each.live,
+            restarts=each.restarts,
+            warning=show_older_driver(each.older_driver),
+        )
+        for each in making_way
+    )
+    return tuple(moves), any(each.is_bounded for each in making_way)
+
+
+def _rebalanced(seq: int, events: Sequence[e.Event]) -> Rebalanced:
+    order = next(each for each in events if isinstance(each, e.RebalanceOrdered))
+    moves, is_bounded = _moves(events)
+    return Rebalanced(seq, moves, order.freed_cards, order.has_more, is_bounded)
 
 
 def _evictions(events: Sequence[e.Event]) -> tuple[Eviction, ...]:
@@ -106,7 +156,8 @@ def _instances_changed(seq: int, events: Sequence[e.Event]) -> InstancesChanged:
 
 
 def _started(seq: int, events: Sequence[e.Event]) -> Started:
-    return Started(seq, _instances_changed(seq, events).instances, _evictions(events))
+    instances = _instances_changed(seq, own_events(events)).instances
+    return Started(seq, instances, _evictions(events), *_moves(events))
 
 
 def _replaced(seq: int, events: Sequence[e.Event]) -> Replaced:
@@ -127,8 +178,10 @@ def _snapshot_changed(seq: int, events: Sequence[e.Event]) -> SnapshotChanged:
 
 def _relocation(seq: int, events: Sequence[e.Event]) -> Relocation:
     first = next(each for each in events if isinstance(each, e.MoveBegun | e.InstanceResized))
-    host = first.host if isinstance(first, e.MoveBegun) else None
-    return Relocation(seq, (InstanceRef(first.instance, first.name),), host)
+    instances = (InstanceRef(first.instance, first.name),)
+    if isinstance(first, e.MoveBegun):
+        return Relocation(seq, instances, first.host, show_older_driver(first.older_driver))
+    return Relocation(seq, instances, None)
 
 
 def _volume_changed(seq: int, events: Sequence[e.Event]) -> VolumeChanged:
@@ -145,6 +198,7 @@ _REPLIES: dict[type, Callable[[int, Sequence[e.Event]], Any]] = {
     InstancesChanged: _instances_changed,
     Started: _started,
     Replaced: _replaced,
+    Rebalanced: _rebalanced,
     SnapshotChanged: _snapshot_changed,
     Relocation: _relocation,
     VolumeChanged: _volume_changed,

@@ -11,12 +11,13 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.instances import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
-from moorage.messages.wording import show_amount, show_reason
+from moorage.messages.wording import show_amount, show_older_driver, show_reason
 
 _NAMED = 3
 _SAID_ALREADY = {"event", "instance", "volume", "old_volume", "host", "name", "epoch"}
 _GROUNDS = {
     "clearing": "which is being freed",
+    "moves": "which others are moving out of",
     "share": "until borrowers have had their minimum run",
     "age": "since it has waited long",
 }
@@ -107,8 +108,11 @@ def _details(event: e.Event) -> Iterable[str]:
             return ["its project was past its share, and another took its own share back"]
         case e.RoomReserved(ground=ground, gpus=gpus):
             return [_gpus(gpus), _GROUNDS[ground]]
-        case e.InstanceQueued():
-            return []
+        case e.InstanceMakesWay(host=host, to=to, live=live, older_driver=branch):
+            where = "to other cards" if to == host else f"{'live ' * live}to {to}"
+            return [f"it moves {where}, to make room", show_older_driver(branch)]
+        case e.InstanceQueued(make_room=make_room):
+            return ["asking for room to be made"] * make_room
         case e.ConsoleOpened(kind=kind, user=user):
             return [f"{kind}, for {user}"]
         case e.OwnerChanged(owner=owner):

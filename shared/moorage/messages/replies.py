@@ -34,9 +34,10 @@ class InstancesChanged(Struct, frozen=True):
     instances: tuple[InstanceRef, ...]
 
 
-class Relocation(InstancesChanged, frozen=True):
+class Relocation(InstancesChanged, frozen=True, omit_defaults=True):
     host: str | None
     """Where the instance is moving to; null if it stays."""
+    warning: str = ""
 
 
 class PlannedMove(Struct, frozen=True, kw_only=True):
@@ -45,6 +46,31 @@ class PlannedMove(Struct, frozen=True, kw_only=True):
     live: bool = False
     restarts: bool = False
     obstacle: str = ""
+    warning: str = ""
+
+
+class RoomMove(Struct, frozen=True, kw_only=True):
+    """A move that makes room."""
+
+    id: str | None
+    instance: str | None
+    """As PROJECT/NAME outside `default`. Null, like its id, if the caller may not see it."""
+    host: str
+    to: str
+    """The same host, if it moves to other cards."""
+    live: bool
+    restarts: bool
+    warning: str = ""
+
+
+class Rebalanced(Struct, frozen=True):
+    seq: int
+    moves: tuple[RoomMove, ...]
+    freed_cards: int
+    """Of a rebalance that is for no profile."""
+    has_more: bool
+    """It stopped at a limit, and another may free more."""
+    is_bounded: bool
 
 
 class DrainPlan(Struct, frozen=True):
@@ -109,10 +135,15 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     """The record that holds it; for a dry run, the last record that the plan took into account."""
     instances: tuple[PlacedInstance, ...]
     evicts: tuple[Eviction, ...] = ()
+    moves: tuple[RoomMove, ...] = ()
+    is_bounded: bool = False
+    """The search for those reached its bound, so fewer might have done."""
 
 
 class Started(InstancesChanged, frozen=True, omit_defaults=True):
     evicts: tuple[Eviction, ...] = ()
+    moves: tuple[RoomMove, ...] = ()
+    is_bounded: bool = False
 
 
 class ErasedDisk(Struct, frozen=True):
@@ -187,10 +218,15 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     queue: bool = False
     priority: int = 0
     preemptible: bool = False
+    restartable: bool = False
+    make_room: bool = False
     borrowing: bool = False
     """True for just enough of a project's instances to cover what it holds past its share."""
     waits_for: str | None = None
-    """While it is queued: `room`, `turn`, `share`, `limit`, `min-run`, `evictions` or `disks`."""
+    """While it is queued: `room`, `turn`, `share`, `limit`, `min-run`, `evictions`, `moves` or
+    `disks`."""
+    suspended: bool = False
+    """It was stopped for its host's maintenance, and starts again after that."""
     lease_s: float | None = None
     lease_ends: datetime | None = None
     protect: bool = False
@@ -244,6 +280,8 @@ class CardView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For each profile, how many more the card takes if it gets no others."""
     more_vgpus: int = 0
     """How many did not fit the message, on a host that holds thousands."""
+    cordoned: bool = False
+    cordon_reason: str = ""
 
 
 class PoolView(Struct, frozen=True, kw_only=True):
@@ -285,6 +323,9 @@ class HostView(Struct, frozen=True, kw_only=True):
     """What identifies its machine."""
     rival: str = ""
     """Another machine that claims to be it, and is refused."""
+    maintenance: bool = False
+    cordon_reason: str = ""
+    """Of its maintenance, or else of its cordon."""
 
 
 class VolumeView(Struct, frozen=True, kw_only=True):

@@ -193,6 +193,8 @@ class DesiredClaim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     queue: bool = False
     priority: int = 0
     preemptible: bool = False
+    restartable: bool = False
+    make_room: bool = False
     lease_s: float | None = None
     protected: bool = False
     abilities: tuple[str, ...] = ()

@@ -110,6 +110,8 @@ def show_reason(reason: r.Reason | None) -> str:
             return f"{attempts} places were tried"
         case r.NoOtherHost():
             return "no other host can take it"
+        case r.NoRoomMade():
+            return "the moves that were to make room for it did not come off; start it to try again"
         case r.Cancelled():
             return "it was cancelled"
         case r.Deleted():
@@ -139,6 +141,16 @@ def _left_on_the_host(what: str, instance: str) -> str:
         f"its {what} is on that host; wait for the host, or run "
         f"`moorage instance evacuate {as_arguments(instance)} --accept-data-loss`"
     )
+
+
+def show_cordon(reason: str, *, is_maintenance: bool = False) -> str:
+    return ("under maintenance" if is_maintenance else "cordoned") + (reason and f": {reason}")
+
+
+def show_older_driver(branch: int | None) -> str:
+    if branch is None:
+        return ""
+    return f"its driver there is of the older branch {branch}, which the guest's may not work with"
 
 
 def show_cause(cause: r.Cause) -> str:

@@ -115,7 +115,7 @@ class _Gains:
             most = min(most, sum(max(free, 0) // mib for free in trial.pools(host).values()))
         ids = {id(each.claim) for each in gone}
         left = [claim for _, claim in cell.claims_on(name) if id(claim) not in ids]
-        return _members(room_left(host.inventory, left + cell.reserved_on(name)), trial.shape, most)
+        return _members(room_left(host.offered, left + cell.reserved_on(name)), trial.shape, most)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from moorage.domain.cards import WHOLE_CARD
+from moorage.domain.cards import WHOLE_CARD, Amount, ratio
 from moorage.domain.errors import Invalid, quoted
 from moorage.domain.instances import Shape, Spec
 from moorage.domain.room import Room
@@ -12,13 +12,13 @@ from moorage.planning.gpus.packing import Cards, Choice, ways
 from moorage.planning.gpus.worth import worth
 from moorage.state.mix import Mix
 
-Score = tuple[int, ...]
+Score = tuple[Amount, ...]
 """Lower is better, and each part counts only among places that are equal in those before it."""
 
 
 class Policy(NamedTuple):
     parts: tuple[str, ...]
-    """The names of a score's parts. GPU is in thousandths of a card."""
+    """The names of a score's parts."""
     score: Callable[[Mix, Room, Room, Choice], Score]
     """Of going from one room to the other by taking the chosen cards."""
 
@@ -48,7 +48,7 @@ def _spread(mix: Mix, room: Room, left: Room, choice: Choice) -> Score:
         _numa_nodes(left, choice),
         _load(chosen),
         _load(left.cards if choice else ()),
-        1000 * taken_vcpus // left.terms.all_vcpus,
+        ratio(WHOLE_CARD * taken_vcpus, left.terms.all_vcpus),
     )
 
 
@@ -57,6 +57,16 @@ POLICIES = {
     "pack": Policy(("numa_nodes", "free_gpu", "free_on_cards"), _pack),
     "spread": Policy(("numa_nodes", "card_load", "gpu_load", "cpu_load"), _spread),
 }
+
+
+def shown_score(policy: str, score: Score) -> dict[str, int]:
+    """By the names of its parts, with GPU and loads rounded to thousandths."""
+    return {
+        name: round(
+            part if name in ("numa_nodes", "cards_used") else ratio(1000 * part, WHOLE_CARD)
+        )
+        for name, part in zip(POLICIES[policy].parts, score, strict=True)
+    }
 
 
 def require_policy(name: str) -> str:
@@ -71,7 +81,7 @@ def policy_for(spec: Spec, policy: str) -> str:
     return "pack" if policy == "usable" and spec.preemptible else policy
 
 
-def rank(policy: str, mix: Mix, shape: Shape, room: Room) -> tuple[int, ...] | None:
+def rank(policy: str, mix: Mix, shape: Shape, room: Room) -> Score | None:
     """Orders rooms as their best offers do."""
     best = _best_way(policy, mix, shape, room)
     return best and (*best[0], room.vcpus)
@@ -116,9 +126,9 @@ def _chosen(room: Room, choice: Choice) -> Cards:
 
 
 @lru_cache(maxsize=1 << 15)
-def _free_gpu(cards: Cards) -> int:
+def _free_gpu(cards: Cards) -> Amount:
     return sum(card.model.share(card.free) for card in cards)
 
 
-def _load(cards: Cards) -> int:
-    return WHOLE_CARD - _free_gpu(cards) // len(cards) if cards else 0
+def _load(cards: Cards) -> Amount:
+    return WHOLE_CARD - ratio(_free_gpu(cards), len(cards)) if cards else 0

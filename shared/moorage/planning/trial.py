@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from moorage.domain.abilities import CDROMS
-from moorage.domain.cards import Vgpu
+from moorage.domain.cards import Vgpu, vgpus_on
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.images import Image
@@ -158,12 +158,7 @@ class Trial:
         return len(choice) == len(placement.gpus) and self.take(host, choice, placement.pool)
 
     def vgpus(self, host: Host, choice: Choice) -> tuple[Vgpu, ...]:
-        vgpus = []
-        for name, index in zip(self.shape.profiles, choice, strict=True):
-            card, model = host.inventory.cards[index]
-            if profile := model.profile(name):
-                vgpus.append(Vgpu(card.id, profile.name, profile.size))
-        return tuple(vgpus)
+        return vgpus_on(host.inventory.cards, self.shape.profiles, choice)
 
 
 def _by_pool(volumes: tuple[Volume, ...]) -> dict[PoolId, list[VolumeId]]:

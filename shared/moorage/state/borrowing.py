@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
+from moorage.domain.cards import Amount
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Instance
 from moorage.state.cell import Cell
 from moorage.state.holdings import holdings_of
-from moorage.state.shares import Account, Amount, min_run_s, shares_of
+from moorage.state.shares import Account, min_run_s, shares_of
 
 
 def debts(cell: Cell, models: Iterable[str]) -> dict[Account, Amount]:

@@ -33,11 +33,19 @@ _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
 """The same of a volume."""
 _NAMING = attrgetter("name", "project", "set_aside_by")
 _STANDING = attrgetter(
-    "phase", "waiting", "reservation", "spec", "disks", "order", "move", "snapshot", "replacement"
+    *("phase", "waiting", "reservation", "spec", "disks", "order", "move", "failed_moves"),
+    *("snapshot", "replacement", "started_at"),
 )
 """What the queue's decisions read of an instance, beside what it holds."""
-_READINESS = attrgetter("role", "status.holdup", "status.tpm_missing")
-"""The same of a claim: whether it can be evicted, or is on its way out."""
+_READINESS = attrgetter(
+    "role",
+    "status.holdup",
+    "status.tpm_missing",
+    "status.is_waiting",
+    "status.paused",
+    "status.slots",
+)
+"""The same of a claim: whether it can be moved or evicted, or is on its way out."""
 _FULL_NAME, _PROJECT, _OWNER, _GROUP = map(
     attrgetter, ("full_name", "spec.project", "spec.owner", "spec.group")
 )
@@ -88,6 +96,9 @@ class Cell:
 
         self.hosts_in_state: Index[HostState, HostName] = self.hosts.index("state")
         self.hosts_draining = self.hosts.where("draining")
+        self.hosts_maintained = self.hosts.where("maintenance")
+        self.hosts_cordoned = self.hosts.where("cordoned")
+        self.hosts_with_cordoned_cards = self.hosts.where("cordoned_cards")
         self.hosts_with = self.hosts.index(
             "inventory.card_sets", lambda card_sets: [each.model for each in card_sets]
         )
@@ -104,6 +115,7 @@ class Cell:
         self.instances_seeded_by: Index[str, InstanceId] = instances.index("spec.cloud_init")
         self.instances_holding = instances.index("disks", _volumes_of)
         self.instances_moving = instances.where("move")
+        self.instances_suspended = instances.where("is_suspended")
         self.instances_replacing = instances.where("replacement")
         self.instances_awaiting_a_host = instances.where("awaits_a_host")
         self.instances_waiting: set[InstanceId] = set()
@@ -253,7 +265,7 @@ class Cell:
         """For figures of use: `rooms` counts both a reservation and what that waits for."""
         if not self.reservations_on[host]:
             return self.rooms[host]
-        return room_left(self.hosts[host].inventory, (claim for _, claim in self.claims_on(host)))
+        return room_left(self.hosts[host].offered, (claim for _, claim in self.claims_on(host)))
 
     def version_for(self, hosts: Iterable[HostName]) -> int:
         """The last record that concerned any of the hosts, or that was an opening."""
@@ -269,7 +281,7 @@ class Cell:
         claims = [claim for _, claim in self.claims_on(name)]
         if self.reservations_on[name]:
             claims += self.reserved_on(name)
-        return room_left(host.inventory, claims)
+        return room_left(host.offered, claims)
 
     def _project_changed(self, name: str, old: Project | None, new: Project | None) -> None:
         self.has_opened |= bool(self.instances_waiting)

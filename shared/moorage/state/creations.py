@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from moorage.domain.errors import deleted_since
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.messages import events as e
+from moorage.messages.answers import own_events
 from moorage.state.cell import Cell
 
 
 def require_undeleted(cell: Cell, seq: int, events: Sequence[e.Event]) -> None:
     """Raise `Conflict` if anything that the events of record `seq` are about is gone, or going."""
-    subjects = dict(each for event in events for each in _subjects(cell, event))
+    subjects = dict(each for event in own_events(events) for each in _subjects(cell, event))
     if deleted := [name for name, exists in subjects.items() if not exists]:
         raise deleted_since(seq, deleted, len(subjects))
 
@@ -58,7 +59,15 @@ def _subjects(cell: Cell, event: e.Event) -> Iterator[tuple[str, bool]]:
             e.ProjectCreated(project=name) | e.MemberAdded(project=name) | e.QuotaSet(project=name)
         ):
             yield name, name in cell.projects
-        case e.HostCordoned() | e.HostUncordoned() | e.DrainOrdered():
+        case (
+            e.HostCordoned()
+            | e.HostUncordoned()
+            | e.CardCordoned()
+            | e.CardUncordoned()
+            | e.MaintenanceBegun()
+            | e.MaintenanceEnded()
+            | e.DrainOrdered()
+        ):
             yield event.host, event.host in cell.hosts
 
 

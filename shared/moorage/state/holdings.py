@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
+from moorage.domain.cards import Amount
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Instance
@@ -11,7 +12,7 @@ from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.projects import Limit, Project
 from moorage.domain.volumes import Volume
 from moorage.state.cell import Cell
-from moorage.state.shares import Account, Amount, Cards, cards_of, shares_of
+from moorage.state.shares import Account, Cards, cards_of, shares_of
 
 Tally = Literal["firm", "staying", "due"]
 """The sums of an account's cards.

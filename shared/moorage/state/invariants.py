@@ -3,11 +3,11 @@
 Observations are never judged: a card that vanishes under its claims is a fact to be recorded.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from moorage.domain.cards import CardUse, Vgpu, card_use, profile_key, taking
+from moorage.domain.cards import CardUse, Vgpu, profile_key, taking, without
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
@@ -32,6 +32,8 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
                 yield from _of_new_volume(cell, cell.volumes[volume])
         case e.InstanceEvicted(instance=id) if not cell.instances[id].is_evictable:
             yield f"{cell.instances[id].name} may not be evicted"
+        case e.InstanceMakesWay(instance=id, live=False) if not cell.instances[id].spec.may_restart:
+            yield f"{cell.instances[id].name} has not agreed to a restart"
         case e.RoomReserved(instance=id) if not cell.instances[id].waiting:
             yield f"{cell.instances[id].name} waits for no room"
         case e.InstancesCreated(members=members):
@@ -124,10 +126,10 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
         if len(instances[0].claims) > 1:  # What a predecessor on this host holds passes to it.
             gone = [each for each in instances[0].claims if each.role in TOMBSTONES]
             held = (each for _, each in cell.claims_on(name) if not any(each is g for g in gone))
-            room = room_left(host.inventory, held)
+            room = room_left(host.offered, held)
         if host.state != "ready" or host.cordoned:
             yield f"{name} takes no new claims"
-        if room.vcpus < 0 or room.memory_points < 0:
+        if (room.vcpus < 0 or room.memory_points < 0) and not instances[0].is_changing_cards:
             yield f"the CPUs or memory of {name} are oversold"
         uses = {
             card.id: use for (card, _), use in zip(host.inventory.cards, room.cards, strict=True)
@@ -159,8 +161,7 @@ def _gives_way(earlier: Claim, later: Claim) -> bool:
 def _had_room(card: CardUse, new: tuple[tuple[str, int], ...]) -> bool:
     """Whether the card took its new vGPUs by the planner's own rule. What it held before is not
     judged: it may have come back with lower limits."""
-    earlier = tuple(sorted((Counter(card.held) - Counter(new)).elements()))
-    use: CardUse | None = card_use(card.model, card.numa_node, card.healthy, earlier)
+    use: CardUse | None = without(card, new)
     for profile, _ in new:
         use = use and taking(use, profile)
     return use == card

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage.domain.cards import profile_key
+from moorage.domain.cards import Amount, profile_key
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
@@ -20,7 +20,7 @@ from moorage.messages.records import Record
 from moorage.state.cell import Cell
 from moorage.state.fold import fold
 from moorage.state.moments import Moment
-from moorage.state.shares import Account, Amount, cards_of, shares_of
+from moorage.state.shares import Account, cards_of, shares_of
 
 
 class Consumer(NamedTuple):

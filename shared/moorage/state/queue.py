@@ -19,7 +19,7 @@ from typing import Any
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Instance
 from moorage.domain.names import natural_order
-from moorage.domain.queueing import PATIENCE, Ground
+from moorage.domain.queueing import MAX_PLANS, PATIENCE, Ground
 from moorage.state.cell import Cell
 from moorage.state.holdings import holdings_of
 from moorage.state.quotas import Ask, is_within_share, to_start
@@ -51,9 +51,19 @@ class Gang:
         return next((each.reservation.ground for each in self.members if each.reservation), None)
 
     @cached_property
+    def plans(self) -> tuple[int, ...]:
+        return max((each.waiting.plans for each in self.members if each.waiting), key=len)
+
+    @cached_property
+    def may_make_room(self) -> bool:
+        has_asked = (m.spec.make_room or (m.waiting and m.waiting.make_room) for m in self.members)
+        return any(has_asked) and len(self.plans) < MAX_PLANS
+
+    @cached_property
     def line(self) -> Hashable:
         is_firm = not all(each.is_evictable for each in self.members)
-        return self.project, self.priority, is_firm, self.needs, self.ground and self.id
+        alone = self.id if self.ground or self.plans else None
+        return self.project, self.priority, is_firm, self.may_make_room, self.needs, alone
 
     @cached_property
     def age(self) -> tuple[Any, ...]:
@@ -138,7 +148,7 @@ def in_turn(cell: Cell, gangs: Sequence[Gang], now: datetime) -> list[Gang]:
 
 
 def _rank(cell: Cell, gang: Gang, now: datetime) -> tuple[Any, ...]:
-    if gang.ground in ("clearing", "share"):
+    if gang.ground in ("clearing", "moves", "share"):
         return _CLEARING, gang.age
     ask = gang.ask(cell)
     if ask.is_firm or is_within_share(cell, ask):

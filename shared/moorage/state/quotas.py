@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from moorage.domain.cards import Amount
 from moorage.domain.errors import OverQuota
 from moorage.domain.instances import Instance, Shape
 from moorage.domain.projects import Limit
@@ -11,7 +12,7 @@ from moorage.messages.events import Event
 from moorage.messages.wording import show_amount
 from moorage.state.cell import Cell
 from moorage.state.holdings import holdings_of
-from moorage.state.shares import Account, Amount, Cards, added, shares_of
+from moorage.state.shares import Account, Cards, added, shares_of
 
 _CURES: dict[Limit, str] = {
     "vcpus": "release or delete an instance",

@@ -5,13 +5,10 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from moorage.domain.cards import CardModel, profile_key
+from moorage.domain.cards import Amount, CardModel, profile_key
 from moorage.domain.instances import Claim, Shape
 from moorage.domain.projects import DEFAULT_MIN_RUN_S, DEFAULT_PROJECT
 from moorage.state.cell import Cell
-
-Amount = int | Fraction
-"""Whole numbers stay `int`, which adds many times faster."""
 
 Cards = dict[str, Amount]
 """By the `profile_key` of a model's name."""

@@ -25,6 +25,7 @@ _RESERVED = {
     "clearing": Wait(
         "evictions", "it waits for guests on {} to stop; their room is reserved for it"
     ),
+    "moves": Wait("moves", "it waits for guests on {} to move; their room is reserved for it"),
     "share": Wait("min-run", "it waits until borrowers on {} have had their minimum run"),
     "age": Wait("room", "it waits for room, which is reserved for it on {} as guests leave"),
 }

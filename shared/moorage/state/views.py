@@ -1,6 +1,7 @@
 """A cell's state as users see it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import replies
 from moorage.messages.codec import encode
 from moorage.messages.paging import PAGE_BYTES
-from moorage.messages.wording import show_reason
+from moorage.messages.wording import show_cordon, show_reason
 from moorage.state import mismatches
 from moorage.state.authorization import sees_instance
 from moorage.state.borrowing import is_borrowing
@@ -58,6 +59,8 @@ def shown_state(cell: Cell, instance: Instance) -> str:
     is_unknown = claim and cell.hosts[claim.host].state != "ready" and not instance.deleting
     if is_unknown:
         return "unknown"
+    if instance.phase is Phase.RESIZING and instance.is_changing_cards:
+        return "moving"
     is_paused = instance.phase is Phase.RUNNING and pause_of(cell, instance)
     return "paused" if is_paused else instance.phase.value
 
@@ -84,6 +87,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     failed_copy = shortened(show_reason(instance.failed_copy), MAX_DETAIL_CHARS)
     troubles = [
         wait.words if wait else "",
+        *(_of_cordons(cell.hosts[claim.host], instance, claim) if claim else ()),
         _LEASE_IS_OVER * instance.lease_is_over,
         _PAUSES[pause] if pause else "",
         *(causes if instance.phase in (Phase.PENDING, Phase.FAILED) else ()),
@@ -104,6 +108,8 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
             f": {show_reason(claim.obstacle)}" if host_state == "fenced" and claim.obstacle else ""
         )
         detail = f"host {claim.host} is {_HOST_STATES[host_state]}{obstacle}"
+        if maintenance := cell.hosts[claim.host].maintenance:
+            detail += f", and {show_cordon(maintenance.reason, is_maintenance=True)}"
     elif claim and (problem := cell.hosts[claim.host].problem):
         detail = f"host {claim.host}: {problem}"
     elif instance.deleting and not claim:
@@ -144,6 +150,9 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         queue=spec.queue,
         priority=spec.priority,
         preemptible=spec.preemptible,
+        restartable=spec.may_restart,
+        make_room=spec.make_room,
+        suspended=instance.is_suspended,
         lease_s=spec.lease_s,
         borrowing=is_borrowing(cell, instance),
         waits_for=wait.what if wait else None,
@@ -155,6 +164,17 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         failed_copy=failed_copy or None,
         changing_media=_is_changing_media(instance),
     )
+
+
+def _of_cordons(host: Host, instance: Instance, claim: Claim) -> Iterator[str]:
+    if host.maintenance:
+        yield f"host {host.name} is {show_cordon(host.maintenance.reason, is_maintenance=True)}"
+        yield "it starts again after that" * instance.is_suspended
+    elif host.cordon_reason:
+        yield f"host {host.name} is {show_cordon(host.cordon_reason)}"
+    for gpu in claim.gpus:
+        if gpu.card in host.cordoned_cards:
+            yield f"card {gpu.card} is {show_cordon(host.cordoned_cards[gpu.card])}"
 
 
 def _nic_views(instance: Instance) -> tuple[replies.NicView, ...]:
@@ -198,6 +218,8 @@ def _holdup(instance: Instance) -> Holdup | None:
 def _of_moving(instance: Instance, target: Claim | None) -> str:
     if instance.move and target:
         return f"{'live' if instance.move.live else 'cold'} to {target.host}: {instance.move.phase}"
+    if instance.is_changing_cards:
+        return "to other cards of its host"
     if instance.claim and instance.claim.obstacle:
         return f"it cannot leave {instance.claim.host}: {show_reason(instance.claim.obstacle)}"
     return show_reason(instance.failed_moves[-1]) if instance.failed_moves else ""
@@ -319,6 +341,8 @@ def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.Host
         mismatches=tuple(mismatches.of_host(cell, host)),
         hardware=host.bound_to.hardware,
         rival=show_rival(host),
+        maintenance=host.maintenance is not None,
+        cordon_reason=host.maintenance_reason or host.cordon_reason,
     )
     if member is None:
         return view
@@ -352,7 +376,9 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
         replies.CardView(
             id=card.id,
             model=model.name,
-            healthy=use.healthy,
+            healthy=not card.problem,
+            cordoned=card.id in host.cordoned_cards,
+            cordon_reason=host.cordoned_cards.get(card.id, ""),
             problem=card.problem,
             numa_node=card.numa_node,
             sharing=model.sharing,

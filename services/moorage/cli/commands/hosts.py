@@ -1,16 +1,22 @@
 """moorage host"""
 
-from cyclopts import App
+from typing import Annotated
+
+from cyclopts import App, Parameter
 
 from moorage.cli.flags import WAIT, Change, Grace, Switch, Timeout, Whole
-from moorage.cli.invocation import Call, Invocation
-from moorage.cli.render.hosts import print_drain_plan, print_host, print_hosts
+from moorage.cli.invocation import Call
+from moorage.cli.render.hosts import print_cordons, print_drain_plan, print_host, print_hosts
 from moorage.cli.render.output import note, print_json, say
 from moorage.cli.session import asking, changing
-from moorage.client import HostView
-from moorage.messages.commands import DrainHost
+from moorage.messages.commands import CordonHost, DrainHost, MaintainHost
 
 app = App(name="host")
+
+Card = Annotated[str | None, Parameter(metavar="ID", help="Only this card, as in 0000:3b:00.0.")]
+Reason = Annotated[
+    str, Parameter(metavar="TEXT", help="Shown to all who see it.", show_default=False)
+]
 
 
 @app.command(name="list")
@@ -35,19 +41,56 @@ async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
 
 
 @app.command
-async def cordon(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Place nothing new on a host. What runs there stays."""
+async def cordon(
+    name: str, /, *, card: Card = None, reason: Reason = "", change: Change = WAIT, call: Call
+) -> None:
+    """Place nothing new on a host, or on one card. What runs there stays."""
+    CordonHost(name=name, card=card, reason=reason)
     async with changing(call, change) as (client, request_id):
-        host = await client.cordon_host(name, request_id=request_id)
-    _print_cordon(host, call)
+        host = await client.cordon_host(name, card=card, reason=reason, request_id=request_id)
+    (print_json if call.json else print_cordons)(host)
 
 
 @app.command
-async def uncordon(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Let a host take new instances and volumes again. This ends a drain."""
+async def uncordon(name: str, /, *, card: Card = None, change: Change = WAIT, call: Call) -> None:
+    """Let a host, or one card, take new instances again. For a host this ends a drain."""
     async with changing(call, change) as (client, request_id):
-        host = await client.uncordon_host(name, request_id=request_id)
-    _print_cordon(host, call)
+        host = await client.uncordon_host(name, card=card, request_id=request_id)
+    (print_json if call.json else print_cordons)(host)
+
+
+@app.command
+async def maintain(
+    name: str,
+    /,
+    *,
+    reason: Reason = "",
+    grace: Grace = None,
+    done: Switch = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Stop a host's guests in place, as for a driver upgrade. It may reboot, and is not fenced.
+
+    Parameters
+    ----------
+    done
+        End that, and start the guests that were running.
+    """
+    MaintainHost(name=name, reason=reason, grace_s=grace, done=done)
+    async with changing(call, change) as (client, request_id):
+        host = await client.maintain_host(
+            name,
+            reason=reason,
+            grace_s=grace,
+            done=done,
+            wait=not change.no_wait,
+            request_id=request_id,
+        )
+    (print_json if call.json else print_cordons)(host)
+    if not done:
+        guests = "are being stopped" if change.no_wait else "are stopped"
+        note(f"its guests {guests}; `moorage host maintain {name} --done` starts them again")
 
 
 @app.command
@@ -134,10 +177,3 @@ async def remove(name: str, /, *, change: Change = WAIT, call: Call) -> None:
         print_json({"name": name, "state": "removed"})
     else:
         say(f"{name} is removed")
-
-
-def _print_cordon(host: HostView, call: Invocation) -> None:
-    if call.json:
-        print_json(host)
-    else:
-        say(f"{host.name} is {'cordoned' if host.cordoned else 'not cordoned'}")

@@ -62,6 +62,8 @@ async def report(
     for each in views.values():
         if _is_notable(each, changed):
             note(f"{each.name}: {each.detail}")
+    if isinstance(changed, Relocation) and changed.warning:
+        note(changed.warning)
     reached = [
         Reached(each.id, each.name, view.state, view.host)
         if (view := views.get(each.id))

@@ -112,6 +112,10 @@ class InstanceFlags:
     """Within its project, a higher one starts earlier and is evicted later. By default 0."""
     preemptible: Annotated[Switch, Parameter(group=_SHARING)] = False
     """May borrow idle cards, and is stopped and queued when they are taken back."""
+    restartable: Annotated[Switch, Parameter(group=_SHARING)] = False
+    """May be moved, with a restart, to make room for others. --preemptible implies it."""
+    make_room: Annotated[Switch, Parameter(group=_SHARING)] = False
+    """If it does not fit, move the fewest others that agreed to it."""
     lease: Annotated[Duration | None, Parameter(group=_SHARING)] = None
     """Stop and release it this long after its first start, as in 8h or 7d."""
     label: Pairs = ()
@@ -123,7 +127,7 @@ class InstanceFlags:
     file: File | None = None
     """The request as YAML or JSON. Flags override it."""
     dry_run: Switch = False
-    """Show where they would go and what they would evict, and create nothing."""
+    """Show where they would go and what they would move or evict, and create nothing."""
 
 
 def build_request(name: str | None, flags: InstanceFlags, placement: Placement) -> CreateInstances:
@@ -179,16 +183,18 @@ def _flag_fields(flags: InstanceFlags, placement: Placement) -> Fields:
         "queue": flags.queue or None,
         "priority": flags.priority,
         "preemptible": flags.preemptible or None,
+        "restartable": flags.restartable or None,
+        "make_room": flags.make_room or None,
         "lease_s": None if flags.lease is None else parse_duration(flags.lease, "--lease"),
         "dry_run": flags.dry_run or None,
     }
 
 
-def parse_gpu(text: str) -> GpuRequest:
+def parse_gpu(text: str, flag: str = "--gpu") -> GpuRequest:
     profile, colon, count = text.partition(":")
     if not profile.strip():
-        raise Invalid(f"--gpu takes PROFILE or PROFILE:N, as in T4-4Q:2, not {quoted(text)}")
-    number = parse_whole(count, f"the count in --gpu {quoted(text)}") if colon else 1
+        raise Invalid(f"{flag} takes PROFILE or PROFILE:N, as in T4-4Q:2, not {quoted(text)}")
+    number = parse_whole(count, f"the count in {flag} {quoted(text)}") if colon else 1
     return GpuRequest(profile.strip(), number)
 
 

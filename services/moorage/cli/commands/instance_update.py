@@ -68,6 +68,10 @@ class Updates:
     """Within their project, a higher one starts earlier and is evicted later."""
     preemptible: Annotated[bool | None, Parameter(negative="--no-preemptible")] = None
     """Whether they may borrow, and be evicted."""
+    restartable: Annotated[bool | None, Parameter(negative="--no-restartable")] = None
+    """Whether they may be moved, with a restart, to make room for others."""
+    make_room: Annotated[bool | None, Parameter(negative="--no-make-room")] = None
+    """Whether others are moved for their later starts."""
     protect: Annotated[bool | None, Parameter(negative="--no-protect")] = None
     """Whether deleting, rebuilding and restoring them is refused."""
 
@@ -109,6 +113,8 @@ async def update(
         queue=to.queue,
         priority=to.priority,
         preemptible=to.preemptible,
+        restartable=to.restartable,
+        make_room=to.make_room,
         protect=to.protect,
         dry_run=dry_run,
     )

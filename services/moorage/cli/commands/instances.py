@@ -122,10 +122,22 @@ async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
 
 @app.command
 async def start(
-    *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
+    *names: Name,
+    label: Labels = (),
+    make_room: Switch = False,
+    dry_run: DryRun = False,
+    change: Change = WAIT,
+    call: Call,
 ) -> None:
-    """Start instances."""
-    await change_instances(Client.start_instances, names, label, change, call, dry_run=dry_run)
+    """Start instances.
+
+    Parameters
+    ----------
+    make_room
+        If released ones do not fit, move the fewest others that agreed to it.
+    """
+    action = partial(Client.start_instances, make_room=make_room)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
 
 
 @app.command

@@ -45,4 +45,4 @@ def plan(
         summary.add(answer)
         say(show_answer(answer))
     say()
-    print_summary(summary, offline.hosts())
+    print_summary(summary, offline.cell)

@@ -17,6 +17,7 @@ from moorage.cli.render.output import (
 from moorage.domain.errors import plain
 from moorage.domain.sizes import show_mib
 from moorage.messages.replies import DrainPlan, HostView
+from moorage.messages.wording import show_cordon
 
 
 def print_hosts(hosts: list[HostView]) -> None:
@@ -47,6 +48,7 @@ def print_host(host: HostView) -> None:
         {
             "name": host.name,
             "state": _state(host),
+            "reason": host.cordon_reason,
             "problem": host.problem,
             "fencing failed": host.fencing_problem,
             "machine": host.hardware,
@@ -69,6 +71,8 @@ def print_host(host: HostView) -> None:
         say("", f"{card.model} {card.id}: {card.sharing}, {show_used(card)} used{node}")
         if not card.healthy:
             say(f"    unhealthy: {card.problem}")
+        if card.cordoned:
+            say(f"    {show_cordon(card.cordon_reason)}")
         owners = Counter((vgpu.profile, vgpu.instance) for vgpu in card.vgpus)
         held = [
             f"{count} x {profile} for {instance or 'someone else'}"
@@ -94,6 +98,13 @@ def print_host(host: HostView) -> None:
     )
 
 
+def print_cordons(host: HostView) -> None:
+    cordon = show_cordon(host.cordon_reason, is_maintenance=host.maintenance)
+    say(f"{host.name} is {cordon if host.cordoned else 'not cordoned'}")
+    for card in (each for each in host.cards if each.cordoned):
+        say(f"its card {card.id} is {show_cordon(card.cordon_reason)}")
+
+
 def print_drain_plan(plan: DrainPlan) -> None:
     print_table(
         ("NAME", "TO", "HOW", "RESTARTS", "OBSTACLE"),
@@ -111,6 +122,8 @@ def print_drain_plan(plan: DrainPlan) -> None:
         ),
         empty=f"{plan.host} has no instances",
     )
+    for each in (move for move in plan.instances if move.warning):
+        note(f"{each.name} fits on no host with as new a driver: {each.warning}")
     if plan.volumes:
         note(f"these local volumes would stay: {', '.join(plan.volumes)}")
     note("a dry run: nothing was moved")
@@ -118,6 +131,7 @@ def print_drain_plan(plan: DrainPlan) -> None:
 
 def _state(host: HostView) -> str:
     closed = "draining" if host.draining else "cordoned" if host.cordoned else ""
+    closed = "maintenance" if host.maintenance else closed
     return ",".join(filter(None, (host.state, closed, host.rival and "disputed")))
 
 
@@ -126,6 +140,8 @@ def _is_open(host: HostView) -> bool:
 
 
 def _card_summary(host: HostView) -> Iterator[str]:
+    if host.cordon_reason:
+        yield plain(f"    {show_cordon(host.cordon_reason, is_maintenance=host.maintenance)}")
     if host.problem:
         yield plain(f"    {host.problem}")
     yield from (plain(f"    {mismatch}") for mismatch in host.mismatches)
@@ -135,7 +151,9 @@ def _card_summary(host: HostView) -> Iterator[str]:
             yield plain(f"    {card.model} {card.id} holds {held} ({show_used(card)})")
         if not card.healthy:
             yield plain(f"    {card.model} {card.id} is unhealthy: {card.problem}")
-    empty = Counter(card.model for card in host.cards if card.healthy and not card.vgpus)
+        if card.cordoned:
+            yield plain(f"    {card.model} {card.id} is {show_cordon(card.cordon_reason)}")
+    empty = Counter(c.model for c in host.cards if c.healthy and not (c.vgpus or c.cordoned))
     for model, count in empty.items():
         yield plain(f"    {count} x {model} empty")
     if host.cards and _is_open(host):

@@ -6,6 +6,7 @@ from datetime import timedelta
 from msgspec import Struct, to_builtins
 
 from moorage.cli.render.cards import show_placed, tally
+from moorage.cli.render.moves import note_moves
 from moorage.cli.render.output import (
     note,
     print_by_project,
@@ -46,6 +47,8 @@ def print_reached(
         return
     print_table(("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached))
     _note_evictions(evicts, dry_run=dry_run)
+    if isinstance(changed, Started):
+        note_moves(changed.moves, is_bounded=changed.is_bounded, dry_run=dry_run)
     if isinstance(changed, Replaced) and changed.erases:
         disks = ", ".join(each.volume for each in changed.erases)
         erases = "would erase" if dry_run else "erases"
@@ -77,6 +80,7 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
     if len(batch.instances) < len(request.names):
         note(f"only {len(batch.instances)} of {len(request.names)} fit")
     _note_evictions(batch.evicts, dry_run=request.dry_run)
+    note_moves(batch.moves, is_bounded=batch.is_bounded, dry_run=request.dry_run)
     if not request.dry_run and any(each.state == "queued" for each in batch.instances):
         note("it starts by itself; `moorage queue` says what it waits for")
     if request.dry_run:
@@ -136,6 +140,8 @@ def _sharing(instance: InstanceView) -> list[str]:
         "waits for room": instance.queue,
         f"priority {instance.priority}": instance.priority,
         "preemptible": instance.preemptible,
+        "restartable": instance.restartable and not instance.preemptible,
+        "makes room": instance.make_room,
         "borrowing": instance.borrowing,
     }
     return [words for words, holds in facts.items() if holds]

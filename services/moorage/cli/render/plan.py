@@ -1,14 +1,12 @@
 """What `moorage plan` tells people: a line for each request, and a summary."""
 
-from collections.abc import Sequence
-
 from moorage.cli.render.output import print_fields
 from moorage.domain.errors import MoorageError
 from moorage.domain.projects import full_name
 from moorage.domain.sizes import show_mib
-from moorage.messages.replies import HostView
 from moorage.planning.gpus.stranding import total
 from moorage.simulation.plan import Answer, Summary
+from moorage.state.cell import Cell
 
 _NAMED_HOSTS = 4
 _NAMED_SHORTAGES = 6
@@ -38,13 +36,14 @@ def show_answer(answer: Answer) -> str:
     return f"line {line}: {verb} {names} on {where}" + f" ({placed} of {asked})" * (placed < asked)
 
 
-def print_summary(summary: Summary, hosts: Sequence[HostView]) -> None:
-    placed = f"{sum(host.instances for host in hosts):,} of {summary.instances_asked:,}"
-    in_use = sum(host.instances > 0 for host in hosts)
-    vcpus = sum(host.vcpus for host in hosts)
-    used_vcpus = vcpus - sum(host.free_vcpus for host in hosts)
-    mib = sum(host.memory_mib for host in hosts)
-    used_mib = mib - sum(host.free_memory_mib for host in hosts)
+def print_summary(summary: Summary, cell: Cell) -> None:
+    hosts, rooms = cell.hosts.values(), summary.rooms.items()
+    placed = f"{len(cell.instances):,} of {summary.instances_asked:,}"
+    in_use = sum(bool(cell.instances_on[host.name]) for host in hosts)
+    vcpus = sum(host.inventory.cpus.capacity for host in hosts)
+    used_vcpus = vcpus - sum(alike * room.vcpus for room, alike in rooms)
+    mib = sum(host.inventory.memory_mib.capacity for host in hosts)
+    used_mib = mib - sum(alike * room.free_mib(pinned=False) for room, alike in rooms)
     print_fields(
         {
             "requests": ", ".join(f"{count:,} {kind}" for kind, count in summary.requests.items()),

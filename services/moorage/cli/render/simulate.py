@@ -26,6 +26,7 @@ def show_line(line: Line) -> str:
             what = f"started  {name} on {_place(line)}"
         case Moved():
             what = f"moved    {name} to {_place(line)}"
+            what += f", for {full_name(line.for_project, line.taker)}" if line.taker else ""
         case Queued():
             what = f"queued   {name}"
         case Evicted():

@@ -15,6 +15,7 @@ from moorage.gateway.scout import ToldMoment
 from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
 from moorage.messages.codec import encode
 from moorage.messages.history import Entry
+from moorage.messages.wording import show_cordon
 from moorage.state.cell import Cell
 from moorage.state.views import host_view, instance_view, shown_state
 
@@ -31,6 +32,7 @@ class Bar(Struct, frozen=True, omit_defaults=True):
     problem: str = ""
     stranded: str | None = None
     """Why what is free is of no use, if it is not."""
+    cordon: str = ""
 
 
 class Tile(Struct, frozen=True, kw_only=True):
@@ -40,6 +42,8 @@ class Tile(Struct, frozen=True, kw_only=True):
     rival: str
     mismatches: tuple[str, ...]
     cordoned: bool
+    cordon_reason: str
+    maintenance: bool
     draining: bool
     is_open: bool
     node_pool: str
@@ -149,6 +153,8 @@ class Painter:
             rival=view.rival,
             mismatches=view.mismatches,
             cordoned=view.cordoned,
+            cordon_reason=view.cordon_reason,
+            maintenance=view.maintenance,
             draining=view.draining,
             is_open=is_open,
             node_pool=view.node_pool,
@@ -165,7 +171,8 @@ class Painter:
                     card.capacity,
                     [(vgpu.profile, vgpu.size, vgpu.instance) for vgpu in card.vgpus],
                     card.problem,
-                    use.cause,
+                    None if card.cordoned else use.cause,
+                    show_cordon(card.cordon_reason) * card.cordoned,
                 )
                 for card, use in zip(
                     view.cards, uses_in(cell.unclaimed(host.name), shapes), strict=True

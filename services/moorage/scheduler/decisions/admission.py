@@ -12,7 +12,7 @@ from moorage.planning.batch import plan
 from moorage.planning.empty_fleet import empty_fleet
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
-from moorage.scheduler.decisions.queue import Refusal
+from moorage.scheduler.decisions.advice import Refusal, advised
 from moorage.scheduler.decisions.released import require_fit_when_empty
 from moorage.scheduler.decisions.steering import within_share_first
 from moorage.state.cell import Cell
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
     """Unless it is placed, this is on an empty fleet, and only chooses the existing volumes."""
     is_placed: bool
     refusal: Refusal | None = None
-    """For a batch that is not to wait, unless it can take cards back."""
+    """For a batch that is not to wait, unless it can make room or take cards back."""
 
 
 def admit(cell: Cell, command: CreateInstances, need: Need, context: Context) -> Verdict:
@@ -42,8 +42,8 @@ def admit(cell: Cell, command: CreateInstances, need: Need, context: Context) ->
         if isinstance(answer, Fit):
             return Verdict(answer, is_placed=True)
         refusal = None if command.queue else answer.refusal()
-    if refusal and not (cell.projects_with_shares and need.spec.shape.gpus):
-        raise refusal
+    if refusal and not (command.make_room or (cell.projects_with_shares and need.spec.shape.gpus)):
+        raise advised(cell, refusal, need, least, context, name=command.name, has_asked=False)
     at_best = place(empty_fleet(cell), need, count=least)
     if refusal and isinstance(at_best, NoFit):
         raise refusal

@@ -237,6 +237,8 @@ def _spec(
         queue=command.queue,
         priority=command.priority,
         preemptible=command.preemptible,
+        restartable=command.restartable,
+        make_room=command.make_room,
         lease_s=command.lease_s,
         cdroms=media,
         protected=command.protect,

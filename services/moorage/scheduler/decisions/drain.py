@@ -20,8 +20,9 @@ from moorage.messages import events as e
 from moorage.messages.commands import DrainHost
 from moorage.messages.queries import Show
 from moorage.messages.replies import DrainPlan, PlannedMove
-from moorage.messages.wording import show_reason
+from moorage.messages.wording import show_older_driver, show_reason
 from moorage.planning.fits import NoFit
+from moorage.planning.moving import why_not_live
 from moorage.scheduler.decisions.displacing import displacing
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
@@ -30,7 +31,6 @@ from moorage.scheduler.decisions.moves import (
     failed_disk,
     plan_move,
     require_settled,
-    why_not_live,
 )
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -112,7 +112,13 @@ def _try_moving(cell: Cell, instance: Instance, context: Context) -> PlannedMove
     try_events(cell, step.events, context)
     move = step.move
     restarts = claim.status.state == "running" and not move.live
-    return PlannedMove(name=instance.full_name, to=move.host, live=move.live, restarts=restarts)
+    return PlannedMove(
+        name=instance.full_name,
+        to=move.host,
+        live=move.live,
+        restarts=restarts,
+        warning=show_older_driver(move.older_driver),
+    )
 
 
 def _move_or_obstacle(

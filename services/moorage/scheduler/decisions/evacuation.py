@@ -19,19 +19,19 @@ from moorage.messages.commands import EvacuateInstance
 from moorage.planning.batch import plan
 from moorage.planning.finalizing import finalize
 from moorage.planning.fits import Fit, NoFit, require_fit
+from moorage.planning.moving import local_volumes
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
 from moorage.scheduler.decisions.changed_hosts import accept_losses, has_losses
 from moorage.scheduler.decisions.displacing import displacing
 from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
-from moorage.scheduler.decisions.moves import local_volumes
 from moorage.scheduler.decisions.placing_again import (
     namesake_in_the_way,
     new_claim,
     place_again,
     plan_again,
 )
-from moorage.scheduler.decisions.steering import same_model_first
+from moorage.scheduler.decisions.steering import like_its_host_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
@@ -73,14 +73,14 @@ def _plan(cell: Cell, instance: Instance, host: HostName, context: Context) -> F
     its shape. So it takes the first place of a plan for all of them."""
     need = _need(cell, instance, host)
     place = partial(plan, cell, policy=context.policy, name=instance.name)
-    alone = same_model_first(cell, need, instance.claim, place)
+    alone = like_its_host_first(cell, need, instance.claim, place)
     if isinstance(alone, NoFit) or len(instance.spec.shape.profiles) < 2:
         return alone
     alike = sum(
         claim is other.claim and not local_volumes(cell, other) and _need(cell, other, host) == need
         for other, claim in cell.claims_on(host)
     )
-    together = same_model_first(cell, need, instance.claim, partial(place, count=alike))
+    together = like_its_host_first(cell, need, instance.claim, partial(place, count=alike))
     return together if isinstance(together, Fit) else alone
 
 

@@ -1,25 +1,23 @@
 """Beginning a move, and resizing, which is one if the instance outgrows its host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from msgspec.structs import replace
-
-from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity, Undecided
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, Instance, Shape, Spec
+from moorage.domain.instances import Claim, Instance, Shape
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
 from moorage.domain.limits import require_cpus, require_memory_to_boot, require_size
 from moorage.domain.reasons import FailedDisk
 from moorage.domain.sizes import show_mib
-from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance, ResizeInstance
 from moorage.messages.wording import show_reason
 from moorage.planning.batch import plan
 from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
+from moorage.planning.moving import local_volumes, need_to_move, older_driver, why_not_live
 from moorage.planning.trial import Need, Placement
 from moorage.scheduler.decisions.changed_hosts import (
     require_disks,
@@ -29,7 +27,7 @@ from moorage.scheduler.decisions.changed_hosts import (
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.placing_again import new_claim
 from moorage.scheduler.decisions.released import require_possible
-from moorage.scheduler.decisions.steering import same_model_first
+from moorage.scheduler.decisions.steering import like_its_host_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events
@@ -202,22 +200,6 @@ def _require_no_failed_disk(cell: Cell, instance: Instance, verb: str) -> None:
         raise Conflict(f"cannot {verb} {instance.name}: {show_reason(reason)}")
 
 
-def why_not_live(cell: Cell, instance: Instance) -> str:
-    local = local_volumes(cell, instance)
-    reasons = [
-        "it is not running" if instance.phase is not Phase.RUNNING else "",
-        "it has a GPU" if instance.spec.shape.gpus else "",
-        "it has a medium in a CD-ROM drive" if any(instance.spec.cdroms) else "",
-        f"its disk {local[0].name} is not in a shared pool" if local else "",
-    ]
-    return ", and ".join(filter(None, reasons))
-
-
-def local_volumes(cell: Cell, instance: Instance) -> list[Volume]:
-    volumes = (cell.volumes[disk.volume] for disk in instance.disks if not disk.detaching)
-    return [volume for volume in volumes if not is_shared(volume.pool)]
-
-
 def plan_move(
     cell: Cell,
     instance: Instance,
@@ -228,19 +210,9 @@ def plan_move(
     shape: Shape | None = None,
     tried: frozenset[HostName] = frozenset(),
 ) -> Fit | NoFit:
-    local = local_volumes(cell, instance)
-    spec = _with_rules_of(local, replace(instance.spec, shape=shape or claim.shape))
-    need = Need(
-        spec=spec,
-        host=to,
-        machine=instance.machine,
-        pools=frozenset(filter(is_shared, (cell.volumes[d.volume].pool for d in instance.disks))),
-        tried=tried,
-        leaving=claim.host,
-        copies=tuple(local),
-    )
+    need = replace(need_to_move(cell, instance, claim, shape), host=to, tried=tried)
     alone = partial(plan, cell, policy=context.policy, name=instance.name)
-    return same_model_first(cell, need, claim, alone)
+    return like_its_host_first(cell, need, claim, alone)
 
 
 def begin_move(
@@ -252,7 +224,9 @@ def begin_move(
     live: bool,
     grace_s: float | None,
 ) -> e.MoveBegun:
-    pools = {pool.name: id for id, pool in cell.hosts[placement.host].pools.items()}
+    assert instance.claim
+    source, target = cell.hosts[instance.claim.host], cell.hosts[placement.host]
+    pools = {pool.name: id for id, pool in target.pools.items()}
     local = local_volumes(cell, instance)
     return e.MoveBegun(
         instance.id,
@@ -264,14 +238,5 @@ def begin_move(
         live,
         copies={volume.id: pools[cell.pools[volume.pool].name] for volume in local},
         grace_s=grace_s,
+        older_driver=older_driver(shape, source, target),
     )
-
-
-def _with_rules_of(volumes: Sequence[Volume], spec: Spec) -> Spec:
-    """A volume's rules last for life too, so they bind the instance that takes it along."""
-    constraints = list(spec.rules.constraints)
-    for rules in (volume.rules for volume in volumes):
-        constraints += rules.constraints
-        if rules.node_pool is not None:
-            constraints.append(Constraint("node.pool", "=", rules.node_pool))
-    return replace(spec, rules=replace(spec.rules, constraints=tuple(constraints)))

@@ -20,6 +20,7 @@ from moorage.messages.events import (
 )
 from moorage.planning.finalizing import finalize
 from moorage.planning.fits import NoFit
+from moorage.scheduler.decisions.advice import Refusal
 from moorage.scheduler.decisions.changed_hosts import (
     require_startable,
     require_tpm_state,
@@ -27,7 +28,8 @@ from moorage.scheduler.decisions.changed_hosts import (
 )
 from moorage.scheduler.decisions.grace import require_grace_honoured
 from moorage.scheduler.decisions.handovers import interrupted
-from moorage.scheduler.decisions.queue import Refusal, wait_or_refuse
+from moorage.scheduler.decisions.maintenance import require_unmaintained
+from moorage.scheduler.decisions.queue import refused, wait_or_refuse
 from moorage.scheduler.decisions.released import place_released, require_at_rest, require_possible
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -38,15 +40,18 @@ def start(cell: Cell, command: commands.StartInstances, context: Context) -> Ite
     instances = _ready_for(Trigger.START, cell, command)
     for instance in instances:
         _require_lease(instance, context)
+        require_unmaintained(cell, instance)
         if instance.snapshot and instance.phase is not Phase.RUNNING:
             instance.require_uncopied()
         if instance.claim is None:
             require_startable(cell, instance)
     if released := [each for each in instances if not (each.claim or each.waiting)]:
-        yield from _place_or_queue(cell, released, context)
+        yield from _place_or_queue(cell, released, context, make_room=command.make_room)
     for instance in instances:
         if instance.waiting:
-            yield InstanceQueued(instance.id, instance.name, instance.waiting.gang)
+            yield InstanceQueued(
+                instance.id, instance.name, instance.waiting.gang, command.make_room
+            )
         if cell.instances[instance.id].waiting:
             continue
         if instance.claim and instance.phase is not Phase.RUNNING:
@@ -55,7 +60,9 @@ def start(cell: Cell, command: commands.StartInstances, context: Context) -> Ite
         yield PowerOrdered(instance.id, instance.name, "start")
 
 
-def _place_or_queue(cell: Cell, released: list[Instance], context: Context) -> Iterator[Event]:
+def _place_or_queue(
+    cell: Cell, released: list[Instance], context: Context, *, make_room: bool
+) -> Iterator[Event]:
     project, may_wait = released[0].spec.project, all(each.spec.queue for each in released)
     require_at_rest(cell, released)
     # One that is between two tries of a start still has its part.
@@ -70,14 +77,14 @@ def _place_or_queue(cell: Cell, released: list[Instance], context: Context) -> I
         return
     if len(batches := _as_created(released)) > 1 and (may_wait or isinstance(refusal, OverQuota)):
         for batch in batches:
-            yield from _place_or_queue(cell, batch, context)
+            yield from _place_or_queue(cell, batch, context, make_room=make_room)
         return
     if may_wait:
         require_possible(cell, released, context)
-    elif not cell.projects_with_shares:
-        raise refusal
+    elif not (cell.projects_with_shares or make_room or any(i.spec.make_room for i in released)):
+        raise refused(cell, refusal, released, context, has_asked=False)
     gang = InstanceId(derive_uuid(context.seed, f"gang/{released[0].id}"))
-    yield from (InstanceQueued(each.id, each.name, gang) for each in released)
+    yield from (InstanceQueued(each.id, each.name, gang, make_room) for each in released)
     yield from wait_or_refuse(cell, gang, None if may_wait else refusal, context)
 
 

@@ -1,4 +1,4 @@
-"""Letting the queue go on: starting what fits, taking cards back, and reserving room.
+"""Letting the queue go on: starting what fits, making room, taking cards back, and reserving room.
 
 One decision is one step of one gang, since each step changes whose turn it is.
 """
@@ -6,19 +6,26 @@ One decision is one step of one gang, since each step changes whose turn it is.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
 
-from moorage.domain.errors import MoorageError, NoCapacity, OverQuota, Undecided
+from moorage.domain.errors import MoorageError
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Shape
+from moorage.domain.instances import Instance, Shape
 from moorage.domain.queueing import PATIENCE, Ground
 from moorage.messages import events as e
 from moorage.messages.codec import encode, require_sendable
 from moorage.planning.fits import NoFit
 from moorage.planning.ranking_cache import ranking
 from moorage.planning.scoring import policy_for, rank
+from moorage.scheduler.decisions.advice import Refusal, advised
 from moorage.scheduler.decisions.changed_hosts import require_disks, retry_failed_disks
 from moorage.scheduler.decisions.displacing import unreserve
-from moorage.scheduler.decisions.released import place_released
-from moorage.scheduler.decisions.reserving import awaited_until, reserve, still_stands
+from moorage.scheduler.decisions.making_room import left_alone_until
+from moorage.scheduler.decisions.released import like_with_like, place_released
+from moorage.scheduler.decisions.reserving import (
+    awaited_until,
+    reserve,
+    reserve_by_moving,
+    still_stands,
+)
 from moorage.state.borrowing import debts, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -32,8 +39,6 @@ from moorage.state.shares import shares_of
 _WHOLE_QUEUE = "queue"
 _SPARE_BYTES = 2048
 
-Refusal = NoCapacity | OverQuota | Undecided
-
 
 def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
     hopeful = list(_hopeful(cell, _firsts(cell), context))
@@ -45,7 +50,7 @@ def go_on(cell: Cell, key: str, context: Context) -> Iterator[e.Event]:
             try:
                 events = next_step(cell, gang, context)
             except MoorageError:  # A trouble of its own holds up nobody else. `queue` shows it.
-                if events := unreserve([gang]):
+                if events := _give_up(gang):
                     yield from events
                     return
                 continue
@@ -65,14 +70,24 @@ def wait_or_refuse(
     gang = queue_of(cell).gangs[id]
     events = next_step(cell, gang, context) if any(_hopeful(cell, [gang], context)) else []
     grounds = {each.ground for each in events if isinstance(each, e.RoomReserved)}
-    if refusal and (not events or grounds - {"clearing"}):
+    if refusal and (not events or grounds - {"clearing", "moves"}):
         if grounds:
             refusal.message += (
                 "\n  borrowers hold its cards, and have yet to have their minimum run; "
                 "an instance that is created with --queue waits for that"
             )
-        raise refusal
+        raise refused(cell, refusal, gang.members, context, has_asked=gang.may_make_room)
     yield from events
+
+
+def refused(
+    cell: Cell, refusal: Refusal, released: Sequence[Instance], context: Context, *, has_asked: bool
+) -> Refusal:
+    batch, *others = like_with_like(cell, released)
+    if others:
+        return refusal
+    count = len(batch.members)
+    return advised(cell, refusal, batch.need, count, context, name=batch.name, has_asked=has_asked)
 
 
 def may_reclaim(cell: Cell, gang: Gang) -> bool:
@@ -96,7 +111,15 @@ def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
             require_sendable(len(encode([ended, events])) + _SPARE_BYTES, "the record of its start")
             return [*ended, *events]
         is_kept |= events is not None
-    return [] if is_kept else unreserve([gang])
+    return [] if is_kept else _give_up(gang)
+
+
+def _give_up(gang: Gang) -> list[e.Event]:
+    """One that never agreed to wait stays in the queue only while room is being made for it."""
+    may_wait = any(m.spec.queue or (m.waiting and m.waiting.was_evicted) for m in gang.members)
+    if gang.plans and not may_wait:
+        return [*unreserve([gang]), *(e.WaitAbandoned(each.id) for each in gang.members)]
+    return unreserve([gang])
 
 
 def _step(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
@@ -119,7 +142,9 @@ def _step(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
 
 
 def _grounds(cell: Cell, gang: Gang, stands: Ground | None, context: Context) -> Iterator[Ground]:
-    """The best first. Once borrowers are evicted for a gang, it keeps their room in any case."""
+    """Moving comes before evicting. Once either has begun, the gang keeps that room in any case."""
+    if stands == "moves" or (gang.may_make_room and stands != "clearing"):
+        yield "moves"
     if stands == "clearing" or may_reclaim(cell, gang):
         yield from ("clearing", "share")
     if _is_owed_a_turn(cell, gang, context.now):
@@ -128,6 +153,8 @@ def _grounds(cell: Cell, gang: Gang, stands: Ground | None, context: Context) ->
 
 def _reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.Event] | None:
     """A share comes before what a borrower has reserved by waiting long."""
+    if ground == "moves":
+        return reserve_by_moving(cell, gang, context)
     weaker = (
         [] if ground == "age" else [g for g in _reserving(cell) if _would_borrow(cell, g, gang)]
     )
@@ -173,7 +200,9 @@ def _firsts(cell: Cell) -> list[Gang]:
 
 
 def _may_reserve(cell: Cell, gang: Gang, context: Context) -> bool:
-    if gang.ground or any(_outranks(gang, each) for each in queue_of(cell).reserving):
+    if gang.ground or gang.plans or gang.may_make_room:
+        return True
+    if any(_outranks(gang, each) for each in queue_of(cell).reserving):
         return True
     return may_reclaim(cell, gang) or _is_owed_a_turn(cell, gang, context.now)
 
@@ -209,8 +238,8 @@ def _as_reserved(gang: Gang) -> list[e.RoomReserved]:
 
 
 def _due(cell: Cell, key: str) -> Iterator[datetime]:
-    """When a gang becomes overdue or gives up on a guest, and when a borrower that one may be
-    waiting for can go."""
+    """When a gang becomes overdue or gives up on a guest, and when an instance that one may be
+    waiting for can be evicted or moved."""
     wanted: set[str] = set()
     for first in _firsts(cell):
         yield first.since + PATIENCE
@@ -219,6 +248,10 @@ def _due(cell: Cell, key: str) -> Iterator[datetime]:
                 yield from (awaited_until(first, each) for each, _ in cell.claims_on(host))
         if first.ground == "share" or may_reclaim(cell, first):
             wanted.update(first.ask(cell).cards)
+    if any(first.may_make_room and first.ground != "moves" for first in _firsts(cell)):
+        placed = (each for each in cell.instances.values() if each.claims)
+        movable = (each for each in placed if each.spec.may_restart or not each.spec.shape.gpus)
+        yield from (left_alone_until(cell, each) for each in movable)
     for account in debts(cell, wanted):
         yield from (
             safe_until(cell, cell.instances[id]) for id in holdings_of(cell).evictable(account)

@@ -148,9 +148,8 @@ def _batches(cell: Cell, released: Sequence[Instance]) -> list[Alike]:
 def _is_alike(one: Need, other: Need) -> bool:
     """But for what the planner does not read, in which the members of a batch may differ."""
     own = one.spec
-    spec = structs.replace(
-        other.spec, labels=own.labels, owner=own.owner, lease_s=own.lease_s, priority=own.priority
-    )
+    unread = ("labels", "owner", "lease_s", "priority", "restartable", "make_room")
+    spec = structs.replace(other.spec, **{field: getattr(own, field) for field in unread})
     return one == replace(other, spec=spec)
 
 

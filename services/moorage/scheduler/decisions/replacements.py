@@ -93,7 +93,7 @@ def _may_swap(instance: Instance) -> bool:
 
 def _swap(cell: Cell, instance: Instance, replacement: Replacement) -> Iterator[e.Event]:
     id, name, claim = instance.id, instance.name, instance.claim
-    is_to_run = replacement.starts or instance.order.action != "stop"
+    is_to_run = replacement.starts or instance.order.action != "stop" or instance.is_suspended
     if claim and claim.host != replacement.host:
         yield from leave_behind(cell, instance, claim)
     if claim or instance.phase is Phase.FAILED:
@@ -106,8 +106,9 @@ def _swap(cell: Cell, instance: Instance, replacement: Replacement) -> Iterator[
         if disk.volume not in replaced and cell.volumes[disk.volume].pool not in pools:
             yield e.DiskDetached(id, disk.volume)  # It stays on the dead host.
     yield e.DisksSwapped(id)
-    if is_to_run and cell.instances[id].claim:
-        yield e.PowerOrdered(id, name, "start")
+    if is_to_run and (kept := cell.instances[id].claim):
+        is_maintained = cell.hosts[kept.host].maintenance
+        yield e.InstanceSuspended(id) if is_maintained else e.PowerOrdered(id, name, "start")
     elif is_to_run and not (instance.lease_is_over or instance.waiting):
         yield e.InstanceQueued(
             id, name, InstanceId(derive_uuid(replacement.volumes[0].disk.volume, "gang"))

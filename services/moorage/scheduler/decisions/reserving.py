@@ -1,20 +1,25 @@
-"""Reserving room for a gang, and evicting the borrowers that hold it."""
+"""Reserving room for a gang, and moving or evicting those that hold it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple, get_args
 
+from moorage.domain.cards import Amount
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import ClaimRole
+from moorage.domain.lifecycle import ClaimRole, Phase
 from moorage.domain.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.planning.batch import plan
 from moorage.planning.clearing import Occupant, in_the_way
 from moorage.planning.fits import Fit, NoFit
+from moorage.planning.making_room.search import Search
 from moorage.planning.trial import Trial
+from moorage.scheduler.decisions.displacing import unreserve
+from moorage.scheduler.decisions.making_room import as_if_gone, find_room, make_way, may_move
 from moorage.scheduler.decisions.released import Alike, like_with_like
 from moorage.scheduler.decisions.steering import steered
 from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_until
@@ -24,7 +29,7 @@ from moorage.state.draft import drafting, try_events
 from moorage.state.groups import group_key, place_of
 from moorage.state.holdings import holdings_of
 from moorage.state.queue import Gang, queue_of
-from moorage.state.shares import Account, Amount, shares_of
+from moorage.state.shares import Account, shares_of
 
 
 class _Choice(NamedTuple):
@@ -70,6 +75,25 @@ def reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e.
     return evictions + reservations
 
 
+def reserve_by_moving(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
+    """The moves, and then reservations for all of the gang; or None. Instances of several kinds
+    get their room one kind after another."""
+    events: list[e.Event] = []
+    willing = partial(may_move, cell, context.now, gang.plans)
+    with drafting(cell):
+        for batch in like_with_like(cell, gang.members):
+            need = replace(batch.need, tried=_reserved_by_its_group(cell, batch))
+            search, count = Search(cell, context.policy, willing), len(batch.members)
+            if not (found := find_room(search, need, count, context, name=batch.name)):
+                return None
+            places = zip(batch.members, found.placements, strict=True)
+            made = [e.RoomReserved(each.id, at.host, "moves", at.gpus) for each, at in places]
+            events += try_events(cell, [*make_way(search, found.moves), *made], context)
+        planned = queue_of(cell).gangs[gang.id]
+        try_events(cell, unreserve([planned]), context)
+        return events if still_stands(cell, planned, context) else None
+
+
 def _reserved_on_better_ground(cell: Cell, ground: Ground) -> frozenset[HostName]:
     """A reservation counts beside the guests that it waits for. On one of these hosts it would
     thus stand in the way of the gang that came first."""
@@ -108,7 +132,12 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
     batches = like_with_like(cell, gang.members)
     there = [Occupant(*each) for host in sorted(hosts) for each in cell.claims_on(host)]
     if gang.ground == "clearing":
-        return _fits_without(cell, batches, [each for each in there if _is_leaving(*each)], context)
+        return _fits_without(cell, batches, _released(o for o in there if _is_leaving(*o)), context)
+    if gang.ground == "moves":
+        if any(_is_coming_back(cell, gang, each.instance) for each in there):
+            return True
+        groups = sorted({each.spec.group for each in gang.members if each.spec.group})
+        return _fits_without(cell, batches, list(as_if_gone(cell, hosts, groups)), context)
     if not all(_is_still_best(cell, batch, context) for batch in batches):
         return False
     if gang.ground == "share":  # It waits for nothing but the end of a minimum run.
@@ -117,7 +146,23 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
             safe and safe > context.now and each.claim.host in hosts for safe, each in borrowers
         )
     awaited = [each for each in there if _is_awaited(gang, each, context.now)]
-    return len(awaited) == len(there) or _fits_without(cell, batches, awaited, context)
+    return len(awaited) == len(there) or _fits_without(cell, batches, _released(awaited), context)
+
+
+def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
+    """Its move for the gang has failed, and once it has settled it may try another host."""
+    has_failed = (
+        instance.made_way_in in gang.plans[-1:] and instance.failed_moves and not instance.move
+    )
+    if not (has_failed and gang.may_make_room and instance.claim):
+        return False
+    prompt = [
+        each
+        for each in instance.claims
+        if cell.hosts[each.host].state == "ready"
+        and not (each.status.holdup or each.status.is_waiting)
+    ]
+    return instance.claim in prompt and (len(prompt) > 1 or instance.phase is Phase.REBOOTING)
 
 
 def awaited_until(gang: Gang, instance: Instance) -> datetime:
@@ -129,11 +174,11 @@ def _is_awaited(gang: Gang, occupant: Occupant, now: datetime) -> bool:
 
 
 def _fits_without(
-    cell: Cell, batches: Sequence[Alike], going: Sequence[Occupant], context: Context
+    cell: Cell, batches: Sequence[Alike], gone: Iterable[e.Event], context: Context
 ) -> bool:
     """In the very places that the batches have reserved."""
     with drafting(cell):
-        try_events(cell, _released(going), context)
+        try_events(cell, gone, context)
         for batch in batches:
             answer = batch.plan(cell, context)
             if not (isinstance(answer, Fit) and answer.kept == len(batch.members)):
@@ -148,7 +193,7 @@ def _is_still_best(cell: Cell, batch: Alike, context: Context) -> bool:
     trial, count = Trial(cell, batch.need, context.policy), len(batch.members)
     for place in batch.reserved:
         host = cell.hosts[place.host]
-        healthy = {card.id for card, _ in host.inventory.cards if not card.problem}
+        healthy = {card.id for card, _ in host.offered.cards if not card.problem}
         if not (trial.is_open(host) and healthy.issuperset(gpu.card for gpu in place.gpus)):
             return False
     if count == 1:

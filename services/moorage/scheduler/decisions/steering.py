@@ -1,4 +1,5 @@
-"""Where several card models offer one profile, planning on one of which the project has a share."""
+"""Planning on some hosts first: those with a model of which the project has a share, where several
+offer one profile, and those whose driver is no older."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -32,13 +33,17 @@ def within_share_first(cell: Cell, need: Need, count: int, plan: Plan) -> Fit | 
     return plan(need) if may_borrow and isinstance(answer, NoFit) else answer
 
 
-def same_model_first(cell: Cell, need: Need, claim: Claim | None, plan: Plan) -> Fit | NoFit:
-    """An instance that changes hosts takes from no other share, unless nothing else fits."""
-    if claim and claim.gpus and _has_choices(cell):
-        answer = plan(_on(cell, need, cards_of(cell, claim)))
-        if isinstance(answer, Fit):
-            return answer
-    return plan(need)
+def like_its_host_first(cell: Cell, need: Need, claim: Claim | None, plan: Plan) -> Fit | NoFit:
+    """An instance that changes hosts takes from no other share, and gets no older branch of the
+    driver, unless nothing else fits."""
+    if not (claim and claim.gpus):
+        return plan(need)
+    needs = [_on(cell, need, cards_of(cell, claim)), need] if _has_choices(cell) else [need]
+    if branch := cell.hosts[claim.host].driver_branch:
+        no_older = Constraint("attr.gpu.driver.version", "version", f">= {branch}")
+        needs = [each for one in needs for each in (_meeting(one, no_older), one)]
+    fits = (answer for answer in map(plan, needs[:-1]) if isinstance(answer, Fit))
+    return next(fits, None) or plan(need)
 
 
 def _has_choices(cell: Cell) -> bool:
@@ -48,6 +53,9 @@ def _has_choices(cell: Cell) -> bool:
 def _on(cell: Cell, need: Need, models: Iterable[str]) -> Need:
     if not (names := ",".join(shares_of(cell).names[model] for model in models)):
         return need
-    rules, has_one = need.spec.rules, Constraint("attr.gpu.models", "set_contains_any", names)
-    rules = replace(rules, constraints=(*rules.constraints, has_one))
+    return _meeting(need, Constraint("attr.gpu.models", "set_contains_any", names))
+
+
+def _meeting(need: Need, constraint: Constraint) -> Need:
+    rules = replace(need.spec.rules, constraints=(*need.spec.rules.constraints, constraint))
     return dataclasses.replace(need, spec=replace(need.spec, rules=rules))

@@ -94,9 +94,16 @@ def _with_settings(instance: Instance, command: UpdateInstances) -> Spec:
         "queue": command.queue,
         "priority": command.priority,
         "preemptible": command.preemptible,
+        "restartable": command.restartable,
+        "make_room": command.make_room,
         "protected": command.protect,
     }
-    return replace(spec, labels=labels, **{k: v for k, v in switches.items() if v is not None})
+    spec = replace(spec, labels=labels, **{k: v for k, v in switches.items() if v is not None})
+    if command.restartable is False and spec.preemptible:
+        raise Conflict(
+            f"{instance.name} is preemptible, which allows restarts; add --no-preemptible"
+        )
+    return spec
 
 
 def _with_media(cell: Cell, spec: Spec, names: Sequence[str]) -> Spec:

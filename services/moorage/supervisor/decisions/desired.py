@@ -126,6 +126,8 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         queue=instance.spec.queue,
         priority=instance.spec.priority,
         preemptible=instance.spec.preemptible,
+        restartable=instance.spec.restartable,
+        make_room=instance.spec.make_room,
         lease_s=instance.spec.lease_s,
         protected=instance.spec.protected,
         abilities=instance.spec.abilities,

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict
+from moorage.domain.errors import Conflict, NotFound, quoted
 from moorage.domain.hosts import Host
+from moorage.domain.ids import CardId
 from moorage.domain.volumes import Volume
 from moorage.messages.commands import CordonHost, RemoveHost, UncordonHost
+from moorage.messages.event_wording import some
 from moorage.messages.events import (
+    CardCordoned,
+    CardUncordoned,
     Event,
     HostCordoned,
     HostRemoved,
@@ -21,11 +25,37 @@ from moorage.state.deciding.context import Context
 
 
 def cordon(cell: Cell, command: CordonHost, context: Context) -> Iterator[Event]:
-    yield HostCordoned(cell.host(command.name).name)
+    host = cell.host(command.name)
+    if command.card is None:
+        yield HostCordoned(host.name, command.reason)
+    else:
+        yield CardCordoned(host.name, _card(host, command.card), command.reason)
 
 
 def uncordon(cell: Cell, command: UncordonHost, context: Context) -> Iterator[Event]:
-    yield HostUncordoned(cell.host(command.name).name)
+    host = cell.host(command.name)
+    if command.card is not None:
+        yield CardUncordoned(host.name, _card(host, command.card))
+    elif host.maintenance:
+        raise Conflict(
+            f"{host.name} is under maintenance; end that with "
+            f"`moorage host maintain {host.name} --done`"
+        )
+    else:
+        yield HostUncordoned(host.name)
+
+
+def _card(host: Host, typed: str) -> CardId:
+    """As `lspci` or `nvidia-smi` write it too: with no domain or a longer one, in any case."""
+    ids = sorted({*(card.id for card, _ in host.inventory.cards), *host.cordoned_cards})
+    for id in ids:
+        if typed.strip().lower() in (
+            id.lower(),
+            id.lower().removeprefix("0000:"),
+            f"0000{id.lower()}",
+        ):
+            return id
+    raise NotFound(f"{host.name} has no card {quoted(typed)}; it has {some(ids) or 'none'}")
 
 
 def remove(cell: Cell, command: RemoveHost, context: Context) -> Iterator[Event]:

@@ -1,11 +1,15 @@
 """Calls on hosts."""
 
 from moorage.client.calls.base import Calls
+from moorage.domain.instances import GpuRequest
+from moorage.domain.limits import MAX_INSTANCES
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
     CordonHost,
     DrainHost,
     FenceHost,
+    MaintainHost,
+    Rebalance,
     RebindHost,
     RemoveHost,
     UncordonHost,
@@ -13,6 +17,7 @@ from moorage.messages.commands import (
 from moorage.messages.replies import (
     DrainPlan,
     HostView,
+    Rebalanced,
 )
 
 
@@ -23,13 +28,59 @@ class HostCalls(Calls):
     async def hosts(self) -> list[HostView]:
         return await self._list(operations.LIST_HOSTS, queries.ListQuery())
 
-    async def cordon_host(self, name: str, *, request_id: str | None = None) -> HostView:
-        await self._ask(operations.CORDON_HOST, CordonHost(name=name, request_id=request_id))
+    async def cordon_host(
+        self, name: str, *, card: str | None = None, reason: str = "", request_id: str | None = None
+    ) -> HostView:
+        command = CordonHost(name=name, card=card, reason=reason, request_id=request_id)
+        await self._ask(operations.CORDON_HOST, command)
         return await self.host(name)
 
-    async def uncordon_host(self, name: str, *, request_id: str | None = None) -> HostView:
-        await self._ask(operations.UNCORDON_HOST, UncordonHost(name=name, request_id=request_id))
+    async def uncordon_host(
+        self, name: str, *, card: str | None = None, request_id: str | None = None
+    ) -> HostView:
+        command = UncordonHost(name=name, card=card, request_id=request_id)
+        await self._ask(operations.UNCORDON_HOST, command)
         return await self.host(name)
+
+    async def maintain_host(
+        self,
+        name: str,
+        *,
+        reason: str = "",
+        grace_s: float | None = None,
+        done: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
+    ) -> HostView:
+        """Stop a host's guests in place; or when `done`, start those that were running."""
+        command = MaintainHost(
+            name=name, reason=reason, grace_s=grace_s, done=done, request_id=request_id
+        )
+        query = queries.ListInstances(host=name)
+        there = await self._list(operations.LIST_INSTANCES, query) if done and wait else ()
+        await self._ask(operations.MAINTAIN_HOST, command)
+        if wait and not done:
+            await self._watch.guests_down(name, grace_s)
+        elif wait and (await self.host(name)).state == "ready":
+            ids = [view.id for view in there if view.suspended or view.state == "pending"]
+            for first in range(0, len(ids), MAX_INSTANCES):
+                await self._watch.guests_back(ids[first : first + MAX_INSTANCES])
+        return await self.host(name)
+
+    async def rebalance(
+        self,
+        *gpus: GpuRequest,
+        count: int = 1,
+        dry_run: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
+    ) -> Rebalanced:
+        """Free whole cards; or with `gpus`, room for `count` instances that have those."""
+        command = Rebalance(gpus=gpus, count=count, dry_run=dry_run, request_id=request_id)
+        done = await self._ask(operations.REBALANCE, command)
+        if wait and not dry_run:
+            await self._watch.moves(done.moves)
+        return done
 
     async def rebind_host(self, name: str, *, request_id: str | None = None) -> HostView:
         """Let the machine that is refused as `name` be that host. The old one must be off."""

@@ -60,6 +60,7 @@ class InstanceCalls(Calls):
         self,
         *names: str,
         labels: Labels = None,
+        make_room: bool = False,
         dry_run: bool = False,
         wait: bool = True,
         request_id: str | None = None,
@@ -67,7 +68,11 @@ class InstanceCalls(Calls):
         return await self._change(
             operations.START_INSTANCES,
             StartInstances(
-                names=names, labels=dict(labels or {}), dry_run=dry_run, request_id=request_id
+                names=names,
+                labels=dict(labels or {}),
+                make_room=make_room,
+                dry_run=dry_run,
+                request_id=request_id,
             ),
             wait,
         )

@@ -119,7 +119,7 @@ class SnapshotCalls(InstanceCalls, VolumeCalls):
         """A list cannot tell that from one that the queue is about to start."""
         if view.state == "queued":
             view = await self.in_project(view.project).instance(view.name)
-        return view.waits_for not in (None, "turn", "evictions")
+        return view.waits_for not in (None, "turn", "evictions", "moves")
 
 
 def _failures(views: Sequence[InstanceView]) -> str:

@@ -68,6 +68,8 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     queue: bool = False
     priority: int = 0
     preemptible: bool = False
+    restartable: bool = False
+    make_room: bool = False
     lease_s: float | None = None
     protect: bool = False
     dry_run: bool = False

@@ -33,7 +33,7 @@ class InstanceCommand(CommandInProject, frozen=True, kw_only=True):
 
 
 class StartInstances(InstanceCommand, frozen=True, kw_only=True):
-    pass
+    make_room: bool = False
 
 
 class ShutdownCommand(InstanceCommand, frozen=True, kw_only=True):

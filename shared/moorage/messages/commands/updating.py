@@ -37,6 +37,8 @@ class UpdateInstances(InstanceCommand, frozen=True, kw_only=True):
     queue: bool | None = None
     priority: int | None = None
     preemptible: bool | None = None
+    restartable: bool | None = None
+    make_room: bool | None = None
     protect: bool | None = None
 
     @property
@@ -55,6 +57,8 @@ class UpdateInstances(InstanceCommand, frozen=True, kw_only=True):
             "queue": self.queue is not None,
             "priority": self.priority is not None,
             "preemptible": self.preemptible is not None,
+            "restartable": self.restartable is not None,
+            "making room": self.make_room is not None,
             "protection": self.protect is not None,
         }
         return tuple(filter(is_changed.get, is_changed))

@@ -28,6 +28,8 @@ from moorage.messages.events.cell import (
 )
 from moorage.messages.events.consoles import ConsoleOpened
 from moorage.messages.events.hosts import (
+    CardCordoned,
+    CardUncordoned,
     DrainOrdered,
     FencingBegun,
     FencingFailed,
@@ -46,6 +48,8 @@ from moorage.messages.events.hosts import (
     HostReported,
     HostSuspected,
     HostUncordoned,
+    MaintenanceBegun,
+    MaintenanceEnded,
 )
 from moorage.messages.events.instances import (
     ClaimEnded,
@@ -59,10 +63,12 @@ from moorage.messages.events.instances import (
     GuestPoweredOff,
     InstanceDeletionOrdered,
     InstanceEvent,
+    InstanceMakesWay,
     InstanceRemoved,
     InstanceResized,
     InstancesCreated,
     InstancesQueued,
+    InstanceSuspended,
     InstanceUpdated,
     LeaseChanged,
     LeaseEnded,
@@ -81,6 +87,7 @@ from moorage.messages.events.moves import (
     MoveEvent,
     MoveFinished,
     MoveSwitched,
+    RebalanceOrdered,
 )
 from moorage.messages.events.networks import NetworkCreated, NetworkDeleted
 from moorage.messages.events.projects import (
@@ -98,6 +105,7 @@ from moorage.messages.events.queue import (
     QueueEvent,
     ReservationEnded,
     RoomReserved,
+    WaitAbandoned,
 )
 from moorage.messages.events.snapshots import (
     CopyAbandoned,
@@ -135,7 +143,9 @@ __all__ = [
     "DEFAULT_PROJECT",
     "BaseEvent",
     "BootDiskChosen",
+    "CardCordoned",
     "CardId",
+    "CardUncordoned",
     "CellCreated",
     "CellRestored",
     "CellResumed",
@@ -195,11 +205,13 @@ __all__ = [
     "InstanceEvicted",
     "InstanceFound",
     "InstanceId",
+    "InstanceMakesWay",
     "InstanceProvisioned",
     "InstanceQueued",
     "InstanceRemoved",
     "InstanceRenamed",
     "InstanceResized",
+    "InstanceSuspended",
     "InstanceUpdated",
     "InstancesCreated",
     "InstancesQueued",
@@ -207,6 +219,8 @@ __all__ = [
     "LeaseChanged",
     "LeaseEnded",
     "LedgerCompacted",
+    "MaintenanceBegun",
+    "MaintenanceEnded",
     "Member",
     "MemberAdded",
     "MemberRemoved",
@@ -228,6 +242,7 @@ __all__ = [
     "ProjectEvent",
     "QueueEvent",
     "QuotaSet",
+    "RebalanceOrdered",
     "ReplacementBegun",
     "ReplacementFinished",
     "RequestId",
@@ -259,6 +274,7 @@ __all__ = [
     "VolumeRetried",
     "VolumeRules",
     "VolumeStatus",
+    "WaitAbandoned",
     "WhyNotMoved",
     "WhyNotStarted",
 ]
@@ -279,6 +295,7 @@ Event = (
     | InstanceEvent
     | ConsoleOpened
     | MoveEvent
+    | RebalanceOrdered
     | StaleClaimRemoved
     | VolumePlaced
     | VolumeEvent

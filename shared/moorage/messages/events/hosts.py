@@ -1,7 +1,7 @@
 """Events of hosts."""
 
 from moorage.domain.hosts import Claimant, Inventory
-from moorage.domain.ids import HostName, RequestId
+from moorage.domain.ids import CardId, HostName, RequestId
 from moorage.messages.events.base import BaseEvent
 
 
@@ -83,10 +83,37 @@ class HostRemoved(BaseEvent, frozen=True, tag="host.removed"):
 
 class HostCordoned(BaseEvent, frozen=True, tag="host.cordoned"):
     host: HostName
+    reason: str = ""
+    """If it is empty, an earlier one stands."""
 
 
 class HostUncordoned(BaseEvent, frozen=True, tag="host.uncordoned"):
     """This ends a drain too."""
+
+    host: HostName
+
+
+class CardCordoned(BaseEvent, frozen=True, tag="host.card-cordoned"):
+    host: HostName
+    card: CardId
+    reason: str = ""
+
+
+class CardUncordoned(BaseEvent, frozen=True, tag="host.card-uncordoned"):
+    host: HostName
+    card: CardId
+
+
+class MaintenanceBegun(BaseEvent, frozen=True, tag="host.maintenance-begun"):
+    """Cordons the host, and ends its drain."""
+
+    host: HostName
+    reason: str = ""
+    grace_s: float | None = None
+
+
+class MaintenanceEnded(BaseEvent, frozen=True, tag="host.maintenance-ended"):
+    """The host stays cordoned only if it was that for another reason."""
 
     host: HostName
 
@@ -119,6 +146,10 @@ HostEvent = (
     | HostRemoved
     | HostCordoned
     | HostUncordoned
+    | CardCordoned
+    | CardUncordoned
+    | MaintenanceBegun
+    | MaintenanceEnded
     | DrainOrdered
     | HostDrained
 )

@@ -95,6 +95,28 @@ class PowerOrdered(BaseEvent, frozen=True, tag="instance.power-ordered"):
     grace_s: float | None = None
 
 
+class InstanceSuspended(BaseEvent, frozen=True, tag="instance.stopped-for-maintenance"):
+    """Orders a clean stop. It is started again, unless it gets another order first."""
+
+    instance: InstanceId
+    grace_s: float | None = None
+
+
+class InstanceMakesWay(BaseEvent, frozen=True, kw_only=True, tag="instance.makes-way"):
+    """Says why the events that follow move it. It names no taker, who may be another project's."""
+
+    instance: InstanceId
+    name: str
+    project: str
+    host: HostName
+    to: HostName
+    live: bool = False
+    restarts: bool = False
+    older_driver: int | None = None
+    is_bounded: bool = False
+    """The search reached its bound, so fewer moves might have done."""
+
+
 class GuestPoweredOff(BaseEvent, frozen=True, tag="instance.powered-itself-off"):
     instance: InstanceId
 
@@ -187,6 +209,8 @@ class InstanceResized(BaseEvent, frozen=True, tag="instance.resized"):
 
 InstanceEvent = (
     PowerOrdered
+    | InstanceSuspended
+    | InstanceMakesWay
     | GuestPoweredOff
     | StartFailed
     | StartAbandoned

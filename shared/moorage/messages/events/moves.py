@@ -21,6 +21,15 @@ class MoveBegun(BaseEvent, frozen=True, tag="move.begun"):
     live: bool = False
     copies: dict[VolumeId, PoolId] = {}
     grace_s: float | None = None
+    older_driver: int | None = None
+    """The branch of the target's GPU driver, if it is older than the source's."""
+
+
+class RebalanceOrdered(BaseEvent, frozen=True, tag="host.rebalance-ordered"):
+    """Its moves follow, if there are any."""
+
+    freed_cards: int = 0
+    has_more: bool = False
 
 
 class MoveAdvanced(BaseEvent, frozen=True, tag="move.advanced"):

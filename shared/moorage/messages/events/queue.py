@@ -12,6 +12,7 @@ class InstanceQueued(BaseEvent, frozen=True, tag="instance.queued"):
     instance: InstanceId
     name: str
     gang: InstanceId
+    make_room: bool = False
 
 
 class InstanceProvisioned(BaseEvent, frozen=True, tag="instance.provisioned"):
@@ -46,6 +47,17 @@ class ReservationEnded(BaseEvent, frozen=True, tag="reservation.ended"):
     instance: InstanceId
 
 
+class WaitAbandoned(BaseEvent, frozen=True, tag="instance.wait-abandoned"):
+    """It did not ask to wait, and the room that was being made for it will not come."""
+
+    instance: InstanceId
+
+
 QueueEvent = (
-    InstanceQueued | InstanceProvisioned | InstanceEvicted | RoomReserved | ReservationEnded
+    WaitAbandoned
+    | InstanceQueued
+    | InstanceProvisioned
+    | InstanceEvicted
+    | RoomReserved
+    | ReservationEnded
 )

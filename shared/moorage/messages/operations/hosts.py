@@ -6,6 +6,7 @@ from moorage.messages.replies import (
     DrainPlan,
     HostView,
     Page,
+    Rebalanced,
     Recorded,
 )
 
@@ -14,7 +15,7 @@ CORDON_HOST = Operation(
     "supervisor",
     commands.CordonHost,
     Recorded,
-    {"POST /v1/hosts/{name}/cordon": "Place nothing new on it"},
+    {"POST /v1/hosts/{name}/cordon": "Place nothing new on it, or on one card"},
     while_paused=True,
 )
 UNCORDON_HOST = Operation(
@@ -31,6 +32,20 @@ DRAIN_HOST = Operation(
     commands.DrainHost,
     Recorded,
     {"POST /v1/hosts/{name}/drain": "Move its instances away"},
+)
+MAINTAIN_HOST = Operation(
+    "host.maintain",
+    "scheduler",
+    commands.MaintainHost,
+    Recorded,
+    {"POST /v1/hosts/{name}/maintain": "Stop its guests in place, or start them again"},
+)
+REBALANCE = Operation(
+    "host.rebalance",
+    "scheduler",
+    commands.Rebalance,
+    Rebalanced,
+    {"POST /v1/hosts:rebalance": "Move instances to free whole cards, or room for a profile"},
 )
 PLAN_DRAIN = Operation(
     "host.plan-drain",

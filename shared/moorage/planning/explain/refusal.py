@@ -2,9 +2,9 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
-from moorage.messages.wording import hosts_by_words, show_exclusion, show_tally
+from moorage.messages.wording import hosts_by_words, show_cordon, show_exclusion, show_tally
 from moorage.planning.filters import first_failed
 from moorage.planning.gpus.packing import Cards, Gpus, ways
 from moorage.planning.ranking_cache import verdicts
@@ -53,11 +53,11 @@ class Refused(NoCapacity):
         headline: str,
         reason: NoRoom,
         nearest: Sequence[str],
-        cure: str = "",
+        *notes: str,
         **detail: object,
     ) -> None:
         nearest = [shortened(miss, MAX_TEXT_CHARS) for miss in nearest]
-        lines = [headline, show_tally(reason), *(f"nearest: {miss}" for miss in nearest), cure]
+        lines = [headline, show_tally(reason), *(f"nearest: {miss}" for miss in nearest), *notes]
         message = "\n  ".join(plain(line) for line in lines if line)
         super().__init__(message, removed=hosts_by_words(reason), nearest=nearest, **detail)
         self.reason = reason
@@ -80,6 +80,7 @@ def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> Refused
         f"cannot place {asked} ({_describe(trial.shape)}{' each' * (count > 1)}): {verdict}",
         no_room(trial, misses),
         _nearest(trial, misses),
+        *islice(_cordons(trial), NEAREST),
         f"try --min-count {fits}" if fits and trial.need.machine is None else "",
         fits=fits,
     )
@@ -110,6 +111,26 @@ def _nearest(trial: Trial, misses: Mapping[HostName, Shortfall]) -> list[str]:
         for miss, host in heapq.nsmallest(NEAREST, zip(misses.values(), misses, strict=True))
         if miss.missing_percent != _NO_MISS
     ]
+
+
+def _cordons(trial: Trial) -> Iterator[str]:
+    """Of the hosts and cards that might have served, where the tally does not say it all."""
+    cell, profiles = trial.cell, trial.shape.profiles
+    for name in sorted({*cell.hosts_cordoned, *cell.hosts_with_cordoned_cards}):
+        host, why = cell.hosts[name], trial.admission[name]
+        offering = [card.id for card, m in host.inventory.cards if any(map(m.profile, profiles))]
+        if why is None:
+            cards = (id for id in offering if id in host.cordoned_cards)
+            yield from (
+                f"card {id} of {name} is {show_cordon(host.cordoned_cards[id])}" for id in cards
+            )
+        elif why.rule in ("cordoned", "not-ready") and (offering or not profiles):
+            reason, is_maintenance = (
+                host.maintenance_reason or host.cordon_reason,
+                bool(host.maintenance),
+            )
+            if reason or is_maintenance:
+                yield f"{name} is {show_cordon(reason, is_maintenance=is_maintenance)}"
 
 
 def shortfalls(trial: Trial) -> dict[HostName, Shortfall]:
@@ -222,7 +243,7 @@ def _card_numbers(trial: Trial, host: Host) -> str:
                 instance.name
                 for instance, claim in trial.cell.claims_on(host.name)
                 if any(vgpu.card == card.id for vgpu in claim.gpus)
-                and _may_be_named(instance.spec, trial.need.spec)
+                and may_be_named(instance.spec, trial.need.spec)
             )
             by = f" by {holders[0]}" if holders else ""
             return (
@@ -232,7 +253,7 @@ def _card_numbers(trial: Trial, host: Host) -> str:
     return numbers
 
 
-def _may_be_named(holder: Spec, refused: Spec) -> bool:
+def may_be_named(holder: Spec, refused: Spec) -> bool:
     """Whoever may see the refused instance may read its refusal, and that includes its owner."""
     return holder.project == refused.project and refused.owner in (None, holder.owner)
 

@@ -13,7 +13,7 @@ from moorage.domain.reasons import Exclusion
 from moorage.messages.wording import show_exclusion
 from moorage.planning.bids import bids
 from moorage.planning.explain.refusal import shortfalls
-from moorage.planning.scoring import POLICIES
+from moorage.planning.scoring import shown_score
 from moorage.planning.trial import Trial
 
 
@@ -72,7 +72,7 @@ def survey(trial: Trial, best: int = 3) -> Survey:
     excluded = trial.admission.removed | {name: miss.why for name, miss in misses.items()}
     candidates = []
     for bid in islice((bid for bid in bids(trial) if bid.host not in misses), best):
-        score = dict(zip(POLICIES[trial.policy].parts, bid.score, strict=True))
+        score = shown_score(trial.policy, bid.score)
         if need.new_disks_mib:
             score["free_storage_mib"] = -bid.storage_shortage
         score["free_vcpus"] = bid.free_vcpus

@@ -48,6 +48,21 @@ def ways(cards: Cards, gpus: Gpus, policy: GpuPolicy) -> tuple[tuple[Choice, Car
     return tuple((choice, left) for choice in choices if (left := after(cards, gpus, choice)))
 
 
+def every_way(cards: Cards, gpus: Gpus, policy: GpuPolicy, chosen: Choice = ()) -> Iterator[Choice]:
+    """All the ways to add one member, but for the order of like vGPUs. Fuller cards come first."""
+    profiles, port = _profiles(gpus), len(chosen)
+    if port == len(profiles):
+        yield chosen
+        return
+    first = chosen[-1] if chosen and profiles[port] == profiles[port - 1] else 0
+    for index in sorted(range(first, len(cards)), key=lambda index: cards[index].free):
+        is_allowed = {"same-card": index in chosen, "distinct-cards": index not in chosen}
+        card = taking(cards[index], profiles[port])
+        if card and (not chosen or is_allowed.get(policy, True)):
+            fuller = (*cards[:index], card, *cards[index + 1 :])
+            yield from every_way(fuller, gpus, policy, (*chosen, index))
+
+
 def _tightly(cards: Cards, gpus: Gpus, policy: GpuPolicy, start: int) -> Choice | None:
     """Begin on one card and stay while it has room; then go on with the fullest that has some,
     on the same NUMA node if there is one."""

@@ -1,16 +1,16 @@
 """What a host's room is worth to the mix of shapes that the cell has seen.
 
 For each shape it is worth the GPU that the shape could use there, plus twice the GPU that whole
-copies of the shape could take before CPUs or memory run out. GPU is counted in thousandths of a
-card, so all arithmetic is exact. This is an estimate: it looks at each profile alone, and not at
-GPU policies or constraints.
+copies of the shape could take before CPUs or memory run out. A card that offers no profile of the
+mix counts as if all of the mix asked for it, with its part of the host's CPUs and memory. This is
+an estimate: it looks at each profile alone, and not at GPU policies or constraints.
 """
 
 from functools import lru_cache
 
 from msgspec import Struct
 
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.cards import WHOLE_CARD, Amount, CardUse, vacancies
 from moorage.domain.room import Room
 from moorage.planning.gpus.packing import Cards, Gpus
 from moorage.state.mix import Mix
@@ -19,25 +19,26 @@ from moorage.state.mix import Mix
 class _Spare(Struct, frozen=True, order=True, cache_hash=True):
     """All that matters here of a card. Cards with different pasts often have the same."""
 
-    free: int
+    free: Amount
     places: tuple[int, ...]
     """For each of the mix's profiles, how many more it takes."""
-    sizes: tuple[int, ...]
+    sizes: tuple[Amount, ...]
 
 
-_Prospect = tuple[int, int, int, int, int]
+_Prospect = tuple[int, int, int, Amount, Amount]
 """Of one shape on some cards: its vCPUs and memory, the copies that the cards take, the worth of
 there being room for any, and the worth of each. A plain tuple, for the planner's hottest loop."""
 
-_Step = tuple[int, int, int, _Prospect]
+_Step = tuple[int, int, Amount, _Prospect]
 """A prospect, after three figures of it and all later ones: the most vCPUs and the most memory
 that the copies of any of them need, and their worth if they get that."""
 
 
-def worth(mix: Mix, room: Room) -> int:
+def worth(mix: Mix, room: Room) -> Amount:
     free_vcpus, free_mib = room.vcpus, room.free_mib(pinned=True)
-    total = 0
-    for most_vcpus, most_mib, rest, prospect in _steps(mix, room.cards, room.terms.overhead_mib):
+    steps, unasked = _steps(mix, room.cards, room.terms.overhead_mib)
+    total = unasked and _worth_unasked(mix, room, unasked)
+    for most_vcpus, most_mib, rest, prospect in steps:
         # Only the cards limit the rest. Stopping here saves 5% of planning a production trace.
         if most_vcpus <= free_vcpus and most_mib <= free_mib:
             return total + rest
@@ -52,16 +53,32 @@ def worth(mix: Mix, room: Room) -> int:
     return total
 
 
+def _worth_unasked(mix: Mix, room: Room, free: Amount) -> Amount:
+    terms, all_cards = room.terms, WHOLE_CARD * len(room.cards)
+    by_cpus = all_cards * room.vcpus // max(terms.all_vcpus, 1)
+    by_memory = all_cards * room.free_mib(pinned=True) // max(terms.max_memory_mib, 1)
+    usable, weight = min(free, by_cpus, by_memory), sum(weight for _, weight in mix.weights)
+    return max(weight, 1) * (free + 2 * usable) if usable > 0 else 0
+
+
 @lru_cache(maxsize=1 << 15)
-def _steps(mix: Mix, cards: Cards, overhead_mib: int) -> list[_Step]:
+def _steps(mix: Mix, cards: Cards, overhead_mib: int) -> tuple[list[_Step], Amount]:
+    """And what is free of the cards that nobody has asked for."""
     spares = sorted(filter(None, [_spare(mix, card) for card in cards]))
-    return _steps_of(mix, tuple(spares), overhead_mib)
+    return _steps_of(mix, tuple(spares), overhead_mib), sum([_unasked(mix, c) for c in cards])
+
+
+@lru_cache(maxsize=1 << 14)
+def _unasked(mix: Mix, card: CardUse) -> Amount:
+    is_asked_for = any(map(card.model.profile, _profiles(mix)))
+    return card.model.share(max(card.free, 0)) if card.healthy and not is_asked_for else 0
 
 
 @lru_cache(maxsize=1 << 13)
 def _steps_of(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_Step]:
     """The prospect that needs the most vCPUs comes first."""
-    steps, most_mib, rest = [], 0, 0
+    steps, most_mib = [], 0
+    rest: Amount = 0
     for prospect in sorted(_prospects(mix, spares, overhead_mib), key=lambda p: p[0] * p[2]):
         vcpus, memory_mib, copies, for_any, for_each = prospect
         most_mib, rest = max(most_mib, copies * memory_mib), rest + for_any + copies * for_each
@@ -72,17 +89,18 @@ def _steps_of(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_
 def _prospects(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_Prospect]:
     prospects = []
     for wanted, shapes in _by_gpus(mix):
-        copies, size, usable = [], 0, {}
+        copies, sizes, usable = [], [], {}
         for profile, count in wanted:
-            places = share = 0
+            places = 0
+            share: Amount = 0
             for index, spare in enumerate(spares):
                 if spare.places[profile]:
                     places += spare.places[profile]
                     share, usable[index] = spare.sizes[profile], spare.free
             copies.append(places // count)
-            size += share * count
+            sizes.append(share * count)
         if most := min(copies):
-            free = sum(usable.values())
+            free, size = sum(usable.values()), sum(sizes)
             prospects += [
                 (vcpus, memory_mib + overhead_mib, most, weight * free, weight * 2 * size)
                 for vcpus, memory_mib, weight in shapes

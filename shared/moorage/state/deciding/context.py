@@ -30,6 +30,8 @@ class Context(Struct, frozen=True, kw_only=True):
     """The digest under which the command's secrets are stored."""
     was_accepted: bool = False
     """A recorded command is decided again. Its release may have let a user's mistake pass."""
+    suggests_moves: bool = True
+    """A refusal says which moves would cure it. Nothing in an offline plan moves."""
 
     # Only a supervisor has these, and the ledger keeps neither.
     heartbeats: Heartbeats = _NOTHING_HEARD

@@ -20,7 +20,8 @@ __all__ = ["SETS_THE_TIME", "Stamp", "apply", "fold"]
 
 _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(
-        (e.CellCreated, e.FormatRaised, e.LedgerCompacted), lambda cell, event, stamp: None
+        (e.CellCreated, e.FormatRaised, e.LedgerCompacted, e.RebalanceOrdered),
+        lambda cell, event, stamp: None,
     ),
     **dict.fromkeys(get_args(e.RestoreEvent), restores.apply),
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.hosts import Claimant, Fencing, Host
+from moorage.domain.hosts import Claimant, Fencing, Host, Maintenance
 from moorage.domain.ids import HostName
 from moorage.domain.reasons import Cause
 from moorage.domain.restores import HostMemory
@@ -84,16 +84,34 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             cell.hosts.put(name, None)
             cell.host_memories.put(name, None)
             return
-        case e.HostCordoned(name):
-            host = replace(cell.hosts[name], cordoned=True)
+        case e.HostCordoned(name, reason):
+            host = _cordoned(cell.hosts[name], reason)
         case e.HostUncordoned(name):
-            host = replace(cell.hosts[name], cordoned=False, draining=0)
+            host = replace(cell.hosts[name], cordoned=False, cordon_reason="", draining=0)
             _forget_obstacles(cell, name)
+        case e.CardCordoned(name, card, reason):
+            cards = cell.hosts[name].cordoned_cards
+            cards = cards | {card: reason or cards.get(card, "")}
+            host = replace(cell.hosts[name], cordoned_cards=cards)
+        case e.CardUncordoned(name, card):
+            cards = {id: why for id, why in cell.hosts[name].cordoned_cards.items() if id != card}
+            host = replace(cell.hosts[name], cordoned_cards=cards)
+        case e.MaintenanceBegun(name, reason, grace_s):
+            host = cell.hosts[name]
+            stays = host.cordoned and not host.draining
+            stays = host.maintenance.stays_cordoned if host.maintenance else stays
+            maintenance = Maintenance(stays, grace_s, reason or host.maintenance_reason)
+            host = replace(host, cordoned=True, draining=0, maintenance=maintenance)
+            _forget_obstacles(cell, name)
+        case e.MaintenanceEnded(name):
+            host = cell.hosts[name]
+            stays = host.maintenance.stays_cordoned if host.maintenance else host.cordoned
+            reason = host.cordon_reason * stays
+            host = replace(host, cordoned=stays, cordon_reason=reason, maintenance=None)
         case e.DrainOrdered(name, parallel, grace_s):
             by = Cause("drain", name, stamp.request_id, stamp.actor)
             host = replace(
-                cell.hosts[name],
-                cordoned=True,
+                _cordoned(cell.hosts[name], ""),
                 draining=parallel,
                 drained_by=by,
                 drain_grace_s=grace_s,
@@ -104,6 +122,12 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
         case _:
             assert_never(event)
     cell.hosts.put(host.name, host)
+
+
+def _cordoned(host: Host, reason: str) -> Host:
+    maintenance = host.maintenance and replace(host.maintenance, stays_cordoned=True)
+    reason = reason or host.cordon_reason
+    return replace(host, cordoned=True, cordon_reason=reason, maintenance=maintenance)
 
 
 def _forget_obstacles(cell: Cell, host: HostName, *, failed_moves_too: bool = True) -> None:

@@ -130,6 +130,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         instance = replace(instance, power_cut_after_s=event.power_cut_after_s)
     match event:
         case e.ClaimObserved(epoch=epoch, status=status):
+            if claims[epoch].status.state == "pending" != status.state:
+                instance = replace(instance, started_at=stamp.time)
             claims[epoch] = replace(claims[epoch], status=status)
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):
                 instance = replace(instance, pristine=False)
@@ -142,7 +144,18 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             return
         case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
             instance = ordered(instance, action, force, grace_s)
-            instance = replace(instance, failed_moves=(), failed_copy=None, power_cut_after_s=None)
+            instance = replace(
+                instance,
+                failed_moves=(),
+                failed_copy=None,
+                power_cut_after_s=None,
+                is_suspended=False,
+            )
+        case e.InstanceSuspended(grace_s=grace_s):
+            instance = ordered(instance, "stop", grace_s=grace_s)
+            instance = replace(instance, power_cut_after_s=None, is_suspended=True)
+        case e.InstanceMakesWay():
+            instance = replace(instance, made_way_in=stamp.seq)
         case e.GuestPoweredOff():
             instance = replace(instance, order=replace(instance.order, action="stop", force=False))
         case e.StartFailed(epoch=epoch, card=card):
@@ -155,7 +168,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         case e.InstanceDeletionOrdered():
             if claim := instance.claim:
                 claims[claim.epoch] = ended(claim)
-            instance, triggers = ordered(instance, "stop", force=True), (Trigger.DELETE,)
+            instance = replace(ordered(instance, "stop", force=True), is_suspended=False)
+            triggers = (Trigger.DELETE,)
         case e.InstanceResized(shape=shape):
             instance = replace(instance, spec=replace(instance.spec, shape=shape), reservation=None)
         case e.InstanceUpdated():

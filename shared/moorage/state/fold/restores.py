@@ -43,6 +43,7 @@ def apply(cell: Cell, event: e.RestoreEvent, stamp: Stamp) -> None:
             _tell_every_host(cell)
             for name in sorted(cell.hosts_draining):
                 cell.hosts.put(name, replace(cell.hosts[name], draining=0))
+            _end_overtaken_maintenance(cell)
             # Any of them may have run since the export.
             for instance in [each for each in cell.instances.values() if each.pristine]:
                 cell.instances.put(instance.id, replace(instance, pristine=False))
@@ -63,8 +64,17 @@ def _set_clocks_back(cell: Cell, now: datetime) -> None:
             instance = replace(instance, waiting=replace(waiting, since=now))
         if tenure and tenure.since > now:
             instance = replace(instance, tenure=replace(tenure, since=now))
+        if instance.started_at and instance.started_at > now:
+            instance = replace(instance, started_at=now)
         if instance != before:
             cell.instances.put(instance.id, instance)
+
+
+def _end_overtaken_maintenance(cell: Cell) -> None:
+    """A guest that is to run there shows that lost records may have ended it."""
+    for name in sorted(cell.hosts_maintained):
+        if any(each.order.action != "stop" for each, _ in cell.claims_on(name)):
+            cell.hosts.put(name, replace(cell.hosts[name], maintenance=None))
 
 
 def _note_unheard_runs(cell: Cell) -> None:
@@ -203,6 +213,8 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         failed_moves=(),
         failures=(),
         gave_up_because=None,
+        is_suspended=instance.is_suspended
+        and (event.held.order == instance.order if event.held else bool(kept)),
     )
     triggers = [Trigger.MOVE_ENDS, Trigger.STARTS_OVER]
     if event.host and (held := event.held):

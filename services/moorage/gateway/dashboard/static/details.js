@@ -171,7 +171,7 @@ function survey([name, { able, removed, best }]) {
 }
 
 export function hostPage({ host, instances }, tile) {
-  const problems = [...problemsOf(host), host.fencing_problem].filter(Boolean);
+  const problems = [...problemsOf(host), host.fencing_problem, host.cordon_reason].filter(Boolean);
   const guests = instances
     .toSorted((a, b) => naturally(a.name, b.name))
     .map((each) => [
@@ -183,7 +183,13 @@ export function hostPage({ host, instances }, tile) {
     ]);
   const cards = tile.cards.map((card) => [
     cardRow(card, tile),
-    h("p.quiet.card-note", {}, code(card.id), card.problem && ` ${card.problem}`),
+    h(
+      "p.quiet.card-note",
+      {},
+      code(card.id),
+      card.problem && ` ${card.problem}`,
+      card.cordon && ` ${card.cordon}`,
+    ),
   ]);
   return [
     title(host.name, badge(conditionOf(host))),

@@ -36,8 +36,14 @@ function troubleOf(host) {
   const sick = host.cards.filter((card) => card.problem);
   const name = host.name;
   const ofCards = sick.map((card) => `${card.id}: ${card.problem}`);
-  const detail = [...problemsOf(host), ...ofCards].join("; ");
+  const cordoned = host.cards.filter((card) => card.cordon);
+  const cordons = [host.cordon_reason, ...cordoned.map((card) => `${card.id} is ${card.cordon}`)];
+  const detail = [...problemsOf(host), ...ofCards, ...cordons.filter(Boolean)].join("; ");
   if (state !== "ready") return [{ name, state, detail, rank: host.state === "ready" ? 2 : 0 }];
+  if (cordoned.length && !sick.length) {
+    const text = count(cordoned.length, "cordoned card");
+    return [{ name, state: "cordoned", text, detail, rank: 2 }];
+  }
   return sick.length
     ? [{ name, state: "failed", text: count(sick.length, "unhealthy card"), detail, rank: 1 }]
     : [];

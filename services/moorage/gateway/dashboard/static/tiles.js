@@ -18,6 +18,7 @@ const usedOf = (card) => card.vgpus.reduce((sum, [, amount]) => sum + amount, 0)
 /** What the part of a card that is not allocated amounts to. */
 function restOf(card, host) {
   if (card.problem) return ["unhealthy", card.problem];
+  if (card.cordon) return ["unavailable", card.cordon];
   if (!host.is_open) return ["unavailable", `its host is ${conditionOf(host)}`];
   return card.stranded ? ["stranded", CAUSES[card.stranded]] : ["free", ""];
 }
@@ -71,7 +72,7 @@ export function cardRow(card, host, wanted = "") {
     {},
     h(
       "span.model",
-      { title: `${card.model} ${card.id} ${card.problem ?? ""}` },
+      { title: `${card.model} ${card.id} ${card.problem ?? card.cordon ?? ""}` },
       card.problem && "✕ ",
       card.model,
     ),

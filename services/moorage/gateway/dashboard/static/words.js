@@ -44,6 +44,7 @@ const STATES = {
   attached: ["good", "●"],
   stopped: ["idle", "■"],
   cordoned: ["idle", "‖"],
+  maintenance: ["idle", "‖"],
   draining: ["idle", "↓"],
   paused: ["doubtful", "‖"],
   suspect: ["doubtful", "?"],
@@ -71,5 +72,6 @@ export const problemsOf = (host) =>
 export function conditionOf(host) {
   if (host.state !== "ready") return host.state;
   if (problemsOf(host).length) return "unwell";
+  if (host.maintenance) return "maintenance";
   return host.draining ? "draining" : host.cordoned ? "cordoned" : "ready";
 }
