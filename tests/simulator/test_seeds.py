@@ -12,7 +12,7 @@ from tests.simulator.seed import simulate
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(24), teams.FIRST_SEED + 26, *(keepers.FIRST_SEED + n for n in (3, 4, 271))]
+    "seed", [*range(24), teams.FIRST_SEED + 26, *(keepers.FIRST_SEED + n for n in (3, 4, 271, 854))]
 )
 def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.holdups import Holdup
-from moorage.domain.ids import HostName, InstanceId, PoolId, RequestId, VolumeId
+from moorage.domain.ids import HostName, InstanceId, PoolId, RequestId, VolumeId, derive_uuid
 from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 
@@ -240,6 +240,11 @@ class Volume(Struct, frozen=True, kw_only=True):
 def name_scope(host: HostName, pool: PoolId) -> str:
     """A volume's name exists once on a host, or once in a shared pool."""
     return pool if is_shared(pool) else host
+
+
+def spare_serial(serial: str, volume: VolumeId) -> str:
+    """For a disk that is kept beside another that has its serial."""
+    return serial_of(VolumeId(derive_uuid(volume, serial)))
 
 
 def serial_of(volume: VolumeId) -> str:

@@ -19,7 +19,7 @@ from moorage.domain.reasons import (
 )
 from moorage.domain.sizes import show_mib
 from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.volumes import Volume, is_shared, spare_serial
 from moorage.messages.events import CopyAbandoned
 from moorage.state.cell import Cell
 
@@ -73,7 +73,8 @@ def require_able(host: Host, instance: Instance) -> None:
 def require_let_go(cell: Cell, volume: Volume) -> None:
     """A resume may keep a disk that was replaced, and on which the guest has yet to stop."""
     for other in (cell.volumes[id] for id in cell.volumes_on[volume.host] if cell.restore):
-        holder = cell.holder(other.id) if other.own_serial == volume.serial else None
+        is_successor = other.own_serial and spare_serial(other.serial, volume.id) == volume.serial
+        holder = cell.holder(other.id) if is_successor else None
         claim = holder and holder.claim
         if holder and claim and claim.status.order < holder.order.last_stop:
             raise Busy(f"{holder.name} may still be running on volume {volume.name}")

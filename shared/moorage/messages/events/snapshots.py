@@ -51,7 +51,8 @@ class CopyAbandoned(BaseEvent, frozen=True, tag="instance.copy-abandoned"):
 
 
 class VolumeKept(BaseEvent, frozen=True, tag="volume.kept"):
-    """One that was set aside becomes an ordinary volume, since lost records may have used it."""
+    """One that was set aside becomes an ordinary volume, since lost records may have used it.
+    It gets a serial of its own, so that a guest can have it beside its successor."""
 
     volume: VolumeId
     name: str

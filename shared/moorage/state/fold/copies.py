@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.domain.abilities import SNAPSHOTS
 from moorage.domain.instances import Instance
 from moorage.domain.replacements import Replacement
-from moorage.domain.volumes import Volume, VolumeRules
+from moorage.domain.volumes import Volume, VolumeRules, spare_serial
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import by_slot, store
@@ -17,7 +17,8 @@ from moorage.state.fold.stamp import Stamp
 def apply(cell: Cell, event: e.CopyEvent, stamp: Stamp) -> None:
     if isinstance(event, e.VolumeKept):
         kept = replace(cell.volumes[event.volume], name=event.name, set_aside_by=None)
-        cell.volumes.put(kept.id, replace(kept, generation=stamp.seq))
+        serial = spare_serial(kept.serial, kept.id)
+        cell.volumes.put(kept.id, replace(kept, own_serial=serial, generation=stamp.seq))
         return
     instance = cell.instances[event.instance]
     match event:
