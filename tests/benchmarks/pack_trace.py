@@ -9,6 +9,9 @@ MOORAGE_TEST_DATA names a folder whose gpu-trace/ holds the openb_*.csv files of
 cluster trace, as published in hkust-adsl/kubernetes-scheduler-simulator.
 
     python -m tests.benchmarks.pack_trace [--pods FILE] [--seeds 42 43 ...] [--moorage 'COMMAND']
+                                          [--fgd] [--mix NAME]
+
+--fgd places the same requests with the paper's own score instead, under the same audit.
 """
 
 import argparse
@@ -24,11 +27,20 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
+
+from tests.benchmarks import fgd
 
 DATA = Path(os.environ.get("MOORAGE_TEST_DATA", "data"), "gpu-trace")
 WHOLE_GPU = 1000
 DEMAND = 1.3
+MIXES = {
+    "multi-gpu": (lambda pod: pod.gpus > 1, 0.15),
+    "shared": (lambda pod: 0 < pod.gpus * pod.share < WHOLE_GPU, 0.7),
+    "cpu-only": (lambda pod: not pod.gpus, 0.3),
+}
+"""A kind of request, and the part of all requests that it becomes."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,8 @@ def read_nodes() -> list[Node]:
     ]
 
 
-def arrivals(path: Path, seed: int, capacity: int) -> list[Pod]:
+def population(path: Path, mix: str | None = None) -> list[Pod]:
+    """The trace's requests, with those of one kind made commoner by repeating them."""
     # A VM needs some memory, so the trace's few requests for none ask for 1 MiB.
     pods = [
         Pod(
@@ -82,6 +95,14 @@ def arrivals(path: Path, seed: int, capacity: int) -> list[Pod]:
         )
         for r in rows(path)
     ]
+    if mix is None:
+        return pods
+    is_of_kind, part = MIXES[mix]
+    kind, rest = [p for p in pods if is_of_kind(p)], [p for p in pods if not is_of_kind(p)]
+    return rest + list(islice(cycle(kind), round(len(rest) * part / (1 - part))))
+
+
+def arrivals(pods: list[Pod], seed: int, capacity: int) -> list[Pod]:
     rng = random.Random(seed)
     order = rng.sample(pods, len(pods))
     total = sum(p.gpus * p.share for p in order)
@@ -150,11 +171,14 @@ def audit(nodes: list[Node], pods: list[Pod], replies: list[dict]) -> int:
     return allocated
 
 
-def run(moorage: str, path: Path, seed: int) -> tuple[float, float]:
+def run(moorage: str | None, trace: list[Pod], seed: int) -> tuple[float, float]:
     """Return the percentage of GPU allocated, and the seconds that planning took."""
     nodes = read_nodes()
     capacity = sum(n.gpus for n in nodes) * WHOLE_GPU
-    pods = arrivals(path, seed, capacity)
+    pods = arrivals(trace, seed, capacity)
+    if moorage is None:
+        started, replies = time.perf_counter(), list(fgd.place(nodes, pods, trace))
+        return 100 * audit(nodes, pods, replies) / capacity, time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder:
         fleet_file, workload = Path(folder, "fleet.json"), Path(folder, "workload.jsonl")
         fleet_file.write_text(json.dumps(fleet(nodes, pods)))
@@ -184,13 +208,15 @@ def main() -> None:
     parser.add_argument("--pods", type=Path, default=DATA / "openb_pod_list_default.csv")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(42, 52))
     parser.add_argument("--moorage", default=".venv/bin/moorage")
+    parser.add_argument("--fgd", action="store_true")
+    parser.add_argument("--mix", choices=MIXES)
     args = parser.parse_args()
     if not DATA.is_dir():
         print(f"skipped: there is no {DATA}; set MOORAGE_TEST_DATA")
         return
-    shares = []
+    shares, trace = [], population(args.pods, args.mix)
     for seed in args.seeds:
-        share, seconds = run(args.moorage, args.pods, seed)
+        share, seconds = run(None if args.fgd else args.moorage, trace, seed)
         print(f"seed {seed}: {share:.2f}% allocated, planned in {seconds:.1f} s", flush=True)
         shares.append(share)
     print(f"mean {statistics.mean(shares):.2f}%")

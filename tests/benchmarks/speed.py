@@ -19,7 +19,7 @@ from statistics import mean, median
 import uvloop
 
 from moorage.devcell.nats_server import find_nats_server
-from tests.benchmarks import history, live, queueing
+from tests.benchmarks import history, live, making_room, queueing
 
 HOSTS = 1000
 NOMAD = "nomad=1.11.3"
@@ -144,6 +144,7 @@ OWN_ROWS = {
     "help": help_,
     "history": history.compare,
     "queue": queueing.compare,
+    "room": making_room.compare,
 }
 ROWS = (*SHARED_ROWS, *OWN_ROWS)
 

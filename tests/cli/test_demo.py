@@ -11,7 +11,7 @@ def test_the_demo_checks_its_stories_and_leaves_no_file(offline):
 
     result = offline.json("demo")
 
-    assert len(result["stories"]) == 7
+    assert len(result["stories"]) == 8
     assert "each card really holds four vGPUs" in result["checks"]
     assert list(offline.folder.iterdir()) == []
 

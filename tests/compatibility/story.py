@@ -15,6 +15,7 @@ from moorage.client import (
     CreateNetwork,
     CreateSnapshot,
     Failed,
+    GpuRequest,
     NicRequest,
     NoCapacity,
     RebuildInstances,
@@ -48,7 +49,7 @@ async def tell(cell, folder):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    for chapter in (cloning, projects, sharing, living, restoring):
+    for chapter in (cloning, projects, sharing, making_room, living, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
     return await compacting(cell, cell.client.history, folder)
@@ -216,6 +217,23 @@ async def sharing(cell, client):
     await cell.reaches("loan", "stopped")
     await client.delete_instances("loan")
     await lab.delete_instances("own")
+
+
+async def making_room(cell, client):
+    await cell.add_host("tight", count=2, gpus=["A40"], storage=[{}])
+    for name in ("tight-1", "tight-2"):
+        await client.create_instances(vm(f"on-{name}", gpu="A40-4Q", host=name, restartable=True))
+    await client.cordon_host("tight-1", card="3b:00.0", reason="its fan rattles")
+    await client.uncordon_host("tight-1", card="3b:00.0")
+    await client.maintain_host("tight-1", reason="a new driver")
+    await client.maintain_host("tight-1", done=True)
+    await client.rebalance(GpuRequest("A40-4Q"))
+    await cell.stop_agent("tight-2")
+    await client.create_instances(vm("large", gpu="A40-48Q", make_room=True), wait=False)
+    await client.cordon_host("tight-1")
+    await cell.reaches("large", "failed")
+    await cell.start_agent("tight-2")
+    await client.delete_instances("large", "on-tight-1", "on-tight-2")
 
 
 async def living(cell, client):

@@ -82,6 +82,8 @@ RULES = {
     "host.show": (ALL, HOST),
     "host.plan-drain": (NOBODY, HOST),
     "host.drain": (NOBODY, HOST),
+    "host.maintain": (NOBODY, HOST),
+    "host.rebalance": (NOBODY, {}),
     "host.cordon": (NOBODY, HOST),
     "host.uncordon": (NOBODY, HOST),
     "host.fence": (NOBODY, HOST),

@@ -134,6 +134,9 @@ class Ending:
                 return
         if not self._history.is_paused:
             await self._operator.tidy(lists)
+            if await self._operator.reopen(lists.hosts):
+                yield "a host was under maintenance, or had a cordoned card"
+                return
         # A drain does not go back to a host that failed it; the operator starts it afresh, once.
         for view in lists.instances:
             is_due = "was given up" in view.obstacle and view.id not in self._drained_afresh

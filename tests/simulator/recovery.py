@@ -58,6 +58,17 @@ class Operator:
                 with contextlib.suppress(Conflict):
                     await self._client.rebind_host(view.name)
 
+    async def reopen(self, hosts):
+        """End each maintenance, and the cordons of cards. Returns whether there were any."""
+        cards = [(host.name, card) for host in hosts for card in host.cards if card.cordoned]
+        for name, card in cards:
+            await self._client.uncordon_host(name, card=card.id)
+        maintained = [host for host in hosts if host.maintenance]
+        for host in maintained:
+            if host.state in ("ready", "fenced"):
+                await self._client.maintain_host(host.name, done=True, wait=False)
+        return bool(cards or maintained)
+
     async def tidy(self, lists):
         """Delete again what was deleted in lost records, and give up what is in doubt or wiped."""
         client, history = self._client, self._history

@@ -15,7 +15,7 @@ import structlog
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from moorage.ledger.initialising import initialise
-from tests.simulator import keepers, teams, workload
+from tests.simulator import keepers, room, teams, workload
 from tests.simulator.checks.checkers import Checkers
 from tests.simulator.checks.deciders import Idleness, Ledger
 from tests.simulator.checks.history import History
@@ -76,12 +76,14 @@ class _Run:
         self._dice = random.Random(seed)
         self._is_shared = seed >= teams.FIRST_SEED
         self._has_copies = seed >= keepers.FIRST_SEED
+        self._makes_room = seed >= room.FIRST_SEED
         self._sharing = Sharing(self.history, self.counts)
 
     async def main(self, faults, commands):
         # Simulated hardware saves itself after every change.
         self._patch("moorage.simulation.hardware.kept.Kept.save", lambda _: world.changed())
-        self._world = world = World(self._dice, self.counts, self.history)
+        fitted = {"cards": room.CARDS} if self._makes_room else {}
+        self._world = world = World(self._dice, self.counts, self.history, **fitted)
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
         world.network.store.watcher = checkers.look_at_the_ledger
@@ -104,6 +106,8 @@ class _Run:
             world.has_copies = True
             await client.create_network(keepers.NETWORK)
             weights, opening = weights | keepers.COMMANDS, [workload.create_instances] * 3
+        if self._makes_room:
+            weights, opening = weights | room.COMMANDS, [room.scatter] * 6 + opening[:1]
         weights = {each: weights[each] for each in commands or weights}
         users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, weights)
         async with first_error():

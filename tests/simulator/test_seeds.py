@@ -6,13 +6,20 @@ import sys
 
 import pytest
 
-from tests.simulator import keepers, teams
+from tests.simulator import keepers, room, teams
 from tests.simulator.bugs.guests import AMBUSHES, CALM
 from tests.simulator.seed import simulate
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(24), teams.FIRST_SEED + 26, *(keepers.FIRST_SEED + n for n in (3, 4, 271, 854))]
+    "seed",
+    [
+        *range(24),
+        teams.FIRST_SEED + 26,
+        *(keepers.FIRST_SEED + n for n in (3, 4, 271, 854)),
+        room.FIRST_SEED,
+        room.FIRST_SEED + 1,
+    ],
 )
 def test_the_cell_comes_through_a_storm(seed):
     if failure := simulate(seed).failure:

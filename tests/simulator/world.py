@@ -33,6 +33,7 @@ SHARED_POOL = LOCAL_POOL | {"name": "nfs", "size_gib": SHARED_POOL_MIB // GIB, "
 
 HEARTBEAT_S = 2
 
+_CARDS = (["E"], ["E"], ["P"], ["E", "P"])
 _ROLES = typing.get_args(Role)
 _LAYOUTS = (
     [_ROLES] * 2,
@@ -45,7 +46,7 @@ log = structlog.get_logger()
 
 
 class World:
-    def __init__(self, dice, counts, history):
+    def __init__(self, dice, counts, history, cards=_CARDS):
         self.history = history
         self.dice = dice
         self.counts = counts
@@ -67,7 +68,7 @@ class World:
         self.beside_nats = Bus(self.network.connect(Process("operator"), Weather()), SUBJECTS)
         """A connection on NATS's own machine, which only an outage disturbs."""
         self._shared = shared = SharedPools()
-        self.fitted = {entry["name"]: entry for entry in _fleet(dice)}
+        self.fitted = {entry["name"]: entry for entry in _fleet(dice, cards)}
         """What each host has at first, as in a fleet file."""
         self.changed_hosts = set()
         self.notes_wiped = set()
@@ -136,13 +137,13 @@ class World:
         return 0, ""
 
 
-def _fleet(dice):
+def _fleet(dice, cards):
     return [
         {
             "name": f"host-{number}",
             "cpus": CPUS,
             "memory_mib": MEMORY_MIB,
-            "gpus": dice.choice([["E"], ["E"], ["P"], ["E", "P"]]),
+            "gpus": dice.choice(cards),
             "meta": {"rack": "ab"[number % 2]},
             "storage": [LOCAL_POOL, SHARED_POOL],
         }

@@ -10,6 +10,8 @@ import pytest
 from tests.lab.cell import running_lab_cell
 
 CARD = Path("/sys/class/mdev_bus/mdpy/mdev_supported_types/mdpy-vga")
+TWIN = {"sharing": "pooled", "capacity": 4, "profiles": {"mdpy-vga": {"size": 1}}}
+"""The card mdpz. It is cordoned until the last test."""
 CREATE = "instance create web --vcpus 1 --memory 64MiB --firmware bios --gpu mdpy-vga:2"
 
 # A boot sector that counts its boots on its own disk, and says the count on the serial port.
@@ -40,7 +42,11 @@ def cell(tmp_path_factory):
             state_dir=state_dir,
             storage=storage,
             image_folders=[str(cell.folder)],
+            gpus={"models": {"mdpy": TWIN}},
         )
+        image = cell.write("counter.raw", BOOT_SECTOR.ljust(1 << 20, b"\0"))
+        cell.run(f"image add counter {image} --format raw")
+        cell.run("host cordon gpu-1 --card mdpz")
         yield cell
 
 
@@ -94,9 +100,7 @@ def test_a_guest_is_evicted_for_another_project_and_runs_again_on_its_disk(cell)
     def has_booted(times):
         cell.until("instance logs job --project lab", lambda log: f"#{times}" in log["text"])
 
-    image = cell.write("counter.raw", BOOT_SECTOR.ljust(1 << 20, b"\0"))
-    cell.run(f"image add counter {image} --format raw")
-    cell.run("project create class --share mdpy=1")
+    cell.run("project create class --share mdpy=2")
     cell.run("project create lab --min-run 0s")
     create = "instance create --vcpus 1 --memory 64MiB --firmware bios"
     borrow = "job --project lab --gpu mdpy-vga:2 --image counter --preemptible"
@@ -115,4 +119,32 @@ def test_a_guest_is_evicted_for_another_project_and_runs_again_on_its_disk(cell)
     has_booted(2)
     assert running() == {job["id"]: 2}
     cell.run("instance delete job --project lab")
+    assert (available_instances(), domains()) == (4, {})
+
+
+def test_a_guest_moves_to_another_card_to_make_room_for_a_larger_one(cell):
+    def held(card):
+        return len(list(Path("/sys/class/mdev_bus", card).glob("mdev_supported_types/*/devices/*")))
+
+    def has_booted(times):
+        cell.until("instance logs desk --project lab", lambda log: f"#{times}" in log["text"])
+
+    create = "instance create --vcpus 1 --memory 64MiB --firmware bios --project lab"
+    cell.run("project delete class")
+    cell.run(f"{create} desk --gpu mdpy-vga --image counter --restartable")
+    cell.run("host uncordon gpu-1 --card mdpz")
+    cell.run("host cordon gpu-1 --card mdpy")
+    cell.run(f"{create} other --gpu mdpy-vga")
+    cell.run("host uncordon gpu-1 --card mdpy")
+    has_booted(1)
+    assert (held("mdpy"), held("mdpz")) == (1, 1)
+
+    batch = cell.json(f"{create} large --gpu mdpy-vga:4 --gpu-policy same-card --make-room")
+
+    assert [(each["instance"], each["to"]) for each in batch["moves"]] == [("lab/desk", "gpu-1")]
+    assert batch["instances"][0]["state"] == "running"
+    has_booted(2)
+    assert (held("mdpy"), held("mdpz")) == (4, 2)
+    assert sorted(len(mdevs) for is_running, mdevs in domains().values() if is_running) == [1, 1, 4]
+    cell.run("instance delete desk other large --project lab")
     assert (available_instances(), domains()) == (4, {})

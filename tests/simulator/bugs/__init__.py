@@ -10,6 +10,7 @@ from tests.simulator.bugs import (
     ledger,
     lies,
     resuming,
+    room,
     sharing,
 )
 from tests.simulator.bugs.planting import BUGS
@@ -25,5 +26,6 @@ __all__ = [
     "ledger",
     "lies",
     "resuming",
+    "room",
     "sharing",
 ]

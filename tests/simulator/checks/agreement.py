@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.messages.replies import PlacedGpu
 from tests.simulator import machines
+from tests.simulator.checks.moving import left_over
 from tests.simulator.checks.room import fits
 from tests.simulator.checks.violations import require
 from tests.simulator.checks.waiting import Waiting
@@ -58,6 +59,7 @@ class Agreement:
         yield from self._wrong_about_volumes()
         self._require_each_address_held_once()
         yield from self._user_data_on_a_host_alone()
+        yield from left_over(self._books)
         yield from Waiting(self._books, self._lists).complaints()
 
     def _unmet_wishes(self):
@@ -85,7 +87,7 @@ class Agreement:
 
     def _states_that_meet(self, wish, view):
         if wish.power != "on":
-            return ["stopped"] if wish.power == "off" else []
+            return {"off": ["stopped"], "abandoned": ["failed", "stopped"]}.get(wish.power, [])
         if (tenant := self._books.tenants.get(view.id)) and tenant.gang:
             return ["queued"]
         keeps_crashing = self._world.guests_that_ended[view.id] > 3 and "crashed" in view.detail

@@ -37,6 +37,11 @@ class Tenant:
     shape: dict
     is_preemptible: bool
     lease_s: float | None
+    is_restartable: bool
+    asked_to_queue: bool
+    may_wait: bool = False
+    had_a_plan: bool = False
+    """Those two are of its present wait."""
     claims: dict = field(default_factory=dict)
     """By epoch."""
     move: tuple | None = None
@@ -90,6 +95,7 @@ class Tenant:
 
     def stop(self):
         self.gang, self.reservation, self.is_to_run, self.is_retrying = None, None, False, False
+        self.may_wait, self.had_a_plan = self.asked_to_queue, False
 
     def end(self, *epochs):
         for claim in map(self.claims.get, epochs):
@@ -120,6 +126,9 @@ class Books:
         self.quotas = {}
         self.inventories = {}
         self.fenced = set()
+        self.maintained = set()
+        self.cordoned = set()
+        """The host and the id of each such card."""
         self._volumes = {}
         """The project and the size of each."""
         self._deleted_volumes = set()
@@ -253,6 +262,8 @@ class Books:
                 tenant.unmade_mib, tenant.lease_ends = 0, None
             case "instance.powered-itself-off":
                 tenant.is_to_run = False
+            case "instance.wait-abandoned":
+                tenant.stop()
             case "instance.start-abandoned":
                 tenant.is_retrying = False
             case "instance.queued" if not tenant.gang:
@@ -262,8 +273,10 @@ class Books:
                 was_to_run = tenant.is_to_run
                 tenant.stop()
                 tenant.gang = f"{tenant.name} alone" if was_to_run else None
+                tenant.may_wait = True
             case "reservation.made":
                 tenant.reservation = tenant.place(event, event["ground"])
+                tenant.had_a_plan |= event["ground"] == "moves"
             case "reservation.ended":
                 tenant.reservation = None
             case "instance.resized":
@@ -294,12 +307,22 @@ class Books:
                 self.quotas.pop(event["project"], None)
             case "host.reported":
                 self.inventories[event["host"]] = event["inventory"]
+            case "host.maintenance-begun":
+                self.maintained.add(event["host"])
+            case "host.maintenance-ended" | "host.uncordoned":
+                self.maintained.discard(event["host"])
+            case "host.card-cordoned":
+                self.cordoned.add((event["host"], event["card"]))
+            case "host.card-uncordoned":
+                self.cordoned.discard((event["host"], event["card"]))
             case "host.fenced":
                 self.fenced.add(event["host"])
             case "host.recovered" | "host.quarantined" | "host.suspected" | "host.fencing-begun":
                 self.fenced.discard(event["host"])
             case "host.removed":
                 self.fenced.discard(event["host"])
+                self.maintained.discard(event["host"])
+                self.cordoned = {each for each in self.cordoned if each[0] != event["host"]}
                 del self.inventories[event["host"]]
             case "volume.placed":
                 self._volumes[event["volume"]] = (
@@ -385,7 +408,10 @@ class Books:
 
 def _tenant(name, shape, asked):
     project = asked.get("project") or "default"
-    return Tenant(name, project, shape, asked.get("preemptible", False), asked.get("lease_s"))
+    preemptible, restartable, queue = map(asked.get, ("preemptible", "restartable", "queue"))
+    return Tenant(
+        name, project, shape, preemptible, asked.get("lease_s"), restartable, queue, queue
+    )
 
 
 def _shows_a_run(status):

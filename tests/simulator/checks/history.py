@@ -44,7 +44,8 @@ class Wish:
     new_slots: list
     """Of the disks that are made with it, which for a queued instance is at its first start."""
     power: str = "on"
-    """on, off or deleted; or forgotten, if the record that created it is lost."""
+    """on, off or deleted; abandoned, if no room could be made for it; or forgotten, if the record
+    that created it is lost."""
     disturbances: int = 0
     """How many requests have let its guest go down, if only for a restart."""
     settled: int = 0
@@ -123,6 +124,7 @@ class History(Records):
     """The last that each instance's user asked for."""
     _copies: dict = field(default_factory=dict)
     """The id of each snapshot and captured image, by its name."""
+    _found_instances: set = field(default_factory=set)
     _moments: list = field(default_factory=list)
 
     def read(self, data):
@@ -246,7 +248,7 @@ class History(Records):
                 self._find(wish, event)
 
     def _follow_sharing(self, event, decider):
-        """`Sharing` judges whether an eviction or the end of a lease was right."""
+        """`Sharing` judges whether an eviction, a move for room or the end of a lease was right."""
         wish = self.wishes.get(event.get("instance"))
         match event["event"]:
             case "instance.provisioned":
@@ -261,6 +263,22 @@ class History(Records):
                 wish.slots |= {volume: {slot} for volume, slot in zip(made, slots, strict=False)}
             case "instance.evicted":
                 wish.disturbances += 1
+            case "instance.stopped-for-maintenance":
+                wish.disturbances += 1
+            case "claim.ended" if decider in (
+                "queue",
+                "instance.create",
+                "instance.start",
+                "host.rebalance",
+            ):
+                wish.disturbances += 1
+            case "instance.wait-abandoned":
+                wish.power = "abandoned"
+            case "instance.power-ordered" if decider == "maintenance":
+                # After a resume, only the ledger knows that its host's stop was for this.
+                is_due = wish.power == "on" or event["instance"] in self._found_instances
+                require(is_due, "started unasked", f"{wish.name} was not running before")
+                wish.power = "on"
             case "disk.detached" if decider == "replacements":  # It stays on a dead host.
                 self.detached.add(event["volume"])
                 wish.own_volumes.discard(event["volume"])
@@ -309,6 +327,7 @@ class History(Records):
     def _find(self, wish, event):
         """Its host may or may not have heard of a lost request, so either outcome is right."""
         self.found.update(wish.slots)
+        self._found_instances.add(event["instance"])
         if held := event.get("held"):
             wish.host, wish.vcpus = event["host"], held["vcpus"]
             wish.own_volumes &= {d["volume"] for d in held.get("disks", ()) if d.get("owned")}

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import product
 
 from tests.simulator.checks.books import Books
+from tests.simulator.checks.moving import Moving
 from tests.simulator.checks.violations import require
 from tests.simulator.world import CARD_SIZE, PROFILE_SIZES
 
@@ -28,6 +29,7 @@ class Sharing:
         self.books = Books()
         self._history = history
         self._counts = counts
+        self._moving = Moving(counts)
         self._head = None
         self._steps = 0
         self._evictions = Counter()
@@ -38,7 +40,7 @@ class Sharing:
         if record["id"] == self._head:
             return
         if record.get("previous") != self._head:  # The store has gone back.
-            self.books = Books()
+            self.books, self._moving = Books(), Moving(self._counts)
             for each in earlier:
                 for decision in each["decisions"]:
                     self.books.enter(decision, datetime.fromisoformat(each["time"]))
@@ -51,6 +53,7 @@ class Sharing:
         for event in decision["events"]:
             events[event["event"]].append(event)
         victims = [books.tenants[each["instance"]] for each in events["instance.evicted"]]
+        self._moving.judge(books, decision, events, now)
         _require_borrowers(books, victims, now)
         self._require_an_end(decision, victims)
         _require_leases_kept(books, decision, events, now)
@@ -74,6 +77,7 @@ class Sharing:
         _require_needed(books, taken, takers)
         if not events["instance.resized"]:  # One may shrink on a host that is too small.
             _require_counted_once(books, _new_places(books, events, takers))
+            _require_open_cards(books, decision, _new_places(books, events, reserved))
 
     def _require_an_end(self, decision, victims):
         """With no request, fault or lease in between, nothing is evicted over and over, and
@@ -151,6 +155,13 @@ def _require_counted_once(books, places):
             require(fits, "counted twice", f"{new.host} has no room for {new} beside {due}")
 
 
+def _require_open_cards(books, decision, places):
+    """One that only gives up its missing disks keeps its cards."""
+    for place in places if decision["decider"] != "instance.evacuate" else ():
+        closed = books.cordoned & {(place.host, card) for card, _ in place.gpus}
+        require(not closed, "cordon ignored", f"{place} is on {closed}")
+
+
 def _require_whole_gangs(books, gangs, started):
     for id in started:
         name, left = books.tenants[id].name, (each.gang for each in books.tenants.values())
@@ -184,6 +195,7 @@ def has_room(books, host, staying, coming, *, on_any_card=True):
             (card, profile)
             for card in (models if on_any_card else [own])
             if models.get(card) == profile[0]
+            and not (on_any_card and (host, card) in books.cordoned)
         ]
         for each in coming
         for own, profile in each.gpus

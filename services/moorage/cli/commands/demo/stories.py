@@ -234,6 +234,30 @@ async def lending(stage: Stage) -> None:
     stage.check("all of lab's card-hours count as borrowed", hours, (0, True))
 
 
+async def making_room(stage: Stage) -> None:
+    stage.tell(
+        "One small vGPU locks a whole card to its size. Here each A10 has one desktop on it, and "
+        "neither has room for anything larger."
+    )
+    desk = "instance create {} --vcpus 2 --memory 4GiB --gpu A10-4Q --image base --host {}"
+    train = "instance create big --vcpus 4 --memory 8GiB --gpu A10-24Q"
+    await stage.run("instance delete train-1 train-2 --project lab")
+    await stage.run("project delete class")
+    await stage.run("project update default --min-run 0s")
+    await stage.run(desk.format("desk-1 --restartable", "edge-1"))
+    await stage.run(desk.format("desk-2", "edge-2"))
+    refusal = await stage.refused(train)
+    stage.check("the refusal says which move would do", "moving desk-1" in refusal.message, True)
+
+    stage.tell("desk-1 has agreed to be restarted, so it joins desk-2, and takes its disk along.")
+    await stage.run(f"{train} --make-room")
+    stage.check(
+        "one card really runs the large VM, and the other both desktops",
+        [sorted(v.profile for v in (await stage.inspect(h)).vgpus) for h in ("edge-1", "edge-2")],
+        [["A10-24Q"], ["A10-4Q", "A10-4Q"]],
+    )
+
+
 STORIES = {
     "A batch spreads over sibling cards": sibling_cards,
     "Volumes go by constraints and free space": volumes_by_free_space,
@@ -242,4 +266,5 @@ STORIES = {
     "A VM with a vGPU outlives its host": evacuation,
     "Going back to just before the evacuation": looking_back,
     "Idle cards are lent, and taken back": lending,
+    "Room is made for a larger VM": making_room,
 }
