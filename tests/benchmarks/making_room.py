@@ -46,7 +46,11 @@ async def compare(report, runs):
 
 def _fragmented(dice):
     """Every card is filled with one size, and then about half of each card's guests leave."""
-    cell = offline(host("gpu", count=HOSTS, cpus=128, gpus=["T4"] * CARDS_A_HOST, storage=[pool()]))
+    cell = offline(
+        host(
+            "gpu", count=HOSTS, cpus=128, gpus=["T4"] * CARDS_A_HOST, storage=[pool(size_gib=4000)]
+        )
+    )
     hosts, cards = ObedientHosts(cell), {}
     cell.obey(UPDATE_PROJECT, UpdateProject(name="default", min_run_s=0))
     for number in range(HOSTS * CARDS_A_HOST):
