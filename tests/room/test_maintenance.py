@@ -87,7 +87,7 @@ def test_a_cordoned_card_keeps_what_it_has_and_takes_nothing_new(typed):
     card, _ = fleet.offline.hosts()[0].cards
     assert (card.cordoned, card.healthy, any(card.fits.values())) == (True, True, False)
     assert fleet.run("next", gpu="T4-4Q", count=4).instances[0].gpus[0].card == "0000:3c:00.0"
-    with pytest.raises(NoCapacity, match="card 0000:3b:00.0 of a is cordoned: its fan rattles"):
+    with pytest.raises(NoCapacity, match=r"card 0000:3b:00\.0 of a is cordoned: its fan rattles"):
         fleet.ask("more", gpu="T4-4Q")
     fleet.on_host("uncordon", "a", card=typed)
     fleet.run("more", gpu="T4-4Q")

@@ -29,6 +29,9 @@ class MoorageError(Exception):
         super().__init__(self.message)
         self.detail = detail
 
+    def __str__(self) -> str:
+        return self.message
+
 
 class Invalid(MoorageError):
     """The input is wrong, whatever state the cell is in."""

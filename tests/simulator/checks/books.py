@@ -56,6 +56,7 @@ class Tenant:
     """It keeps its part of a quota between two tries of a start."""
     unmade_mib: int = 0
     storage: str | None = None
+    named_host: str | None = None
     since: datetime | None = None
     has_run: bool = False
     """Since it last had no claim."""
@@ -366,7 +367,7 @@ class Books:
         else:
             tenant.gang = batch["members"][0]["id"]
             tenant.unmade_mib = sum(self._new_disks[member["id"]])
-            tenant.storage = command.get("storage")
+            tenant.storage, tenant.named_host = command.get("storage"), command.get("host")
 
     def _make_disks(self, id, made):
         tenant = self.tenants[id]

@@ -141,11 +141,12 @@ class History(Records):
                 first = self.requests.setdefault(id := decision["request_id"], record["seq"])
                 require(first == record["seq"], "request done twice", id)
                 self._take(asked["verb"], asked["command"], decision["events"])
+            is_resize = asked and asked["verb"] == "instance.resize"
             for event in decision["events"]:
                 log.info(f"record {record['seq']}: {event['event']}", **_facts(event))
                 for listener in self.listeners:
                     listener(event)
-                self._follow(event, asked and asked["command"].get("vcpus"))
+                self._follow(event, is_resize and asked["command"].get("vcpus"))
                 self._follow_sharing(event, decision["decider"])
                 self._follow_copies(event)
         wishes = {

@@ -68,9 +68,9 @@ class Sharing:
             if tenant and tenant.gang:  # No host runs it, and it still waits to.
                 self._history.wishes[found["instance"]].power = "on"
         if decision["decider"] == "queue":
-            _require_whole_gangs(
-                books, gangs, {each["instance"] for each in events["claim.placed"]}
-            )
+            placed = {each["instance"] for each in events["claim.placed"]}
+            moved = {each["instance"] for each in events["claim.ended"]}
+            _require_whole_gangs(books, gangs, placed - moved)
         reserved = [books.tenants[each["instance"]] for each in events["reservation.made"]]
         self._counts.update(f"places reserved: {each.reservation.role}" for each in reserved)
         takers = [each for each in reserved if each.reservation.role == "clearing"]

@@ -66,9 +66,11 @@ class Waiting:
         return None
 
     def _allows(self, members, hosts):
-        """By their groups and their disks."""
+        """By their groups, their disks, and the host that was named for a first start."""
         placed, new_mib = list(self._lists.instances), Counter()
         for (tenant, view), host in zip(members, hosts, strict=True):
+            if tenant.named_host not in (None, host.name) and not tenant.has_run:
+                return False
             if not keeps_its_group_apart(view, host, self._lists._replace(instances=placed)):
                 return False
             placed.append(replace(view, host=host.name))
