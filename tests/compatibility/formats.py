@@ -40,6 +40,9 @@ MESSAGES = {
 FORMATS = MESSAGES | {"record": Record, "export line": Line}
 
 
+_TAGS = ("event", "line", "reason")
+
+
 def exports():
     return sorted(FIXTURES.glob("export-*.jsonl"))
 
@@ -73,7 +76,7 @@ def breaks(old, new):
             return options(whole["$defs"][schema["$ref"].rpartition("/")[2]], whole)
         if "anyOf" in schema:
             return {k: v for each in schema["anyOf"] for k, v in options(each, whole).items()}
-        tags = (schema.get("properties", {}).get(field, {}) for field in ("event", "line"))
+        tags = (schema.get("properties", {}).get(field, {}) for field in _TAGS)
         tag = next((each["enum"][0] for each in tags if "enum" in each), None)
         return {tag or schema.get("type", "value"): schema}
 

@@ -233,6 +233,7 @@ async def making_room(cell, client):
     await client.cordon_host("tight-1")
     await cell.reaches("large", "failed")
     await cell.start_agent("tight-2")
+    await client.uncordon_host("tight-1")
     await client.delete_instances("large", "on-tight-1", "on-tight-2")
 
 

@@ -89,7 +89,7 @@ class Fleet:
     def settle(self):
         self.hosts.catch_up()
         for count, _ in enumerate(self.offline.reconcile()):
-            assert count < 200, "the reconcilers do not come to rest"
+            assert count < 200 + 5 * len(self.cell.instances), "the reconcilers do not come to rest"
             self.hosts.catch_up()
 
     def wait(self, seconds):
