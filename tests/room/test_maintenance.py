@@ -34,8 +34,26 @@ async def test_a_driver_is_upgraded_on_a_full_fleet(cell):
     views = await client.instances()
     assert [each.state for each in views] == ["running", "running", "stopped", "stopped"]
     assert {each.name: each.gpus for each in views} == before
-    assert not (host.cordoned or host.maintenance or host.cordon_reason)
+    assert (host.cordoned, host.maintenance, host.cordon_reason) == (True, False, "")
     assert not any(each.power_cut_after_s for each in await recorded(cell, e.ClaimObserved))
+
+
+def test_a_host_that_was_open_is_open_again():
+    fleet = Fleet.of(t4s("a"))
+    fleet.on_host("maintain", "a", reason="firmware")
+
+    fleet.on_host("maintain", "a", done=True)
+
+    assert [(h.cordoned, h.cordon_reason) for h in fleet.offline.hosts()] == [(False, "")]
+
+
+def test_a_resize_that_a_cordoned_card_stands_in_the_way_of_says_so():
+    fleet = Fleet.of(t4s("a"))
+    fleet.run("desk", gpu="T4-4Q")
+    fleet.on_host("cordon", "a", card="3b:00.0", reason="its fan rattles")
+
+    with pytest.raises(NoCapacity, match="is cordoned: its fan rattles"):
+        fleet.order("resize", "desk", vcpus=4)
 
 
 def test_a_cordon_from_before_outlasts_it_with_its_own_reason():

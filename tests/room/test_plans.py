@@ -55,6 +55,22 @@ def test_a_refusal_says_which_move_would_do_or_who_has_not_agreed():
         )
 
 
+def test_a_refusal_rather_names_one_that_has_agreed_and_only_needs_time():
+    fleet = two_desks(min_run_s=600)
+    fleet.do("update", "desk-1", restartable=False)
+
+    assert refusal(fleet, "train")[0].endswith("but desk-2 has yet to have a minimum run")
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_a_stopped_guest_is_moved_before_a_running_one(cards):
+    fleet = Fleet.of(t4s("a", cards=2)) if cards == 2 else Fleet.of(t4s("a"), t4s("b"))
+    fleet.scatter("desk-1", "desk-2")
+    fleet.do("stop", "desk-2")
+
+    assert [each.instance for each in fleet.run("train", make_room=True).moves] == ["desk-2"]
+
+
 def test_no_other_project_is_named_to_a_member():
     fleet = two_desks()
     fleet.offline.obey(operations.CREATE_PROJECT, CreateProject(name="lab"))

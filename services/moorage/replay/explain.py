@@ -161,7 +161,8 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
         if not is_whole:
             before, now = _only(before, name), _only(now, name)
             _, short = split_name(name)
-            surveys = {short: surveys[short]} if short in surveys else surveys
+            if short in surveys or name in _movers(decision):
+                surveys = {each: survey for each, survey in surveys.items() if each == short}
         cause = cause_of(cell, decision)
         found.append(
             Placement(
@@ -220,6 +221,11 @@ def _name_of(cell: Cell, decision: Decision, subject: str, full: str) -> str | N
 
 def _only(outcome: Outcome, name: str) -> Outcome:
     return Outcome(tuple(each for each in outcome.places if each.name == name), outcome.refusal)
+
+
+def _movers(decision: Decision) -> list[str]:
+    moved = (each for each in decision.events if isinstance(each, InstanceMakesWay))
+    return [full_name(each.project, each.name) for each in moved]
 
 
 def _denial(cell: Cell, refusal: Refusal, following: Record | None) -> Denial:

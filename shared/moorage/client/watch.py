@@ -178,7 +178,7 @@ class Watch:
         """Wait until each has ended, and the room that it leaves is free."""
         reached = await self.instances([each.id for each in moves if each.id])
         for each in moves:
-            if (view := reached.get(each.id or "")) and view.host != each.to:
+            if (view := reached.get(each.id or "")) and (view.host != each.to or view.failures):
                 raise Failed(f"{_describe([view])}, on {view.host}")
 
         async def outstanding() -> str:

@@ -48,11 +48,10 @@ def advised(
             "ask for fewer instances, or name a --host",
             **refusal.detail,
         )
-    if found is None:
-        anyone = Search(
-            cell, context.policy, partial(can_move, cell), asks_consent=False, steps=_STEPS
-        )
-        found = find(anyone, most_hosts=_HOSTS)
+    for asks_consent in (True, False):
+        well = partial(can_move, cell)
+        later = Search(cell, context.policy, well, asks_consent=asks_consent, steps=_STEPS)
+        found = found or find(later, most_hosts=_HOSTS)
     if found and found.moves:
         lines = _words(cell, [move.holder for move in found.moves], need, context)
         refusal.message += "".join(f"\n  {line}" for line in lines)

@@ -13,6 +13,7 @@ from moorage.domain.lifecycle import Phase
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS
 from moorage.messages import events as e
 from moorage.planning.batch import plan
+from moorage.planning.explain.survey import watching
 from moorage.planning.fits import Fit
 from moorage.planning.making_room.batches import moves_for
 from moorage.planning.making_room.occupancy import is_leaving
@@ -81,7 +82,7 @@ def find_room(
 
     def fits_after(sketch: Sketch) -> bool:
         moves = sketch.moves
-        with drafting(cell):
+        with drafting(cell), watching(None):
             try_events(cell, begin_moves(cell, moves), context)
             try_events(cell, list(as_if_gone(cell, sketch.hosts, groups)), context)
             if isinstance(answer := within_share_first(cell, need, count, place), Fit):

@@ -22,6 +22,7 @@ from moorage.scheduler.decisions.making_room import left_alone_until
 from moorage.scheduler.decisions.released import like_with_like, place_released
 from moorage.scheduler.decisions.reserving import (
     awaited_until,
+    awaits_a_mover,
     reserve,
     reserve_by_moving,
     still_stands,
@@ -129,6 +130,8 @@ def _step(cell: Cell, gang: Gang, context: Context) -> list[e.Event] | None:
         require_disks(cell, member, "start")
     if excess_of(cell, gang.ask(cell)):
         return None
+    if gang.ground == "moves" and awaits_a_mover(cell, gang):
+        return []
     if not isinstance(placed := place_released(cell, gang.members, context), NoFit):
         start = within_quota(cell, gang.project, _started(cell, gang, placed))
         return list(rehearse(cell, start, context))

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from moorage.domain.cards import Amount
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import ClaimRole, Phase
+from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Phase
 from moorage.domain.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
@@ -149,6 +149,26 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
     return len(awaited) == len(there) or _fits_without(cell, batches, _released(awaited), context)
 
 
+def awaits_a_mover(cell: Cell, gang: Gang) -> bool:
+    """One that changes cards gives up its old ones first, and needs them back if the new fail."""
+    hosts = {each.reservation.host for each in gang.members if each.reservation}
+    ids = {id for host in hosts for id in cell.instances_on[host]}
+    return any(
+        mover.made_way_in in gang.plans[-1:] and not mover.move and _is_starting_over(cell, mover)
+        for mover in map(cell.instances.__getitem__, ids.union(cell.instances_awaiting_a_host))
+    )
+
+
+def _is_starting_over(cell: Cell, instance: Instance) -> bool:
+    unsure = (c for c in instance.claims if c.status.state == "pending" or c.role in TOMBSTONES)
+    return instance.awaits_a_host or any(_is_prompt(cell, claim) for claim in unsure)
+
+
+def _is_prompt(cell: Cell, claim: Claim) -> bool:
+    is_held_up = claim.status.holdup or claim.status.is_waiting
+    return cell.hosts[claim.host].state == "ready" and not is_held_up
+
+
 def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
     """Its move for the gang has failed, and once it has settled it may try another host."""
     has_failed = (
@@ -156,12 +176,7 @@ def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
     )
     if not (has_failed and gang.may_make_room and instance.claim):
         return False
-    prompt = [
-        each
-        for each in instance.claims
-        if cell.hosts[each.host].state == "ready"
-        and not (each.status.holdup or each.status.is_waiting)
-    ]
+    prompt = [each for each in instance.claims if _is_prompt(cell, each)]
     return instance.claim in prompt and (len(prompt) > 1 or instance.phase is Phase.REBOOTING)
 
 

@@ -89,7 +89,8 @@ def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> Refused
 def nearest_miss(trial: Trial) -> str:
     """The refusal in one line."""
     misses = shortfalls(trial)
-    return plain(next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses)))
+    miss = next(iter(_nearest(trial, misses)), None) or show_tally(no_room(trial, misses))
+    return plain("; ".join([miss, *islice(_cordons(trial), 1)]))
 
 
 def ran_out(refused: NoCapacity) -> str:

@@ -41,8 +41,9 @@ _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextlib.contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Be given the name and the survey of each batch or volume, as a decision plans it."""
+def watching(watcher: Watcher | None) -> Iterator[None]:
+    """Be given the name and the survey of each batch or volume, as a decision plans it. None
+    hides the plans on a cell that is only imagined."""
     token = _watcher.set(watcher)
     try:
         yield

@@ -7,9 +7,10 @@ Cost = int
 
 NEVER = 1 << 200
 MOVE = 1 << 160
-RESTART = 1 << 140
+COLD = 1 << 140
 OTHER_HOST = 1 << 120
 OLDER_DRIVER = 1 << 100
+RESTART = 1 << 80
 """Below this are the MiB that are copied."""
 
 

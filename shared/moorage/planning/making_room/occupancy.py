@@ -11,7 +11,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.room import Room, room_left
 from moorage.domain.volumes import Volume
-from moorage.planning.making_room.costs import MOVE, OTHER_HOST, RESTART, Cost
+from moorage.planning.making_room.costs import COLD, MOVE, OTHER_HOST, RESTART, Cost
 from moorage.planning.moving import local_volumes, why_not_live
 from moorage.state.cell import Cell
 
@@ -71,7 +71,8 @@ class Occupancy:
         cell, room = self._cell, self.room_now
         is_live = not (claim.gpus or why_not_live(cell, instance))
         copied_mib = sum(each.size_mib for each in local_volumes(cell, instance))
-        to_leave = MOVE if is_live else MOVE + RESTART + OTHER_HOST + copied_mib
+        cold = MOVE + COLD + RESTART * (instance.order.action != "stop")
+        to_leave = MOVE if is_live else cold + OTHER_HOST + copied_mib
         may_stay = any(
             vacancies(card, gpu.profile)
             for index, card in enumerate(room.cards)
@@ -79,7 +80,7 @@ class Occupancy:
             if [index] != list(vgpus)
         )
         points = room.terms.points(claim.shape.memory_mib, pinned=bool(claim.gpus))
-        least = MOVE + RESTART if may_stay else to_leave
+        least = cold if may_stay else to_leave
         return Holder(instance, claim, vgpus, points, is_live, to_leave, least)
 
 

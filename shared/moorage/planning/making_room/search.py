@@ -18,7 +18,7 @@ from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance
 from moorage.domain.volumes import is_shared
 from moorage.planning.making_room.conflicts import Conflict, on_card, on_host
-from moorage.planning.making_room.costs import MOVE, NEVER, RESTART, Cost, whole_moves
+from moorage.planning.making_room.costs import NEVER, Cost, whole_moves
 from moorage.planning.making_room.movers import Mover
 from moorage.planning.making_room.occupancy import Holder, Occupancies
 from moorage.planning.making_room.sketch import HostSketch, Move, Sketch
@@ -191,7 +191,7 @@ class Search:
         has_room = is_own or (there.now.copies(mover.shape) and self._stores(there, mover, host))
         if not (has_room and sketch.marks.isdisjoint(marks)):
             return
-        cost = sketch.cost + (MOVE + RESTART if is_own else mover.cost_on(host))
+        cost = sketch.cost + (mover.holder.least if is_own else mover.cost_on(host))
         for choice in mover.choices(there.now):
             moved = sketch.with_host(host.name, there.joined_by(mover, choice, is_own=is_own))
             moves = (*sketch.moves, Move(mover.holder, host.name, choice))

@@ -98,8 +98,7 @@ def apply(cell: Cell, event: e.HostEvent, stamp: Stamp) -> None:
             host = replace(cell.hosts[name], cordoned_cards=cards)
         case e.MaintenanceBegun(name, reason, grace_s):
             host = cell.hosts[name]
-            stays = host.cordoned and not host.draining
-            stays = host.maintenance.stays_cordoned if host.maintenance else stays
+            stays = host.maintenance.stays_cordoned if host.maintenance else host.cordoned
             maintenance = Maintenance(stays, grace_s, reason or host.maintenance_reason)
             host = replace(host, cordoned=True, draining=0, maintenance=maintenance)
             _forget_obstacles(cell, name)
