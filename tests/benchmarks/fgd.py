@@ -4,19 +4,26 @@ Weng et al., "Beware of Fragmentation: Scheduling GPU-Sharing Workloads with Fra
 Descent" (USENIX ATC 2023), section 3. A node's fragmentation is the free GPU that a task could not
 use, in expectation over the commonest tasks. Each task goes where that grows the least.
 As in the paper, FGD is told the popularity of tasks in advance, and its measure ignores memory.
+
+Kubernetes has only whole scores from 0 to 100, so its authors' scheduler rounds the gradient, and
+leaves the many ties to a fixed random order of the nodes. That packs about a point better than
+exact gradients do, so it is done here too.
 """
 
+import math
+import random
 from collections import Counter
 from functools import cache
+from operator import itemgetter
 
 WHOLE_GPU = 1000
 TYPICAL = 0.95
 """The commonest kinds of task, up to this part of all tasks, stand for the workload."""
 
 
-def place(nodes, pods, population):
+def place(nodes, pods, population, seed):
     """For each pod, a reply as `moorage plan` gives it."""
-    typical = _typical(population)
+    typical, nodes = _typical(population), random.Random(seed).sample(nodes, len(nodes))
 
     @cache
     def fragmentation(model, cpu, free):
@@ -26,13 +33,8 @@ def place(nodes, pods, population):
     def best_way(task, model, cpu, free):
         before = fragmentation(model, cpu, free)
         left = {way: _after(free, way, task[2]) for way in _ways(task, model, cpu, free)}
-        return min(
-            (
-                (fragmentation(model, cpu - task[0], after) - before, way)
-                for way, after in left.items()
-            ),
-            default=None,
-        )
+        gains = ((before - fragmentation(model, cpu - task[0], f), way) for way, f in left.items())
+        return max(((_score(gain), way) for gain, way in gains), key=itemgetter(0), default=None)
 
     cpu, memory = [each.cpu for each in nodes], [each.memory for each in nodes]
     cards = [[WHOLE_GPU] * each.gpus for each in nodes]
@@ -45,7 +47,7 @@ def place(nodes, pods, population):
             for index, state in enumerate(states)
             if (way := ways[state]) and memory[index] >= pod.memory
         )
-        if (best := min(offers, key=lambda each: each[0][0], default=None)) is None:
+        if (best := max(offers, key=lambda each: each[0][0], default=None)) is None:
             yield {"error": "no node fits"}
             continue
         (_, positions), index = best
@@ -60,6 +62,10 @@ def place(nodes, pods, population):
         yield {"instances": [{"host": nodes[index].name, "gpus": gpus}]}
 
 
+def _score(gain):
+    return int(100 / (1 + math.exp(-gain / WHOLE_GPU)))
+
+
 def _task(pod):
     return pod.cpu, pod.gpus, pod.share, pod.models
 
@@ -70,7 +76,7 @@ def _typical(pods):
         if covered < TYPICAL * len(pods):
             typical.append((task, count))
             covered += count
-    return typical
+    return [(task, count / covered) for task, count in typical]
 
 
 def _unusable(task, model, cpu, free):

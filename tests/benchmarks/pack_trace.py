@@ -177,7 +177,7 @@ def run(moorage: str | None, trace: list[Pod], seed: int) -> tuple[float, float]
     capacity = sum(n.gpus for n in nodes) * WHOLE_GPU
     pods = arrivals(trace, seed, capacity)
     if moorage is None:
-        started, replies = time.perf_counter(), list(fgd.place(nodes, pods, trace))
+        started, replies = time.perf_counter(), list(fgd.place(nodes, pods, trace, seed))
         return 100 * audit(nodes, pods, replies) / capacity, time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder:
         fleet_file, workload = Path(folder, "fleet.json"), Path(folder, "workload.jsonl")

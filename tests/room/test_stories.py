@@ -48,7 +48,7 @@ async def test_a_guest_whose_new_card_fails_gets_its_old_one_back(cell, is_rebal
     await cell.client.cordon_host("a", card=old.card)
     (fixed,) = (await cell.client.create_instances(vm("fixed", gpu="T4-4Q"))).instances
     await cell.client.uncordon_host("a", card=old.card)
-    machine.driver.fail(fixed.gpus[0].card, "refuse")
+    machine.driver.fail(fixed.gpus[0].card, "refuses")
 
     train = vm("train", gpu="T4-16Q", make_room=True)
     with pytest.raises(Failed):
