@@ -28,6 +28,7 @@ PLACE = {
 TEXTS = PLACE | {
     **dict.fromkeys(("request_id", "name", "image", "anti_affinity", "to", "volume"), "a"),
     **dict.fromkeys(("instance", "after", "about", "key", "project", "owner", "user"), "a"),
+    **dict.fromkeys(("card", "reason"), "a"),
     **dict.fromkeys(("volumes", "networks", "names", "ids", "cdroms", "unset_labels"), ("a",)),
     **dict.fromkeys(("sha256", "unpacked_sha256", "digest"), "0" * 64),
     "archived_id": "0" * 32,

@@ -1,5 +1,6 @@
 """The room is reserved while moves run, and no longer than they can still come off."""
 
+from moorage.domain.instances import ClaimStatus
 from moorage.domain.queueing import MAX_PLANS
 from moorage.domain.reasons import HostFailed
 from moorage.messages import events as e
@@ -46,6 +47,23 @@ def test_after_a_failed_move_the_plan_is_made_again():
     fleet.settle()
 
     assert (fleet["desk"].host, fleet["train"].state) == ("c", "running")
+
+
+def test_the_old_card_is_kept_for_a_guest_whose_host_is_still_trying_the_new_one():
+    fleet = Fleet.of(t4s("a", cards=2))
+    fleet.scatter("desk-1", "desk-2")
+    fleet.ask("train", make_room=True)
+    desk = fleet.cell.instance("desk-1")
+    trying = ClaimStatus("pending", detail="waiting for card 0000:3c:00.0")
+
+    fleet.offline.record(e.ClaimReleased(desk.id, desk.claim.epoch - 1))
+    fleet.offline.record(e.ClaimObserved(desk.id, desk.claim.epoch, trying))
+    fleet.decide()
+
+    assert fleet["train"].waits_for == "moves"
+    fleet.offline.record(e.ClaimObserved(desk.id, desk.claim.epoch, ClaimStatus("running")))
+    fleet.decide()
+    assert fleet["train"].host == "a"
 
 
 def test_a_silent_destination_is_replaced():

@@ -1,6 +1,7 @@
 """The query and the login of an image's URL are secrets."""
 
 import base64
+import contextlib
 import dataclasses
 import hashlib
 import threading
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings
-from moorage.client import AddImage, Conflict, Failed, Invalid, describe_image
+from moorage.client import AddImage, Busy, Conflict, Failed, Invalid, describe_image
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.scheduler import user_data
 from tests.harness import eventually, vm
@@ -151,7 +152,12 @@ async def test_secret_outlasts_the_sweep_and_goes_with_its_image(cell, monkeypat
     monkeypatch.setattr(user_data, "_ORPHANED_AFTER", -user_data._ORPHANED_AFTER)
     await cell.stop_service("scheduler")
     await cell.start_service("scheduler")
-    await eventually(store.names, holds=lambda names: "0" * 64 not in names)
+
+    async def is_swept():
+        with contextlib.suppress(Busy):  # nats-py may not end a list that meets a deletion.
+            return "0" * 64 not in await store.names()
+
+    await eventually(is_swept)
     await cell.stop_service("scheduler")
     assert await store.names() == kept != set()
 

@@ -42,6 +42,7 @@ _READINESS = attrgetter(
     "status.holdup",
     "status.tpm_missing",
     "status.is_waiting",
+    "status.has_run",
     "status.paused",
     "status.slots",
 )

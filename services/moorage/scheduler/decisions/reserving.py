@@ -160,13 +160,14 @@ def awaits_a_mover(cell: Cell, gang: Gang) -> bool:
 
 
 def _is_starting_over(cell: Cell, instance: Instance) -> bool:
+    """An agent waits only a little for a new guest's card, and then fails the start."""
     unsure = (c for c in instance.claims if c.status.state == "pending" or c.role in TOMBSTONES)
-    return instance.awaits_a_host or any(_is_prompt(cell, claim) for claim in unsure)
-
-
-def _is_prompt(cell: Cell, claim: Claim) -> bool:
-    is_held_up = claim.status.holdup or claim.status.is_waiting
-    return cell.hosts[claim.host].state == "ready" and not is_held_up
+    return instance.awaits_a_host or any(
+        cell.hosts[each.host].state == "ready"
+        and not (each.status.holdup or each.status.tpm_missing)
+        and not (each.status.is_waiting and each.status.has_run)
+        for each in unsure
+    )
 
 
 def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
@@ -176,7 +177,12 @@ def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
     )
     if not (has_failed and gang.may_make_room and instance.claim):
         return False
-    prompt = [each for each in instance.claims if _is_prompt(cell, each)]
+    prompt = [
+        each
+        for each in instance.claims
+        if cell.hosts[each.host].state == "ready"
+        and not (each.status.holdup or each.status.is_waiting)
+    ]
     return instance.claim in prompt and (len(prompt) > 1 or instance.phase is Phase.REBOOTING)
 
 
