@@ -18,8 +18,8 @@ PLACES = {"T4-2Q": 8, "T4-4Q": 4, "T4-8Q": 2}
 
 
 async def compare(report, runs):
-    """In one process, since a round trip would only add the same to both. Each plan is carried
-    out, so the next one meets a fleet that has changed."""
+    """In CPU time, offline, since a round trip would only add the same to both. Each plan is
+    carried out, so the next one meets a fleet that has changed."""
     cell, hosts = _fragmented(random.Random(1))
     cell.suggests_moves = False
     refusals, advised, plans, moves = [], [], [], []
@@ -73,12 +73,12 @@ def _fragmented(dice):
 
 
 def _timed(cell, request):
-    started, batch = time.perf_counter(), None
+    started, batch = time.process_time(), None
     with contextlib.suppress(NoCapacity):
         batch = cell.create(request)
     if bool(batch) != request.make_room:
         raise RuntimeError(f"{request.name} was {'placed' if batch else 'refused'}")
-    return time.perf_counter() - started, batch
+    return time.process_time() - started, batch
 
 
 def _ms(seconds):

@@ -2,13 +2,13 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.planning.making_room.conflicts import floors, on_card
-from moorage.planning.making_room.costs import NEVER, Cost
+from moorage.planning.making_room.costs import NEVER, Cost, Floors
 from moorage.planning.making_room.occupancy import is_leaving
 from moorage.planning.making_room.search import Goal, Search, Step
 from moorage.planning.making_room.sketch import Move, Sketch
@@ -65,12 +65,11 @@ class _Seating:
         self._shape = trial.shape
         self._fits_after = fits_after
         rated = []
-        for name in names:
-            least = self._floors(name, 1 if trial.group else count)
+        for name, least in self._floors(names, 1 if trial.group else count):
             if count > 1 and least[1:]:  # For one member, this is left until its host is tried.
                 least = least[: self._most_by_disks(trial.cell.hosts[name], count) + 1]
-            if least[1:]:
-                rated.append((min([c // n for n, c in enumerate(least) if n]), name, least))
+            if len(least) > 1:
+                rated.append((_least_for_each(least), name, least))
         rated.sort(key=itemgetter(0, 1))
         if len(rated) * count > _MOST_TABLE_CELLS:
             search.is_bounded = True
@@ -183,14 +182,17 @@ class _Seating:
         marked = sketch._replace(marks=sketch.marks | {mark})
         return search.picking(marked, list(filter(None, rivals)))
 
-    def _floors(self, name: HostName, most: int) -> list[Cost]:
-        there, asks_consent = self._search.occupancies[name], self._search.asks_consent
-        if (kind := (self._shape, most, asks_consent)) not in there.floors:
-            if len(there.floors) == _MOST_SHAPES_KEPT:
-                there.floors.clear()
-            movable = [each for each in there.holders if each.has_agreed or not asks_consent]
-            there.floors[kind] = floors(there.room, movable, self._shape, most)
-        return there.floors[kind]
+    def _floors(self, names: Sequence[HostName], most: int) -> Iterator[tuple[HostName, Floors]]:
+        occupancies, asks_consent = self._search.occupancies, self._search.asks_consent
+        kind = self._shape, most, asks_consent
+        for name in names:
+            there = occupancies[name]
+            if (least := there.floors.get(kind)) is None:
+                if len(there.floors) == _MOST_SHAPES_KEPT:
+                    there.floors.clear()
+                movable = [each for each in there.holders if each.has_agreed or not asks_consent]
+                least = there.floors[kind] = tuple(floors(there.room, movable, self._shape, most))
+            yield name, least
 
     def _most_by_disks(self, host: Host, most: int) -> int:
         trial = self._trial
@@ -199,13 +201,21 @@ class _Seating:
         return min([most, *map(len, trial.volumes(host))])
 
 
-def _least_from_each(floors_of_hosts: Sequence[Sequence[Cost]], count: int) -> list[list[Cost]]:
+@lru_cache(maxsize=1 << 10)
+def _least_for_each(least: Floors) -> Cost:
+    return min(cost // members for members, cost in enumerate(least) if members)
+
+
+def _least_from_each(floors_of_hosts: Sequence[Floors], count: int) -> list[list[Cost]]:
     """The least that each number of members can cost, on the hosts from each one on."""
-    table = [[0] + [NEVER] * count]
+    table, of_no_use = [[0] + [NEVER] * count], None
     for least in reversed(floors_of_hosts):
-        row, later = table[-1].copy(), table[-1]
-        for here in range(1, len(least)):
-            cost = least[here]
-            row[here:] = map(min, row[here:], [cost + rest for rest in later[:-here]])
+        row = later = table[-1]
+        if least != of_no_use:  # Most hosts are like their neighbours.
+            row = later.copy()
+            for here in range(1, len(least)):
+                cost = least[here]
+                row[here:] = map(min, row[here:], [cost + rest for rest in later[:-here]])
+            of_no_use = least if row == later else None
         table.append(row)
     return table[::-1]

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 Cost = int
+Floors = tuple[Cost, ...]
+"""By their number, the least that it costs to seat members on a host."""
 
 NEVER = 1 << 200
 MOVE = 1 << 160

@@ -11,7 +11,7 @@ from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.room import Room, room_left
 from moorage.domain.volumes import Volume
-from moorage.planning.making_room.costs import COLD, MOVE, OTHER_HOST, RESTART, Cost
+from moorage.planning.making_room.costs import COLD, MOVE, OTHER_HOST, RESTART, Cost, Floors
 from moorage.planning.moving import local_volumes, why_not_live
 from moorage.state.cell import Cell
 
@@ -41,7 +41,7 @@ class Holder:
 class Occupancy:
     def __init__(self, cell: Cell, host: Host) -> None:
         self.host = host
-        self.floors: dict[Hashable, list[Cost]] = {}
+        self.floors: dict[Hashable, Floors] = {}
         self._cell = cell
         claims = list(cell.claims_on(host.name))
         self._staying = [each for each in claims if not is_leaving(cell, *each)]
