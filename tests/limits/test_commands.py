@@ -98,8 +98,10 @@ async def test_what_is_accepted_fits_every_later_message(cell, tmp_path, seed):
             assert error["code"] != "internal", error
         if operation.verb not in accepted:
             continue
-        for name in v.HOSTS if operation.verb.startswith("host.") else ():
-            await cell.client.uncordon_host(name)
+        for host in await cell.client.hosts() if operation.verb.startswith("host.") else ():
+            if host.maintenance:
+                await cell.client.maintain_host(host.name, done=True, wait=False)
+            await cell.client.uncordon_host(host.name)
         names = await settle(cell)
 
     assert {each.verb for each in COMMANDS} - accepted <= NEED_TROUBLE

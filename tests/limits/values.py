@@ -152,6 +152,8 @@ VALUES = dict(
             [ssh_keys()],
             [ssh_keys(33), ssh_keys(1, 4 * KIB + 1), [ssh_keys(1, 4 * KIB - 1)[0] + WIDE]],
         ),
+        _field("card", [WIDE * 1024], ["c" * 1025]),
+        _field("reason", [WIDE * 200], ["r" * 201]),
         _field("source", ["/" + WIDE * 1023], ["/" + "s" * 1024]),
         _field("sha256", ["f" * 64], ["f" * 65]),
         _field("unpacked_sha256", ["f" * 64], ["f" * 65]),
@@ -196,6 +198,8 @@ def request(operation, part):
         "owner",
     }:
         known |= {"no_lease": True, "no_owner": True}  # It must change something.
+    if operation.verb == "host.rebalance" and "count" in part:
+        part = {"count": part["count"], "gpus": part.get("gpus", _gpus(1))}
     fields = operation.request.__struct_fields__
     return {field: known[field] for field in fields if field in known} | part
 
