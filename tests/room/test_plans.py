@@ -3,6 +3,8 @@
 import pytest
 
 from moorage.client import Conflict, Constraint, NoCapacity, Undecided
+from moorage.domain.instances import ClaimStatus
+from moorage.messages import events as e
 from moorage.messages import operations
 from moorage.messages.answers import reply_to
 from moorage.messages.commands import CreateProject
@@ -69,6 +71,19 @@ def test_a_stopped_guest_is_moved_before_a_running_one(cards):
     fleet.do("stop", "desk-2")
 
     assert [each.instance for each in fleet.run("train", make_room=True).moves] == ["desk-2"]
+
+
+def test_a_minimum_run_counts_from_when_the_guest_first_runs():
+    fleet = Fleet.of(t4s("a"), t4s("b"), min_run_s=600)
+    fleet.run("fixed", gpu="T4-4Q", host="b")
+    (desk,) = fleet.ask("desk", gpu="T4-4Q", host="a", restartable=True).instances
+    fleet.order("stop", "desk")
+    fleet.offline.record(e.ClaimObserved(desk.id, 1, ClaimStatus("stopped", order=2)))
+    fleet.wait(3600)
+
+    fleet.do("start", "desk")
+
+    assert refusal(fleet, "train", make_room=True)[0].endswith("has yet to have a minimum run")
 
 
 def test_no_other_project_is_named_to_a_member():

@@ -73,13 +73,14 @@ class Operator:
         """Delete again what was deleted in lost records, and give up what is in doubt or wiped."""
         client, history = self._client, self._history
         unwanted = history.in_doubt | history.wiped | (history.given_up & history.in_lost_records)
+        replaced = history.failed_volumes & history.in_lost_records
+        replaced &= {view.id for view in lists.volumes if view.state == "missing"}
         for view in lists.instances:
-            if view.state != "deleting" and unwanted & {view.id, *(d.volume for d in view.disks)}:
+            gone = unwanted if view.host else unwanted | replaced
+            if view.state != "deleting" and gone & {view.id, *(d.volume for d in view.disks)}:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.in_project(view.project).delete_instances(view.name, wait=False)
-        replaced = history.failed_volumes & history.in_lost_records
-        unwanted |= history.kept & history.given_up
-        unwanted |= replaced & {view.id for view in lists.volumes if view.state == "missing"}
+        unwanted |= (history.kept & history.given_up) | replaced
         for view in lists.volumes:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
                 with contextlib.suppress(Busy, Conflict, NotFound):

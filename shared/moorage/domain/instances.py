@@ -264,7 +264,7 @@ class Instance(Struct, frozen=True, kw_only=True):
     reservation: Reservation | None = None
     tenure: Tenure | None = None
     started_at: datetime | None = None
-    """When its host last answered a new claim, or brought the guest back."""
+    """When its host last answered a new claim, first ran the guest in it, or brought that back."""
     made_way_in: int = 0
     """The last record that moved it to make room."""
     is_suspended: bool = False

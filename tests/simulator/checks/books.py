@@ -394,7 +394,7 @@ class Books:
             claims[held["epoch"]] = tenant.place(held | {"host": home}, role, held)
             gpus = [{"profile": gpu["profile"]} for gpu in held.get("gpus", ())]
             tenant.shape = {"vcpus": held["vcpus"], "memory_mib": held["memory_mib"], "gpus": gpus}
-            if is_to_run or role == "active":
+            if is_to_run or role == "active" or held.get("deleting"):
                 tenant.stop()
             tenant.is_to_run, tenant.unmade_mib = is_to_run, 0
             tenant.is_retrying = is_to_run and role == "ended"

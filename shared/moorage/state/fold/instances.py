@@ -130,7 +130,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         instance = replace(instance, power_cut_after_s=event.power_cut_after_s)
     match event:
         case e.ClaimObserved(epoch=epoch, status=status):
-            if claims[epoch].status.state == "pending" != status.state:
+            is_first_run = status.shows_a_run and epoch > instance.ran_in_epoch
+            if is_first_run or claims[epoch].status.state == "pending" != status.state:
                 instance = replace(instance, started_at=stamp.time)
             claims[epoch] = replace(claims[epoch], status=status)
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):

@@ -225,7 +225,7 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
             newest = cell.hosts[event.host].inventory.machines[:1]
             machine = held.description.machine if held.description else "".join(newest)
             instance = replace(instance, machine=machine, unmade=None)
-        if not (held.ended and held.order.action == "stop"):
+        if held.deleting or not (held.ended and held.order.action == "stop"):
             instance = replace(instance, waiting=None, reservation=None)
         role = ClaimRole.ENDED if held.ended else ClaimRole.ACTIVE
         claims.append(_claim(instance, event.host, held, role))
