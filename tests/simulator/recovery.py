@@ -66,7 +66,8 @@ class Operator:
         maintained = [host for host in hosts if host.maintenance]
         for host in maintained:
             if host.state in ("ready", "fenced"):
-                await self._client.maintain_host(host.name, done=True, wait=False)
+                with contextlib.suppress(Busy):  # It has become suspect since it was listed.
+                    await self._client.maintain_host(host.name, done=True, wait=False)
         return bool(cards or maintained)
 
     async def tidy(self, lists):
