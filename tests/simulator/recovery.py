@@ -66,8 +66,10 @@ class Operator:
         maintained = [host for host in hosts if host.maintenance]
         for host in maintained:
             if host.state in ("ready", "fenced"):
-                with contextlib.suppress(Busy):  # It has become suspect since it was listed.
-                    await self._client.maintain_host(host.name, done=True, wait=False)
+                # One that has just become suspect may need its rebinding first.
+                with contextlib.suppress(Busy, TimeoutError):
+                    async with asyncio.timeout(10):
+                        await self._client.maintain_host(host.name, done=True, wait=False)
         return bool(cards or maintained)
 
     async def tidy(self, lists):

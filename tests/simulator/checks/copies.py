@@ -82,6 +82,7 @@ class Copies:
         snapshot.is_finished = True
         self._note_series(described)
         if id in history.wiped | history.in_doubt:
+            snapshot.saved = None  # It may have been taken again, after its records were lost.
             return
         require(saved, "data lost", f"{described['name']} is on offer, and is not whole")
         for disk, oldest, mark in zip(

@@ -1,6 +1,7 @@
 """Checks on the services' tables. Unlike the other checkers, these run the product's deciders."""
 
 import asyncio
+from datetime import timedelta
 
 from msgspec.structs import asdict, replace
 
@@ -8,6 +9,7 @@ from moorage.control.tables import RECONCILERS
 from moorage.messages.records import decode_record
 from moorage.replay.redecide import redecide
 from moorage.replay.rerun import is_placement
+from moorage.runtime.reconciling import SWEEP_EVERY_S
 from moorage.scheduler.decisions.queue import QUEUE
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import checkpoint_of
@@ -15,6 +17,8 @@ from moorage.state.fold import fold
 from moorage.state.table import Table
 from tests.simulator.checks.violations import Violation, require
 from tests.simulator.randomness import drawing_for
+
+_JUMP = timedelta(seconds=SWEEP_EVERY_S)
 
 
 class Idleness:
@@ -51,10 +55,13 @@ class Idleness:
 def _require_nothing_left(service, reconciler, since):
     """Every key is tried, pending or not, so that a wrong index shows too."""
     with drawing_for(reconciler):
-        cell, context = service.cell, replace(service.context("checker"), now=since)
+        cell, now = service.cell, service.context("checker")
+    then = replace(now, now=since)
     keys = [key for rows in (cell.instances, cell.volumes, cell.hosts) for key, _ in rows.items()]
     for key in ["queue"] if reconciler is QUEUE else keys:  # It has one key for all that waits.
-        if event := next(iter(reconciler.decide(cell, key, context)), None):
+        event = next(iter(reconciler.decide(cell, key, then)), None)
+        # If the clock jumped during the pass, that went by the later time.
+        if event and (now.now - since < _JUMP or any(reconciler.decide(cell, key, now))):
             story = f"after record {cell.seq}, {reconciler.name} would still decide {event}"
             raise Violation("sleeps with work left", story)
 

@@ -130,14 +130,13 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
         instance = replace(instance, power_cut_after_s=event.power_cut_after_s)
     match event:
         case e.ClaimObserved(epoch=epoch, status=status):
-            is_first_run = status.shows_a_run and epoch > instance.ran_in_epoch
-            if is_first_run or claims[epoch].status.state == "pending" != status.state:
+            if claims[epoch].status.state == "pending" != status.state:
                 instance = replace(instance, started_at=stamp.time)
             claims[epoch] = replace(claims[epoch], status=status)
             if instance.pristine and (status.has_run or status.state in ("running", "stopped")):
                 instance = replace(instance, pristine=False)
             if status.shows_a_run:
-                instance = with_clocks_started(having_run(instance, epoch), stamp.time)
+                instance = seen_running(instance, epoch, stamp.time)
             if status.state == "running" and claims[epoch].role is ClaimRole.ACTIVE:
                 instance = _with_files_beside_the_boot_disk(instance)
         case e.InstanceRemoved():
@@ -348,8 +347,10 @@ def _hand_snapshots_over(cell: Cell, instance: Instance) -> None:
             cell.snapshots.put(id, replace(snapshot, description=described))
 
 
-def with_clocks_started(instance: Instance, now: datetime) -> Instance:
+def seen_running(instance: Instance, epoch: int, now: datetime) -> Instance:
     """A lease and a minimum run count from when the guest is first known to run."""
+    if epoch > instance.ran_in_epoch:
+        instance = replace(instance, ran_in_epoch=epoch, started_at=now)
     if instance.spec.lease_s and instance.lease_ends is None:
         instance = replace(instance, lease_ends=now + timedelta(seconds=instance.spec.lease_s))
     if instance.spec.preemptible and not (tenure := instance.tenure or Tenure(now)).has_run:

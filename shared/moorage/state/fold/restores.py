@@ -15,7 +15,7 @@ from moorage.domain.restores import HeldClaim, Restore
 from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import has_its_disks, having_run, store, with_clocks_started
+from moorage.state.fold.instances import has_its_disks, having_run, seen_running, store
 from moorage.state.fold.stamp import Stamp
 
 
@@ -203,7 +203,7 @@ def _find_instance(cell: Cell, event: e.InstanceFound, stamp: Stamp) -> None:
         # It was renewed in the lost records, which alone said until when.
         instance = replace(instance, lease_ends=None, lease_is_over=False)
     if event.held and event.held.status.shows_a_run:
-        instance = with_clocks_started(having_run(instance, event.held.epoch), stamp.time)
+        instance = seen_running(instance, event.held.epoch, stamp.time)
     elif event.last_epoch > instance.last_epoch:  # Claims have ended in the lost records.
         instance = having_run(instance, event.last_epoch - 1)
     instance = replace(
