@@ -133,10 +133,10 @@ class Ending:
                 yield f"{host.name} still goes by a record that is lost"
                 return
         if not self._history.is_paused:
-            await self._operator.tidy(lists)
             if await self._operator.reopen(lists.hosts):
                 yield "a host was under maintenance, or had a cordoned card"
                 return
+            await self._operator.tidy(lists)
         # A drain does not go back to a host that failed it; the operator starts it afresh, once.
         for view in lists.instances:
             is_due = "was given up" in view.obstacle and view.id not in self._drained_afresh
