@@ -80,6 +80,7 @@ class Ending:
     async def empty(self):
         """Delete everything as a user would, and find nothing left."""
         await self._until("leaked", self._delete_what_is_listed)
+        self._operator.remove_what_is_in_doubt()
         await self._until("leaked", self._leftovers)
         if self._user_data():
             # One sweep sees what a crash left in the object store, and a later one deletes it.
@@ -121,8 +122,13 @@ class Ending:
         snapshots = await self._client.snapshots(all_projects=True)
         return snapshots, [i for i in await self._client.images(all_projects=True) if i.volume]
 
+    def _made(self):
+        """A resume may adopt one that was forgotten."""
+        wishes = self._history.wishes.items()
+        return {id for id, wish in wishes if wish.power != "forgotten"} | self._history.volumes
+
     async def _disagreements(self):
-        made = {*self._history.wishes, *self._history.volumes}
+        made = self._made()
         lists = await self._lists()
         for host in lists.hosts:
             if host.name in self._world.dead and host.state == "suspect":
@@ -147,7 +153,7 @@ class Ending:
         if books.quotas and books.min_run("default").total_seconds() > SETTLES_WITHIN_S:
             await self._client.update_project("default", min_run_s=MIN_RUN_S)  # That was lost.
         listed = {each.id for each in (*lists.instances, *lists.volumes)}
-        if late := {*self._history.wishes, *self._history.volumes} - made - listed:
+        if late := self._made() - made - listed:
             yield f"a late request has made {min(late)} since the lists were taken"
             return
         for complaint in Agreement(

@@ -93,10 +93,13 @@ class Operator:
             await self.delete_copy(copies[id])
         await self._release_what_waits_for_hardware(lists)
         listed = {view.id for view in (*lists.instances, *lists.volumes)} | copies.keys()
-        history.given_up |= (unknown := history.in_doubt - listed)
+        self.remove_what_is_in_doubt(but=listed)
+        self._remove_stray_copies(lists)
+
+    def remove_what_is_in_doubt(self, but=frozenset()):
+        self._history.given_up |= (unknown := self._history.in_doubt - but)
         for host in self._world.survivors if unknown else ():
             machines.remove_by_hand(host, unknown)
-        self._remove_stray_copies(lists)
 
     async def delete_copy(self, copy):
         client = self._client.in_project(copy.project)

@@ -144,16 +144,17 @@ class Devices:
 
     async def match_disks(self, claim: DesiredClaim, domain: Domain) -> dict[int, str]:
         """Plug and unplug the disks of an active domain, and return what the machine refused."""
-        refusals = {}
-        for disk in claim.disks:
+        refusals, wanted = {}, {disk.slot: disk for disk in claim.disks if not disk.detaching}
+        # A start that lands late may bring back a disk that the claim no longer has.
+        for slot in sorted(wanted.keys() ^ domain.disks.keys()):
             try:
-                if disk.detaching and disk.slot in domain.disks:
-                    await self._hypervisor.unplug_disk(claim.instance, disk.slot)
-                elif not disk.detaching and disk.slot not in domain.disks:
-                    await self._hypervisor.plug_disk(claim.instance, await self._open(disk))
-                    log.info("plugged a disk", slot=disk.slot)
+                if slot in wanted:
+                    await self._hypervisor.plug_disk(claim.instance, await self._open(wanted[slot]))
+                    log.info("plugged a disk", slot=slot)
+                else:
+                    await self._hypervisor.unplug_disk(claim.instance, slot)
             except HostError as error:
-                refusals[disk.slot] = str(error)
+                refusals[slot] = str(error)
         return refusals
 
     async def remove(self, claim: DesiredClaim) -> None:

@@ -102,6 +102,7 @@ class Agreement:
             met_a_fault |= any(
                 f"leave {host}" in view.detail for host, _ in self._world.failed_cards
             )
+            met_a_fault |= not wish.hosts.isdisjoint(self._world.changed_hosts)
         may_fail = keeps_crashing or met_a_fault or self._lacks_its_user_data(view)
         return ["running", "failed"] if may_fail else ["running"]
 

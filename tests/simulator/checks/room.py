@@ -30,7 +30,15 @@ def fits(instance, host, lists, machine):
         and stored_mib <= LOCAL_POOL_MIB
         and _has_cards_for(instance, machine, [gpu for each in there for gpu in each.gpus])
         and keeps_its_group_apart(instance, host, lists)
+        and not _has_a_namesake_of_a_disk(instance, host, lists)
     )
+
+
+def _has_a_namesake_of_a_disk(instance, host, lists):
+    local = [each for each in lists.volumes if not each.shared and each.project == instance.project]
+    copies = [each for each in local if each.instance == instance.name and each.host != host.name]
+    taken = {each.name for each in local if each.host == host.name}
+    return any(each.name in taken for each in copies)
 
 
 def _has_cards_for(instance, machine, held):
