@@ -161,8 +161,10 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
         if not is_whole:
             before, now = _only(before, name), _only(now, name)
             _, short = split_name(name)
-            if short in surveys or name in _movers(decision):
-                surveys = {each: survey for each, survey in surveys.items() if each == short}
+            if short in surveys:
+                surveys = {short: surveys[short]}
+            elif name in _movers(decision):
+                surveys = {}
         cause = cause_of(cell, decision)
         found.append(
             Placement(
@@ -188,7 +190,7 @@ def _because(cell: Cell, decision: Decision, cause: Cause | None) -> str:
         return (
             f"a share that was taken back for {some([p.name for p in places if not p.is_evicted])}"
         )
-    if any(isinstance(event, InstanceMakesWay) for event in decision.events):
+    if _movers(decision):
         reserved = {each.instance for each in decision.events if isinstance(each, RoomReserved)}
         takers = [place.name for place in places[-len(reserved) :]]
         return (

@@ -48,10 +48,9 @@ def advised(
             "ask for fewer instances, or name a --host",
             **refusal.detail,
         )
-    for asks_consent in (True, False):
-        well = partial(can_move, cell)
-        later = Search(cell, context.policy, well, asks_consent=asks_consent, steps=_STEPS)
-        found = found or find(later, most_hosts=_HOSTS)
+    some_day = partial(Search, cell, context.policy, partial(can_move, cell), steps=_STEPS)
+    found = found or find(some_day(), most_hosts=_HOSTS)
+    found = found or find(some_day(asks_consent=False), most_hosts=_HOSTS)
     if found and found.moves:
         lines = _words(cell, [move.holder for move in found.moves], need, context)
         refusal.message += "".join(f"\n  {line}" for line in lines)
