@@ -28,6 +28,9 @@ def bind(cell: Cell, host: Host, report: Report) -> Iterator[Event]:
     claimant = report.claimant
     if claimant.is_same_boot(host.bound_to):
         return
+    if host.state == "fencing":
+        # No heartbeat leads out of this state, so one boot after another would find the host free.
+        raise Conflict(f"{host.name} is being fenced, and takes no new boot until that has ended")
     if claimant.is_same_machine(host.bound_to):
         is_free = not (host.bound_to.boot and host.is_heard)
         claimant = replace(claimant, hardware=claimant.hardware or host.bound_to.hardware)
