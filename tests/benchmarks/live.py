@@ -14,6 +14,7 @@ from moorage import client
 from moorage.bus.connection import connect
 from moorage.devcell.launcher import dev_cell
 from moorage.ledger.stream import Stream
+from moorage.simulation.fleet import read_fleet
 from tests.harness import GIB, vm
 
 CLIENTS = 32
@@ -83,7 +84,7 @@ async def running(hosts, *, schedulers=1, inert=True, **fleet):
             json.dumps({"hosts": [entry | {"gpus": ["T4"] * 8, "inert": inert}]} | fleet)
         )
         async with (
-            dev_cell(file, Path(folder, "cell"), None, "default", schedulers) as cell,
+            dev_cell(read_fleet(file), Path(folder, "cell"), None, "default", schedulers) as cell,
             connect(cell.url, "default", name="bench", patient=False) as bus,
         ):
             bench = Bench(cell, bus)

@@ -3,7 +3,7 @@ import sys
 from moorage.cli.render.cards import show_fits
 from moorage.cli.render.console import ConsolePrinter
 from moorage.cli.render.output import folded, table
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.catalogue import BUILT_IN_CARDS
 
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.client import NoCapacity
-from moorage.domain.cards import CardModel, CardUse, Profile, holding
+from moorage.domain.card_use import CardUse, holding
+from moorage.domain.cards import CardModel, Profile
 from moorage.domain.instances import GpuRequest
 from moorage.planning.gpus.packing import most_members
 from tests.harness import GIB, host, offline, pool, vm

@@ -6,6 +6,7 @@ from collections import Counter
 
 from moorage import client
 from moorage.devcell.launcher import dev_cell
+from moorage.simulation.fleet import read_fleet
 from tests.harness import PATIENCE, host, vm
 
 HOSTS = 12
@@ -28,7 +29,7 @@ async def test_sixty_batches_fill_the_fleet_exactly(tmp_path):
         for number, (count, gpu) in enumerate(shapes)
     ]
     async with (
-        dev_cell(fleet, tmp_path / "cell", None, "default", 3) as cell,
+        dev_cell(read_fleet(fleet), tmp_path / "cell", None, "default", 3) as cell,
         client.connect(cell.url, "default", patience=PATIENCE) as api,
     ):
         replies = await create_all(api, requests)

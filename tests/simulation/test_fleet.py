@@ -1,6 +1,7 @@
 import msgspec
 import pytest
 
+from moorage.agent.gpus.memory import BLANK
 from moorage.agent.inventory import take_inventory
 from moorage.domain.cards import CardModel, Profile
 from moorage.domain.catalogue import BUILT_IN_CARDS
@@ -109,13 +110,16 @@ async def test_every_kind_of_card_is_found_as_the_file_describes_it():
         card("A10", "sriov-mdev", numa_node=0),
         card("L40S", "vendor-vfio", numa_node=1),
         card("mixing", "vendor-vfio"),
+        card("A100", "vendor-vfio", mig="managed"),
+        card("H200", "sriov-mdev", mig="managed"),
+        card("A40", "vendor-vfio", mixed_sizes=True),
         card("A100", "sriov-mdev", partitions=PARTITIONS),
         card("H200", "vendor-vfio", partitions=["H200-1-18C", "H200-4-71C"]),
         card("a40", "passthrough"),
         max_gpus_per_instance=2,
     )
-    for dormant in sim.gpus.discover().dormant:
-        sim.gpus.enable(dormant)
+    for id in sim.gpus.discover().to_set_up:
+        sim.gpus.set_up.attempt(id, (), BLANK)
 
     capabilities = await sim.hypervisor.capabilities()
     found = take_inventory(sim.host.settings, capabilities, sim.gpus.discover(), (), (), {}, ())
@@ -164,8 +168,15 @@ def test_hosts_of_one_entry_share_their_inventory():
             "smal, t4]",
             "line 12: unknown card 'smal' in hosts[0].gpus; did you mean small?",
         ),
-        ("small, t4]", "H200]", "use one of A10, A40, L40S, T4, small, or define it under cards"),
+        (
+            "small, t4]",
+            "Gaudi]",
+            "DC, T4, small, or define it under cards",
+        ),
         ("t4]", "{model: T4, kind: vfio}]", "line 12: hosts[0].gpus[2].kind must be one of"),
+        ("t4]", "{model: T4, mig: managed}]", "T4 has no MIG; use one of A30, A100"),
+        ("t4]", "{model: T4, mixed_sizes: true}]", "T4 has no mixed-size mode"),
+        ("t4]", "{model: A10, mig: managed, mixed_sizes: true}]", "exclude each other"),
         ("t4]", "{model: A100, partitions: [A100-1-5C]}]", "partitions need the kind"),
         ("t4]", "{model: A1, kind: sriov-mdev, partitions: [A1-4Q]}]", "no MIG profile of this"),
         ("[T4, small, t4]", "T4", "line 12: hosts[0].gpus must be a list, not 'T4'"),

@@ -1,13 +1,14 @@
 import errno
+from functools import partial
 
 import pytest
 
-from moorage.agent.gpus.devices import Gpus
 from moorage.agent.ports import HostError, PciDevices
 from moorage.domain.catalogue import BUILT_IN_CARDS
-from tests.agent.gpus.contract import CardContract, VgpuContract
+from moorage.simulation.hardware.cards import numbered
+from tests.agent.gpus.contract import CardContract, PositionedContract, VgpuContract
 from tests.agent.gpus.mdev_contract import MdevContract
-from tests.agent.gpus.rig import PARTITIONS, Rig, card, simulated, wanted
+from tests.agent.gpus.rig import PARTITIONS, Rig, card, gpus_of, simulated, wanted
 
 CARD, FUNCTION, SIBLING = "0000:3b:00.0", "0000:3b:00.4", "0000:3b:00.5"
 
@@ -19,10 +20,8 @@ async def rig_of(sim):
         for each in sim.host.gpus.cards:
             sim.driver.partition(each.id, each.partitions)
 
-    def gpus_on(sysfs):
-        return Gpus(sysfs, sim.host.gpus.settings, sim.driver.run_tool)
-
-    rig = await Rig(sim.machine, gpus_on, reboot).start()
+    rig = Rig(sim.machine, partial(gpus_of, sim), reboot, lambda: list(sim.inspect().partitions))
+    await rig.start()
     await rig.discover()
     return rig
 
@@ -46,6 +45,19 @@ class TestVirtualFunctions(VgpuContract):
         return await rig_of(simulated(*request.param))
 
 
+class TestHandedOver(PositionedContract):
+    @pytest.fixture(
+        params=[
+            pytest.param(card("A100", "sriov-mdev", mig="managed"), id="mig-mdev"),
+            pytest.param(card("H100", "vendor-vfio", mig="managed"), id="mig-vfio"),
+            pytest.param(card("A10", "sriov-mdev", mixed_sizes=True), id="mixed-mdev"),
+            pytest.param(card("L4", "vendor-vfio", mixed_sizes=True), id="mixed-vfio"),
+        ]
+    )
+    async def rig(self, request):
+        return await rig_of(simulated(request.param))
+
+
 class TestWholeCards(CardContract):
     @pytest.fixture
     async def rig(self):
@@ -57,7 +69,7 @@ class TestWholeCards(CardContract):
 async def test_a_built_in_card_is_the_same_model_in_every_mode(name, kind):
     rig = await rig_of(simulated(card(name, kind)))
 
-    assert await rig.cards() == [(CARD, BUILT_IN_CARDS[name])]
+    assert await rig.cards() == [(CARD, numbered(BUILT_IN_CARDS[name]))]
 
 
 @pytest.mark.parametrize("kind", ["mdev", "sriov-mdev", "vendor-vfio"])
@@ -84,9 +96,9 @@ async def test_a_functions_list_shrinks_and_then_empties():
     def set_type(function, number):
         sysfs.write(f"bus/pci/devices/{function}/nvidia/current_vgpu_type", number)
 
-    assert len(listed(FUNCTION)) == 23
+    assert len(listed(FUNCTION)) == 30
     set_type(FUNCTION, "1155")
-    assert (listed(FUNCTION), listed(SIBLING)) == ([], ["L40S-24Q", "L40S-24A"])
+    assert (listed(FUNCTION), listed(SIBLING)) == ([], ["L40S-24Q", "L40S-24C", "L40S-24A"])
     with pytest.raises(OSError) as refusal:
         set_type(SIBLING, "1150")
     assert refusal.value.errno == errno.EINVAL

@@ -200,6 +200,7 @@ class Ending:
             for thing in (
                 *machines.domains(host),
                 *machines.vgpus(host),
+                *machines.empty_partitions(host),
                 *files.guests,
                 *files.seeds,
             ):

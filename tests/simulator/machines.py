@@ -20,6 +20,17 @@ def vgpus(host):
     return host.sim.driver.state.vgpus
 
 
+def start_of(host, vgpu):
+    made = host.sim.driver.state.made.get(vgpu.card, ())
+    return next((each.start for each in made if each.id == vgpu.partition), vgpu.start)
+
+
+def empty_partitions(host):
+    used = {(each.card, each.partition) for each in vgpus(host).values()}
+    made = host.sim.driver.state.made.items()
+    return [(card, each) for card, its in made for each in its if (card, each.id) not in used]
+
+
 def guests_on_card(host, card):
     on_it = {id for id, vgpu in vgpus(host).items() if vgpu.card == card}
     return [each for each in active_domains(host) if on_it.intersection(each.definition.vgpus)]
@@ -68,6 +79,11 @@ def last_record_acted_on(host):
 def volumes_known_to(host):
     noted = {volume["id"] for volume in _last_desired(host).get("volumes", ())}
     return noted | {volume.id for volume in local_files(host).volumes.values()}
+
+
+def volumes_set_aside(host):
+    """By the agent's notes."""
+    return {v["id"] for v in _last_desired(host).get("volumes", ()) if v.get("set_aside_by")}
 
 
 def abandoned_vgpus(host):

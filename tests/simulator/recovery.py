@@ -75,6 +75,7 @@ class Operator:
     async def tidy(self, lists):
         """Delete again what was deleted in lost records, and give up what is in doubt or wiped."""
         client, history = self._client, self._history
+        await self._release_what_waits_for_hardware(lists)
         unwanted = history.in_doubt | history.wiped | (history.given_up & history.in_lost_records)
         replaced = history.failed_volumes & history.in_lost_records
         replaced &= {view.id for view in lists.volumes if view.state == "missing"}
@@ -91,7 +92,6 @@ class Operator:
         copies = {each.id: each for each in lists.snapshots} | {i.volume: i for i in lists.images}
         for id in sorted(unwanted & copies.keys()):
             await self.delete_copy(copies[id])
-        await self._release_what_waits_for_hardware(lists)
         listed = {view.id for view in (*lists.instances, *lists.volumes)} | copies.keys()
         self.remove_what_is_in_doubt(but=listed)
         self._remove_stray_copies(lists)
@@ -127,8 +127,11 @@ class Operator:
         homes = {v.id: not v.shared and v.host for v in lists.volumes if v.instance not in moving}
         for host in self._world.survivors:
             held = machines.local_files(host).volumes
+            # No list has the disks that a rebuild has set aside, and the agent is yet to delete.
+            aside = machines.volumes_set_aside(host)
             for path, volume in list(held.items()):
                 is_stray = volume.id not in listed or homes.get(volume.id, host.name) != host.name
+                is_stray &= volume.id not in aside
                 if is_stray and self._is_left_for_the_operator(host, volume, volume.id in listed):
                     self._world.counts["stray copies that the operator removed"] += 1
                     del held[path]

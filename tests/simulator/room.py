@@ -60,7 +60,9 @@ def clear_away(users):
 
 
 def rebalance(users):
-    gpus = users.maybe(0.4, [client.GpuRequest(f"{users.dice.choice('EP')}-4", 2)], [])
+    gpus = users.maybe(
+        0.4, [client.GpuRequest(f"{users.dice.choice(users.world.models)}-4", 2)], []
+    )
     return partial(users.client.rebalance, *gpus, wait=False)
 
 

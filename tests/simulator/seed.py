@@ -15,7 +15,7 @@ import structlog
 from moorage.bus.tasks import first_error
 from moorage.client import Client, Patience
 from moorage.ledger.initialising import initialise
-from tests.simulator import keepers, room, teams, workload
+from tests.simulator import keepers, partitions, room, teams, workload
 from tests.simulator.checks.checkers import Checkers
 from tests.simulator.checks.deciders import Idleness, Ledger
 from tests.simulator.checks.history import History
@@ -77,12 +77,14 @@ class _Run:
         self._is_shared = seed >= teams.FIRST_SEED
         self._has_copies = seed >= keepers.FIRST_SEED
         self._makes_room = seed >= room.FIRST_SEED
+        self._is_partitioned = seed >= partitions.FIRST_SEED
         self._sharing = Sharing(self.history, self.counts)
 
     async def main(self, faults, commands):
         # Simulated hardware saves itself after every change.
         self._patch("moorage.simulation.hardware.kept.Kept.save", lambda _: world.changed())
-        fitted = {"cards": room.CARDS} if self._makes_room else {}
+        cards = partitions.CARDS if self._is_partitioned else room.CARDS
+        fitted = {"cards": cards} if self._makes_room else {}
         self._world = world = World(self._dice, self.counts, self.history, **fitted)
         checkers = Checkers(world, self.history)
         world.watcher, world.network.overhear = checkers.look_at_machines, checkers.overhear
@@ -110,8 +112,9 @@ class _Run:
             weights, opening = weights | room.COMMANDS, [room.scatter] * 6 + opening[:1]
         weights = {each: weights[each] for each in commands or weights}
         users = workload.Users(world, Client(bus, workload.PATIENCE), checkers, weights)
+        storm = Storm(world, faults, partitions.FAULTS if self._is_partitioned else None)
         async with first_error():
-            await asyncio.gather(Storm(world, faults).rage(STORM_S), users.work(STORM_S, opening))
+            await asyncio.gather(storm.rage(STORM_S), users.work(STORM_S, opening))
         await self._heal()
         ending = Ending(world, client, self.history, checkers, operator, self._sharing)
         await ending.converge()

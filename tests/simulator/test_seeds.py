@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.simulator import keepers, room, teams
+from tests.simulator import keepers, partitions, room, teams
 from tests.simulator.bugs.guests import AMBUSHES, CALM
 from tests.simulator.seed import simulate
 
@@ -17,7 +17,8 @@ from tests.simulator.seed import simulate
         *range(24),
         teams.FIRST_SEED + 26,
         *(keepers.FIRST_SEED + n for n in (3, 4, 271, 854)),
-        *(room.FIRST_SEED + n for n in (0, 1, 657, 2457)),
+        *(room.FIRST_SEED + n for n in (0, 1, 657, 2257, 2457)),
+        *(partitions.FIRST_SEED + n for n in range(4)),
     ],
 )
 def test_the_cell_comes_through_a_storm(seed):

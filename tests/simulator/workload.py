@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage import client
 from moorage.domain.errors import MoorageError, OutcomeUnknown
 from tests.simulator.checks.violations import require
-from tests.simulator.world import GIB, PROFILE_SIZES
+from tests.simulator.world import GIB
 
 IMAGE = client.AddImage(name="tiny", source="/tiny", sha256="0" * 64, format="raw", size_mib=64)
 PATIENCE = client.Patience(busy_s=3, reply_s=12, absent_s=1, hosts_s=3)
@@ -148,7 +148,7 @@ def _on_instances(users, verb, likely=lambda each: True, **options):
 @command(4)
 def create_instances(users):
     dice, name, count = users.dice, users.new_name("vm"), users.dice.choice([1, 1, 2, 3])
-    gpu = client.GpuRequest(dice.choice(list(PROFILE_SIZES)), dice.choice([1, 1, 2]))
+    gpu = client.GpuRequest(dice.choice(users.world.profiles), dice.choice([1, 1, 2]))
     group = users.maybe(0.25, dice.choice(["by-host", "by-rack"]))
     return by_request(
         users.client.create_instances,
@@ -233,7 +233,7 @@ def resize(users):
         name=view.name,
         vcpus=dice.choice([1, 2, 4, 6]),
         memory_mib=users.maybe(0.5, dice.choice([2, 4, 8]) * GIB),
-        gpus=dice.choice([None, (), (client.GpuRequest(dice.choice(list(PROFILE_SIZES))),)]),
+        gpus=dice.choice([None, (), (client.GpuRequest(dice.choice(users.world.profiles)),)]),
     )
 
 

@@ -24,8 +24,10 @@ GIB = 1024
 CPUS = 12
 MEMORY_MIB = 24 * GIB
 CARD_SIZE = 8
-PROFILE_SIZES = {"E-2": 2, "E-4": 4, "P-2": 2, "P-4": 4}
+PROFILE_SIZES = {f"{model}-{size}": size for model in "EPMX" for size in (2, 4)}
 """The card E takes vGPUs of one size at a time, and the card P any mix."""
+STARTS = {"M-2": (0, 2, 4), "M-4": (0, 4), "X-2": (0, 2, 4, 6), "X-4": (0, 4)}
+"""The card M is handed over for MIG, and the card X for mixed sizes."""
 LOCAL_POOL_MIB = 60 * GIB
 SHARED_POOL_MIB = 150 * GIB
 LOCAL_POOL = {"name": "local", "size_gib": LOCAL_POOL_MIB // GIB, "headroom_percent": 0}
@@ -33,6 +35,11 @@ SHARED_POOL = LOCAL_POOL | {"name": "nfs", "size_gib": SHARED_POOL_MIB // GIB, "
 
 HEARTBEAT_S = 2
 
+_SHARING = {"E": "equal-size", "P": "pooled", "M": "positioned", "X": "positioned"}
+_HANDED_OVER = {
+    "M": {"model": "M", "kind": "sriov-mdev", "mig": "managed"},
+    "X": {"model": "X", "kind": "sriov-mdev", "mixed_sizes": True},
+}
 _CARDS = (["E"], ["E"], ["P"], ["E", "P"])
 _ROLES = typing.get_args(Role)
 _LAYOUTS = (
@@ -70,6 +77,8 @@ class World:
         self._shared = shared = SharedPools()
         self.fitted = {entry["name"]: entry for entry in _fleet(dice, cards)}
         """What each host has at first, as in a fleet file."""
+        self.models = sorted({model for each in cards for model in each})
+        self.profiles = [name for name in PROFILE_SIZES if name[0] in self.models]
         self.changed_hosts = set()
         self.notes_wiped = set()
         self.hosts = {
@@ -162,10 +171,12 @@ def _parsed(entry):
             "sharing": sharing,
             "capacity": CARD_SIZE,
             "profiles": {
-                name: {"size": size} for name, size in PROFILE_SIZES.items() if name[0] == card
+                name: {"size": size, "starts": STARTS.get(name, ())}
+                for name, size in PROFILE_SIZES.items()
+                if name[0] == card
             },
         }
-        for card, sharing in (("E", "equal-size"), ("P", "pooled"))
+        for card, sharing in _SHARING.items()
     }
     times = {
         "heartbeat_s": HEARTBEAT_S,
@@ -173,4 +184,6 @@ def _parsed(entry):
         "busy_timeout_s": 20,
         "result_timeout_s": 15,
     }
-    return parse_fleet({"hosts": [json.loads(entry)], "cards": cards} | times).hosts[0]
+    host = json.loads(entry)
+    host["gpus"] = [_HANDED_OVER.get(model, model) for model in host["gpus"]]
+    return parse_fleet({"hosts": [host], "cards": cards} | times).hosts[0]

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from weakref import WeakValueDictionary
 
 import structlog
 from msgspec.structs import replace
 from nats.aio.msg import Msg
+from prometheus_client.core import Metric
 
 from moorage.agent.addresses import GuestAddresses
 from moorage.agent.admission import Admission
@@ -17,15 +18,17 @@ from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.consoles.sessions import Sessions
 from moorage.agent.copies import Copies
 from moorage.agent.devices import Devices
-from moorage.agent.differences import claim_reports, volume_reports
+from moorage.agent.differences import claim_reports, starts_reports, volume_reports
 from moorage.agent.freezing import Freezer
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
+from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.guests import Guests
 from moorage.agent.image_urls import with_url
 from moorage.agent.inventory import coarsened, take_inventory
 from moorage.agent.leftovers import Leftovers
 from moorage.agent.link import Link, OtherHistory
+from moorage.agent.loads import loads_of, measure_loads
 from moorage.agent.media import Drives
 from moorage.agent.memory import host_memory_of
 from moorage.agent.moves import Moves
@@ -45,7 +48,7 @@ from moorage.domain.instances import ClaimStatus
 from moorage.domain.restores import HostMemory
 from moorage.domain.trimming import trimmed_inventory
 from moorage.domain.volumes import VolumeStatus
-from moorage.messages.replies import ConsoleText
+from moorage.messages.replies import ConsoleText, GpuLoads
 from moorage.messages.reports import (
     ClaimReport,
     Desired,
@@ -53,11 +56,14 @@ from moorage.messages.reports import (
     DesiredVolume,
     FetchConsole,
     FetchImageUrl,
+    FetchLoads,
+    StartsReport,
     VolumeReport,
 )
 
 _SURVEY_EVERY_BEATS = 6
 _LULL_S = 0.1
+_STOP_AWAITED_S = 1
 _COMPLAIN_EVERY_S = 60
 _CONSOLE_BYTES = 256 * 1024
 
@@ -88,7 +94,7 @@ class Agent:
             self._notes,
             driver_timeout_s,
             lambda: self._to_survey.set(),
-            self._is_unclaimed,
+            lambda: None if self._desired is None or self._desired.paused else self._claims,
         )
         self._leftovers = Leftovers(machine.storage, self._notes)
         self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)
@@ -104,7 +110,7 @@ class Agent:
         admission = Admission(
             settings,
             machine.hypervisor,
-            lambda: self._desired.claims if self._desired else (),
+            lambda: self._claims,
             lambda: self._inventory.foreign_domains if self._inventory else None,
         )
         self._guests = Guests(
@@ -135,6 +141,7 @@ class Agent:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._desired: Desired | None = None
         self._inventory: Inventory | None = None
+        self._cards = Discovery()
         self._memory: HostMemory | None = None
         self._unheard = self._problem = ""
 
@@ -143,6 +150,13 @@ class Agent:
         """Why it cannot do its work at present, if it cannot."""
         unrecorded = "" if self.ready.is_set() else "the host is not recorded yet"
         return self._unheard or self._problem or unrecorded
+
+    def measure(self) -> Iterable[Metric]:
+        return measure_loads((each for each in self._claims if not each.ended), self._cards)
+
+    @property
+    def _claims(self) -> tuple[DesiredClaim, ...]:
+        return self._desired.claims if self._desired else ()
 
     async def run(self) -> None:
         """Work until cancelled, which touches no guest."""
@@ -154,7 +168,7 @@ class Agent:
             await responder.hear(to_host(name, "hint"), self._hear_hint)
             await responder.hear(to_host(name, "roll-call"), self._link.hear_roll_call)
             await self._cloud_init.serve(responder)
-            self._tasks.create_task(self._serve_consoles(responder))
+            self._tasks.create_task(self._serve_questions(responder))
             self._tasks.create_task(self._machine.hypervisor.watch(self._domain_changed))
             self._tasks.create_task(self._keep_surveying())
             while True:
@@ -218,11 +232,14 @@ class Agent:
         self._guest_workers.want({})
         self._volume_workers.want({})
 
-    def _differences(self) -> tuple[tuple[ClaimReport, ...], tuple[VolumeReport, ...]]:
+    def _differences(
+        self,
+    ) -> tuple[tuple[ClaimReport, ...], tuple[VolumeReport, ...], tuple[StartsReport, ...]]:
         known = {volume.id for volume in self._desired.volumes} if self._desired else set()
         return (
             claim_reports(self._guest_workers.answers(), self._notes.power_cut_after_s),
             volume_reports(self._volume_workers.answers(), known),
+            starts_reports(self._claims, self._cards.vgpus),
         )
 
     def _take_up(self, desired: Desired) -> None:
@@ -269,6 +286,10 @@ class Agent:
             volume = replace(
                 volume, image=await self._with_url(volume.image, FetchImageUrl(volume.id))
             )
+        former_users = (each for each in self._claims if each.instance == volume.set_aside_by)
+        if volume.deleting and any(map(self._guests.owes_a_stop, former_users)):
+            # The cell takes a guest that waits to start for one that is down. It may be up by now.
+            return Found(volume.status, _STOP_AWAITED_S)
         # Growing a disk must not cross its guest's start. Making one may take long, and needs not.
         stored = volume.status.stored
         is_changing = stored and (volume.deleting or stored.size_mib < volume.size_mib)
@@ -306,7 +327,7 @@ class Agent:
             if inventory and self._inventory and inventory.card_sets != self._inventory.card_sets:
                 self._guest_workers.wake_all()
             self._problem = problem
-            if inventory != self._inventory:
+            if inventory != self._inventory or starts_reports(self._claims, self._cards.vgpus):
                 self._inventory = inventory
                 self._to_say.set()
             wait_s = self._settings.heartbeat_s * (1 if problem else _SURVEY_EVERY_BEATS)
@@ -315,7 +336,7 @@ class Agent:
                     await self._to_survey.wait()
 
     async def _survey(self) -> Inventory:
-        claims_before = self._desired.claims if self._desired else ()
+        claims_before = self._claims
         capabilities = await self._machine.hypervisor.capabilities()
         pools, attributes = await self._machine.storage.probe()
         if self._volumes.note_pools(
@@ -324,7 +345,7 @@ class Agent:
             self._volume_workers.start_afresh()
             self._guest_workers.wake_all()
         pools_before = self._inventory.pools if self._inventory else ()
-        discovery = await self._gpus.discover(claims_before)
+        self._cards = discovery = await self._gpus.discover(claims_before)
         is_paused = self._desired and self._desired.paused
         # Before the domains, or one that has just left would pass for one that stays.
         moving = list(self._notes.pages.parts) if is_paused else []
@@ -341,13 +362,8 @@ class Agent:
             tuple(coarsened(pool, pools_before) for pool in pools),
             attributes,
             # A claim that came or went meanwhile is no stranger.
-            claims=claims_before + (self._desired.claims if self._desired else ()),
+            claims=claims_before + self._claims,
         )
-
-    def _is_unclaimed(self, id: InstanceId) -> bool:
-        if self._desired is None or self._desired.paused:
-            return False
-        return all(claim.instance != id for claim in self._desired.claims)
 
     def _has_sick_card(self, claim: DesiredClaim) -> bool:
         """By the inventory, which goes with every report: so the cell hears of the card first."""
@@ -363,18 +379,23 @@ class Agent:
     async def _hear_hint(self, message: Msg) -> None:
         self._to_say.set()
 
-    async def _serve_consoles(self, responder: Responder) -> None:
+    async def _serve_questions(self, responder: Responder) -> None:
         await self.ready.wait()  # A machine that is refused must not answer for the host.
         subject = self._bus.subjects.to_host(self._settings.name, "console")
         await responder.answer(subject, FetchConsole, self._read_console)
+        subject = self._bus.subjects.to_host(self._settings.name, "load")
+        await responder.answer(subject, FetchLoads, self._tell_loads)
         sessions = Sessions(self._machine.hypervisor, self._tasks)
         await sessions.serve(responder, self._bus.subjects, self._settings.name)
 
+    async def _tell_loads(self, request: FetchLoads, call: Call) -> GpuLoads:
+        own = (c for c in self._claims if c.instance == request.instance and not c.ended)
+        return GpuLoads(tuple(load for claim in own for load in loads_of(claim, self._cards)))
+
     async def _read_console(self, request: FetchConsole, call: Call) -> ConsoleText:
         hypervisor = self._machine.hypervisor
-        claims = self._desired.claims if self._desired else ()
         # The console is a file, so following it can outlast a restart of libvirtd.
-        is_claimed = any(claim.instance == request.instance for claim in claims)
+        is_claimed = any(claim.instance == request.instance for claim in self._claims)
         try:
             if not is_claimed and await hypervisor.domain(request.instance) is None:
                 return ConsoleText(b"", 0)

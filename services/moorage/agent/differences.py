@@ -3,10 +3,11 @@
 The rest follows in the next report, once the ledger has taken this one in.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 from typing import TypeVar
 
+from moorage.domain.cards import Vgpu
 from moorage.domain.ids import VolumeId
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.limits import MAX_STATUS_BYTES
@@ -14,7 +15,13 @@ from moorage.domain.trimming import trimmed_claim, trimmed_volume
 from moorage.domain.volumes import VolumeStatus
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
-from moorage.messages.reports import ClaimReport, DesiredClaim, DesiredVolume, VolumeReport
+from moorage.messages.reports import (
+    ClaimReport,
+    DesiredClaim,
+    DesiredVolume,
+    StartsReport,
+    VolumeReport,
+)
 
 Said = TypeVar("Said", ClaimReport, VolumeReport)
 
@@ -40,6 +47,17 @@ def volume_reports(
         for volume, found in answers
         if (status := found and trimmed_volume(found)) != volume.status and volume.id in known
     )
+
+
+def starts_reports(
+    claims: Iterable[DesiredClaim], found: Mapping[str, Vgpu]
+) -> tuple[StartsReport, ...]:
+    reports = []
+    for claim in claims:
+        starts = tuple(found[gpu.id].start if gpu.id in found else None for gpu in claim.gpus)
+        if any(at not in (None, gpu.start) for at, gpu in zip(starts, claim.gpus, strict=True)):
+            reports.append(StartsReport(claim.instance, claim.epoch, claim.generation, starts))
+    return tuple(reports[:_MOST_IN_A_REPORT])
 
 
 def _first(reports: Iterable[Said]) -> tuple[Said, ...]:

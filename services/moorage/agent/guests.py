@@ -119,6 +119,10 @@ class Guests:
             return await self._after_it_ended(claim, run, domain)
         return await self._rest(claim, "failed" if run.phase == "failed" else "stopped", run.detail)
 
+    def owes_a_stop(self, claim: DesiredClaim) -> bool:
+        """Whether the guest may be running, or starting, as it was before its last stop order."""
+        return not claim.standby and self._run(claim).order < claim.order.last_stop
+
     def _run(self, claim: DesiredClaim) -> Run:
         run = self._notes.pages.runs.get(claim.instance)
         if run and run.epoch == claim.epoch:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from moorage.agent.agent import Agent
 from moorage.agent.config import AgentConfig
 from moorage.agent.gpus.devices import Gpus
+from moorage.agent.gpus.nvidia.processes import real_nvml
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.agent.gpus.tools import run_tool
 from moorage.agent.nameplate import read_nameplate
@@ -29,9 +30,10 @@ async def run_on_this_host(
     bus: Bus, config: AgentConfig, ready: Callable[[], None], vitals: Vitals
 ) -> None:
     """Run until cancelled, and call `ready` once the cell has recorded this host."""
-    with _owned(Path(config.state_dir)) as state_dir:
+    with _owned(Path(config.state_dir)) as state_dir, real_nvml() as nvml:
         machine = _this_machine(config, state_dir)
-        agent = Agent(bus, config, machine, Gpus(machine.sysfs, config.gpus, run_tool))
+        agent = Agent(bus, config, machine, Gpus(machine.sysfs, config.gpus, run_tool, nvml))
+        vitals.add(agent.measure)
         vitals.own_obstacle = lambda: agent.obstacle
         async with first_error(), asyncio.TaskGroup() as tasks:
             tasks.create_task(agent.run())

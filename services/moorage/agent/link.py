@@ -21,6 +21,7 @@ from moorage.messages.reports import (
     Desired,
     Heartbeat,
     Report,
+    StartsReport,
     VolumeReport,
 )
 
@@ -59,11 +60,12 @@ class Link:
         memory: HostMemory | None,
         claims: tuple[ClaimReport, ...],
         volumes: tuple[VolumeReport, ...],
+        starts: tuple[StartsReport, ...],
     ) -> Desired | None:
         """Report, and return the whole desired state unless it is unchanged."""
         known = replace(self._known(), has_desired=self._has_desired)
         desired = await self._send(
-            replace(known, inventory=inventory, claims=claims, volumes=volumes)
+            replace(known, inventory=inventory, claims=claims, volumes=volumes, starts=starts)
         )
         if desired.unchanged:
             await self._account_for(memory, known)

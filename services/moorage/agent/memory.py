@@ -75,7 +75,7 @@ def _claim(claim: DesiredClaim) -> HeldClaim:
         epoch=claim.epoch,
         vcpus=claim.vcpus,
         memory_mib=claim.memory_mib,
-        gpus=tuple(Vgpu(gpu.card, gpu.profile, gpu.size) for gpu in claim.gpus),
+        gpus=tuple(Vgpu(gpu.card, gpu.profile, gpu.size, gpu.start) for gpu in claim.gpus),
         gpu_policy=claim.gpu_policy if claim.created_at else None,
         disks=tuple(
             Disk(disk.volume.id, disk.slot, disk.boot, disk.owned, disk.detaching)

@@ -71,6 +71,12 @@ async def run_hosts(bus: Bus, fleet: Fleet, folder: Path | None, ready: Callable
             raise NotFound(f"{request.name} has no card {quoted(request.card)}; it has {has}")
         if request.fault is None:
             driver.heal(request.card)
+        elif request.fault == "ecc":
+            driver.corrupt_memory(request.card)
+        elif request.fault == "xid":
+            if request.card not in driver.listeners:
+                raise Conflict(f"card {request.card} has no vGPU, so nothing would hear an Xid")
+            driver.raise_xid(request.card, request.xid)
         else:
             driver.fail(request.card, request.fault)
         return GpuFault(request.name, request.card, request.fault)

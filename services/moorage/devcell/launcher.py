@@ -69,14 +69,14 @@ class DevCell:
 
 @contextlib.asynccontextmanager
 async def dev_cell(
-    fleet_path: Path | None,
+    fleet: Fleet | None,
     folder: Path | None,
     port: int | None,
     cell: str,
     schedulers: int,
     http_port: int | None = None,
 ) -> AsyncIterator[DevCell]:
-    """Yield once every host is ready. With no `fleet_path`, a folder keeps the fleet that it had.
+    """Yield once every host is ready. With no `fleet`, a folder keeps the fleet that it had.
 
     With no `folder` the state is thrown away, and with no `port` NATS takes a free one.
     With no `http_port` there is no gateway, and with 0 it takes a free one.
@@ -85,7 +85,6 @@ async def dev_cell(
     require_positive(schedulers, "schedulers")
     require_at_most(schedulers, MAX_SCHEDULERS, "schedulers")
     # What can be refused is refused before the folder is touched.
-    fleet = read_fleet(fleet_path) if fleet_path else None
     find_nats_server()
     with _claimed(folder) as home:
         kept_fleet, machines = home / "hosts" / f"{cell}.json", home / "hosts" / cell

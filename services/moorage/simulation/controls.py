@@ -15,6 +15,8 @@ Fault = Literal["errors", "vanishes", "refuses", "hangs"]
 """A card that refuses makes no vGPU, and is well in every other way. Calls to the driver of one
 that hangs return only once it is healed."""
 
+Mishap = Literal[Fault, "ecc", "xid"]
+
 Switch = Literal["power-off", "power-on", "partition", "heal", "stall", "busy", "fill", "suspend"]
 
 INSPECT = "sim.inspect"
@@ -32,22 +34,33 @@ class SeenDomain(Struct, frozen=True):
     state: str
 
 
-class SeenVgpu(Struct, frozen=True):
+class SeenVgpu(Struct, frozen=True, omit_defaults=True):
     card: str
     profile: str
+    start: int | None = None
 
 
-class Inspection(Struct, frozen=True):
+class SeenPartition(Struct, frozen=True):
+    card: str
+    profile: str
+    """Of the vGPU that fits it."""
+    start: int
+
+
+class Inspection(Struct, frozen=True, omit_defaults=True):
     """What a simulated machine holds, whatever the ledger believes."""
 
     domains: tuple[SeenDomain, ...]
     vgpus: tuple[SeenVgpu, ...]
+    partitions: tuple[SeenPartition, ...] = ()
+    """Those of managed cards."""
 
 
 class FailGpu(Show, frozen=True, kw_only=True):
     card: str
-    fault: Fault | None
+    fault: Mishap | None
     """None heals it."""
+    xid: int = 0
 
 
 class GpuFault(Struct, frozen=True):

@@ -19,7 +19,7 @@ from moorage.domain.ids import CardId, HostName
 from moorage.domain.volumes import Pool
 from moorage.simulation.controls import Refit
 from moorage.simulation.fleet_file import FleetFile, GpuEntry, HostEntry
-from moorage.simulation.hardware.cards import SimCard, partitionable
+from moorage.simulation.hardware.cards import Mode, SimCard, numbered, partitionable, with_mig_types
 
 _FIRST_BUS = 0x3B
 _MACHINES = ("pc-q35-9.2", "pc-q35-8.2", "pc-q35-7.2")
@@ -112,13 +112,17 @@ def _expand(file: FleetFile) -> Fleet:
 
 
 def _card(entry: GpuEntry, bus: int, file: FleetFile) -> SimCard:
-    model = file.models.get(profile_key(entry.model))
+    model, layout = file.models.get(profile_key(entry.model)), file.layout_of(entry)
+    mode: Mode | None = None if layout is None else "mixed" if entry.mixed_sizes else "mig"
     if entry.partitions:
         model = partitionable(entry.model, entry.partitions)
     elif model is None or entry.kind == "passthrough":
         model = whole_card(model.name if model else entry.model)
+    elif model.name not in file.cards:
+        model, layout = numbered(model), layout and numbered(layout)
+        model = with_mig_types(model, layout) if layout and entry.mig else model
     id = CardId(f"0000:{bus:02x}:00.0")
-    return SimCard(id, model, entry.kind, entry.numa_node, entry.partitions)
+    return SimCard(id, model, entry.kind, entry.numa_node, entry.partitions, mode, layout)
 
 
 def _gpu_settings(cards: tuple[SimCard, ...], entry: HostEntry, file: FleetFile) -> GpuSettings:
@@ -134,6 +138,8 @@ def _gpu_settings(cards: tuple[SimCard, ...], entry: HostEntry, file: FleetFile)
         passthrough=tuple(
             WholeCard(card.id, card.model.name) for card in cards if card.kind == "passthrough"
         ),
+        managed_mig=tuple(card.id for card in cards if card.mode == "mig"),
+        mixed_sizes=tuple(card.id for card in cards if card.mode == "mixed"),
         max_per_instance=entry.max_gpus_per_instance,
     )
 

@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from moorage.agent.gpus.nvidia import partition_of, shares_partition
+from moorage.agent.gpus.nvidia.types import partition_of, shares_partition
 from moorage.agent.gpus.settings import CardEntry, require_amount, require_labels
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import Mistake
 from moorage.domain.cards import CardModel, profile_key
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_CARDS, MIXED_SIZE_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.limits import MAX_CPUS, MAX_GPUS, require_at_most, require_duration
 from moorage.domain.names import require_name, require_pairs
@@ -37,12 +37,22 @@ class GpuEntry(_Entry, frozen=True):
     kind: CardKind = "mdev"
     numa_node: int | None = None
     partitions: tuple[str, ...] = ()
+    mig: Literal["managed"] | None = None
+    mixed_sizes: bool = False
 
     def __post_init__(self) -> None:
         if self.numa_node is not None and not 0 <= self.numa_node < 1024:
             raise Invalid(f"numa_node must be from 0 to 1023, not {self.numa_node}")
         if not self.needs_definition:
             require_labels([self.model], "model")
+        uses = {
+            "kind: passthrough": self.kind == "passthrough" and not self.partitions,
+            "partitions": self.partitions,
+            "mig: managed": self.mig,
+            "mixed_sizes": self.mixed_sizes,
+        }
+        if len(given := [key for key, is_given in uses.items() if is_given]) > 1:
+            raise Invalid(f"{given[0]} and {given[1]} exclude each other; keep one")
         if self.partitions and self.kind not in ("sriov-mdev", "vendor-vfio"):
             raise Invalid("partitions need the kind sriov-mdev or vendor-vfio")
         require_at_most(len(self.partitions), MOST_PARTITIONS, "partitions of a card")
@@ -56,7 +66,7 @@ class GpuEntry(_Entry, frozen=True):
                 )
             if shares_partition(name):
                 raise Mistake(
-                    f"{name} shares its partition with other vGPUs, and agents skip such a card",
+                    f"{name} shares its partition with other vGPUs; use `mig: managed`",
                     *("partitions", index),
                 )
             if shapes.setdefault(shape, name) != name:
@@ -217,6 +227,14 @@ class FleetFile(_Entry, frozen=True, dict=True):
         own = (card.model(name) for name, card in self.cards.items())
         return {profile_key(model.name): model for model in (*BUILT_IN_CARDS.values(), *own)}
 
+    def layout_of(self, entry: GpuEntry) -> CardModel | None:
+        """The slots of a card that is handed over. A positioned one of the file's own always is."""
+        model = self.models.get(profile_key(entry.model)) if entry.needs_definition else None
+        if model is None or model.name in self.cards:
+            return model if model and model.sharing == "positioned" else None
+        boards = MIG_CARDS if entry.mig else MIXED_SIZE_CARDS if entry.mixed_sizes else {}
+        return boards.get(model.name)
+
     def _require_distinct_hosts(self) -> None:
         first: dict[str, int] = {}
         for index, host in enumerate(self.hosts):
@@ -239,6 +257,14 @@ class FleetFile(_Entry, frozen=True, dict=True):
                     )
                     raise Mistake(
                         f"unknown card {quoted(card)} in hosts[{index}].gpus{cure}",
+                        *("hosts", index, "gpus", position),
+                    )
+                if (entry.mig or entry.mixed_sizes) and not self.layout_of(entry):
+                    mode = "MIG" if entry.mig else "mixed-size mode"
+                    boards = ", ".join(MIG_CARDS if entry.mig else MIXED_SIZE_CARDS)
+                    raise Mistake(
+                        f"{card} has no {mode}; use one of {boards}, "
+                        "or define a positioned card under cards",
                         *("hosts", index, "gpus", position),
                     )
 

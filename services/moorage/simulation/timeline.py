@@ -87,7 +87,7 @@ class Timeline:
             self.members[id] = Member(waited_s, instance.spec.project)
         self.running[id] = Run(epoch, claim.shape.vcpus, self._cards_of(claim), now_s, now_s)
         self.members[id].runs.append(self.running[id])
-        gpus = tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in claim.gpus)
+        gpus = tuple(PlacedGpu(gpu.card, gpu.profile, gpu.start) for gpu in claim.gpus)
         placed = as_number(now_s), instance.name, claim.host, gpus, instance.spec.project
         if taker := self._takers.pop(id, None):
             yield Moved(*placed, taker.name, taker.spec.project)

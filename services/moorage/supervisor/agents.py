@@ -16,14 +16,15 @@ from moorage.domain.names import require_name, require_text
 from moorage.domain.restores import HistoryPoint
 from moorage.messages import events as e
 from moorage.messages.codec import decode
-from moorage.messages.operations import READ_CONSOLE
+from moorage.messages.operations import READ_CONSOLE, SHOW_LOAD
 from moorage.messages.pieces import page_or_piece
-from moorage.messages.queries import ReadConsole
+from moorage.messages.queries import ReadConsole, ShowInstance
 from moorage.messages.records import Record
-from moorage.messages.replies import ConsoleText
+from moorage.messages.replies import ConsoleText, GpuLoads
 from moorage.messages.reports import (
     Desired,
     FetchConsole,
+    FetchLoads,
     Heartbeat,
     Report,
 )
@@ -37,6 +38,7 @@ from moorage.supervisor.roll_call import RollCall
 from moorage.supervisor.table import REPORTS
 
 _CONSOLE_TIMEOUT_S = 3
+_LOAD_TIMEOUT_S = 1
 _HINT_EVERY_S = 0.05
 """The first hint goes at once. A host whose state keeps changing then fetches many together."""
 
@@ -119,6 +121,20 @@ class Agents:
             )
         except (Unavailable, OutcomeUnknown) as error:
             raise Busy(f"host {host} does not give the console: {error.message}") from error
+
+    async def show_load(self, query: ShowInstance, call: Call) -> GpuLoads:
+        await self._service.follower.catch_up()
+        authorize(self._cell, SHOW_LOAD, query, call.member)
+        instance = self._cell.instance(query.name, query.project)
+        if not ((claim := instance.claim) and claim.gpus and claim.status.state == "running"):
+            return GpuLoads(())
+        subject = self._subjects.to_host(claim.host, "load")
+        try:
+            return await self._service.bus.request(
+                subject, FetchLoads(instance.id), GpuLoads, _LOAD_TIMEOUT_S
+            )
+        except (Unavailable, OutcomeUnknown):  # It is silent, or its agent is of release 0.1.
+            return GpuLoads(())
 
     async def send_hints(self) -> None:
         while True:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.bus.responder import Call
 from moorage.ledger.revocations import newest_revocations
 from moorage.messages.history import Resume, Resumption
-from moorage.messages.operations import FENCE_HOST, OPEN_CONSOLE, READ_CONSOLE, RESUME
+from moorage.messages.operations import FENCE_HOST, OPEN_CONSOLE, READ_CONSOLE, RESUME, SHOW_LOAD
 from moorage.messages.reports import FetchRevocations, Report, Revocations
 from moorage.runtime.service import Service
 from moorage.supervisor import table
@@ -41,6 +41,7 @@ async def start(service: Service, fencing: FencingSettings | None = None) -> Non
     revocations = from_host("*", "revocations")
     await responder.answer(revocations, FetchRevocations, partial(_revoked, service), "supervisor")
     await service.serve(READ_CONSOLE, agents.read_console)
+    await service.serve(SHOW_LOAD, agents.show_load)
     consoles = Consoles(service)
     await consoles.serve()
     await serve_history(service)

@@ -43,6 +43,7 @@ from moorage.messages.records import Record
 from moorage.messages.replies import (
     Batch,
     DrainPlan,
+    GpuLoad,
     HostView,
     InstancesChanged,
     InstanceView,
@@ -74,6 +75,7 @@ __all__ = [
     "DrainPlan",
     "Failed",
     "Forbidden",
+    "GpuLoad",
     "GpuRequest",
     "History",
     "HostView",

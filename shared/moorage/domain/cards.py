@@ -1,21 +1,25 @@
-"""Cards, their profiles, and the two ways in which a card is shared.
+"""Cards, their profiles, and the three ways in which a card is shared.
 
-Capacity belongs to the physical card, in the card's own unit (MiB of framebuffer for NVIDIA).
+Capacity belongs to the physical card, in the card's own unit (MiB of framebuffer for NVIDIA,
+or slots on a positioned card).
 No profile is assigned to a card in advance.
 """
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from moorage.domain.errors import Invalid
 from moorage.domain.ids import CardId
+from moorage.domain.positions import MAX_SLOTS, Run
 
-Sharing = Literal["equal-size", "pooled"]
+Sharing = Literal["equal-size", "pooled", "positioned"]
+
+Start = Annotated[int, Meta(ge=0, lt=MAX_SLOTS)]
+"""The first slot of a vGPU on a positioned card."""
 
 WHOLE_CARD = 1_008_000
 """Each model has its own unit of capacity, so sums over cards are in these parts of a card. The
@@ -49,6 +53,12 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     """The driver's own word for it, such as nvidia-232."""
     family: str | None = None
     """The driver puts vGPUs of only one family in a VM. One with none goes with any."""
+    starts: tuple[Start, ...] = ()
+    """On a positioned card, where it may begin, in ascending order."""
+
+    @property
+    def run(self) -> Run:
+        return Run(self.size, self.starts)
 
 
 class CardModel(Struct, frozen=True, omit_defaults=True, dict=True, cache_hash=True):
@@ -66,6 +76,12 @@ class CardModel(Struct, frozen=True, omit_defaults=True, dict=True, cache_hash=T
 
     def share(self, amount: int) -> Amount:
         return ratio(amount * WHOLE_CARD, self.capacity)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """Of a positioned card: the largest first, and of those the one with the fewest starts."""
+        runs = dict.fromkeys(profile.run for profile in self.profiles)
+        return sorted(runs, key=lambda run: (-run.size, len(run.starts)))
 
     @cached_property
     def _profiles_by_key(self) -> dict[str, Profile]:
@@ -86,86 +102,31 @@ class CardSet(Struct, frozen=True):
     cards: tuple[Card, ...]
 
 
-class Vgpu(Struct, frozen=True):
+class Vgpu(Struct, frozen=True, omit_defaults=True):
     """A share of a card. It keeps its size, so a profile that vanishes frees nothing."""
 
     card: CardId
     profile: str
     size: int
+    start: Start | None = None
 
 
-def vgpus_on(
-    cards: Sequence[tuple[Card, CardModel]], profiles: Sequence[str], indexes: Sequence[int]
-) -> tuple[Vgpu, ...]:
-    vgpus = []
-    for name, index in zip(profiles, indexes, strict=True):
-        card, model = cards[index]
-        if profile := model.profile(name):
-            vgpus.append(Vgpu(card.id, profile.name, profile.size))
-    return tuple(vgpus)
-
-
-class CardUse(Struct, frozen=True, cache_hash=True):
-    """A card of some model, and what it holds."""
-
-    model: CardModel
-    numa_node: int | None = None
-    healthy: bool = True
-    held: tuple[tuple[str, int], ...] = ()
-    """The profile and size of each vGPU, sorted."""
-    used: int = 0
-
-    @property
-    def free(self) -> int:
-        return self.model.capacity - self.used
-
-    @property
-    def locked_size(self) -> int | None:
-        """The only size that the card takes until it is empty again, if there is one."""
-        return self.held[0][1] if self.held and self.model.sharing == "equal-size" else None
-
-
-@lru_cache(maxsize=1 << 16)
-def card_use(
-    model: CardModel, numa_node: int | None, healthy: bool, held: tuple[tuple[str, int], ...]
-) -> CardUse:
-    """One object for all cards that are alike, which makes comparing rooms cheap."""
-    return CardUse(model, numa_node, healthy, held, sum(size for _, size in held))
-
-
-def holding(card: CardUse, profile: str, size: int) -> CardUse:
-    """The card with one vGPU more, whether or not it fits."""
-    held = tuple(sorted((*card.held, (profile, size))))
-    return card_use(card.model, card.numa_node, card.healthy, held)
-
-
-@lru_cache(maxsize=1 << 14)
-def without(card: CardUse, vgpus: tuple[tuple[str, int], ...]) -> CardUse:
-    held = tuple(sorted((Counter(card.held) - Counter(vgpus)).elements()))
-    return card_use(card.model, card.numa_node, card.healthy, held)
-
-
-@lru_cache(maxsize=1 << 16)
-def vacancies(card: CardUse, name: str) -> int:
-    """How many more vGPUs of the named profile the card takes."""
-    model = card.model
-    profile = model.profile(name)
-    if profile is None or not card.healthy:
-        return 0
-    if model.sharing == "equal-size" and any(size != profile.size for _, size in card.held):
-        return 0
-    bounds = [card.free // profile.size]
-    if profile.max is not None:
-        bounds.append(profile.max - sum(held == profile.name for held, _ in card.held))
-    if model.max_vgpus is not None:
-        bounds.append(model.max_vgpus - len(card.held))
-    return max(min(bounds), 0)
-
-
-@lru_cache(maxsize=1 << 16)
-def taking(card: CardUse, name: str) -> CardUse | None:
-    """The card with one more vGPU of the named profile, or None if that does not fit."""
-    profile = card.model.profile(name)
-    if profile is None or not vacancies(card, name):
-        return None
-    return holding(card, profile.name, profile.size)
+def require_starts(model: CardModel) -> None:
+    """Each profile of a positioned card has starts that leave it on the card, and no other has."""
+    is_positioned = model.sharing == "positioned"
+    if is_positioned and model.capacity > MAX_SLOTS:
+        raise Invalid(f"a positioned card has at most {MAX_SLOTS} slots, not {model.capacity:,}")
+    for profile in model.profiles:
+        name, starts = profile.name, profile.starts
+        if is_positioned and not starts:
+            raise Invalid(f"{name} needs starts, since its card is positioned; add `starts: [0]`")
+        if starts and not is_positioned:
+            raise Invalid(f"{name} has starts, which need `sharing: positioned`")
+        if list(starts) != sorted(set(starts)):
+            raise Invalid(f"{name} has a start twice, or out of order")
+        if starts and (starts[0] < 0 or starts[-1] + profile.size > model.capacity):
+            start = starts[0] if starts[0] < 0 else starts[-1]
+            raise Invalid(
+                f"{name} takes {profile.size} slots from {start}, "
+                f"but the card's slots are 0 to {model.capacity - 1}"
+            )

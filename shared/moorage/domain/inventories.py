@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from msgspec.json import encode
 
-from moorage.domain.cards import CardModel, profile_key
+from moorage.domain.cards import CardModel, profile_key, require_starts
 from moorage.domain.errors import Invalid
 from moorage.domain.hosts import Inventory
 from moorage.domain.limits import (
@@ -44,6 +44,7 @@ def require_sound(inventory: Inventory) -> None:
             raise Invalid(f"two profiles of {model.name} have one name")
         for profile in model.profiles:
             require_positive(profile.size, f"the size of {profile.name}")
+        require_starts(model)
     for vgpu in inventory.foreign_vgpus:
         require_positive(vgpu.size, "the size of a foreign vGPU")
     for pool in inventory.pools:

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from moorage.domain.cards import CardModel, CardUse, card_use
+from moorage.domain.card_use import CardUse, card_use, held_on
+from moorage.domain.cards import CardModel, Vgpu
 from moorage.domain.hosts import Inventory, Resource
 from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Shape
@@ -81,14 +82,14 @@ def room_left(inventory: Inventory, claims: Iterable[Claim]) -> Room:
         vcpus -= claim.shape.vcpus
         points -= terms.points(claim.shape.memory_mib, pinned=bool(claim.gpus))
         vgpus += claim.gpus
-    held: defaultdict[CardId, list[tuple[str, int]]] = defaultdict(list)
+    on_card: defaultdict[CardId, list[Vgpu]] = defaultdict(list)
     for vgpu in vgpus:
-        held[vgpu.card].append((vgpu.profile, vgpu.size))
+        on_card[vgpu.card].append(vgpu)
     models = {id(each.model): _shared_model(each.model) for each in inventory.card_sets}
-    cards = [
-        card_use(models[id(model)], card.numa_node, not card.problem, tuple(sorted(held[card.id])))
-        for card, model in inventory.cards
-    ]
+    cards = []
+    for card, model in inventory.cards:
+        held = tuple(sorted([held_on(model, vgpu) for vgpu in on_card[card.id]]))
+        cards.append(card_use(models[id(model)], card.numa_node, not card.problem, held))
     return _shared_room(Room(terms, vcpus, points, tuple(cards)))
 
 

@@ -89,7 +89,7 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
                 name=member.name,
                 host=place.host,
                 state="pending" if member.host or isinstance(place, e.ClaimPlaced) else "queued",
-                gpus=tuple(PlacedGpu(gpu.card, gpu.profile) for gpu in place.gpus),
+                gpus=tuple(PlacedGpu(gpu.card, gpu.profile, gpu.start) for gpu in place.gpus),
                 disks=tuple(_placed_disks(created, member)),
                 project=created.spec.project,
                 owner=member.owner or created.spec.owner,

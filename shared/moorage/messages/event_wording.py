@@ -1,6 +1,6 @@
 """An event in a few words, to follow its kind."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import to_builtins
@@ -11,6 +11,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.instances import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
+from moorage.messages.replies import PlacedGpu
 from moorage.messages.wording import show_amount, show_older_driver, show_reason
 
 _NAMED = 3
@@ -43,12 +44,17 @@ def some(names: Sequence[str]) -> str:
 
 
 def show_place(host: str, gpus: Iterable[Vgpu]) -> str:
-    return f"{host} ({cards})" if (cards := _gpus(gpus)) else host
+    return f"{host} ({cards})" if (cards := show_gpus(gpus)) else host
 
 
-def _gpus(gpus: Iterable[Vgpu]) -> str:
-    counts = Counter((gpu.profile, gpu.card) for gpu in gpus)
-    return ", ".join(f"{count} x {profile} on {card}" for (profile, card), count in counts.items())
+def show_gpus(gpus: Iterable[Vgpu | PlacedGpu]) -> str:
+    starts = defaultdict(list)
+    for gpu in gpus:
+        starts[gpu.profile, gpu.card].append(gpu.start)
+    return ", ".join(
+        f"{len(at)} x {profile} on {card}" + f" at {'+'.join(map(str, at))}" * (None not in at)
+        for (profile, card), at in starts.items()
+    )
 
 
 def _shape(shape: Shape) -> str:
@@ -107,7 +113,7 @@ def _details(event: e.Event) -> Iterable[str]:
         case e.InstanceEvicted():
             return ["its project was past its share, and another took its own share back"]
         case e.RoomReserved(ground=ground, gpus=gpus):
-            return [_gpus(gpus), _GROUNDS[ground]]
+            return [show_gpus(gpus), _GROUNDS[ground]]
         case e.InstanceMakesWay(host=host, to=to, live=live, older_driver=branch):
             where = "to other cards" if to == host else f"{'live ' * live}to {to}"
             return [f"it moves {where}, to make room", show_older_driver(branch)]
@@ -124,6 +130,8 @@ def _details(event: e.Event) -> Iterable[str]:
             return [f"{user} of {project}"]
         case e.PowerOrdered(action=action, force=force, grace_s=grace_s):
             return [action + " by force" * force, _seconds("grace period", grace_s)]
+        case e.ClaimShifted(gpus=gpus):
+            return [f"the driver put {show_gpus(gpus)}"]
         case e.ClaimObserved(status=status, power_cut_after_s=cut_after_s):
             refusals = (f"slot {slot}: {cause}" for slot, cause in status.refusals.items())
             slots = " ".join(map(str, status.slots))
@@ -157,7 +165,7 @@ def _fields(event: e.Event) -> Iterator[str]:
         if name in _SAID_ALREADY:
             continue
         if name == "gpus":
-            yield _gpus(getattr(event, name))
+            yield show_gpus(getattr(event, name))
         elif name == "shape":
             yield _shape(getattr(event, name))
         elif name == "size_mib":

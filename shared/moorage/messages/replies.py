@@ -90,9 +90,11 @@ class VolumeChanged(Struct, frozen=True, omit_defaults=True):
     """After a resize, the size that it is to have."""
 
 
-class PlacedGpu(Struct, frozen=True):
+class PlacedGpu(Struct, frozen=True, omit_defaults=True):
     card: str
     profile: str
+    start: int | None = None
+    """Its first slot, on a positioned card."""
 
 
 class PlacedDisk(Struct, frozen=True):
@@ -161,7 +163,7 @@ class SnapshotChanged(Struct, frozen=True):
     id: str
 
 
-class GpuView(PlacedGpu, frozen=True):
+class GpuView(PlacedGpu, frozen=True, kw_only=True):
     pci: str
     problem: str
     """What is wrong with its card, if anything is."""
@@ -259,11 +261,12 @@ class QueuedView(Struct, frozen=True, kw_only=True):
     detail: str
 
 
-class HeldVgpu(Struct, frozen=True):
+class HeldVgpu(Struct, frozen=True, omit_defaults=True):
     profile: str
     size: int
     instance: str | None
     """As PROJECT/NAME outside `default`. Null if someone else made it, or it is another's."""
+    start: int | None = None
 
 
 class CardView(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -420,3 +423,19 @@ class ConsoleText(Struct, frozen=True):
     data: bytes
     offset: int
     """Where the next read starts."""
+
+
+class GpuLoad(Struct, frozen=True):
+    gpu: int
+    """Its place among the instance's `gpus`, from 0."""
+    card: str
+    profile: str
+    load_percent: int | None
+    memory_used_mib: int | None
+    """Each is null where the driver does not tell it."""
+
+
+class GpuLoads(Struct, frozen=True):
+    """Of the vGPUs that ran when their host last looked."""
+
+    gpus: tuple[GpuLoad, ...]

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from moorage.domain.cards import Start
 from moorage.domain.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, VolumeId
 from moorage.domain.images import Image
@@ -49,6 +50,16 @@ class ClaimReport(Struct, frozen=True, omit_defaults=True):
     """The grace period in which the guest did not shut down for the claim's last request."""
 
 
+class StartsReport(Struct, frozen=True):
+    """Where the driver has put a claim's vGPUs, if that is not where the claim says."""
+
+    instance: InstanceId
+    epoch: int
+    generation: int
+    starts: tuple[Start | None, ...]
+    """None for a vGPU that is not seen to have one."""
+
+
 class VolumeReport(Struct, frozen=True):
     volume: VolumeId
     generation: int
@@ -69,6 +80,7 @@ class Report(FromHost, frozen=True, kw_only=True):
     inventory: Inventory | None = None
     claims: tuple[ClaimReport, ...] = ()
     volumes: tuple[VolumeReport, ...] = ()
+    starts: tuple[StartsReport, ...] = ()
     account: HostMemory | None = None
     """Only while the cell is paused."""
     account_page: HostMemory | None = None
@@ -123,11 +135,12 @@ class DesiredDisk(Struct, frozen=True, omit_defaults=True):
     owned: bool = False
 
 
-class DesiredVgpu(Struct, frozen=True):
+class DesiredVgpu(Struct, frozen=True, omit_defaults=True):
     id: VgpuId
     card: CardId
     profile: str
     size: int = 0
+    start: Start | None = None
 
 
 class DesiredNic(Struct, frozen=True, omit_defaults=True):
@@ -272,3 +285,7 @@ class Revocations(Struct, frozen=True):
 class FetchConsole(Struct, frozen=True):
     instance: InstanceId
     offset: int
+
+
+class FetchLoads(Struct, frozen=True):
+    instance: InstanceId

@@ -52,7 +52,9 @@ class Subjects:
         return self.of(f"from-host.{host}.{topic}")
 
     def to_host(
-        self, host: str, topic: Literal["hint", "roll-call", "console", "cloud-init"] | SessionTopic
+        self,
+        host: str,
+        topic: Literal["hint", "roll-call", "console", "load", "cloud-init"] | SessionTopic,
     ) -> str:
         return self.of(f"to-host.{host}.{topic}")
 

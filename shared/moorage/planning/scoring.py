@@ -32,7 +32,7 @@ class Offer(NamedTuple):
 def _usable(mix: Mix, room: Room, left: Room, choice: Choice) -> Score:
     """Destroy the least of what the hosts are worth to the demand seen so far."""
     lost = _worth_before(mix, room) - worth(mix, left)
-    return _numa_nodes(left, choice), lost, _free_gpu(left.cards), len(set(choice))
+    return _numa_nodes(left, choice), lost, _free_gpu(left.cards), len(dict(choice))
 
 
 def _pack(mix: Mix, room: Room, left: Room, choice: Choice) -> Score:
@@ -118,11 +118,11 @@ def _numa_nodes(room: Room, choice: Choice) -> int:
     """GPUs that span NUMA nodes slow the guest for life, so every policy counts that first."""
     if len(choice) < 2:
         return len(choice)
-    return len({room.cards[index].numa_node for index in choice})
+    return len({room.cards[index].numa_node for index, _ in choice})
 
 
 def _chosen(room: Room, choice: Choice) -> Cards:
-    return tuple(room.cards[index] for index in dict.fromkeys(choice))
+    return tuple(room.cards[index] for index in dict(choice))
 
 
 @lru_cache(maxsize=1 << 15)

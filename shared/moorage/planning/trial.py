@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from moorage.domain.abilities import CDROMS
-from moorage.domain.cards import Vgpu, vgpus_on
+from moorage.domain.card_use import held_on, vgpus_on
+from moorage.domain.cards import Vgpu
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.images import Image
@@ -153,9 +154,16 @@ class Trial:
         host = self.cell.hosts.get(placement.host)
         if host is None or not self.is_open(host):
             return False
-        indexes = {card.id: index for index, (card, _) in enumerate(host.inventory.cards)}
-        choice = tuple(indexes[vgpu.card] for vgpu in placement.gpus if vgpu.card in indexes)
-        return len(choice) == len(placement.gpus) and self.take(host, choice, placement.pool)
+        cards = {card.id: (i, model) for i, (card, model) in enumerate(host.inventory.cards)}
+        choice = []
+        for vgpu in placement.gpus:
+            if vgpu.card not in cards:
+                return False
+            index, model = cards[vgpu.card]
+            if (vgpu.start is None) == (model.sharing == "positioned"):
+                return False
+            choice.append((index, held_on(model, vgpu)[2]))
+        return self.take(host, tuple(choice), placement.pool)
 
     def vgpus(self, host: Host, choice: Choice) -> tuple[Vgpu, ...]:
         return vgpus_on(host.inventory.cards, self.shape.profiles, choice)

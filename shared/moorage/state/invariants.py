@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from moorage.domain.cards import CardUse, Vgpu, profile_key, taking, without
+from moorage.domain.card_use import CardUse, Held, held_on, taking, without
+from moorage.domain.cards import Vgpu, profile_key
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Claim, Instance
@@ -135,8 +136,8 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
             card.id: use for (card, _), use in zip(host.inventory.cards, room.cards, strict=True)
         }
         for id in sorted({vgpu.card for vgpu in vgpus}):
-            new = tuple((vgpu.profile, vgpu.size) for vgpu in vgpus if vgpu.card == id)
-            if id not in uses or not _had_room(uses[id], new):
+            new = (held_on(uses[id].model, vgpu) for vgpu in vgpus if vgpu.card == id)
+            if id not in uses or not _had_room(uses[id], tuple(new)):
                 yield f"card {id} of {name} is oversold, unhealthy or missing"
     if group := instances[0].spec.group:
         yield from _of_group(cell, group, [cell.hosts[claim.host] for claim in claims])
@@ -158,12 +159,12 @@ def _gives_way(earlier: Claim, later: Claim) -> bool:
 
 
 @lru_cache(maxsize=1 << 12)
-def _had_room(card: CardUse, new: tuple[tuple[str, int], ...]) -> bool:
+def _had_room(card: CardUse, new: tuple[Held, ...]) -> bool:
     """Whether the card took its new vGPUs by the planner's own rule. What it held before is not
     judged: it may have come back with lower limits."""
     use: CardUse | None = without(card, new)
-    for profile, _ in new:
-        use = use and taking(use, profile)
+    for profile, _, start in new:
+        use = use and taking(use, profile, start)
     return use == card
 
 

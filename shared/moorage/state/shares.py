@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
+from moorage.domain.card_use import held_on
 from moorage.domain.cards import Amount, CardModel, profile_key
 from moorage.domain.instances import Claim, Shape
 from moorage.domain.projects import DEFAULT_MIN_RUN_S, DEFAULT_PROJECT
@@ -117,7 +118,8 @@ def cards_of(cell: Cell, claim: Claim) -> Cards:
     host = cell.hosts.get(claim.host)
     models = {card.id: model for card, model in host.inventory.cards} if host else {}
     if all(gpu.card in models and models[gpu.card].profile(gpu.profile) for gpu in claim.gpus):
-        return added(_part(models[gpu.card], gpu.size) for gpu in claim.gpus)
+        on_cards = ((models[gpu.card], gpu) for gpu in claim.gpus)
+        return added(_part(model, held_on(model, gpu)[1]) for model, gpu in on_cards)
     return shares_of(cell).estimate(claim.shape)
 
 

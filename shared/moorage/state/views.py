@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.cards import vacancies
+from moorage.domain.card_use import vacancies
 from moorage.domain.errors import shortened
 from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Host
@@ -231,6 +231,7 @@ def _gpu_views(cell: Cell, instance: Instance, claim: Claim) -> tuple[replies.Gp
         replies.GpuView(
             gpu.card,
             gpu.profile,
+            gpu.start,
             pci=pci_address(instance.spec.platform.topology.gpu_bus(index)),
             problem=problems.get(gpu.card, "its host no longer offers it"),
         )
@@ -367,9 +368,9 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
     # Those with no name go by what they hold, or their order would tell of their names.
     for name, claim in sorted(claims, key=lambda p: (p[0] is None, p[0] or str(p[1].gpus))):
         for vgpu in claim.gpus:
-            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, name))
+            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, name, vgpu.start))
     for vgpu in host.inventory.foreign_vgpus:
-        held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None))
+        held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None, vgpu.start))
     size = len(encode(list(held.values())))
     shown = {card: vgpus[: len(vgpus) * PAGE_BYTES // size] for card, vgpus in held.items()}
     return tuple(

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.ports import HostError, PciDevices
-from moorage.domain.cards import CardUse, Vgpu, holding, vacancies
+from moorage.domain.card_use import NO_START, CardUse, holding, open_starts, vacancies
+from moorage.domain.cards import Vgpu
 from tests.agent.gpus.rig import Fuse, wanted
 
 
@@ -27,6 +28,10 @@ def largest(model):
 
 def as_many_as_fit(card, model, profile):
     return [wanted(card, profile.name) for _ in range(vacancies(CardUse(model), profile.name))]
+
+
+def anywhere(vgpu):
+    return replace(vgpu, start=None)
 
 
 def run_a_stranger_on(rig, hostdev):
@@ -96,7 +101,8 @@ class VgpuContract(CardContract):
             vgpu = wanted(card, profile.name)
 
             await rig.claim(vgpu)
-            assert await rig.held() == {vgpu.id: Vgpu(card, profile.name, profile.size)}
+            ((id, held),) = (await rig.held()).items()
+            assert (id, anywhere(held)) == (vgpu.id, Vgpu(card, profile.name, profile.size))
 
             await rig.release(vgpu)
             assert await rig.held() == {}
@@ -105,9 +111,11 @@ class VgpuContract(CardContract):
         for card, model in cards:
             use = CardUse(model)
             for profile in (largest(model), smallest(model), *model.profiles[:4], largest(model)):
-                if vacancies(use, profile.name):
-                    await rig.claim(wanted(card, profile.name))
-                    use = holding(use, profile.name, profile.size)
+                if starts := open_starts(use, profile.name):
+                    start = None if starts[0] == NO_START else starts[0]
+                    await rig.claim(vgpu := wanted(card, profile.name, start))
+                    assert (await rig.held())[vgpu.id].start == start
+                    use = holding(use, profile, starts[0])
                 else:
                     with pytest.raises(HostError, match="no room"):
                         await rig.claim(wanted(card, profile.name))
@@ -134,7 +142,8 @@ class VgpuContract(CardContract):
         assert await rig.claim(ours) != theirs
         await rig.release(ours)
 
-        assert list((await rig.held()).values()) == [Vgpu(card, profile.name, profile.size)]
+        (left,) = (await rig.held()).values()
+        assert anywhere(left) == Vgpu(card, profile.name, profile.size)
 
     async def test_a_vgpu_that_another_domain_runs_on_is_not_removed(self, rig, cards):
         card, model = cards[0]
@@ -188,7 +197,34 @@ class VgpuContract(CardContract):
                 assert (await rig.held()).keys() == {vgpu.id for vgpu in vgpus}
             await rig.release(*vgpus)
 
-            assert await rig.held() == {}
+            assert (await rig.held(), rig.partitions()) == ({}, [])
             if not fuse.is_blown:
                 break
         assert steps > 8, "each vGPU is noted, made, removed and struck out"
+
+
+class PositionedContract(VgpuContract):
+    """For cards that are handed over, for MIG or for mixed sizes."""
+
+    async def test_a_vgpu_is_made_at_whichever_start_is_claimed(self, rig, cards):
+        card, model = cards[0]
+        for profile in (smallest(model), model.profiles[2], largest(model)):
+            for start in profile.starts[-4:]:
+                await rig.claim(vgpu := wanted(card, profile.name, start))
+
+                assert await rig.held() == {vgpu.id: Vgpu(card, profile.name, profile.size, start)}
+                await rig.release(vgpu)
+                assert rig.partitions() == []
+
+    async def test_after_a_reboot_each_returns_to_its_start_in_any_order(self, rig, cards):
+        card, model = cards[0]
+        profile = smallest(model)
+        vgpus = [wanted(card, profile.name, profile.starts[at]) for at in (-1, 0, 1)]
+        await rig.claim(*vgpus)
+        before = await rig.held()
+
+        rig.reboot()
+        await (await rig.start()).discover()
+        await rig.claim(*reversed(vgpus))
+
+        assert await rig.held() == before

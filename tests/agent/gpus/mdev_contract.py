@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.agent.ports import HostError
-from moorage.domain.cards import CardUse, holding, vacancies
+from moorage.domain.card_use import CardUse, holding, vacancies
 from tests.agent.gpus.contract import VgpuContract, as_many_as_fit, largest, smallest
 from tests.agent.gpus.rig import wanted
 
@@ -36,7 +36,7 @@ class MdevContract(VgpuContract):
                 assert available(rig.sysfs, card, model) == counted
                 if counted[profile.name]:
                     await rig.claim(wanted(card, profile.name))
-                    use = holding(use, profile.name, profile.size)
+                    use = holding(use, profile)
 
     async def test_an_id_of_another_type_is_neither_used_nor_removed(self, rig, cards):
         card, model = cards[0]

@@ -31,8 +31,14 @@ def simulated(*gpus, **fields):
     return SimMachine(fleet.hosts[0], SharedPools())
 
 
-def wanted(card, profile):
-    return DesiredVgpu(str(uuid.uuid4()), card, profile)
+def wanted(card, profile, start=None):
+    return DesiredVgpu(str(uuid.uuid4()), card, profile, start=start)
+
+
+def gpus_of(sim, sysfs, fuse=None):
+    """A new agent's, on a simulated machine."""
+    changes = ("enable_mig", "mix_sizes", "create_partition", "destroy_partition")
+    return sim.gpus_on(sysfs, fuse.guard(sim.nvml, *changes) if fuse else sim.nvml)
 
 
 class Notebook:
@@ -101,12 +107,15 @@ class _Guarded:
 
 
 class Rig:
-    """`gpus_on` makes a `Gpus` of a sysfs. `reboot` does to the cards what a reboot would."""
+    """`gpus_on` makes a `Gpus` of a sysfs and a fuse. `reboot` does to the cards what a reboot
+    would, and `partitions` lists those of managed cards."""
 
-    def __init__(self, machine, gpus_on, reboot):
+    def __init__(self, machine, gpus_on, reboot, partitions=list):
+        self.partitions = partitions
         self.machine = dataclasses.replace(machine, notebook=Notebook())
         self.sysfs = machine.sysfs
         self.reboot = reboot
+        self.claims = None
         self._gpus_on = gpus_on
 
     async def start(self, fuse=None, driver_timeout_s=30):
@@ -114,9 +123,9 @@ class Rig:
         machine = fuse.guard_machine(self.machine) if fuse else self.machine
         notes = Notes(machine.notebook)
         await notes.load("gpu-1", None)
-        gpus = self._gpus_on(machine.sysfs)
+        gpus = self._gpus_on(machine.sysfs, fuse)
         self._custody = Custody(
-            machine, gpus, notes, driver_timeout_s, lambda: None, lambda _: False
+            machine, gpus, notes, driver_timeout_s, lambda: None, lambda: self.claims
         )
         return self
 

@@ -3,14 +3,16 @@
 import csv
 import json
 import os
+import re
 from pathlib import Path
 from xml.etree.ElementTree import parse
 
 import pytest
+from msgspec.structs import replace
 
-from moorage.agent.gpus.nvidia import count_partitions, partition_of
+from moorage.agent.gpus.nvidia.types import partition_of
 from moorage.domain.cards import without_vendor
-from moorage.domain.catalogue import BUILT_IN_CARDS, KNOWN_BOARDS, MIG_TYPES
+from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES
 from tests.agent.gpus.trees import Tree, fits
 
 
@@ -34,7 +36,7 @@ def test_an_a2_that_is_locked_to_one_size_is_found_whole(captures, tmp_path):
 
     ((card, model),) = found.cards
     assert (card.id, card.problem, found.skipped) == ("0000:08:01.7", "", {})
-    assert model == KNOWN_BOARDS["A2"]
+    assert model == BUILT_IN_CARDS["A2"]
 
 
 def test_an_l40s_without_mdevs_is_found_whole(captures, tmp_path):
@@ -42,7 +44,8 @@ def test_an_l40s_without_mdevs_is_found_whole(captures, tmp_path):
 
     ((card, model),) = found.cards
     assert (card.id, card.problem, found.skipped) == ("0000:26:00.4", "", {})
-    assert model == BUILT_IN_CARDS["L40S"]
+    board = BUILT_IN_CARDS["L40S"]  # That host's driver has no C series.
+    assert model == replace(board, profiles=tuple(p for p in board.profiles if p.name[-1] != "C"))
     assert (fits(model)["L40S-1Q"], fits(model)["L40S-12Q"]) == (32, 4)
 
 
@@ -63,10 +66,10 @@ def test_an_a10_behind_bridges_is_passed_through_alone(captures, tree):
 
 
 def test_partitions_are_spelled_as_nvidia_smi_does(captures):
-    shapes = count_partitions((captures / "h100nvl_mig_lgip.txt").read_text())
+    shapes = re.findall(r"MIG (\dg\S+)", (captures / "h100nvl_mig_lgip.txt").read_text())
 
     names = ["1-12C", "1-12CME", "1-24C", "2-24C", "3-47C", "4-47C", "7-94C"]
-    assert list(shapes) == [partition_of(f"H100L-{name}") for name in names]
+    assert shapes == [partition_of(f"H100L-{name}") for name in names]
 
 
 def test_the_catalogue_agrees_with_the_table_of_types(captures):
@@ -76,6 +79,6 @@ def test_the_catalogue_agrees_with_the_table_of_types(captures):
             if row["mig_slices"]:
                 assert MIG_TYPES[type_id] == name
                 continue
-            profile = KNOWN_BOARDS[row["card"]].profile(name)
+            profile = BUILT_IN_CARDS[row["card"]].profile(name)
             assert (profile.type_id, profile.size) == (type_id, int(row["framebuffer_mib"]))
             assert row["max_instances"] in ("", str(profile.max))

@@ -5,6 +5,7 @@ import errno
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.gpus.memory import BLANK
 from moorage.agent.gpus.tools import run_tool
 from moorage.agent.ports import PciDevices
 from moorage.client import Constraint, NoCapacity, ResizeInstance
@@ -305,7 +306,7 @@ def test_functions_are_enabled_by_the_operators_command_or_the_card_says_why_not
     tree.gpu(FIRST, driver="nvidia", sriov_totalvfs=32, sriov_numvfs=0)
     gpus = tree.gpus(run_tool, enable_functions=["sh", "-c", "echo cannot unbind $0; exit 1"])
 
-    gpus.enable(FIRST)
+    gpus.set_up.attempt(FIRST, (), BLANK)
 
     assert gpus.discover().skipped[FIRST].endswith(f"sh failed: cannot unbind {FIRST}")
 

@@ -6,9 +6,8 @@ from itertools import count
 import pytest
 
 from moorage.agent.agent import Agent
-from moorage.agent.gpus.devices import Gpus
 from moorage.agent.ports import PciDevices
-from tests.agent.gpus.rig import Fuse, card
+from tests.agent.gpus.rig import Fuse, card, gpus_of
 from tests.harness import end, eventually, vm
 
 SMALL = {"small": {"capacity": 4, "profiles": {"S-1": {"size": 1}}}}
@@ -19,6 +18,8 @@ KINDS = {
     "vendor-vfio": ([card("small", "vendor-vfio")], "S-1"),
     "mig-mdev": ([card("X", "sriov-mdev", partitions=SEVENTHS)], "X-1-5C"),
     "mig-vfio": ([card("X", "vendor-vfio", partitions=SEVENTHS)], "X-1-5C"),
+    "managed-mig": ([card("A30", "vendor-vfio", mig="managed")], "A30-1-6C"),
+    "mixed-sizes": ([card("A10", "sriov-mdev", mixed_sizes=True)], "A10-4Q"),
     "passthrough": ([card("A40", "passthrough")] * 4, "A40"),
 }
 
@@ -34,6 +35,9 @@ def require_intact(machine, *names):
     whole = machine.hypervisor.attached_pci().keys() & machine.driver.cards.keys()
     assert sorted(held) == sorted([*machine.driver.state.vgpus, *whole])
     assert len(held) == sum(2 if name == "victim" else 1 for name in names)
+    seen = machine.inspect()
+    if machine.host.gpus.settings.managed_mig:
+        assert sorted(each.start for each in seen.partitions) == sorted(v.start for v in seen.vgpus)
     assert machine.hypervisor.inspect() == [(name, "running") for name in sorted(names)]
 
 
@@ -42,7 +46,7 @@ async def is_killed(cell, steps, done):
     sim = cell.machines["gpu-1"]
     fuse = Fuse(steps, lambda: task.cancel())
     machine = fuse.guard_machine(sim.machine)
-    gpus = Gpus(machine.sysfs, sim.host.gpus.settings, sim.driver.run_tool)
+    gpus = gpus_of(sim, machine.sysfs, fuse)
     task = asyncio.create_task(Agent(cell.bus, sim.host.settings, machine, gpus).run())
 
     async def over():

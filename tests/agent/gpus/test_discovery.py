@@ -7,11 +7,13 @@ import pytest
 
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.gpus.memory import BLANK, GpuMemory
+from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, TypeFacts
+from moorage.agent.gpus.nvidia.types import partition_of
 from moorage.agent.ports import HostError
 from moorage.domain.cards import CardModel, Profile, Vgpu
 from moorage.domain.errors import Invalid
 from moorage.messages.reports import DesiredVgpu
-from tests.agent.gpus.trees import ID, a10, counts, fits, nvidia
+from tests.agent.gpus.trees import ID, Says, a10, counts, fits, nvidia
 
 CARD = "0000:41:00.0"
 VGPU = DesiredVgpu(ID, CARD, "A10-12Q")
@@ -153,17 +155,6 @@ def a100(*available):
     return {id: nvidia(*each, int(each[0][5:] in available)) for id, each in types.items()}
 
 
-LISTING = """
-+-------------------------------------------------------+
-| GPU   Name             Profile  Instance   Placement  |
-|=======================================================|
-|   0  MIG 1g.5gb          19       11          0:1     |
-|   0  MIG 1g.5gb          19       12          1:1     |
-|   0  MIG 1g.5gb+me       20       13          2:1     |
-|   0  MIG 3g.20gb          9        2          4:4     |
-"""
-
-
 def test_a_board_that_could_be_partitioned_offers_its_other_profiles(tree):
     tree.parent("card", a100("A100-40C"))
 
@@ -176,13 +167,23 @@ def test_each_mig_partition_is_offered_once_however_many_functions_show_it(tree)
         tree.parent(f"0000:41:{function:02x}.4", a100(*free), physfn=CARD)
     tree.mdev("0000:41:00.4", "nvidia-476")
 
-    counted, uncounted = tree.discover(lambda command, limit_s: LISTING), tree.discover()
+    tree.gpu(CARD, driver="nvidia")
+    ids = {"1g.5gb": 19, "1g.5gb+me": 20, "3g.20gb": 9}
+    types = {
+        type_id: TypeFacts(each["name"], 0, 0, ids.get(shape, 0) if shape else None)
+        for type_id, each in a100().items()
+        for shape in [partition_of(each["name"])]
+    }
+    made = tuple(Partition(n, profile, n) for n, profile in enumerate((19, 19, 20, 9)))
+    nvml = Says(CardFacts(types, is_mig=True, partitions=made))
+
+    counted, uncounted = tree.discover(nvml=nvml), tree.discover()
 
     assert fits(counted.cards[0][1]) == {"A100-1-5C": 2, "A100-1-5CME": 1, "A100-3-20C": 1}
     assert (counted.cards[0][1].sharing, counted.cards[0][1].capacity) == ("pooled", 35 * 1024)
     assert counted.skipped == {f"{CARD} A100-3-20A": "its partitions are offered as A100-3-20C"}
     assert fits(uncounted.cards[0][1]) == {"A100-1-5C": 1, "A100-1-5CME": 1, "A100-3-20C": 1}
-    assert "nvidia-smi" in uncounted.skipped[f"{CARD} MIG"]
+    assert "NVML" in uncounted.skipped[f"{CARD} MIG"]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +230,7 @@ def test_an_nvidia_card_that_offers_nothing_is_told_of(tree):
 
     found = tree.discover()
 
-    assert found.dormant == ("0000:02:00.0",)
+    assert found.to_set_up == ("0000:02:00.0",)
     assert [reason.split(";")[0].split(":")[0] for reason in found.skipped.values()] == [
         "its driver is nouveau",
         "its virtual functions are not enabled",
@@ -299,7 +300,7 @@ def test_the_file_may_spell_addresses_as_nvidia_smi_and_is_told_of_those_that_mi
 def test_a_t4_never_has_its_functions_enabled(tree):
     tree.gpu(CARD, "0x1eb8", driver="nvidia", sriov_totalvfs=16, sriov_numvfs=0)
 
-    assert tree.discover().dormant == ()
+    assert tree.discover().to_set_up == ()
 
 
 def test_nor_has_a_card_that_worked_without_them_until_it_is_replaced(tree):
@@ -309,9 +310,9 @@ def test_nor_has_a_card_that_worked_without_them_until_it_is_replaced(tree):
     memory = GpuMemory(before.card_sets, before.traits)
     (tree.root / "class/mdev_bus" / CARD).unlink()
 
-    assert tree.gpus().discover(memory).dormant == ()
+    assert tree.gpus().discover(memory).to_set_up == ()
     tree.gpu(CARD, "0x26b9")
-    assert tree.gpus().discover(memory).dormant == (CARD,)
+    assert tree.gpus().discover(memory).to_set_up == (CARD,)
 
 
 def test_the_links_of_a_copied_tree_stay_inside_it(tree):

@@ -27,7 +27,7 @@ def impatient(monkeypatch):
 
 async def two_cards(kind, timeout_s):
     sim = simulated(card("T4", kind), card("T4", kind))
-    rig = await Rig(sim.machine, lambda sysfs: sim.gpus, sim.reboot).start(None, timeout_s)
+    rig = await Rig(sim.machine, lambda sysfs, fuse: sim.gpus, sim.reboot).start(None, timeout_s)
     await rig.discover()
     return sim, rig
 
@@ -115,9 +115,13 @@ async def test_a_release_on_a_hung_card_finishes_and_leaks_nothing(kind, step):
 
 async def test_a_card_whose_functions_hang_as_they_are_enabled_holds_up_no_other(monkeypatch):
     sim = simulated(card("T4", "vendor-vfio"), card("T4", "vendor-vfio"))
-    rig = await Rig(sim.machine, lambda sysfs: sim.gpus, sim.reboot).start(None, 0.01)
-    enable = sim.gpus.enable
-    monkeypatch.setattr(sim.gpus, "enable", lambda at: (sim.driver.fail(HUNG, "hangs"), enable(at)))
+    rig = await Rig(sim.machine, lambda sysfs, fuse: sim.gpus, sim.reboot).start(None, 0.01)
+
+    def attempt(*arguments, real=sim.gpus.set_up.attempt):
+        sim.driver.fail(HUNG, "hangs")
+        real(*arguments)
+
+    monkeypatch.setattr(sim.gpus.set_up, "attempt", attempt)
 
     found = await rig.discover()
 
@@ -132,7 +136,7 @@ async def test_a_read_that_blocks_in_the_kernel_costs_one_thread_and_one_card(tr
     attribute.unlink()
     os.mkfifo(attribute)
     machine = dataclasses.replace(simulated().machine, offload=threads.run)
-    rig = await Rig(machine, lambda sysfs: tree.gpus(), None).start(None, 0.3)
+    rig = await Rig(machine, lambda sysfs, fuse: tree.gpus(), None).start(None, 0.3)
     before = threading.active_count()
 
     for _ in range(5):

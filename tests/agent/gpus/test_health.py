@@ -18,7 +18,7 @@ WHOLE = {"passthrough": [{"address": CARD}]}
 
 
 async def rig_of(sim):
-    rig = await Rig(sim.machine, lambda sysfs: sim.gpus, sim.reboot).start()
+    rig = await Rig(sim.machine, lambda sysfs, fuse: sim.gpus, sim.reboot).start()
     await rig.discover()
     return rig
 

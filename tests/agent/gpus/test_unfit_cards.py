@@ -5,12 +5,14 @@ import pytest
 from moorage.agent.config import AgentConfig
 from moorage.agent.gpus import preview
 from moorage.agent.gpus.kind import CardNotReady
+from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, PartitionProfile, TypeFacts
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.agent.ports import HostError
 from moorage.client import NoCapacity
 from moorage.domain.errors import Invalid
+from moorage.domain.positions import Run
 from tests.agent.gpus.rig import Rig, card, simulated, wanted
-from tests.agent.gpus.trees import a10, fits, nvidia
+from tests.agent.gpus.trees import Says, a10, fits, nvidia
 from tests.harness import vm
 
 CARD, FUNCTION, OTHER = "0000:3b:00.0", "0000:3b:00.4", "0000:3c:00.0"
@@ -18,7 +20,7 @@ BLACKWELL = "RTX Pro 6000 Blackwell DC"
 
 
 async def rig_of(sim):
-    return await Rig(sim.machine, lambda sysfs: sim.gpus, sim.reboot).start()
+    return await Rig(sim.machine, lambda sysfs, fuse: sim.gpus, sim.reboot).start()
 
 
 def problems(found):
@@ -81,22 +83,36 @@ def test_discover_and_the_doctor_skip_them_too(tree, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["mdev", "vendor-vfio"])
-@pytest.mark.parametrize("partitions", [1, 4, None], ids=["one", "four", "no nvidia-smi"])
-def test_a_card_whose_partitions_are_shared_is_skipped(tree, kind, partitions):
+@pytest.mark.parametrize("partitions", [1, 4, None], ids=["one", "four", "no NVML"])
+def test_shared_partitions_are_offered_only_whole(tree, kind, partitions):
     names = {1550 + gib: (f"{BLACKWELL}-1-{gib}Q", gib) for gib in (2, 3, 4, 6, 8, 12, 24)}
-    if kind == "mdev":
-        types = {f"nvidia-{id}": nvidia(name, gib << 10, 4, 1) for id, (name, gib) in names.items()}
-        tree.parent(FUNCTION, types, physfn=CARD)
-    else:
-        tree.function(FUNCTION, CARD, listed={id: name for id, (name, _) in names.items()})
+    types = {f"nvidia-{id}": nvidia(name, gib << 10, 4, 1) for id, (name, gib) in names.items()}
+    for function in (f"0000:3b:00.{number}" for number in range(4, 8)):
+        if kind == "mdev":
+            tree.parent(function, types, physfn=CARD)
+        else:
+            tree.function(function, CARD, listed={id: name for id, (name, _) in names.items()})
+    tree.gpu(CARD, driver="nvidia")
+    facts = CardFacts(
+        {
+            f"nvidia-{id}": TypeFacts(name, gib << 10, 96 // gib, 47, 24 // gib)
+            for id, (name, gib) in names.items()
+        },
+        is_mig=True,
+        partition_profiles={47: PartitionProfile("1g.24gb+gfx", Run(3, (0, 3, 6, 9)), 4)},
+        partitions=tuple(Partition(n + 1, 47, 3 * n) for n in range(partitions or 0)),
+    )
 
-    def run(command, limit_s):
-        return "|   0  MIG 1g.24gb+gfx     47        3          0:3     |\n" * partitions
+    found = tree.discover(nvml=Says(facts if partitions else None))
 
-    found = tree.discover(run if partitions else None)
-
-    assert found.cards == []
-    assert "several vGPUs share each of its MIG partitions" in found.skipped[CARD]
+    if partitions is None:
+        assert found.cards == []
+        assert "several vGPUs share each of its MIG partitions" in found.skipped[CARD]
+        return
+    assert fits(found.cards[0][1]) == {f"{BLACKWELL}-1-24Q": partitions}
+    assert "several of it share a partition" in found.skipped[f"{CARD} {BLACKWELL}-1-12Q"]
+    ((_, managed),) = tree.discover(nvml=Says(facts), managed_mig=[CARD]).cards
+    assert [(p.name, p.starts) for p in managed.profiles] == [(f"{BLACKWELL}-1-24Q", (0, 3, 6, 9))]
 
 
 def test_the_same_board_is_offered_time_sliced(tree):
@@ -118,7 +134,7 @@ def test_compute_types_that_may_share_one_partition_are_not_added_up(tree):
 
 
 def test_a_fleet_file_cannot_plan_on_shared_partitions():
-    with pytest.raises(Invalid, match="agents skip such a card"):
+    with pytest.raises(Invalid, match="shares its partition"):
         simulated(card("DC", "vendor-vfio", partitions=["DC-1-24Q"]))
 
 
@@ -149,14 +165,11 @@ async def test_a_card_in_mixed_size_mode_is_never_oversold(cell):
 
 
 @pytest.mark.parametrize(("of_another_size", "is_mixed"), [(0, False), (8, True)])
-def test_without_nvidia_smi_the_mode_shows_once_the_card_is_in_use(tree, of_another_size, is_mixed):
-    def missing(command, limit_s):
-        raise HostError("cannot run nvidia-smi: No such file or directory")
-
+def test_without_nvml_the_mode_shows_once_the_card_is_in_use(tree, of_another_size, is_mixed):
     tree.parent(CARD, a10())
-    assert problems(tree.discover(missing)) == [""]
+    assert problems(tree.discover()) == [""]
 
     tree.parent(CARD, {"nvidia-590": {"available_instances": of_another_size}})
     tree.mdev(CARD, "nvidia-596")
 
-    assert ("mixed-size" in problems(tree.discover(missing))[0]) == is_mixed
+    assert ("mixed-size" in problems(tree.discover())[0]) == is_mixed

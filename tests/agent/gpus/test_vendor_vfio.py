@@ -15,7 +15,9 @@ from tests.agent.gpus.rig import wanted
 from tests.agent.gpus.trees import a10, fits
 
 CARD, FIRST, SECOND = "0000:26:00.0", "0000:26:00.4", "0000:26:00.5"
-L40S = BUILT_IN_CARDS["L40S"]
+BOARD = BUILT_IN_CARDS["L40S"]
+L40S = replace(BOARD, profiles=tuple(each for each in BOARD.profiles if each.type_id))
+"""As a driver without the C series has it."""
 EVERY_TYPE = {each.type_id.removeprefix("nvidia-"): each.name for each in L40S.profiles}
 
 

@@ -4,7 +4,7 @@ from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.settings import GpuSettings
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.config.documents import convert
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
 
 ID = "0b1c2d3e-0000-4000-8000-000000000001"
 
@@ -70,14 +70,32 @@ class Tree:
         link.unlink(missing_ok=True)
         link.symlink_to(target)
 
-    def gpus(self, run=None, **settings):
-        return Gpus(RealSysfs(self.root), convert(settings, GpuSettings), run)
+    def gpus(self, run=None, nvml=None, **settings):
+        return Gpus(RealSysfs(self.root), convert(settings, GpuSettings), run, nvml)
 
     def discover(self, run=None, **settings):
         return self.gpus(run, **settings).discover()
 
     def models(self, run=None, **settings):
         return {card.id: model for card, model in self.discover(run, **settings).cards}
+
+
+class Says:
+    """An NVML that tells the same of every card, and fails if that is an error."""
+
+    def __init__(self, facts):
+        self._facts = facts
+
+    def describe(self, card):
+        if isinstance(self._facts, Exception):
+            raise self._facts
+        return self._facts
+
+    def watch(self, card, is_on):
+        return frozenset()
+
+    def loads(self, card):
+        return []
 
 
 def fits(model):

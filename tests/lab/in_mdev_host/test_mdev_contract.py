@@ -55,7 +55,8 @@ class TestSampleDrivers(MdevContract):
             remove(mdevs())
             sim.reboot()
 
-        return await Rig(dataclasses.replace(sim.machine, sysfs=RealSysfs()), Gpus, reboot).start()
+        machine = dataclasses.replace(sim.machine, sysfs=RealSysfs())
+        return await Rig(machine, lambda sysfs, fuse: Gpus(sysfs), reboot).start()
 
 
 async def test_libvirt_takes_a_domain_with_every_kind_of_gpu(tmp_path):

@@ -140,7 +140,7 @@ class Agreement:
         for view in self._parked:
             wish = self._history.wishes[view.id]
             gpus = [
-                PlacedGpu(card.id, vgpu.profile)
+                PlacedGpu(card.id, vgpu.profile, vgpu.start)
                 for host in hosts
                 for card in host.cards
                 for vgpu in card.vgpus
@@ -172,6 +172,12 @@ class Agreement:
             claimed = [(gpu.card, gpu.profile) for view in here.values() for gpu in view.gpus]
             if any(held.count(vgpu) > claimed.count(vgpu) for vgpu in held):
                 yield f"{host.name} has the vGPUs {held}, and claims for {claimed}"
+            for partition in machines.empty_partitions(host):
+                yield f"{host.name} has the empty partition {partition}"
+        for view in self._lists.hosts:
+            if view.name not in self._world.dead:
+                marked = (card for card in view.cards if "Xid" in card.problem)
+                yield from (f"{card.id} of {view.name}: {card.problem}" for card in marked)
 
     def _wrong_about_volumes(self):
         """Of those on a dead host, or with an instance that waits on one, nothing is known."""
@@ -249,11 +255,12 @@ class Agreement:
 def _as_seen(host, domain):
     spec, vgpus = domain.definition, machines.vgpus(host)
     disks = {slot: disk.serial for slot, disk in domain.live_disks.items()}
-    gpus = [(vgpus[id].card, vgpus[id].profile) if id in vgpus else None for id in spec.vgpus]
+    held = (vgpus.get(id) for id in spec.vgpus)
+    gpus = [each and (each.card, each.profile, machines.start_of(host, each)) for each in held]
     return spec.vcpus, spec.memory_mib, gpus, disks, [nic.mac for nic in spec.nics]
 
 
 def _as_shown(view):
     disks = {disk.slot: disk.serial for disk in view.disks}
-    gpus = [(gpu.card, gpu.profile) for gpu in view.gpus]
+    gpus = [(gpu.card, gpu.profile, gpu.start) for gpu in view.gpus]
     return view.vcpus, view.memory_mib, gpus, disks, [nic.mac for nic in view.nics]

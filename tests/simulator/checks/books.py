@@ -21,13 +21,13 @@ class Place:
     vcpus: int
     memory_mib: int
     gpus: list
-    """The card and the profile of each."""
+    """The card, the profile and the start of each."""
     role: str = "active"
     """active, standby, ended or discarded; or the ground of a reservation."""
 
     @property
     def cards(self):
-        return cards_in(profile for _, profile in self.gpus)
+        return cards_in(profile for _, profile, _ in self.gpus)
 
 
 @dataclass
@@ -91,8 +91,10 @@ class Tenant:
         return Counter(cards_in(self.profiles), vcpus=vcpus, memory_mib=memory_mib)
 
     def place(self, at, role="active", shape=None):
-        shape, gpus = shape or self.shape, [(g["card"], g["profile"]) for g in at.get("gpus", ())]
-        return Place(at["host"], shape["vcpus"], shape["memory_mib"], gpus, role)
+        shape = shape or self.shape
+        return Place(
+            at["host"], shape["vcpus"], shape["memory_mib"], vgpus_in(at.get("gpus")), role
+        )
 
     def stop(self):
         self.gang, self.reservation, self.is_to_run, self.is_retrying = None, None, False, False
@@ -112,6 +114,10 @@ class Tenant:
             self.since, self.has_run = now, True
         if self.lease_s and not self.lease_ends:
             self.lease_ends = now + timedelta(seconds=self.lease_s)
+
+
+def vgpus_in(gpus):
+    return [(each["card"], each["profile"], each.get("start")) for each in gpus or ()]
 
 
 def cards_in(profiles):
@@ -223,6 +229,8 @@ class Books:
                 claims[epoch], tenant.is_retrying = tenant.place(event), False
             case "claim.observed" if _shows_a_run(event["status"]):
                 tenant.comes_up(now)
+            case "claim.shifted":
+                claims[epoch].gpus = vgpus_in(event["gpus"])
             case "claim.ended":
                 tenant.end(epoch)
             case "instance.start-failed":

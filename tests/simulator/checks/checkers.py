@@ -167,11 +167,15 @@ def _no_card_is_oversold(host, claims):
     """A driver refuses a vGPU too many, so a card is oversold when its host is told to make one:
     what it holds and what it is to hold must fit together."""
     held, going = machines.vgpus(host), machines.abandoned_vgpus(host)
-    vgpus = {id: (vgpu.card, vgpu.profile) for id, vgpu in held.items() if id not in going}
+    vgpus = {
+        id: (vgpu.card, vgpu.profile, machines.start_of(host, vgpu))
+        for id, vgpu in held.items()
+        if id not in going
+    }
     staying = {claim["instance"] for claim in claims if not claim.get("ended")}
     for claim in claims:
         gpus = {
-            gpu["id"]: (gpu["card"], gpu["profile"])
+            gpu["id"]: (gpu["card"], gpu["profile"], gpu.get("start"))
             for gpu in claim.get("gpus", ())
             if gpu["card"] in machines.cards_that_offer(host, gpu["profile"])
         }
@@ -180,7 +184,7 @@ def _no_card_is_oversold(host, claims):
         elif claim["instance"] in staying:  # A resize: these go before its new ones are made.
             vgpus = {id: vgpu for id, vgpu in vgpus.items() if id not in gpus}
     cards = defaultdict(list)
-    for card, profile in vgpus.values():
-        cards[card].append(profile)
+    for card, *vgpu in vgpus.values():
+        cards[card].append(vgpu)
     for card, profiles in cards.items():
         require(card_holds(profiles), "oversold", f"{card} of {host.name} is to hold {profiles}")

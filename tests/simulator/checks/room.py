@@ -1,14 +1,25 @@
 """Whether an instance fits on a host, by plain arithmetic that owes nothing to the planner."""
 
-from itertools import product
+from itertools import chain, product
 
 from tests.simulator import machines
-from tests.simulator.world import CARD_SIZE, LOCAL_POOL_MIB, PROFILE_SIZES
+from tests.simulator.world import CARD_SIZE, LOCAL_POOL_MIB, PROFILE_SIZES, STARTS
 
 
-def card_holds(profiles):
+def card_holds(vgpus):
+    """Each is a profile and its start. One with none may have any."""
+    profiles = [name for name, _ in vgpus]
     mixes = any(name.startswith("E") for name in profiles) and len(set(profiles)) > 1
-    return sum(map(PROFILE_SIZES.get, profiles)) <= CARD_SIZE and not mixes
+    return sum(map(PROFILE_SIZES.get, profiles)) <= CARD_SIZE and not mixes and lie_apart(vgpus)
+
+
+def lie_apart(vgpus):
+    runs = [
+        [range(at, at + PROFILE_SIZES[name]) for at in STARTS[name] if start in (None, at)]
+        for name, start in vgpus
+        if name in STARTS
+    ]
+    return any(len(set(chain(*each))) == sum(map(len, each)) for each in product(*runs))
 
 
 def fits(instance, host, lists, machine):
@@ -45,8 +56,9 @@ def _has_cards_for(instance, machine, held):
     wanted = [gpu.profile for gpu in instance.gpu_requests for _ in range(gpu.count)]
     choices = [machines.cards_that_offer(machine, name) for name in wanted]
     for chosen in product(*choices):
-        vgpus = [*zip(chosen, wanted, strict=True), *((gpu.card, gpu.profile) for gpu in held)]
-        if all(card_holds([name for at, name in vgpus if at == card]) for card in chosen):
+        vgpus = [(card, name, None) for card, name in zip(chosen, wanted, strict=True)]
+        vgpus += ((gpu.card, gpu.profile, gpu.start) for gpu in held)
+        if all(card_holds([each[1:] for each in vgpus if each[0] == card]) for card in chosen):
             return True
     return False
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import product
 
-from tests.simulator.checks.books import Books
+from tests.simulator.checks.books import Books, vgpus_in
 from tests.simulator.checks.moving import Moving
+from tests.simulator.checks.room import lie_apart
 from tests.simulator.checks.violations import require
 from tests.simulator.world import CARD_SIZE, PROFILE_SIZES
 
@@ -158,7 +159,7 @@ def _require_counted_once(books, places):
 def _require_open_cards(books, decision, places):
     """One that only gives up its missing disks keeps its cards."""
     for place in places if decision["decider"] != "instance.evacuate" else ():
-        closed = books.cordoned & {(place.host, card) for card, _ in place.gpus}
+        closed = books.cordoned & {(place.host, card) for card, *_ in place.gpus}
         require(not closed, "cordon ignored", f"{place} is on {closed}")
 
 
@@ -189,27 +190,29 @@ def has_room(books, host, staying, coming, *, on_any_card=True):
         if taken + sum(each[what] for each in foreign) > has["total"]:
             return False
     held = [gpu for each in staying for gpu in each.gpus]
-    held += ((each["card"], each["profile"]) for each in inventory.get("foreign_vgpus", ()))
+    held += vgpus_in(inventory.get("foreign_vgpus"))
     choices = [
         [
-            (card, profile)
+            (card, profile, None if on_any_card else start)
             for card in (models if on_any_card else [own])
             if models.get(card) == profile[0]
             and not (on_any_card and (host, card) in books.cordoned)
         ]
         for each in coming
-        for own, profile in each.gpus
+        for own, profile, start in each.gpus
     ]
     return any(
         all(
-            _holds(models[card], [p for at, p in (*held, *chosen) if at == card])
-            for card, _ in chosen
+            _holds(models[card], [each[1:] for each in (*held, *chosen) if each[0] == card])
+            for card, *_ in chosen
         )
         for chosen in product(*choices)
     )
 
 
-def _holds(model, profiles):
+def _holds(model, vgpus):
     """A card that was swapped for another model may still be claimed for the old one's profiles."""
-    sizes = [PROFILE_SIZES[each] for each in profiles]
+    sizes = [PROFILE_SIZES[name] for name, _ in vgpus]
+    if model in "MX":
+        return all(name[0] == model for name, _ in vgpus) and lie_apart(vgpus)
     return sum(sizes) <= CARD_SIZE and (model == "P" or len(set(sizes)) == 1)

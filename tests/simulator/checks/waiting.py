@@ -115,7 +115,7 @@ class Waiting:
 
 
 def _wanted(tenant, host):
-    gpus = [(None, profile) for profile in tenant.profiles]
+    gpus = [(None, profile, None) for profile in tenant.profiles]
     return Place(host, tenant.shape["vcpus"], tenant.shape["memory_mib"], gpus)
 
 

@@ -23,12 +23,14 @@ def fault(weight):
 class Storm:
     """A seed has only some kinds of fault. Those then strike often enough to meet each other."""
 
-    def __init__(self, world, only=()):
+    def __init__(self, world, only=(), more=None):
+        """`more` has faults that only some cells can have, as `FAULTS` does."""
         self.world = world
         self.dice = dice = world.dice
         share = dice.choice([0.15, 0.3, 0.7])
-        kinds = only or [each for each in FAULTS if dice.random() < share] or FAULTS
-        self._faults = {each: FAULTS.get(each, 1) for each in kinds}
+        known = FAULTS | (more or {})
+        kinds = only or [each for each in known if dice.random() < share] or known
+        self._faults = {each: known.get(each, 1) for each in kinds}
         self._gap_s = dice.choice([2, 4, 8])
         self._over = asyncio.Event()
         self.at_the_store = asyncio.Lock()

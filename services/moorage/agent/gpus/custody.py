@@ -2,6 +2,7 @@
 
 A device's owner is on disk before the device is made, and stays there until the device is seen to
 be gone. So a device with no owner is someone else's, and no two claims ever have one handle.
+A MIG partition is noted in the same way, and is destroyed whenever it is found without a vGPU.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from moorage.agent.gpus.devices import Gpus, serves
 from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import CardNotReady, Device
-from moorage.agent.gpus.memory import GpuMemory, Holding
+from moorage.agent.gpus.memory import GpuMemory, Holding, OwnPartition, Xid
 from moorage.agent.gpus.turns import CardTurns
 from moorage.agent.notes import Notes
 from moorage.agent.ports import Domain, Hostdev, HostError, Machine, NotNow
@@ -32,10 +33,11 @@ class Custody:
         notes: Notes,
         driver_timeout_s: float,
         surprised: Callable[[], None],
-        is_unclaimed: Callable[[InstanceId], bool],
+        claims: Callable[[], Collection[DesiredClaim] | None],
     ) -> None:
-        """`surprised` is called when a card turns out not to be as the last discovery had it."""
-        self._is_unclaimed = is_unclaimed
+        """`surprised` is called when a card turns out not to be as the last discovery had it.
+        `claims` gives the host's, or None while it must not act on them."""
+        self._claims = claims
         self._hypervisor = machine.hypervisor
         self._offload = machine.offload
         self._gpus = gpus
@@ -47,12 +49,14 @@ class Custody:
 
     async def discover(self, claims: Collection[DesiredClaim]) -> Discovery:
         found = await self._discover(claims)
-        if found.dormant:
+        if found.to_set_up:
             # The other cards need not wait for this, which takes seconds.
-            for card in found.dormant:
+            for card in found.to_set_up:
+                claimed = [vgpu for each in claims for vgpu in each.gpus if vgpu.card == card]
                 with contextlib.suppress(CardNotReady):
                     async with self._turns.of_card(card):
-                        await self._turns.call(card, partial(self._gpus.enable, card))
+                        attempt = partial(self._gpus.set_up.attempt, card, claimed, self._memory)
+                        await self._turns.call(card, attempt)
             found = await self._discover(claims)
         self._warn(found)
         return found
@@ -87,6 +91,8 @@ class Custody:
                         device = self._held(vgpu.id) or await self._turns.call(vgpu.card, find)
                         if device:
                             await self._remove(vgpu.id, device, domains)
+                        device = None
+                        await self._tidy(vgpu.card)
                 except CardNotReady as error:
                     if device := device or self._held(vgpu.id):
                         log.warning("will remove a vGPU when its card is back", cause=str(error))
@@ -97,14 +103,63 @@ class Custody:
         self, vgpu: DesiredVgpu, owner: InstanceId, boot_id: str, domains: Collection[Domain]
     ) -> Hostdev:
         async with self._turns.of_card(vgpu.card):
-            choose = partial(self._gpus.choose, vgpu, self._memory, domains)
-            device = await self._turns.call(vgpu.card, choose)
-            await self._record(vgpu.id, Holding(device, owner, boot_id))
+            settings = self._gpus.settings
+            is_managed = vgpu.card in settings.managed_mig
+            if vgpu.card in settings.mixed_sizes or (is_managed and vgpu.start is None):
+                for other, its_owner in self._to_come_before(vgpu):
+                    with contextlib.suppress(HostError):
+                        await self._make_one(other, its_owner, boot_id, domains)
+                self._surprised()  # The survey waits for this turn, and then tells the starts.
+            return await self._make_one(vgpu, owner, boot_id, domains)
+
+    def _to_come_before(self, vgpu: DesiredVgpu) -> list[tuple[DesiredVgpu, InstanceId]]:
+        """For a vGPU that may be put at the first free start. Once the claims below it have their
+        devices, that start is at most its own, and so takes the room of no other claim."""
+        claims = self._claims() or ()
+        changing = {each.instance for each in claims if each.ended}
+        lower = [
+            (other.start, other, claim.instance)
+            for claim in claims
+            for other in claim.gpus
+            if other.card == vgpu.card and other.start is not None
+            if vgpu.start is None or other.start < vgpu.start
+            if claim.instance not in changing and other.id not in self._memory.holdings
+        ]
+        return [(other, owner) for _, other, owner in sorted(lower, key=lambda each: each[0])]
+
+    async def _make_one(
+        self, vgpu: DesiredVgpu, owner: InstanceId, boot_id: str, domains: Collection[Domain]
+    ) -> Hostdev:
+        if vgpu.card in self._gpus.settings.managed_mig:
+            await self._partition(vgpu, boot_id)
+        device = await self._turns.call(
+            vgpu.card, partial(self._gpus.choose, vgpu, self._memory, domains)
+        )
+        await self._record(vgpu.id, Holding(device, owner, boot_id))
+        if self._notes.problem:
+            raise NotNow(self._notes.problem)
+        return await self._turns.call(vgpu.card, partial(self._gpus.create, device, self._memory))
+
+    async def _partition(self, vgpu: DesiredVgpu, boot_id: str) -> None:
+        await self._tidy(vgpu.card)
+        choose = partial(self._gpus.choose_partition, vgpu, self._memory)
+        if place := await self._turns.call(vgpu.card, choose):
+            own = OwnPartition(vgpu.card, *place, boot_id)
+            await self._keep(replace(self._memory, partitions=(*self._memory.partitions, own)))
             if self._notes.problem:
                 raise NotNow(self._notes.problem)
-            return await self._turns.call(
-                vgpu.card, partial(self._gpus.create, device, self._memory)
-            )
+            create = partial(self._gpus.create_partition, vgpu, own, self._memory)
+            await self._turns.call(vgpu.card, create)
+
+    async def _tidy(self, card: CardId) -> None:
+        if any(each.card == card for each in self._memory.partitions):
+            self._forget(await self._turns.call(card, partial(self._gpus.tidy, card, self._memory)))
+            await self._notes.save()
+
+    def _forget(self, gone: Collection[OwnPartition]) -> None:
+        """By identity, since an equal partition may have been noted again meanwhile."""
+        left = (each for each in self._memory.partitions if all(each is not it for it in gone))
+        self._notes.pages.gpus = replace(self._memory, partitions=tuple(left))
 
     async def _discover(self, claims: Collection[DesiredClaim]) -> Discovery:
         async with self._turns.of_host():
@@ -126,7 +181,11 @@ class Custody:
             }
             for id, device, owner in _recovered(claims, found, kept | holdings, domains):
                 holdings[id] = Holding(device, owner, boot_id)
-            await self._keep(GpuMemory(found.card_sets, found.traits, holdings))
+            self._forget([each for look in looks.values() for each in look.gone_partitions])
+            heard = {id: Xid(each.xid, boot_id) for id, each in looks.items() if each.xid}
+            xids = {id: x for id, x in (self._memory.xids | heard).items() if id in found.traits}
+            partitions = self._memory.partitions
+            await self._keep(GpuMemory(found.card_sets, found.traits, holdings, partitions, xids))
         ids = {holding.device.handle: id for id, holding in (kept | holdings).items()}
         return replace(found, vgpus={ids.get(at, at): vgpu for at, vgpu in found.vgpus.items()})
 
@@ -149,11 +208,13 @@ class Custody:
 
     def _abandon_orphans(self, domains: Collection[Domain]) -> None:
         """A store that goes back can lose a claim before its host has removed all of it."""
-        defined = {domain.id for domain in domains}
+        if (claims := self._claims()) is None:
+            return
+        wanted = {*(domain.id for domain in domains), *(claim.instance for claim in claims)}
         orphans = {
             id: replace(each, abandoned=True)
             for id, each in self._memory.holdings.items()
-            if not (each.abandoned or each.owner in defined) and self._is_unclaimed(each.owner)
+            if not (each.abandoned or each.owner in wanted)
         }
         self._notes.pages.gpus = replace(
             self._memory, holdings={**self._memory.holdings, **orphans}
@@ -189,7 +250,12 @@ class Custody:
             for id, each in self._memory.holdings.items()
             if each.boot_id == boot_id and users.get(each.device.handle, each.owner) == each.owner
         }
-        self._notes.pages.gpus = replace(self._memory, holdings=holdings)
+        self._notes.pages.gpus = replace(
+            self._memory,
+            holdings=holdings,
+            partitions=tuple(each for each in self._memory.partitions if each.boot_id == boot_id),
+            xids={id: each for id, each in self._memory.xids.items() if each.boot_id == boot_id},
+        )
         return boot_id, domains
 
     @property

@@ -4,18 +4,24 @@ import contextlib
 import errno
 from collections.abc import Collection, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from moorage.agent.gpus.discovery import EXCLUDED, GONE, Discovery, Listing, Located, Look, Seen
 from moorage.agent.gpus.finder import Finder, cause_of
 from moorage.agent.gpus.kind import NO_ROOM, CardNotReady, Device, Refused
-from moorage.agent.gpus.memory import BLANK, GpuMemory
+from moorage.agent.gpus.memory import BLANK, GpuMemory, OwnPartition
+from moorage.agent.gpus.nvidia import mig
+from moorage.agent.gpus.nvidia.health import fatal_xid, health_problem
+from moorage.agent.gpus.nvidia.mixed_sizes import unasked_problem
+from moorage.agent.gpus.nvidia.nvml import Nvml, VgpuLoad
+from moorage.agent.gpus.nvidia.placements import ask_for_start
 from moorage.agent.gpus.refusals import Refusals
+from moorage.agent.gpus.set_up import SetUp
 from moorage.agent.gpus.settings import GpuSettings
 from moorage.agent.ports import Domain, Hostdev, HostError, RunTool, Sysfs
 from moorage.domain.cards import Vgpu, profile_key
 from moorage.domain.ids import CardId
 from moorage.messages.reports import DesiredVgpu
-
-_ENABLING_LIMIT_S = 120.0
 
 
 class Gpus:
@@ -25,13 +31,18 @@ class Gpus:
     """
 
     def __init__(
-        self, sysfs: Sysfs, settings: GpuSettings | None = None, run: RunTool | None = None
+        self,
+        sysfs: Sysfs,
+        settings: GpuSettings | None = None,
+        run: RunTool | None = None,
+        nvml: Nvml | None = None,
     ) -> None:
-        """Without `run`, sysfs is all that there is."""
-        self._settings = settings or GpuSettings()
-        self._finder = Finder(sysfs, self._settings, run)
-        self._run = run
-        self._excuses: dict[CardId, str] = {}
+        """Without `run` and `nvml`, sysfs is all that there is."""
+        self.settings = settings or GpuSettings()
+        self._sysfs = sysfs
+        self._nvml = nvml
+        self._finder = Finder(sysfs, self.settings, nvml)
+        self.set_up = SetUp(self._finder, self.settings, run, nvml)
         self._refusals = Refusals()
 
     def note_libvirt(self, version: str) -> None:
@@ -48,47 +59,92 @@ class Gpus:
         return self._finder.list_cards()
 
     def look(self, card: CardId, listing: Listing, memory: GpuMemory) -> Look:
-        return self._finder.look(card, listing, memory)
+        """It first destroys the empty partitions that `memory` has as the agent's."""
+        gone = self.tidy(card, memory)
+        look = replace(self._finder.look(card, listing, memory), gone_partitions=gone)
+        if (seen := look.seen) is None:
+            return look
+        xid, loads = self._listen(seen)
+        xid = memory.xids[card].number if card in memory.xids else xid
+        # These are not in `examine`, since the guests that have claims on the card may still start.
+        problem = (
+            seen.card.problem
+            or health_problem(seen.facts, xid)
+            or unasked_problem(seen)
+            or (mig.stray_problem(seen) if card in self.settings.managed_mig else "")
+        )
+        seen = replace(seen, card=replace(seen.card, problem=problem))
+        return replace(look, seen=seen, xid=xid, loads=tuple(loads))
 
     def sum_up(
         self, listing: Listing, looks: Mapping[CardId, Look], memory: GpuMemory
     ) -> Discovery:
-        return self._finder.sum_up(listing, looks, memory, self._excuses, self._refusals.problems())
+        excuses = self.set_up.excuses.copy()
+        return self._finder.sum_up(listing, looks, memory, excuses, self._refusals.problems())
 
-    def enable(self, card: CardId) -> None:
-        """Ask for a card's virtual functions. The next discovery tells how that went."""
-        if self._run is None or not self._settings.enable_functions:
-            return
+    def tidy(self, card: CardId, memory: GpuMemory) -> tuple[OwnPartition, ...]:
+        """Destroy the agent's empty partitions, and return the notes that name no partition now.
+        What fails is tried again at the next look, and meanwhile shows as the card's problem."""
+        noted = [each for each in memory.partitions if each.card == card]
+        if not (noted and self._nvml and card in self.settings.managed_mig):
+            return ()
         try:
-            self._run((*self._settings.enable_functions, card), _ENABLING_LIMIT_S)
-            self._excuses.pop(card, None)
-        except HostError as error:
-            self._excuses[card] = str(error)
+            seen = self._examine(card, memory)[1]
+        except CardNotReady:
+            return ()
+        left = list(seen.facts.partitions if seen.facts else ())
+        for partition in mig.empty_partitions(seen):
+            if mig.note_of(partition, seen, memory):
+                with contextlib.suppress(HostError):
+                    self._nvml.destroy_partition(card, partition.id)
+                    left.remove(partition)
+        staying = [mig.note_of(each, seen, memory) for each in left]
+        return tuple(each for each in noted if each not in staying and seen.facts)
+
+    def choose_partition(self, vgpu: DesiredVgpu, memory: GpuMemory) -> tuple[int, int] | None:
+        """The profile and start of the one to make first, if any. This changes nothing."""
+        with self._step(f"cannot create a {vgpu.profile} vGPU on", vgpu.card, memory):
+            seen = self._examine(vgpu.card, memory)[1]
+            if _own(vgpu, seen, memory) or seen.missing_mode:
+                return None
+            return mig.place_for(seen, self._type_of(vgpu, seen), vgpu.start)
+
+    def create_partition(self, vgpu: DesiredVgpu, own: OwnPartition, memory: GpuMemory) -> None:
+        assert self._nvml, "it told that the card is in MIG mode"
+        with self._step(f"cannot create the partition for a {vgpu.profile} on", own.card, memory):
+            try:
+                self._nvml.create_partition(own.card, own.profile, own.start)
+            except HostError as error:
+                raise self._refused(own.card, "a MIG partition", error, memory) from error
 
     def choose(self, vgpu: DesiredVgpu, memory: GpuMemory, domains: Collection[Domain]) -> Device:
         """The device that the vGPU has, or else one that it can have. This changes nothing."""
-        if vgpu.card in self._settings.exclude_cards:
+        if vgpu.card in self.settings.exclude_cards:
             raise HostError(f"cannot use card {vgpu.card}: {EXCLUDED}")
         with self._step(f"cannot create a {vgpu.profile} vGPU on", vgpu.card, memory):
             place, seen = self._examine(vgpu.card, memory)
             device = _own(vgpu, seen, memory) or self._new(vgpu, place, seen, memory, domains)
             _require_unused({device.handle, *seen.reading.group}, domains)
-            return device
+            return replace(device, vgpu=replace(device.vgpu, start=vgpu.start))
 
     def create(self, device: Device, memory: GpuMemory) -> Hostdev:
         vgpu = device.vgpu
         with self._step(f"cannot create a {vgpu.profile} vGPU on", vgpu.card, memory):
             parents = self._locate(vgpu.card, memory).parents
+            kind = self._finder.kinds[device.kind]
             try:
-                hostdev = self._finder.kinds[device.kind].create(device, parents)
+                hostdev = kind.create(device, parents)
             except (OSError, Refused) as error:
                 if _is_full(error):
                     raise
-                # A fault that reads show is seen to end, so its card needs no rest.
-                self._examine(vgpu.card, memory)
-                problem = f"it refused to make a {vgpu.profile} vGPU: {cause_of(error)}"
-                self._refusals.refused(vgpu.card, problem)
-                raise CardNotReady(problem) from error
+                raise self._refused(vgpu.card, f"a {vgpu.profile} vGPU", error, memory) from error
+            if vgpu.card in self.settings.mixed_sizes:
+                ask_for_start(device, self._sysfs, kind)
+            elif vgpu.card in self.settings.managed_mig:
+                self._require_bound(device, memory)
+        if self._nvml and self._finder.pci.driver(vgpu.card) == "nvidia":
+            with contextlib.suppress(HostError):
+                self._nvml.watch(vgpu.card, True)
         self._refusals.worked(vgpu.card)
         return hostdev
 
@@ -118,20 +174,57 @@ class Gpus:
         memory: GpuMemory,
         domains: Collection[Domain],
     ) -> Device:
+        type_id = self._type_of(vgpu, seen)
+        taken = {each.device.handle for id, each in memory.holdings.items() if id != vgpu.id}
+        taken |= {address for each in domains if each.active for address in each.pci}
+        # A function that a stopped domain names goes last, since that may start again.
+        named = {address for each in domains for address in each.pci}
+        parents = sorted(place.parents, key=lambda parent: parent in named)
+        handle = self._finder.kinds[place.kind].choose(vgpu.id, parents, type_id, taken)
+        profile = seen.reading.offer.profiles[type_id]
+        return Device(place.kind, handle, type_id, Vgpu(vgpu.card, profile.name, profile.size))
+
+    def _type_of(self, vgpu: DesiredVgpu, seen: Seen) -> str:
+        """Of a new device, if the card is ready to make that."""
         if problem := self._refusals.problems().get(vgpu.card):
             raise CardNotReady(problem)
+        if seen.missing_mode and vgpu.start is not None:
+            raise CardNotReady(f"its {seen.missing_mode} mode is off")
         for type_id, profile in seen.reading.offer.profiles.items():
-            if profile_key(profile.name) != profile_key(vgpu.profile):
-                continue
-            taken = {each.device.handle for id, each in memory.holdings.items() if id != vgpu.id}
-            taken |= {address for each in domains if each.active for address in each.pci}
-            # A function that a stopped domain names goes last, since that may start again.
-            named = {address for each in domains for address in each.pci}
-            parents = sorted(place.parents, key=lambda parent: parent in named)
-            handle = self._finder.kinds[place.kind].choose(vgpu.id, parents, type_id, taken)
-            return Device(place.kind, handle, type_id, Vgpu(vgpu.card, profile.name, profile.size))
+            if profile_key(profile.name) == profile_key(vgpu.profile):
+                return type_id
         # Its MIG partition may be yet to be made again, or another card may have its address.
         raise CardNotReady(f"it does not offer {vgpu.profile} at present")
+
+    def _refused(self, card: CardId, what: str, error: Exception, memory: GpuMemory) -> HostError:
+        # A fault that reads show is seen to end, so its card needs no rest.
+        self._examine(card, memory)
+        problem = f"it refused to make {what}: {cause_of(error)}"
+        self._refusals.refused(card, problem)
+        return CardNotReady(problem)
+
+    def _require_bound(self, device: Device, memory: GpuMemory) -> None:
+        """A vGPU that the driver has put on someone else's partition is taken off it again."""
+        seen = self._examine(device.vgpu.card, memory)[1]
+        bound = seen.bindings.get(device.handle)
+        is_as_claimed = bound and device.vgpu.start in (None, bound.start)
+        if not (seen.missing_mode or is_as_claimed or (bound and mig.note_of(bound, seen, memory))):
+            self._finder.kinds[device.kind].remove(device)
+            where = (
+                f"partition {bound.id}, which the agent did not make" if bound else "no partition"
+            )
+            cause = HostError(f"the driver bound it to {where}")
+            raise self._refused(seen.card.id, f"a {device.vgpu.profile} vGPU", cause, memory)
+
+    def _listen(self, seen: Seen) -> tuple[int | None, list[VgpuLoad]]:
+        """A card is watched only while it has vGPUs, so that an empty one can be reset."""
+        xid, loads = None, []
+        if self._nvml and seen.facts:
+            with contextlib.suppress(HostError):
+                xid = fatal_xid(self._nvml.watch(seen.card.id, bool(seen.devices)))
+            with contextlib.suppress(HostError):
+                loads = self._nvml.loads(seen.card.id) if seen.devices else []
+        return xid, loads
 
     def _locate(self, card: CardId, memory: GpuMemory) -> Located:
         place = self._finder.locate()[0].get(card)

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from moorage.agent.gpus.kind import Device, KindName, Reading, Traits
-from moorage.agent.gpus.memory import Holding
+from moorage.agent.gpus.memory import Holding, OwnPartition
+from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, VgpuLoad
 from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
 from moorage.domain.ids import CardId, VgpuId
 
 GONE = "there is no such card at present: it has left the bus, or its driver is not loaded"
 EXCLUDED = "the agent's file excludes it"
 DORMANT = "its virtual functions are not enabled"
+MIG, MIXED = "MIG", "mixed-size"
 
 
 class Located(Struct, frozen=True):
@@ -41,6 +43,11 @@ class Seen(Struct, frozen=True):
     reading: Reading
     traits: Traits
     devices: dict[str, Device]
+    facts: CardFacts | None = None
+    bindings: dict[str, Partition] = {}
+    """Under managed MIG, the partition of each device."""
+    missing_mode: str = ""
+    """The mode that it is handed over for, and is not known to be in."""
 
 
 class Look(Struct, frozen=True, kw_only=True):
@@ -52,6 +59,9 @@ class Look(Struct, frozen=True, kw_only=True):
     kept: dict[VgpuId, Holding] = {}
     gone: dict[VgpuId, Holding] = {}
     """The holdings that a card which is seen had then, by whether their devices may exist."""
+    gone_partitions: tuple[OwnPartition, ...] = ()
+    xid: int | None = None
+    loads: tuple[VgpuLoad, ...] = ()
 
 
 class Discovery(Struct, frozen=True, kw_only=True):
@@ -65,8 +75,9 @@ class Discovery(Struct, frozen=True, kw_only=True):
     """The card that a domain holds by having each of these PCI devices."""
     skipped: dict[str, str] = {}
     """Why each other card, or type of a card, is not offered."""
-    dormant: tuple[CardId, ...] = ()
-    """The cards whose virtual functions are yet to be enabled."""
+    to_set_up: tuple[CardId, ...] = ()
+    """The cards whose virtual functions are yet to be enabled, or whose mode is."""
+    loads: dict[CardId, tuple[VgpuLoad, ...]] = {}
     attributes: dict[str, str] = {}
     max_gpus_per_instance: int | None = None
 

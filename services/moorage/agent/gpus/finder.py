@@ -11,6 +11,8 @@ from moorage.agent.gpus.discovery import (
     DORMANT,
     EXCLUDED,
     GONE,
+    MIG,
+    MIXED,
     Discovery,
     Listing,
     Located,
@@ -21,14 +23,15 @@ from moorage.agent.gpus.discovery import (
 from moorage.agent.gpus.kind import Device, Kind, KindName, Traits
 from moorage.agent.gpus.mdev import Mdevs
 from moorage.agent.gpus.memory import GpuMemory
-from moorage.agent.gpus.mixed_sizes import mixed_size_problem
 from moorage.agent.gpus.models import Models
+from moorage.agent.gpus.nvidia.nvml import CardFacts, Nvml
+from moorage.agent.gpus.nvidia.placements import with_starts
 from moorage.agent.gpus.passthrough import Passthrough
 from moorage.agent.gpus.pci import Pci
 from moorage.agent.gpus.settings import GpuSettings
 from moorage.agent.gpus.sysfs import text_of
 from moorage.agent.gpus.vendor_vfio import VendorVfio
-from moorage.agent.ports import HostError, RunTool, Sysfs
+from moorage.agent.ports import HostError, Sysfs
 from moorage.domain.cards import Card, Profile, Vgpu, profile_key
 from moorage.domain.catalogue import gpu_attributes
 from moorage.domain.ids import CardId
@@ -47,12 +50,12 @@ _CAUSES = {
 class Finder:
     """Every method blocks, and changes nothing. Only those that are given a card ask its driver."""
 
-    def __init__(self, sysfs: Sysfs, settings: GpuSettings, run: RunTool | None) -> None:
+    def __init__(self, sysfs: Sysfs, settings: GpuSettings, nvml: Nvml | None) -> None:
         self._sysfs = sysfs
         self._settings = settings
-        self._run = run
+        self._nvml = nvml
         self.pci = Pci(sysfs)
-        models = Models(settings, run)
+        models = Models(settings)
         mdevs = Mdevs(sysfs, models)
         self.vendor_vfio = VendorVfio(sysfs, models)
         # A card belongs to the first kind that has it.
@@ -81,12 +84,10 @@ class Finder:
             seen = self.examine(id, listing.located[id], memory)
         except (OSError, HostError) as error:
             return Look(cause=cause_of(error))
-        # Not in `examine`, since the guests that have claims on such a card may still start.
-        problem = seen.card.problem or mixed_size_problem(id, seen.reading, self._run)
         own = {at: each for at, each in memory.holdings.items() if each.device.vgpu.card == id}
         kept = {at: each for at, each in own.items() if self._may_exist(each.device)}
         return Look(
-            seen=replace(seen, card=replace(seen.card, problem=problem)),
+            seen=seen,
             kept=kept,
             gone={at: each for at, each in own.items() if at not in kept},
         )
@@ -99,14 +100,18 @@ class Finder:
         excuses: dict[CardId, str],
         refusals: dict[CardId, str],
     ) -> Discovery:
-        """`excuses` says why a card's functions could not be enabled, and `refusals` why a card
+        """`excuses` says why a card could not be set up, and `refusals` why a card
         that reads well is not."""
         seen, models, skipped = {}, {}, dict(listing.skipped)
         for id in listing.cards:
             if (found := looks[id].seen) is None:
                 skipped[id] = looks[id].cause
                 continue
-            if id in refusals and not found.card.problem:
+            if found.missing_mode:
+                why = excuses.get(id, "the agent turns it on once the card is empty")
+                problem = f"it is handed over, but its {found.missing_mode} mode is off: {why}"
+                found = replace(found, card=replace(found.card, problem=problem))
+            elif id in refusals and not found.card.problem:
                 found = replace(found, card=replace(found.card, problem=refusals[id]))
             seen[id], offer = found, found.reading.offer
             skipped |= {f"{id} {name}": cause for name, cause in offer.left_out.items()}
@@ -133,7 +138,8 @@ class Finder:
                 for address in each.reading.group
             },
             skipped={_printable(name): cause for name, cause in skipped.items()},
-            dormant=dormant,
+            to_set_up=(*dormant, *(id for id, each in seen.items() if each.missing_mode)),
+            loads={id: each.loads for id, each in looks.items() if each.loads},
             attributes=gpu_attributes((model for _, model in models.values()), self._version()),
             max_gpus_per_instance=self._settings.max_per_instance,
         )
@@ -172,7 +178,11 @@ class Finder:
         replaced = known and known.identity != identity and place.kind != "passthrough"
         if known and (replaced or known.kind != place.kind):
             known = None
-        reading = self.kinds[place.kind].read(id, place.parents, known)
+        kind, (facts, cause) = self.kinds[place.kind], self._facts(id)
+        reading = kind.read(id, place.parents, known, facts)
+        if cause:
+            left_out = reading.offer.left_out | {"NVML": f"it is read from sysfs alone: {cause}"}
+            reading = replace(reading, offer=replace(reading.offer, left_out=left_out))
         devices = {}
         for handle, type_id in reading.held.items():
             # One of unknown size is taken to fill the card.
@@ -180,10 +190,30 @@ class Finder:
             profile = reading.offer.profiles.get(type_id, unknown)
             vgpu = Vgpu(id, profile.name, profile.size)
             devices[handle] = Device(place.kind, handle, type_id, vgpu)
-        problem = _FALLEN_OFF if self.pci.has_fallen_off(id) else _IDLE if reading.idle else ""
+        is_idle = reading.idle and not (facts and facts.is_mig and id in self._settings.managed_mig)
+        problem = _FALLEN_OFF if self.pci.has_fallen_off(id) else _IDLE if is_idle else ""
         direct = place.kind != "passthrough" and place.parents == [id]
         traits = Traits(place.kind, identity, reading.types, direct, reading.companions)
-        return Seen(Card(id, self.pci.numa_node(id), problem), reading, traits, devices)
+        card = Card(id, self.pci.numa_node(id), problem)
+        seen = Seen(
+            card, reading, traits, devices, facts, missing_mode=self.missing_mode(id, facts)
+        )
+        is_positioned = reading.offer.model.sharing == "positioned"
+        return with_starts(seen, self._sysfs, kind) if is_positioned else seen
+
+    def missing_mode(self, id: CardId, facts: CardFacts | None) -> str:
+        if id in self._settings.managed_mig and not (facts and facts.is_mig):
+            return MIG
+        return MIXED * (id in self._settings.mixed_sizes and not (facts and facts.is_mixed))
+
+    def _facts(self, id: CardId) -> tuple[CardFacts | None, str]:
+        """And why NVML failed, if it did. Most cards work without it."""
+        if self._nvml is None or self.pci.driver(id) != "nvidia":
+            return None, ""
+        try:
+            return self._nvml.describe(id), ""
+        except HostError as error:
+            return None, str(error)
 
     def why_unused(self, address: str, memory: GpuMemory) -> str | None:
         """Why an NVIDIA card has no parents. None if the device is no such card."""
@@ -217,11 +247,10 @@ class Finder:
         return True
 
     def _unmatched(self, found: set[str]) -> dict[str, str]:
-        keys = {"cards": self._settings.cards, "exclude_cards": self._settings.exclude_cards}
         return {
             id: f"gpus.{key} names it, but this host has no such card"
-            for key, ids in keys.items()
-            for id in ids
+            for key in ("cards", "managed_mig", "mixed_sizes", "exclude_cards")
+            for id in getattr(self._settings, key)
             if id not in found
         }
 

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.ports import Hostdev, HostError
 from moorage.domain.cards import CardModel, Profile, Vgpu
 from moorage.domain.ids import CardId, VgpuId
@@ -80,7 +81,12 @@ class Kind(Protocol):
 
     def card_of(self, parent: str) -> CardId: ...
 
-    def read(self, card: CardId, parents: Sequence[str], known: Traits | None) -> Reading: ...
+    def read(
+        self, card: CardId, parents: Sequence[str], known: Traits | None, facts: CardFacts | None
+    ) -> Reading: ...
+
+    def folder_of(self, handle: str) -> str:
+        """A device's own, in sysfs."""
 
     def choose(
         self, id: VgpuId, parents: Sequence[str], type_id: str, taken: Collection[str]

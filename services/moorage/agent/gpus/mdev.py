@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 
 from moorage.agent.gpus.kind import NO_ROOM, Device, Reading, Refused, Traits
 from moorage.agent.gpus.models import Models
-from moorage.agent.gpus.nvidia import VgpuType
+from moorage.agent.gpus.nvidia.nvml import CardFacts
+from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.sysfs import count_in, names_in, target_of, text_of
 from moorage.agent.ports import Hostdev, HostError, Sysfs
 from moorage.domain.ids import CardId, VgpuId
@@ -26,14 +27,16 @@ class Mdevs:
     def card_of(self, parent: str) -> CardId:
         return CardId(target_of(self._sysfs, f"{_PARENTS}/{parent}/physfn") or parent)
 
-    def read(self, card: CardId, parents: Sequence[str], known: Traits | None) -> Reading:
+    def read(
+        self, card: CardId, parents: Sequence[str], known: Traits | None, facts: CardFacts | None
+    ) -> Reading:
         held_by = {parent: self.held_by(parent) for parent in parents}
         held = {id: type_id for each in held_by.values() for id, type_id in each.items()}
         # A function that is in use offers nothing more, whatever room its card has.
         types = self._types(min(parents, key=lambda parent: len(held_by[parent])))
         functions = None if list(parents) == [card] else len(parents)
         return Reading(
-            offer=self._models.recognise(card, types, held.values(), functions),
+            offer=self._models.recognise(card, types, held.values(), functions, facts),
             held=held,
             creatable=frozenset(each.id for each in types if each.available),
             idle=not held and not any(each.available for each in types),
@@ -45,6 +48,9 @@ class Mdevs:
             for type_id in names_in(self._sysfs, _types(parent))
             for device in names_in(self._sysfs, f"{_types(parent)}/{type_id}/devices")
         }
+
+    def folder_of(self, handle: str) -> str:
+        return f"{_DEVICES}/{handle}"
 
     def choose(
         self, id: VgpuId, parents: Sequence[str], type_id: str, taken: Collection[str]

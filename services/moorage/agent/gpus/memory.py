@@ -18,10 +18,28 @@ class Holding(Struct, frozen=True, omit_defaults=True):
     """Its claim ended while its card was down. It is removed when the card is back."""
 
 
+class OwnPartition(Struct, frozen=True):
+    """A MIG partition that the agent made, or was about to make."""
+
+    card: CardId
+    profile: int
+    start: int
+    boot_id: str
+
+
+class Xid(Struct, frozen=True):
+    """A fatal one. The driver tells of it once, and it marks its card until the next boot."""
+
+    number: int
+    boot_id: str
+
+
 class GpuMemory(Struct, frozen=True, omit_defaults=True):
     card_sets: tuple[CardSet, ...] = ()
     traits: dict[CardId, Traits] = {}
     holdings: dict[VgpuId, Holding] = {}
+    partitions: tuple[OwnPartition, ...] = ()
+    xids: dict[CardId, Xid] = {}
 
 
 BLANK = GpuMemory()

@@ -10,13 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from moorage.agent.gpus import nvidia
 from moorage.agent.gpus.kind import Offer
-from moorage.agent.gpus.nvidia import VgpuType
+from moorage.agent.gpus.nvidia import mig, mixed_sizes
+from moorage.agent.gpus.nvidia import types as nvidia
+from moorage.agent.gpus.nvidia.nvml import CardFacts
+from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.settings import GpuSettings
-from moorage.agent.ports import HostError, RunTool
+from moorage.agent.ports import HostError
 from moorage.domain.cards import CardModel, Profile, profile_key
-from moorage.domain.catalogue import KNOWN_BOARDS, MIG_TYPES
+from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES
 from moorage.domain.ids import CardId
 
 # The kernel's sample drivers: what each type takes from its parent's one pool.
@@ -33,16 +35,24 @@ _MOST_GVT_VGPUS = 7
 
 
 class Models:
-    def __init__(self, settings: GpuSettings, run: RunTool | None) -> None:
-        self._run = run
+    def __init__(self, settings: GpuSettings) -> None:
+        self._settings = settings
         self._own = {name: entry.model(name) for name, entry in settings.models.items()}
         self._declared = {card: self._own[name] for card, name in settings.cards.items()}
-        self._boards = dict(KNOWN_BOARDS)
+        self._boards: dict[str, CardModel] = {}
         for name, model in self._own.items():
-            self._boards[name] = _extended(KNOWN_BOARDS.get(name), model)
+            if model.sharing != "positioned":
+                stated = settings.models[name].capacity
+                self._boards[name] = _extended(BUILT_IN_CARDS.get(name), model, stated)
+        self._boards |= {n: m for n, m in BUILT_IN_CARDS.items() if n not in self._boards}
 
     def recognise(
-        self, card: CardId, types: Sequence[VgpuType], held: Collection[str], functions: int | None
+        self,
+        card: CardId,
+        types: Sequence[VgpuType],
+        held: Collection[str],
+        functions: int | None,
+        facts: CardFacts | None,
     ) -> Offer:
         """`held` has the type id of each device on the card; `functions` is None without SR-IOV."""
         if held and not types:
@@ -52,7 +62,7 @@ class Models:
             )
         if not types:
             raise HostError("its driver offers no types that tell what it is")
-        offer = self._offer(card, types, held)
+        offer = self._offer(card, types, held, facts)
         if functions is None:
             return offer
         most = min(offer.model.max_vgpus or functions, functions)
@@ -68,52 +78,63 @@ class Models:
                 return {each.type_id: each.name for each in others if each.type_id} | names
         return names
 
-    def _offer(self, card: CardId, types: Sequence[VgpuType], held: Collection[str]) -> Offer:
+    def _offer(
+        self,
+        card: CardId,
+        types: Sequence[VgpuType],
+        held: Collection[str],
+        facts: CardFacts | None,
+    ) -> Offer:
         if card in self._declared:
             return _confirmed(self._declared[card], types)
+        if facts and facts.is_mig and card in self._settings.managed_mig:
+            return mig.on_demand(facts)
+        if facts and facts.is_mixed and card in self._settings.mixed_sizes:
+            return mixed_sizes.in_any_mix(facts)
         if all(kind.id.startswith("nvidia-") for kind in types):
-            return self._nvidia(card, types, held)
+            return self._nvidia(card, types, held, facts)
         if all(_GVT.fullmatch(kind.id) for kind in types):
             return _gvt(types, held)
         for driver, sizes in _SAMPLES.items():
             if types[0].id in sizes:
                 return _pool(driver, sizes, types, held)
         for model in self._own.values():
-            if all(_type_of(profile, types) for profile in model.profiles):
+            is_offered = all(_type_of(profile, types) for profile in model.profiles)
+            if is_offered and model.sharing != "positioned":
                 return _confirmed(model, types)
         raise HostError(
             f"it is not known how its types, such as {types[0].id}, share the card; "
             "describe it under gpus.models"
         )
 
-    def _nvidia(self, card: CardId, types: Sequence[VgpuType], held: Collection[str]) -> Offer:
+    def _nvidia(
+        self,
+        card: CardId,
+        types: Sequence[VgpuType],
+        held: Collection[str],
+        facts: CardFacts | None,
+    ) -> Offer:
+        told = facts.types if facts else {}
         types = [
-            each if each.name else replace(each, name=self._name_of(each.id)) for each in types
+            replace(each, name=each.name or self._name_of(each.id), facts=told.get(each.id))
+            for each in types
         ]
         # A board that can be partitioned lists its MIG types whether or not it is.
-        mig = {each.id: each for each in types if nvidia.partition_of(each.name)}
-        in_sight = [each for each in mig.values() if each.available or each.id in held]
+        backed = sorted((t for t in types if t.partition), key=lambda each: nvidia.rank(each.name))
+        in_sight = [each for each in backed if each.available or each.id in held]
         if not in_sight:
-            shares = [each for each in types if each.id not in mig]
-            return nvidia.time_sliced(shares, self._boards.values())
-        if any(nvidia.shares_partition(each.name) for each in mig.values()):
+            shares = [each for each in types if not each.partition]
+            return nvidia.time_sliced(shares, self._boards.values(), self._own.values())
+        if facts and told:
+            return nvidia.partitioned(backed, Counter(str(p.profile) for p in facts.partitions))
+        if any(nvidia.shares_partition(each.name) for each in backed):
             raise HostError(
-                "several vGPUs share each of its MIG partitions, which Moorage cannot count; "
+                "several vGPUs share each of its MIG partitions, which only NVML can count; "
                 f"to offer it time-sliced, turn MIG off with `nvidia-smi -i {card} -mig 0`"
             )
-        ranked = sorted(mig.values(), key=lambda each: nvidia.rank(each.name))
-        try:
-            return nvidia.partitioned(ranked, self._partitions(card))
-        except HostError as error:
-            offer = nvidia.partitioned(ranked, nvidia.proven_partitions(in_sight, held))
-            cause = f"only the partitions that sysfs proves are offered: {error}"
-            return replace(offer, left_out=offer.left_out | {"MIG": cause})
-
-    def _partitions(self, card: CardId) -> Counter[str]:
-        if self._run is None:
-            raise HostError("nvidia-smi, which counts them, was not asked")
-        listing = self._run(("nvidia-smi", "mig", "-lgi", "-i", card), nvidia.NVIDIA_SMI_LIMIT_S)
-        return nvidia.count_partitions(listing)
+        offer = nvidia.partitioned(backed, nvidia.proven_partitions(in_sight, held))
+        cause = "only the partitions that sysfs proves are offered, since NVML does not count them"
+        return replace(offer, left_out=offer.left_out | {"MIG": cause})
 
     def _name_of(self, type_id: str) -> str:
         profiles = (each for board in self._boards.values() for each in board.profiles)
@@ -121,8 +142,9 @@ class Models:
         return next(named, MIG_TYPES.get(type_id, ""))
 
 
-def _extended(built_in: CardModel | None, own: CardModel) -> CardModel:
-    if built_in is None:
+def _extended(built_in: CardModel | None, own: CardModel, capacity: int | None) -> CardModel:
+    """An entry that states another capacity is of another board, or counts in another unit."""
+    if built_in is None or capacity not in (None, built_in.capacity):
         return own
     kept = (each for each in built_in.profiles if own.profile(each.name) is None)
     return replace(built_in, profiles=(*kept, *own.profiles))

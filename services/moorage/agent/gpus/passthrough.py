@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 
 from moorage.agent.gpus.kind import Device, Offer, Reading, Traits
 from moorage.agent.gpus.mdev import Mdevs
-from moorage.agent.gpus.pci import Pci
+from moorage.agent.gpus.nvidia.nvml import CardFacts
+from moorage.agent.gpus.pci import DEVICES, Pci
 from moorage.agent.gpus.settings import WholeCard
 from moorage.agent.ports import Hostdev, HostError, PciDevices
 from moorage.domain.cards import profile_key
@@ -29,7 +30,9 @@ class Passthrough:
     def card_of(self, parent: str) -> CardId:
         return CardId(parent)
 
-    def read(self, card: CardId, parents: Sequence[str], known: Traits | None) -> Reading:
+    def read(
+        self, card: CardId, parents: Sequence[str], known: Traits | None, facts: CardFacts | None
+    ) -> Reading:
         name = self._verified_name(self._listed[card], known)
         if self._pci.functions_enabled(card):
             raise HostError(
@@ -57,6 +60,9 @@ class Passthrough:
             companions=self._verified_companions(card, group[1:], known),
             group=group,
         )
+
+    def folder_of(self, handle: str) -> str:
+        return f"{DEVICES}/{handle}"
 
     def choose(
         self, id: VgpuId, parents: Sequence[str], type_id: str, taken: Collection[str]

@@ -3,12 +3,13 @@
 from moorage.agent.config import AgentConfig
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery
-from moorage.agent.ports import HostError, NotNow, RunTool, Sysfs
+from moorage.agent.gpus.nvidia.nvml import Nvml
+from moorage.agent.ports import HostError, NotNow, Sysfs
 
 
-def preview_cards(config: AgentConfig, sysfs: Sysfs, run: RunTool | None) -> Discovery:
+def preview_cards(config: AgentConfig, sysfs: Sysfs, nvml: Nvml | None) -> Discovery:
     """It blocks. libvirt is asked only if its version decides whether some card is offered."""
-    gpus = Gpus(sysfs, config.gpus, run)
+    gpus = Gpus(sysfs, config.gpus, nvml=nvml)
     if any(each.kind == "vendor-vfio" for each in gpus.list_cards().located.values()):
         gpus.note_libvirt(libvirt_version(config))
     return gpus.discover()

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from moorage.config.documents import Mistake
-from moorage.domain.cards import CardModel, Profile, Sharing, profile_key
+from moorage.domain.cards import CardModel, Profile, Sharing, profile_key, require_starts
 from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.limits import MAX_GPUS
 
@@ -27,6 +27,7 @@ class ProfileEntry(_Entry, frozen=True):
     max: int | None = None
     type_id: str | None = None
     family: str | None = None
+    starts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require_amount(self.size, "size")
@@ -53,14 +54,15 @@ class CardEntry(_Entry, frozen=True):
         type_ids = [each.type_id for each in self.profiles.values() if each.type_id]
         if len(set(type_ids)) < len(type_ids):
             raise Mistake("two profiles have one type_id", "profiles")
+        require_starts(self.model(""))
 
     def model(self, name: str) -> CardModel:
         profiles = tuple(
-            Profile(key, each.size, each.max, each.type_id, each.family)
+            Profile(key, each.size, each.max, each.type_id, each.family, tuple(sorted(each.starts)))
             for key, each in self.profiles.items()
         )
-        capacity = self.capacity or max(each.size * (each.max or 1) for each in profiles)
-        return CardModel(name, self.sharing, capacity, profiles)
+        ends = (p.starts[-1] + p.size if p.starts else p.size * (p.max or 1) for p in profiles)
+        return CardModel(name, self.sharing, self.capacity or max(ends), profiles)
 
 
 class WholeCard(_Entry, frozen=True):
@@ -92,6 +94,9 @@ class GpuSettings(_Entry, frozen=True):
     cards: dict[str, str] = {}
     """The name in `models` of each card that is to be taken for that, whatever it tells."""
     passthrough: tuple[WholeCard, ...] = ()
+    managed_mig: tuple[str, ...] = ()
+    mixed_sizes: tuple[str, ...] = ()
+    """These two hand cards over, for the agent to put in that mode."""
     exclude_cards: tuple[str, ...] = ()
     exclude_profiles: tuple[str, ...] = ()
     """Names or type ids, which may have a shell's wildcards."""
@@ -106,12 +111,32 @@ class GpuSettings(_Entry, frozen=True):
             if model not in self.models:
                 raise Mistake(f"{quoted(model)} is not one of the models", "cards", card)
         force_setattr(self, "cards", {_as_in_sysfs(id): name for id, name in self.cards.items()})
-        force_setattr(self, "exclude_cards", tuple(map(_as_in_sysfs, self.exclude_cards)))
+        for key in ("managed_mig", "mixed_sizes", "exclude_cards"):
+            force_setattr(self, key, tuple(map(_as_in_sysfs, getattr(self, key))))
+        self._require_one_use_each()
         named = [name for each in self.passthrough for name in (each.address, *each.companions)]
         if twice := [address for address in named if named.count(address) > 1]:
             raise Mistake(f"passthrough has {twice[0]} twice; keep one", "passthrough")
         if not all(is_text(word) for word in self.enable_functions):
             raise Mistake("enable_functions has a control character", "enable_functions")
+
+    def _require_one_use_each(self) -> None:
+        uses = {each.address: "passthrough" for each in self.passthrough}
+        for key, cards in (("managed_mig", self.managed_mig), ("mixed_sizes", self.mixed_sizes)):
+            for index, card in enumerate(cards):
+                if not _ADDRESS.fullmatch(card):
+                    cause = f"{quoted(card)} is not a PCI address like 0000:3b:00.0"
+                    raise Mistake(cause, key, index)
+                if uses.setdefault(card, key) != key:
+                    raise Mistake(f"{card} is under {uses[card]} and {key}; keep one", key, index)
+        for card, model in self.cards.items():
+            is_handed_over = card in (*self.managed_mig, *self.mixed_sizes)
+            if is_handed_over != (self.models[model].sharing == "positioned"):
+                raise Mistake(
+                    f"{card} is taken for {model}, which must be positioned if, and only if, "
+                    "the card is under managed_mig or mixed_sizes",
+                    *("cards", card),
+                )
 
 
 def _as_in_sysfs(card: str) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 
 from moorage.agent.gpus.kind import NO_ROOM, Device, Reading, Refused, Traits
 from moorage.agent.gpus.models import Models
-from moorage.agent.gpus.nvidia import VgpuType
+from moorage.agent.gpus.nvidia.nvml import CardFacts
+from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.pci import DEVICES, Pci
 from moorage.agent.gpus.sysfs import count_in, names_in, text_of
 from moorage.agent.ports import Hostdev, HostError, PciDevices, Sysfs
@@ -35,7 +36,9 @@ class VendorVfio:
     def card_of(self, parent: str) -> CardId:
         return CardId(self._pci.physical(parent) or parent)
 
-    def read(self, card: CardId, parents: Sequence[str], known: Traits | None) -> Reading:
+    def read(
+        self, card: CardId, parents: Sequence[str], known: Traits | None, facts: CardFacts | None
+    ) -> Reading:
         release = tuple(map(int, re.findall(r"\d+", self.libvirt_version)))
         if release and release < _FIRST_LIBVIRT:
             raise HostError(
@@ -47,7 +50,9 @@ class VendorVfio:
         for parent in parents:
             listed |= {} if parent in held else self._creatable(parent)
         functions = None if list(parents) == [card] else len(parents)
-        if listed and functions and not held:
+        if facts and facts.types:
+            names = {id: each.name for id, each in facts.types.items()} | listed
+        elif listed and functions and not held:
             names = listed  # Only an empty card lists all that its driver has.
         elif known and known.types:
             names = known.types | listed
@@ -55,12 +60,15 @@ class VendorVfio:
             names = self._models.all_types(listed, held.values())
         types = [VgpuType(id, name, int(id in listed)) for id, name in sorted(names.items())]
         return Reading(
-            offer=self._models.recognise(card, types, held.values(), functions),
+            offer=self._models.recognise(card, types, held.values(), functions, facts),
             held=held,
             creatable=frozenset(listed),
             idle=not held and not listed,
             types=names,
         )
+
+    def folder_of(self, handle: str) -> str:
+        return f"{DEVICES}/{handle}"
 
     def choose(
         self, id: VgpuId, parents: Sequence[str], type_id: str, taken: Collection[str]

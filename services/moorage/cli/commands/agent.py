@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.discover import discover
+from moorage.cli.commands.discover import capture, discover
 from moorage.cli.daemon import Insecure, Metrics, running, say_ready
 from moorage.cli.flags import File, LogLevel
 from moorage.cli.invocation import Call
@@ -17,6 +17,7 @@ from moorage.runtime.logs import configure_logs
 
 app = App(name="agent")
 app.command(discover)
+app.command(capture)
 
 
 @app.default

@@ -1,15 +1,17 @@
-"""moorage agent discover"""
+"""moorage agent discover, and moorage agent capture"""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
+from msgspec import to_builtins
 
 from moorage.cli.flags import File
 from moorage.cli.invocation import Call
 from moorage.cli.render.cards import show_fits, tally
 from moorage.cli.render.output import folded, note, print_json, print_section, print_table, say
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.errors import Invalid
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 def discover(
     *,
     sysfs: Annotated[Path | None, Parameter(metavar="DIR")] = None,
+    capture: File | None = None,
     config: File | None = None,
     call: Call,
 ) -> None:
@@ -28,26 +31,67 @@ def discover(
     ----------
     sysfs
         A folder that stands for /sys, such as a copy from another host.
+    capture
+        A file from `moorage agent capture`, to read in place of this host.
     config
-        The agent's file.
+        The agent's file. A capture has its own host's.
     """
     from moorage.agent.config import load_config
+    from moorage.agent.gpus.capture import read_capture
     from moorage.agent.gpus.devices import Gpus
+    from moorage.agent.gpus.nvidia.processes import real_nvml
     from moorage.agent.gpus.preview import preview_cards
     from moorage.agent.gpus.sysfs import RealSysfs
-    from moorage.agent.gpus.tools import run_tool
 
+    if sysfs and capture:
+        raise Invalid("--sysfs and --capture each stand for a whole host; keep one")
     if sysfs is not None and not sysfs.is_dir():
         raise Invalid(f"--sysfs must be a folder that stands for /sys, and {sysfs} is not one")
-    loaded = load_config(config, name=None)
-    if sysfs:  # This host's tools and libvirt have no say on the cards in another's tree.
-        found = Gpus(RealSysfs(sysfs), loaded.gpus).discover()
+    if capture:
+        settings = load_config(config, name=None).gpus if config else None
+        found = read_capture(capture).discover(settings)
+    elif sysfs:  # This host's NVML and libvirt have no say on the cards in another's tree.
+        found = Gpus(RealSysfs(sysfs), load_config(config, name=None).gpus).discover()
     else:
-        found = preview_cards(loaded, RealSysfs(), run_tool)
+        with real_nvml() as nvml:
+            found = preview_cards(load_config(config, name=None), RealSysfs(), nvml)
     if call.json:
         print_json(_as_json(found))
     else:
         _show(found)
+
+
+def capture(file: File | None = None, /, *, config: File | None = None, call: Call) -> None:
+    """Save what `discover` reads of this host's cards. It has no serial number or host name.
+
+    Parameters
+    ----------
+    file
+        A new file. Without one, the capture goes to standard output.
+    config
+        The agent's file.
+    """
+    from moorage.agent.config import load_config
+    from moorage.agent.gpus.capture import take_capture
+    from moorage.agent.gpus.nvidia.processes import real_nvml
+    from moorage.agent.gpus.sysfs import RealSysfs
+
+    with real_nvml() as nvml:
+        taken = take_capture(load_config(config, name=None), RealSysfs(), nvml)
+    text = json.dumps(to_builtins(taken), indent=1) + "\n"
+    if file is None or str(file) == "-":
+        print(text, end="")
+        return
+    try:
+        with file.open("x") as out:
+            out.write(text)
+    except OSError as error:
+        raise Invalid(f"cannot write {file}: {error.strerror}") from error
+    cards = len(taken.discover().cards)
+    if call.json:
+        print_json({"file": str(file), "cards": cards})
+    else:
+        say(f"wrote {file}, with {cards} card{'s' * (cards != 1)}")
 
 
 def _as_json(found: "Discovery") -> dict[str, object]:
@@ -67,6 +111,7 @@ def _as_json(found: "Discovery") -> dict[str, object]:
                     "type_id": each.type_id,
                     "family": each.family,
                 }
+                | ({"starts": each.starts} if each.starts else {})
                 for each in model.profiles
             },
         }

@@ -42,6 +42,7 @@ from moorage.cli.render.instances import (
     print_batch,
     print_instance,
     print_instances,
+    with_loads,
 )
 from moorage.cli.render.output import print_json
 from moorage.cli.session import asking, changing
@@ -50,9 +51,11 @@ from moorage.client import (
     InstancesChanged,
     Invalid,
 )
+from moorage.domain.errors import MoorageError
 from moorage.domain.instances import GpuPolicy
 from moorage.domain.sizes import parse_mib
 from moorage.messages.commands import MoveInstance, ResizeInstance, ShutdownCommand
+from moorage.messages.replies import GpuLoad
 
 app = App(name="instance")
 
@@ -114,10 +117,17 @@ async def list_instances(
 
 @app.command
 async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
-    """Show an instance, and the address at which its guest sees each device."""
+    """Show an instance, how busy its GPUs are, and where its guest sees each device."""
+    loads: tuple[GpuLoad, ...] = ()
     async with asking(call, timeout) as client:
         instance = await client.instance(name)
-    (print_json if call.json else print_instance)(instance)
+        if instance.gpus and instance.state == "running":
+            with contextlib.suppress(MoorageError):  # The rest is worth showing without them.
+                loads = await client.gpu_loads(name)
+    if call.json:
+        print_json(with_loads(instance, loads))
+    else:
+        print_instance(instance, loads)
 
 
 @app.command

@@ -25,6 +25,7 @@ app = App(name="sim")
 async def dev(
     *,
     fleet: File | None = None,
+    capture: File | None = None,
     folder: Annotated[Path | None, Parameter(name="--dir", metavar="DIR")] = None,
     port: Whole = 4222,
     http_port: Whole | None = None,
@@ -38,6 +39,8 @@ async def dev(
     ----------
     fleet
         The hosts, as YAML or JSON. By default, a small fleet with GPUs.
+    capture
+        In place of a fleet, one host with the cards of a file from `moorage agent capture`.
     folder
         Keep the cell's state here, so that it survives a restart.
     port
@@ -49,7 +52,12 @@ async def dev(
     """
     from moorage.devcell.launcher import dev_cell
     from moorage.gateway import listening
+    from moorage.simulation.captured import captured_fleet
+    from moorage.simulation.fleet import read_fleet
 
+    if fleet and capture:
+        raise Invalid("--fleet and --capture each describe all of the hosts; keep one")
+    hosts = read_fleet(fleet) if fleet else captured_fleet(capture) if capture else None
     if http_port is not None:
         listening.require_installed()
         # The gateway would find this out too, but only once the cell has started.
@@ -59,14 +67,14 @@ async def dev(
     name = cell_named(call)
     configure_logs(log_level)
     with until_stopped():
-        async with dev_cell(fleet, folder, port, name, schedulers, http_port) as cell:
-            hosts = len(cell.hosts)
+        async with dev_cell(hosts, folder, port, name, schedulers, http_port) as cell:
+            count = len(cell.hosts)
             if call.json:
-                facts = {"server": cell.url, "cell": name, "hosts": hosts, "dir": str(cell.folder)}
+                facts = {"server": cell.url, "cell": name, "hosts": count, "dir": str(cell.folder)}
                 print_json({"ready": True, **facts, "http": cell.http_url})
             else:
                 urls = " ".join(filter(None, (cell.url, cell.http_url)))
-                say(f"ready {urls} (cell {name}, {hosts} hosts, state in {cell.folder})")
+                say(f"ready {urls} (cell {name}, {count} hosts, state in {cell.folder})")
                 export = "" if cell.url == DEFAULT_SERVER else f"export MOORAGE_SERVER={cell.url}; "
                 note(f"in another shell: {export}moorage host list")
             await cell.watch()
@@ -84,7 +92,9 @@ async def inspect(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
         return
     domains = ((domain.instance, domain.state) for domain in machine.domains)
     print_table(("DOMAIN", "STATE"), domains, empty="no domains")
-    print_section(("VGPU", "CARD"), ((vgpu.profile, vgpu.card) for vgpu in machine.vgpus))
+    print_section(("VGPU", "CARD", "START"), ((v.profile, v.card, v.start) for v in machine.vgpus))
+    partitions = ((each.profile, each.card, each.start) for each in machine.partitions)
+    print_section(("PARTITION FOR", "CARD", "START"), partitions)
 
 
 @app.command
@@ -96,6 +106,8 @@ async def fail_gpu(
     vanish: Switch = False,
     refuse: Switch = False,
     hang: Switch = False,
+    ecc: Switch = False,
+    xid: Whole | None = None,
     heal: Switch = False,
     timeout: Timeout = None,
     call: Call,
@@ -112,16 +124,28 @@ async def fail_gpu(
         Have it look well instead, and refuse to make vGPUs. Its agent notices when it tries.
     hang
         Have calls to its driver hang instead, until it is healed.
+    ecc
+        Give its memory an uncorrectable error instead.
+    xid
+        Have its driver report this Xid instead. A fatal one, such as 79, lasts until a reboot.
     heal
         Make it well again.
     """
     from moorage.simulation import controls
 
-    if vanish + refuse + hang + heal > 1:
-        raise Invalid("--vanish, --refuse, --hang and --heal contradict each other; keep one")
-    asked: dict[controls.Fault, bool] = {"vanishes": vanish, "refuses": refuse, "hangs": hang}
-    fault: controls.Fault = next((each for each, is_asked in asked.items() if is_asked), "errors")
-    request = controls.FailGpu(name=host, card=card, fault=None if heal else fault)
+    asked: dict[controls.Mishap | None, bool] = {
+        "vanishes": vanish,
+        "refuses": refuse,
+        "hangs": hang,
+        "ecc": ecc,
+        "xid": xid is not None,
+        None: heal,
+    }
+    if sum(asked.values()) > 1:
+        flags = "--vanish, --refuse, --hang, --ecc, --xid and --heal"
+        raise Invalid(f"{flags} contradict each other; keep one")
+    fault = max(asked, key=asked.__getitem__) if any(asked.values()) else "errors"
+    request = controls.FailGpu(name=host, card=card, fault=fault, xid=xid or 0)
     async with Session(call, timeout, None).bus() as bus:
         done = await controls.fail_gpu(bus, request)
     if call.json:

@@ -5,18 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from moorage.domain.names import natural_order
-from moorage.messages.replies import CardView, PlacedGpu
+from moorage.messages.replies import CardView
 
 _SERIES = re.compile(r"(.*-\d+)([A-Z]\w*)")
 
 
 def tally(profiles: Iterable[str]) -> str:
     return ", ".join(f"{count} x {profile}" for profile, count in Counter(profiles).items())
-
-
-def show_placed(gpus: Iterable[PlacedGpu]) -> str:
-    counts = Counter((gpu.profile, gpu.card) for gpu in gpus)
-    return ", ".join(f"{count} x {profile} on {card}" for (profile, card), count in counts.items())
 
 
 def show_used(card: CardView) -> str:

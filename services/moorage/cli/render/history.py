@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from moorage.cli.render.cards import show_placed, tally
+from moorage.cli.render.cards import tally
 from moorage.cli.render.output import note, print_section, print_table, say, table
 from moorage.domain.errors import plain
 from moorage.domain.names import is_name
 from moorage.domain.projects import full_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.codec import encode
-from moorage.messages.event_wording import show_place, some
+from moorage.messages.event_wording import show_gpus, show_place, some
 from moorage.messages.history import Entry, Refusal
 from moorage.messages.points import show_time
 from moorage.messages.records import Asked, Basis
@@ -59,7 +59,7 @@ def print_state(state: State) -> None:
     print_section(
         ("INSTANCE", "STATE", "HOST", "GPUS", "DETAIL"),
         (
-            (full_name(i.project, i.name), i.state, i.host, show_placed(i.gpus), i.detail)
+            (full_name(i.project, i.name), i.state, i.host, show_gpus(i.gpus), i.detail)
             for i in state.instances
         ),
     )

@@ -73,7 +73,10 @@ def print_host(host: HostView) -> None:
             say(f"    unhealthy: {card.problem}")
         if card.cordoned:
             say(f"    {show_cordon(card.cordon_reason)}")
-        owners = Counter((vgpu.profile, vgpu.instance) for vgpu in card.vgpus)
+        owners = Counter(
+            (vgpu.profile + f" at {vgpu.start}" * (vgpu.start is not None), vgpu.instance)
+            for vgpu in sorted(card.vgpus, key=lambda vgpu: vgpu.start or 0)
+        )
         held = [
             f"{count} x {profile} for {instance or 'someone else'}"
             for (profile, instance), count in owners.items()

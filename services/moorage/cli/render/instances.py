@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec import Struct, to_builtins
 
-from moorage.cli.render.cards import show_placed, tally
+from moorage.cli.render.cards import tally
 from moorage.cli.render.moves import note_moves
 from moorage.cli.render.output import (
     note,
@@ -27,7 +27,8 @@ from moorage.client import (
 )
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
-from moorage.messages.replies import Eviction, NicView
+from moorage.messages.event_wording import show_gpus
+from moorage.messages.replies import Eviction, GpuLoad, NicView
 
 
 class Reached(Struct, frozen=True):
@@ -72,7 +73,7 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
                 None if request.dry_run and each.host else each.state,
                 each.host,
                 _address(each.nics),
-                show_placed(each.gpus),
+                show_gpus(each.gpus),
             )
             for each in batch.instances
         ),
@@ -154,7 +155,26 @@ def _lease(instance: InstanceView) -> str:
     return f"{lease} from its first start" if lease else ""
 
 
-def print_instance(instance: InstanceView) -> None:
+def with_loads(instance: InstanceView, loads: Sequence[GpuLoad]) -> object:
+    """As JSON, with each load in its GPU's entry."""
+    shown = to_builtins(instance)
+    for gpu, load in zip(shown["gpus"], _by_gpu(instance, loads), strict=True):
+        if load:
+            gpu |= {"load_percent": load.load_percent, "memory_used_mib": load.memory_used_mib}
+    return shown
+
+
+def _by_gpu(instance: InstanceView, loads: Sequence[GpuLoad]) -> list[GpuLoad | None]:
+    told = {each.gpu: each for each in loads}
+    return [told.get(index) for index in range(len(instance.gpus))]
+
+
+def _show_load(load: GpuLoad | None) -> tuple[str, str]:
+    percent, mib = (load.load_percent, load.memory_used_mib) if load else (None, None)
+    return "" if percent is None else f"{percent}%", "" if mib is None else show_mib(mib)
+
+
+def print_instance(instance: InstanceView, loads: Sequence[GpuLoad] = ()) -> None:
     wanted = tally(gpu.profile for gpu in instance.gpu_requests for _ in range(gpu.count))
     policy = "" if instance.gpu_policy == "any" else f" ({instance.gpu_policy})"
     platform = [instance.os, instance.machine, instance.firmware]
@@ -186,8 +206,11 @@ def print_instance(instance: InstanceView) -> None:
         }
     )
     print_section(
-        ("GPU", "PCI ADDRESS", "HOST'S CARD"),
-        ((gpu.profile, gpu.pci, gpu.card) for gpu in instance.gpus),
+        ("GPU", "PCI ADDRESS", "HOST'S CARD", "START", "LOAD", "MEMORY USED"),
+        (
+            (gpu.profile, gpu.pci, gpu.card, gpu.start, *_show_load(load))
+            for gpu, load in zip(instance.gpus, _by_gpu(instance, loads), strict=True)
+        ),
     )
     print_section(
         ("SLOT", "VOLUME", "STATE", "SIZE", "PCI ADDRESS", "PATH"),

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from moorage.cli.render.cards import show_placed
 from moorage.cli.render.output import print_fields, print_section
 from moorage.cli.render.plan import show_refusal
 from moorage.domain.errors import plain
 from moorage.domain.projects import full_name
-from moorage.messages.event_wording import some
+from moorage.messages.event_wording import show_gpus, some
 from moorage.simulation.lines import Ended, Evicted, Line, Moved, Queued, Refused, Started
 from moorage.simulation.simulate import Simulation
 from moorage.simulation.usage import ProjectUsage, Usage
@@ -79,7 +78,7 @@ def _row(name: str, project: ProjectUsage, usage: Usage) -> tuple[str, ...]:
 
 
 def _place(line: Started | Moved) -> str:
-    return f"{line.host}, {show_placed(line.gpus)}" if line.gpus else line.host
+    return f"{line.host}, {show_gpus(line.gpus)}" if line.gpus else line.host
 
 
 def _lines(numbers: Sequence[int]) -> str:

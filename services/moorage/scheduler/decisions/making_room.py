@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from moorage.domain.cards import vgpus_on
+from moorage.domain.card_use import vgpus_on
 from moorage.domain.errors import MoorageError
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance

@@ -7,7 +7,7 @@ from moorage.domain.ids import HostName, InstanceId, derive_uuid
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.projects import full_name
-from moorage.domain.reasons import Cancelled, InstanceChanged, WhyNotCopied
+from moorage.domain.reasons import Cancelled, HostFailed, InstanceChanged, WhyNotCopied
 from moorage.domain.replacements import NewVolume, Replacement
 from moorage.domain.volumes import Volume, name_scope
 from moorage.messages import events as e
@@ -36,9 +36,13 @@ def go_on(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     instance = cell.instances.get(id)
     if instance and (replacement := instance.replacement) and _is_making(replacement):
         made = [cell.volumes[new.disk.volume] for new in replacement.volumes]
+        kept = _kept_disks(cell, instance, replacement)
         if because := _why_not(cell, instance, replacement, made):
             yield from abandon(cell, instance, because)
-        elif all(each.status.stored for each in made) and _may_swap(instance):
+        elif failed := next((each for each in kept if each.creation_failed), None):
+            cause = f"disk {failed.name} was never made: {failed.status.problem}"
+            yield from abandon(cell, instance, HostFailed(failed.host, cause))
+        elif all(each.status.stored for each in (*made, *kept)) and _may_swap(instance):
             yield from _swap(cell, instance, replacement)
     instance = cell.instances.get(id)
     if instance and (replacement := instance.replacement):
@@ -63,6 +67,12 @@ def namesake_of(cell: Cell, instance: Instance, new: NewVolume, host: HostName) 
 
 def _is_making(replacement: Replacement | None) -> bool:
     return replacement is not None and replacement.swapped_at is None
+
+
+def _kept_disks(cell: Cell, instance: Instance, replacement: Replacement) -> list[Volume]:
+    replaced, host = {new.replaces for new in replacement.volumes}, cell.hosts.get(replacement.host)
+    volumes = (cell.volumes[disk.volume] for disk in instance.disks if disk.volume not in replaced)
+    return [each for each in volumes if host and each.pool in host.pools]
 
 
 def _why_not(

@@ -3,18 +3,19 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.gpus import nvidia
+from moorage.agent.gpus.nvidia import types as nvidia
 from moorage.domain.cards import CardModel, Profile
-from moorage.domain.catalogue import KNOWN_BOARDS, MIG_TYPES, PCI_MODELS
+from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES, MIXED_SIZE_CARDS, PCI_MODELS
 from moorage.domain.ids import CardId
 
 CardKind = Literal["mdev", "sriov-mdev", "vendor-vfio", "passthrough"]
+Mode = Literal["mig", "mixed"]
 
 _IDENTITIES = {name: identity for identity, name in PCI_MODELS.items()}
 _IDLE_FUNCTIONS = {"T4": 16}
@@ -32,6 +33,10 @@ class SimCard(Struct, frozen=True, dict=True):
     numa_node: int | None = None
     partitions: tuple[str, ...] = ()
     """The profile that fits each MIG partition, when the machine is first switched on."""
+    mode: Mode | None = None
+    """What its agent's file hands it over for."""
+    layout: CardModel | None = None
+    """Its slots in that mode. Each of its profiles is one of the model's types, by name."""
 
     @property
     def has_functions(self) -> bool:
@@ -70,15 +75,36 @@ class SimCard(Struct, frozen=True, dict=True):
         types = {}
         for number, profile in enumerate(self.model.profiles):
             type_id = profile.type_id or f"sim-{number + 1}"
-            if self.kind == "vendor-vfio" and not type_id.removeprefix("nvidia-").isdecimal():
+            is_nvidias = self.kind == "vendor-vfio" or self.mode
+            if is_nvidias and not type_id.removeprefix("nvidia-").isdecimal():
                 type_id = f"nvidia-{_FIRST_OWN_TYPE + number}"
             types[type_id] = profile
         return types
 
+    @cached_property
+    def mig_profiles(self) -> dict[str, Profile]:
+        """By type, what its partition takes. Those made by hand are counted, and have no place."""
+        if self.partitions:
+            anywhere = tuple(range(MOST_PARTITIONS))
+            backed = (pair for pair in self.types.items() if nvidia.partition_of(pair[1].name))
+            return {id: Profile(each.name, 1, starts=anywhere) for id, each in backed}
+        return self._laid_out(self.layout) if self.mode == "mig" else {}
+
+    @cached_property
+    def mixed_profiles(self) -> dict[str, Profile]:
+        """By type, what it takes in mixed-size mode, which an operator may turn on too."""
+        if self.mode == "mixed":
+            return self._laid_out(self.layout)
+        return self._laid_out(MIXED_SIZE_CARDS.get(self.model.name))
+
+    def _laid_out(self, layout: CardModel | None) -> dict[str, Profile]:
+        found = {id: layout and layout.profile(each.name) for id, each in self.types.items()}
+        return {id: profile for id, profile in found.items() if profile}
+
     @property
     def offered(self) -> CardModel:
         """The model that an agent finds."""
-        model = self.model
+        model = self.layout or self.model
         if self.partitions:
             types = [nvidia.VgpuType(id, each.name, 0) for id, each in self.types.items()]
             counts = Counter(nvidia.partition_of(name) or "" for name in self.partitions)
@@ -93,12 +119,30 @@ def bus_of(address: str) -> str:
     return address.rpartition(":")[0]
 
 
+@cache
+def numbered(model: CardModel) -> CardModel:
+    """A built-in board, with made-up ids for the types whose real ones are not known."""
+    profiles = (
+        replace(p, type_id=p.type_id or f"nvidia-{10_000 + zlib.crc32(p.name.encode()) % 10**8}")
+        for p in model.profiles
+    )
+    return replace(model, profiles=tuple(profiles))
+
+
+def with_mig_types(plain: CardModel, layout: CardModel) -> CardModel:
+    backed = (
+        Profile(each.name, nvidia.partition_mib(each.name), len(each.starts), each.type_id)
+        for each in layout.profiles
+    )
+    return replace(plain, profiles=(*plain.profiles, *backed))
+
+
 def partitionable(board: str, partitions: Sequence[str]) -> CardModel:
     """A board with MIG, whose driver lists its time-sliced types too."""
     ids = {name: id for id, name in MIG_TYPES.items() if name.startswith(f"{board}-")}
     for number, name in enumerate(sorted(set(partitions)), _FIRST_OWN_TYPE):
         ids.setdefault(name, f"nvidia-{number}")
-    plain = KNOWN_BOARDS.get(board, CardModel(board, "equal-size", 1, ()))
+    plain = numbered(BUILT_IN_CARDS.get(board, CardModel(board, "equal-size", 1, ())))
     mig = (
         Profile(name, nvidia.partition_mib(name), MOST_PARTITIONS, id) for name, id in ids.items()
     )

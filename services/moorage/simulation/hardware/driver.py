@@ -11,12 +11,13 @@ from functools import partial
 from typing import Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from moorage.agent.gpus.nvidia import partition_of
 from moorage.agent.ports import HostError, PciDevices
 from moorage.domain.cards import Profile
 from moorage.simulation.controls import Fault
 from moorage.simulation.hardware.cards import SimCard, bus_of
+from moorage.simulation.hardware.slots import SimPartition, free_starts, room_for
 from moorage.simulation.hardware.tree import refusal
 
 T = TypeVar("T")
@@ -29,11 +30,14 @@ class _Blocked(Exception):
     """Stands for a call's not returning, since a simulated machine has no threads."""
 
 
-class SimVgpu(Struct, frozen=True):
+class SimVgpu(Struct, frozen=True, omit_defaults=True):
     card: str
     profile: str
     type_id: str
     parent: str
+    partition: int | None = None
+    start: int | None = None
+    """In mixed-size mode."""
 
 
 class DriverState(Struct):
@@ -51,6 +55,13 @@ class DriverState(Struct):
     """The cards in mixed-size mode."""
     kept: set[str] = set()
     """The whole cards that NVIDIA's driver has, where vfio-pci should."""
+    mig: set[str] = set()
+    """The cards that were put in MIG mode through NVML."""
+    made: dict[str, list[SimPartition]] = {}
+    """Their partitions."""
+    ecc_errors: dict[str, int] = {}
+    stubborn: set[str] = set()
+    """The cards that keep a vGPU at the start that the driver picked, whatever is asked."""
 
 
 class SimDriver:
@@ -64,7 +75,9 @@ class SimDriver:
     ) -> None:
         self.version = version
         self.state = state
-        self.changes = 0
+        self.changes = self.boots = 0
+        self.listeners: dict[str, set[int]] = {}
+        """For each card that NVML holds open, where its Xids go."""
         self._store = saved
         self._blocked: list[Callable[[], None]] = []
         self._fit(cards)
@@ -101,13 +114,22 @@ class SimDriver:
             return False
         return card.has_functions == (address != card.id)
 
-    def available(self, card: SimCard, parent: str, wanted: Profile) -> int:
+    def available(self, card: SimCard, parent: str, type_id: str) -> int:
         self.require_well(card)
-        on_card = [vgpu for vgpu in self.state.vgpus.values() if vgpu.card == card.id]
-        count = self._room(card, [card.types[vgpu.type_id] for vgpu in on_card], wanted)
+        on_card, wanted = self.vgpus_on(card).values(), card.types[type_id]
+        count = self._room_by_place(card, type_id)
+        if count is None:
+            count = self._room(card, [card.types[vgpu.type_id] for vgpu in on_card], wanted)
         if card.has_functions:
             count = min(count, 1 - sum(vgpu.parent == parent for vgpu in on_card))
         return max(count, 0)
+
+    def vgpus_on(self, card: SimCard) -> dict[str, SimVgpu]:
+        return {handle: each for handle, each in self.state.vgpus.items() if each.card == card.id}
+
+    def hand_made(self, card: SimCard) -> tuple[str, ...]:
+        """The profile that fits each of an operator's partitions."""
+        return self.state.partitions.get(card.id, card.partitions)
 
     def is_down(self, card: SimCard) -> bool:
         return self.state.faults.get(card.id) in ("errors", "vanishes")
@@ -126,10 +148,10 @@ class SimDriver:
             raise refusal(errno.EINVAL)
         if id.lower() in self.state.vgpus:
             raise refusal(errno.EEXIST)
-        if not self.available(card, parent, card.types[type_id]):
+        if not self.available(card, parent, type_id):
             raise refusal(errno.ENOSPC)
         self._make(id.lower(), card, type_id, parent)
-        self._saved()
+        self.changed()
 
     def remove_mdev(self, card: SimCard, id: str, text: str) -> None:
         """The kernel does not ask whether a guest is using it."""
@@ -138,7 +160,7 @@ class SimDriver:
         self.require_well(card)
         if int(text):
             del self.state.vgpus[id]
-            self._saved()
+            self.changed()
 
     def set_type(self, card: SimCard, function: str, text: str) -> None:
         """Nobody is asked who gave the function the type that it had."""
@@ -146,11 +168,23 @@ class SimDriver:
         type_id = f"nvidia-{text}"
         if text == "0":
             self.state.vgpus.pop(function, None)
-        elif type_id in card.types and self.available(card, function, card.types[type_id]):
+        elif type_id in card.types and self.available(card, function, type_id):
             self._make(function, card, type_id, function)
         else:
             raise refusal(errno.EINVAL)
-        self._saved()
+        self.changed()
+
+    def set_start(self, card: SimCard, handle: str, text: str) -> None:
+        self.require_well(card)
+        vgpu = self.state.vgpus.get(handle)
+        if vgpu is None or vgpu.start is None or card.id in self.state.stubborn:
+            raise refusal(errno.EINVAL)
+        if text not in map(
+            str, free_starts(card.mixed_profiles[vgpu.type_id], self._mix(card, handle))
+        ):
+            raise refusal(errno.EINVAL)
+        self.state.vgpus[handle] = replace(vgpu, start=int(text))
+        self.changed()
 
     # What the agent and the hypervisor ask of it besides.
 
@@ -159,18 +193,14 @@ class SimDriver:
         if card is None or self.is_down(card) or not self.state.loaded:
             raise HostError(f"{program} failed: cannot reach the GPU {command[-1]}")
         self.enter(card)
-        match program, *command[1:-1]:
-            case "sriov-manage", "-e" if card.has_functions:
-                self.state.enabled.add(card.id)
-                self._saved()
-                return ""
-            case "nvidia-smi", "-q", "-i":
-                mode = "Enabled" if card.id in self.state.mixed else "Disabled"
-                return f"GPU {card.id}\n        vGPU Heterogeneous Mode           : {mode}\n"
-            case "nvidia-smi", "mig", "-lgi", "-i" if self._partitions(card):
-                rows = enumerate(map(partition_of, self._partitions(card)), 1)
-                return "".join(f"|   0  MIG {name}   9   {id}   0:1   |\n" for id, name in rows)
-        raise HostError(f"{program} failed: not supported")
+        if (program, *command[1:-1]) != ("sriov-manage", "-e") or not card.has_functions:
+            raise HostError(f"{program} failed: not supported")
+        if card.id in self.listeners:
+            raise HostError(f"{program} failed: cannot obtain unbindLock for {card.id}")
+        self._unbind(card.id)
+        self.state.enabled.add(card.id)
+        self.changed()
+        return ""
 
     def require_attachable(self, pci: PciDevices, libvirt_version: str = "") -> None:
         for address in pci.addresses:
@@ -198,61 +228,84 @@ class SimDriver:
         self.state.faults[card] = fault
         if fault == "vanishes":
             self._forget(card)
-        self._saved()
+        self.changed()
 
     def heal(self, card: str) -> None:
         self.state.faults.pop(card, None)
-        self._saved()
+        self.state.ecc_errors.pop(card, None)
+        self.changed()
         blocked, self._blocked = self._blocked, []
         for attempt in blocked:
             attempt()
 
+    def raise_xid(self, card: str, number: int) -> None:
+        """Nobody hears it unless the card is watched."""
+        self.listeners.get(card, set()).add(number)
+
+    def corrupt_memory(self, card: str) -> None:
+        self.state.ecc_errors[card] = self.state.ecc_errors.get(card, 0) + 1
+        self.changed()
+
     def mix_sizes(self, card: str) -> None:
         self.state.mixed.add(card)
-        self._saved()
+        self.changed()
 
     def bind(self, whole_card: str, driver: Literal["nvidia", "vfio-pci"]) -> None:
         self.state.kept.discard(whole_card)
         if driver == "nvidia":
             self.state.kept.add(whole_card)
-        self._saved()
+        self.changed()
 
     def partition(self, card: str, profiles: Sequence[str]) -> None:
         self.state.partitions[card] = tuple(profiles)
-        self._saved()
+        self.changed()
 
     def lose(self, *handles: str) -> None:
         """As if someone else had removed these vGPUs."""
         for handle in handles:
             del self.state.vgpus[handle]
-        self._saved()
+        self.changed()
 
     def load(self) -> None:
         self.state.loaded = True
-        self._saved()
+        self.changed()
 
     def reboot(self, *, loaded: bool = True, cards: Iterable[SimCard] | None = None) -> None:
         for card in self.cards:
             self._forget(card)
         self._blocked.clear()
+        self.boots += 1
         self.state.loaded = loaded
         self._fit(self.cards.values() if cards is None else cards)
-        self._saved()
+        self.changed()
 
-    def _saved(self) -> None:
+    def changed(self) -> None:
         self.changes += 1
         self._store()
 
     def _make(self, handle: str, card: SimCard, type_id: str, parent: str) -> None:
         if self.state.faults.get(card.id) == "refuses":
             raise refusal(errno.EIO)
-        self.state.vgpus[handle] = SimVgpu(card.id, card.types[type_id].name, type_id, parent)
+        partition = start = None
+        if card.id in self.state.mig:
+            partition = min(self._empty_partitions(card, type_id))
+        elif card.id in self.state.mixed:
+            start = free_starts(card.mixed_profiles[type_id], self._mix(card))[0]
+        name = card.types[type_id].name
+        self.state.vgpus[handle] = SimVgpu(card.id, name, type_id, parent, partition, start)
 
     def _fit(self, cards: Iterable[SimCard]) -> None:
         self.cards = {str(card.id): card for card in cards}
         self._by_bus = {bus_of(id): card for id, card in self.cards.items()}
         # The fleet file may have changed since, and a card that was taken out holds nothing.
         self.state.enabled &= {id for id, card in self.cards.items() if card.has_functions}
+        self.state.mig &= {id for id, card in self.cards.items() if card.mode == "mig"}
+        self.state.mixed &= {id for id, card in self.cards.items() if card.mixed_profiles}
+        self.state.made = {
+            id: [each for each in made if each.type_id in self.cards[id].mig_profiles]
+            for id, made in self.state.made.items()
+            if id in self.state.mig
+        }
         for handle, vgpu in list(self.state.vgpus.items()):
             card = self.card_at(vgpu.parent)
             profile = card.types.get(vgpu.type_id) if card else None
@@ -261,26 +314,46 @@ class SimDriver:
                 del self.state.vgpus[handle]
 
     def _forget(self, card: str) -> None:
+        """MIG's mode lasts through a reboot only on Ampere."""
+        self._unbind(card)
+        self.listeners.pop(card, None)
+        self.state.enabled.discard(card)
+        self.state.ecc_errors.pop(card, None)
+        if not self.cards[card].model.name.startswith(("A30", "A100")):
+            self.state.mig.discard(card)
+        if self.cards[card].partitions:
+            self.state.partitions[card] = ()
+
+    def _unbind(self, card: str) -> None:
+        """An operator's partitions stay, since the script that enables functions makes them."""
         state = self.state
         state.vgpus = {handle: each for handle, each in state.vgpus.items() if each.card != card}
-        state.enabled.discard(card)
         state.mixed.discard(card)
-        if self.cards[card].partitions:
-            state.partitions[card] = ()
+        state.made.pop(card, None)
 
-    def _partitions(self, card: SimCard) -> tuple[str, ...]:
-        return self.state.partitions.get(card.id, card.partitions)
+    def _empty_partitions(self, card: SimCard, type_id: str) -> list[int]:
+        used = {each.partition for each in self.vgpus_on(card).values()}
+        made = self.state.made.get(card.id, ())
+        return [each.id for each in made if each.type_id == type_id and each.id not in used]
+
+    def _mix(self, card: SimCard, but: str = "") -> list[tuple[Profile, int]]:
+        others = (each for handle, each in self.vgpus_on(card).items() if handle != but)
+        return [(card.mixed_profiles[each.type_id], each.start or 0) for each in others]
+
+    def _room_by_place(self, card: SimCard, type_id: str) -> int | None:
+        """None if the type's place on the card does not matter."""
+        if card.id in self.state.mig:
+            return len(self._empty_partitions(card, type_id))
+        if card.id in self.state.mixed:
+            wanted = card.mixed_profiles.get(type_id)
+            return room_for(wanted, self._mix(card)) if wanted else 0
+        needs_a_mode = card.model.sharing == "positioned" or type_id in card.mig_profiles
+        return 0 if needs_a_mode and not card.partitions else None
 
     def _room(self, card: SimCard, held: list[Profile], wanted: Profile) -> int:
         model = card.model
         if card.partitions:
-            return self._partitions(card).count(wanted.name) - held.count(wanted)
-        if card.id in self.state.mixed:
-            # The card is halved for as long as the vGPU fits, and the vGPU takes all of that part.
-            parts = [
-                1 << (model.capacity // each.size).bit_length() - 1 for each in (wanted, *held)
-            ]
-            return int((1 - sum(1 / each for each in parts[1:])) * parts[0])
+            return self.hand_made(card).count(wanted.name) - held.count(wanted)
         if model.sharing == "equal-size" and any(each.size != wanted.size for each in held):
             return 0
         count = (model.capacity - sum(each.size for each in held)) // wanted.size

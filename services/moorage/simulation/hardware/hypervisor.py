@@ -427,6 +427,11 @@ class SimHypervisor:
         """The name of the active domain that has each PCI device."""
         return {at: each.name for each in self._views() if each.active for at in each.pci}
 
+    def users_of_devices(self) -> dict[str, str]:
+        """The id of the active domain that has each mdev and PCI device."""
+        active = (each for each in self._views() if each.active)
+        return {device: each.id for each in active for device in (*each.vgpus, *each.pci)}
+
     async def _call(self) -> None:
         # A real call lets other tasks run, so a caller's races must be able to show here too.
         await asyncio.sleep(0)

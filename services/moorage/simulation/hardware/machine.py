@@ -12,14 +12,16 @@ from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import Device
 from moorage.agent.gpus.memory import GpuMemory
-from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate, PciDevices
+from moorage.agent.gpus.nvidia.nvml import Nvml
+from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate, PciDevices, Sysfs
 from moorage.domain.ids import CardId, HostName, derive_uuid
-from moorage.simulation.controls import Inspection, SeenDomain, SeenVgpu
-from moorage.simulation.fleet import FleetGpus, FleetHost
+from moorage.simulation.controls import Inspection, SeenDomain, SeenPartition, SeenVgpu
+from moorage.simulation.fleet import FleetHost
 from moorage.simulation.hardware.driver import DriverState, SimDriver
 from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
 from moorage.simulation.hardware.kept import Kept
 from moorage.simulation.hardware.locks import ImageLocks
+from moorage.simulation.hardware.nvml import SimNvml
 from moorage.simulation.hardware.snapshots import SimSnapshots
 from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from moorage.simulation.hardware.sysfs import SimSysfs
@@ -65,11 +67,8 @@ class SimMachine:
         gpus = host.gpus
         self.driver = SimDriver(gpus.cards, gpus.driver_version, hardware.driver, saved=kept.save)
         self.sysfs = SimSysfs(self.driver)
-        self.gpus = (
-            _InertGpus(self.sysfs, gpus, self.driver, hardware.driver)
-            if host.inert
-            else Gpus(self.sysfs, gpus.settings, self.driver.run_tool)
-        )
+        self.nvml = SimNvml(self.driver, lambda: self.hypervisor.users_of_devices())
+        self.gpus = _InertGpus(self) if host.inert else self.gpus_on(self.sysfs, self.nvml)
         self.storage = SimStorage(
             HostName(host.settings.name),
             inventory.pools,
@@ -100,6 +99,9 @@ class SimMachine:
             self._nameplate,
             self.snapshots,
         )
+
+    def gpus_on(self, sysfs: Sysfs, nvml: Nvml) -> Gpus:
+        return Gpus(sysfs, self.host.gpus.settings, self.driver.run_tool, nvml)
 
     def reboot(self, *, driver_loaded: bool = True) -> None:
         """Guests, vGPUs, virtual functions and MIG partitions are gone; definitions, disks and
@@ -141,7 +143,7 @@ class SimMachine:
         self.reboot()
         self.host, self.driver.version = host, host.gpus.driver_version
         self.driver.reboot(cards=host.gpus.cards)
-        self.gpus = Gpus(self.sysfs, host.gpus.settings, self.driver.run_tool)
+        self.gpus = self.gpus_on(self.sysfs, self.nvml)
         self.storage.refit(host.inventory.pools)
         self.hypervisor.refit(_capabilities(host))
 
@@ -163,11 +165,21 @@ class SimMachine:
     def inspect(self) -> Inspection:
         attached = self.hypervisor.attached_pci()
         whole = (card for card in self.driver.cards.values() if card.id in attached)
+        cards, state = self.driver.cards, self.driver.state
+        starts = {(id, each.id): each.start for id, made in state.made.items() for each in made}
         return Inspection(
             tuple(SeenDomain(name, state) for name, state in self.hypervisor.inspect()),
             (
-                *(SeenVgpu(vgpu.card, vgpu.profile) for vgpu in self.sysfs.inspect()),
+                *(
+                    SeenVgpu(v.card, v.profile, starts.get((v.card, v.partition or 0), v.start))
+                    for v in self.sysfs.inspect()
+                ),
                 *(SeenVgpu(card.id, card.model.name) for card in whole),
+            ),
+            tuple(
+                SeenPartition(id, cards[id].types[each.type_id].name, each.start)
+                for id, made in sorted(state.made.items())
+                for each in made
             ),
         )
 
@@ -194,10 +206,10 @@ class _InertGpus(Gpus):
 
     _seen: ClassVar[dict[bytes, Discovery]] = {}
 
-    def __init__(self, sysfs: SimSysfs, gpus: FleetGpus, driver: SimDriver, state: DriverState):
-        super().__init__(sysfs, gpus.settings, driver.run_tool)
-        self._real = Gpus(sysfs, gpus.settings, driver.run_tool)
-        self._hardware = gpus, state
+    def __init__(self, sim: SimMachine) -> None:
+        super().__init__(sim.sysfs, sim.host.gpus.settings, sim.driver.run_tool, sim.nvml)
+        self._real = sim.gpus_on(sim.sysfs, sim.nvml)
+        self._hardware = sim.host.gpus, sim.driver.state
         self._libvirt = ""
         self._found: Discovery | None = None
 
@@ -211,10 +223,10 @@ class _InertGpus(Gpus):
     def sum_up(
         self, listing: Listing, looks: Mapping[CardId, Look], memory: GpuMemory
     ) -> Discovery:
-        if self._found is None or self._found.dormant:
+        if self._found is None or self._found.to_set_up:
             alike = json.encode((self._hardware, self._libvirt, memory))
             self._found = self._seen.get(alike) or self._real.discover(memory)
-            if not self._found.dormant:
+            if not self._found.to_set_up:
                 self._seen[alike] = self._found
         return self._found
 

@@ -1,11 +1,12 @@
 """The simulated driver as sysfs shows it, in the kernel's own layout."""
 
+import errno
 from collections.abc import Iterator
 from functools import partial
 
 from moorage.simulation.hardware.cards import SimCard
 from moorage.simulation.hardware.driver import SimDriver, SimVgpu
-from moorage.simulation.hardware.tree import Attribute, Folder, Link, Node, Tree
+from moorage.simulation.hardware.tree import Attribute, Folder, Link, Node, Tree, refusal
 
 _BRIDGE = "devices/pci0000:00"
 _TYPES = "mdev_supported_types"
@@ -87,13 +88,14 @@ class SimSysfs(Tree):
                 folder[id] = {
                     "mdev_type": Link(f"{_BRIDGE}/{address}/{_TYPES}/{vgpu.type_id}"),
                     "remove": Attribute(store=partial(driver.remove_mdev, card, id)),
+                    "nvidia": self._place(card, id),
                 }
         return folder
 
     def _type(self, card: SimCard, parent: str, type_id: str) -> Node:
         driver, profile = self._driver, card.types[type_id]
         folder: dict[str, Node] = {
-            "available_instances": Attribute(partial(driver.available, card, parent, profile)),
+            "available_instances": Attribute(partial(driver.available, card, parent, type_id)),
             "create": Attribute(store=partial(driver.create_mdev, card, parent, type_id)),
             "device_api": "vfio-pci",
             "devices": {
@@ -123,13 +125,30 @@ class SimSysfs(Tree):
             rows = (
                 f"{type_id.removeprefix('nvidia-'):<6}: NVIDIA {profile.name}"
                 for type_id, profile in card.types.items()
-                if driver.available(card, address, profile)
+                if driver.available(card, address, type_id)
             )
             return "\n".join(("ID    : vGPU Name", *rows))
 
         return {
             "creatable_vgpu_types": Attribute(creatable),
             "current_vgpu_type": Attribute(current, partial(driver.set_type, card, address)),
+        } | self._place(card, address)
+
+    def _place(self, card: SimCard, handle: str) -> dict[str, Node]:
+        driver = self._driver
+
+        def show(field: str) -> object:
+            driver.require_well(card)
+            if handle not in driver.state.vgpus:
+                raise refusal(errno.ENXIO)
+            number = getattr(driver.state.vgpus[handle], field)
+            return "Not Applicable" if number is None else number
+
+        return {
+            "gpu_instance_id": Attribute(partial(show, "partition")),
+            "placement_id": Attribute(
+                partial(show, "start"), partial(driver.set_start, card, handle)
+            ),
         }
 
 

@@ -91,7 +91,9 @@ def _claim(cell: Cell, instance: Instance, claim: Claim) -> DesiredClaim:
         machine=instance.machine,
         platform=instance.spec.platform,
         gpus=tuple(
-            DesiredVgpu(vgpu_id(instance.id, claim.epoch, index), gpu.card, gpu.profile, gpu.size)
+            DesiredVgpu(
+                vgpu_id(instance.id, claim.epoch, index), gpu.card, gpu.profile, gpu.size, gpu.start
+            )
             for index, gpu in enumerate(claim.gpus)
         ),
         disks=tuple(

@@ -7,13 +7,15 @@ has the newer desired state, says it again if it is still so.
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName
 from moorage.domain.instances import ClaimStatus, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
-from moorage.messages.reports import ClaimReport, Report, VolumeReport
+from moorage.messages.reports import ClaimReport, Report, StartsReport, VolumeReport
 from moorage.planning.finalizing import finalize
 from moorage.planning.storage import heir_of
 from moorage.state.cell import Cell
@@ -38,6 +40,8 @@ def observe(cell: Cell, heard: tuple[HostName, Report], context: Context) -> Ite
     if cell.is_paused:
         yield from _observe_memory(cell, host, report.account or report.account_page)
         return
+    for starts in report.starts:
+        yield from _observe_starts(cell, host, starts)
     for claim in report.claims:
         yield from _observe_claim(cell, host, claim)
     for volume in report.volumes:
@@ -97,6 +101,21 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
     for disk in instance.disks:
         if disk.detaching and disk.slot not in status.slots:
             yield e.DiskDetached(instance.id, disk.volume)
+
+
+def _observe_starts(cell: Cell, host: HostName, report: StartsReport) -> Iterator[e.Event]:
+    instance = cell.instances.get(report.instance)
+    claim = instance.claim_at(report.epoch) if instance else None
+    if not claim or (claim.host, claim.generation) != (host, report.generation):
+        return
+    models = {card.id: model for card, model in cell.hosts[host].inventory.cards}
+    gpus = list(claim.gpus)
+    for index, (vgpu, start) in enumerate(zip(claim.gpus, report.starts, strict=False)):
+        profile = models[vgpu.card].profile(vgpu.profile) if vgpu.card in models else None
+        if profile and start in profile.starts:
+            gpus[index] = replace(vgpu, size=profile.size, start=start)
+    if tuple(gpus) != claim.gpus:
+        yield e.ClaimShifted(report.instance, claim.epoch, tuple(gpus))
 
 
 def _ends_its_claim(instance: Instance, failure: ClaimStatus) -> bool:

@@ -88,6 +88,8 @@ def _end_copies(cell: Cell) -> Iterator[e.Event]:
         snapshot = cell.snapshots.get(instance.snapshot) if instance.snapshot else None
         if instance.snapshot and snapshot and snapshot.is_finished:
             yield e.SnapshotFinished(instance.id, instance.snapshot)
+        elif instance.snapshot and (not snapshot or cell.volumes[instance.snapshot].deleting):
+            yield from abandon(cell, instance, CellPaused())
         elif instance.replacement and instance.replacement.swapped_at is not None:
             yield e.ReplacementFinished(instance.id)
         elif instance.replacement:

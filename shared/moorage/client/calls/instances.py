@@ -25,6 +25,7 @@ from moorage.messages.commands import (
 from moorage.messages.operations import Operation
 from moorage.messages.replies import (
     Batch,
+    GpuLoad,
     InstancesChanged,
     InstanceView,
     PlacedInstance,
@@ -218,6 +219,10 @@ class InstanceCalls(Calls):
             all_projects=all_projects,
         )
         return await self._list(operations.LIST_INSTANCES, query)
+
+    async def gpu_loads(self, name: str) -> tuple[GpuLoad, ...]:
+        """How busy its running vGPUs are. Its host is asked, and looks every six heartbeats."""
+        return (await self._ask(operations.SHOW_LOAD, queries.ShowInstance(name=name))).gpus
 
     async def console(self, name: str, *, follow: bool = False) -> AsyncIterator[bytes]:
         """What the guest wrote to its serial console; with `follow`, also what it writes next."""

@@ -159,6 +159,14 @@ class ClaimObserved(BaseEvent, frozen=True, tag="claim.observed"):
     power_cut_after_s: float | None = None
 
 
+class ClaimShifted(BaseEvent, frozen=True, tag="claim.shifted"):
+    """The driver has put some of its vGPUs at other starts of their cards."""
+
+    instance: InstanceId
+    epoch: int
+    gpus: tuple[Vgpu, ...]
+
+
 class ClaimEnded(BaseEvent, frozen=True, tag="claim.ended"):
     instance: InstanceId
     epoch: int
@@ -218,6 +226,7 @@ InstanceEvent = (
     | InstanceRemoved
     | ClaimPlaced
     | ClaimObserved
+    | ClaimShifted
     | ClaimEnded
     | ClaimReleased
     | ClaimLeftBehind

@@ -5,6 +5,7 @@ from moorage.messages.operations.base import Operation
 from moorage.messages.replies import (
     Batch,
     ConsoleText,
+    GpuLoads,
     InstancesChanged,
     InstanceView,
     Page,
@@ -141,6 +142,15 @@ LIST_QUEUE = Operation(
     {"GET /v1/queue": "List what waits, in order, and why"},
     for_viewers=True,
     for_members="filtered",
+)
+SHOW_LOAD = Operation(
+    "instance.load",
+    "supervisor",
+    queries.ShowInstance,
+    GpuLoads,
+    {"GET /v1/instances/{name}/load": "Show how busy its vGPUs are"},
+    for_viewers=True,
+    for_members="instance",
 )
 # Not for viewers: cloud-init prints the passwords that it makes.
 READ_CONSOLE = Operation(

@@ -8,7 +8,8 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
+from moorage.domain.cards import Profile
 from moorage.domain.errors import NoCapacity, plain, shortened
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
@@ -239,6 +240,13 @@ def _card_numbers(trial: Trial, host: Host) -> str:
     for (card, _), use in zip(host.inventory.cards, cards, strict=True):
         if card.problem and use.model.profile(short.profile):
             return f"{numbers}: its {use.model.name} {card.id} is unhealthy ({card.problem})"
+        if (profile := use.model.profile(short.profile)) and _is_in_pieces(use, profile):
+            starts = ", ".join(map(str, profile.starts))
+            return (
+                f"{numbers}: its {use.model.name} {card.id} has {use.free} of "
+                f"{use.model.capacity} slots free, but not {profile.size} in a row from a start "
+                f"of that profile ({starts})"
+            )
         if _is_locked_against(use, short.profile):
             holders = sorted(
                 instance.name
@@ -257,6 +265,12 @@ def _card_numbers(trial: Trial, host: Host) -> str:
 def may_be_named(holder: Spec, refused: Spec) -> bool:
     """Whoever may see the refused instance may read its refusal, and that includes its owner."""
     return holder.project == refused.project and refused.owner in (None, holder.owner)
+
+
+def _is_in_pieces(card: CardUse, profile: Profile) -> bool:
+    has_enough = bool(profile.starts) and card.free >= profile.size
+    at_its_limit = sum(held == profile.name for held, _, _ in card.held) == profile.max
+    return has_enough and not (at_its_limit or vacancies(card, profile.name))
 
 
 def _is_locked_against(card: CardUse, name: str) -> bool:

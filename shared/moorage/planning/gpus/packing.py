@@ -1,7 +1,7 @@
-"""Which of one host's cards each vGPU goes on.
+"""Which of one host's cards each vGPU goes on, and where on a positioned card.
 
 `most_members` is exact. It never enumerates placements: it asks how many vGPUs of each profile
-every card should take, and only then deals them out to the members.
+every card should take, and only then deals them out to the members. Starts are chosen last.
 """
 
 from collections import defaultdict
@@ -9,14 +9,24 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from moorage.domain.cards import CardUse, taking, vacancies
+from moorage.domain.card_use import (
+    NO_START,
+    CardUse,
+    Spot,
+    open_starts,
+    starts_for,
+    taking,
+    vacancies,
+)
 from moorage.domain.errors import Undecided
 from moorage.domain.instances import GpuPolicy, GpuRequest
 
 Cards = tuple[CardUse, ...]
 Gpus = tuple[GpuRequest, ...]
-Choice = tuple[int, ...]
-"""The index of the card for each of a member's vGPUs."""
+Choice = tuple[Spot, ...]
+"""Where each of a member's vGPUs goes."""
+Indexes = tuple[int, ...]
+"""The same, with only the cards."""
 Load = tuple[int, ...]
 """A number of vGPUs for each of the requested profiles."""
 
@@ -26,8 +36,8 @@ SEARCH_STEPS = 300_000
 def after(cards: Cards, gpus: Gpus, choice: Choice) -> Cards | None:
     """The cards with one more member, or None if it does not fit as chosen."""
     changed = list(cards)
-    for profile, index in zip(_profiles(gpus), choice, strict=True):
-        if (card := taking(changed[index], profile)) is None:
+    for profile, (index, start) in zip(_profiles(gpus), choice, strict=True):
+        if (card := taking(changed[index], profile, start)) is None:
             return None
         changed[index] = card
     return tuple(changed)
@@ -38,13 +48,16 @@ def ways(cards: Cards, gpus: Gpus, policy: GpuPolicy) -> tuple[tuple[Choice, Car
     """A few good ways to add one member, and none only if there is none at all."""
     if not gpus:
         return (((), cards),)
-    starts = [cards.index(card) for card in dict.fromkeys(cards) if taking(card, gpus[0].profile)]
+    profile = gpus[0].profile
+    firsts = [cards.index(card) for card in dict.fromkeys(cards) if vacancies(card, profile)]
+    choices: Sequence[Choice]
     if len(gpus) == gpus[0].count == 1:
-        choices: list[Choice] = [(start,) for start in starts]
+        choices = [((first, open_starts(cards[first], profile)[0]),) for first in firsts]
     else:
-        choices = [choice for start in starts if (choice := _tightly(cards, gpus, policy, start))]
-    if starts and not choices and len(gpus) > 1:
-        choices = list(most_members(cards, gpus, policy, 1))
+        tight = filter(None, (_tightly(cards, gpus, policy, first) for first in firsts))
+        choices = [_with_starts(cards, gpus, [indexes])[0] for indexes in tight]
+    if firsts and not choices and len(gpus) > 1:
+        choices = most_members(cards, gpus, policy, 1)
     return tuple((choice, left) for choice in choices if (left := after(cards, gpus, choice)))
 
 
@@ -54,23 +67,35 @@ def every_way(cards: Cards, gpus: Gpus, policy: GpuPolicy, chosen: Choice = ()) 
     if port == len(profiles):
         yield chosen
         return
-    first = chosen[-1] if chosen and profiles[port] == profiles[port - 1] else 0
-    for index in sorted(range(first, len(cards)), key=lambda index: cards[index].free):
-        is_allowed = {"same-card": index in chosen, "distinct-cards": index not in chosen}
-        card = taking(cards[index], profiles[port])
-        if card and (not chosen or is_allowed.get(policy, True)):
-            fuller = (*cards[:index], card, *cards[index + 1 :])
-            yield from every_way(fuller, gpus, policy, (*chosen, index))
+    least = chosen[-1] if chosen and profiles[port] == profiles[port - 1] else (0, NO_START)
+    used = [index for index, _ in chosen]
+    for index in sorted(range(least[0], len(cards)), key=lambda index: cards[index].free):
+        is_allowed = {"same-card": index in used, "distinct-cards": index not in used}
+        if chosen and not is_allowed.get(policy, True):
+            continue
+        for start in open_starts(cards[index], profiles[port]):
+            if (index, start) >= least and (card := taking(cards[index], profiles[port], start)):
+                fuller = (*cards[:index], card, *cards[index + 1 :])
+                yield from every_way(fuller, gpus, policy, (*chosen, (index, start)))
 
 
-def _tightly(cards: Cards, gpus: Gpus, policy: GpuPolicy, start: int) -> Choice | None:
+def _with_starts(cards: Cards, gpus: Gpus, members: Sequence[Indexes]) -> tuple[Choice, ...]:
+    wanted: defaultdict[int, list[str]] = defaultdict(list)
+    for indexes in members:
+        for profile, index in zip(_profiles(gpus), indexes, strict=True):
+            wanted[index].append(profile)
+    starts = {index: iter(starts_for(cards[index], names)) for index, names in wanted.items()}
+    return tuple(tuple((index, next(starts[index])) for index in each) for each in members)
+
+
+def _tightly(cards: Cards, gpus: Gpus, policy: GpuPolicy, first: int) -> Indexes | None:
     """Begin on one card and stay while it has room; then go on with the fullest that has some,
     on the same NUMA node if there is one."""
     changed = list(cards)
     choice: list[int] = []
     for profile in _profiles(gpus):
         if not choice or policy == "same-card":
-            allowed = [start]
+            allowed = [first]
         elif policy == "distinct-cards":
             allowed = [index for index in range(len(cards)) if index not in choice]
         else:
@@ -94,9 +119,9 @@ def most_members(cards: Cards, gpus: Gpus, policy: GpuPolicy, limit: int) -> tup
     if not gpus:
         return ((),) * limit
     if policy == "same-card":
-        return tuple(islice(_each_on_one_card(cards, gpus), limit))
+        return _with_starts(cards, gpus, list(islice(_each_on_one_card(cards, gpus), limit)))
     search = _Search(cards, [gpu.profile for gpu in gpus])
-    best: tuple[Choice, ...] = ()
+    best: tuple[Indexes, ...] = ()
     too_many = limit + 1
     while too_many - len(best) > 1:
         members = (len(best) + too_many) // 2
@@ -106,15 +131,15 @@ def most_members(cards: Cards, gpus: Gpus, policy: GpuPolicy, limit: int) -> tup
             too_many = members
         else:
             best = _deal(loads, gpus, members, distinct=policy == "distinct-cards")
-    return best
+    return _with_starts(cards, gpus, best)
 
 
-def _each_on_one_card(cards: Cards, gpus: Gpus) -> Iterator[Choice]:
+def _each_on_one_card(cards: Cards, gpus: Gpus) -> Iterator[Indexes]:
+    ports = len(_profiles(gpus))
     for index in range(len(cards)):
-        choice = (index,) * len(_profiles(gpus))
         left: Cards | None = cards
-        while left and (left := after(left, gpus, choice)):
-            yield choice
+        while left and (left := after(left, gpus, ((index, NO_START),) * ports)):
+            yield (index,) * ports
 
 
 class _Search:
@@ -216,7 +241,7 @@ def _places(card: CardUse, size: int) -> int:
     return card.free // size if most is None else min(card.free // size, most - len(card.held))
 
 
-def _deal(loads: list[Load], gpus: Gpus, members: int, *, distinct: bool) -> tuple[Choice, ...]:
+def _deal(loads: list[Load], gpus: Gpus, members: int, *, distinct: bool) -> tuple[Indexes, ...]:
     """Hand the cards' vGPUs to the members, neighbours together."""
     ports: list[list[int]] = []
     for position, gpu in enumerate(gpus):

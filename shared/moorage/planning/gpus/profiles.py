@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from moorage.domain.cards import CardModel, Profile, profile_key
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
 from moorage.domain.instances import GpuRequest
 from moorage.state.cell import Cell
@@ -33,7 +33,10 @@ def resolve_gpus(cell: Cell, gpus: Sequence[GpuRequest]) -> tuple[GpuRequest, ..
 def _resolve(models: frozenset[CardModel], text: str) -> Profile:
     """A built-in profile that no host offers is no mistake: the cell just has no room for it."""
     key = profile_key(text)
-    present, built_in = _profiles(models), _profiles(BUILT_IN_CARDS.values())
+    present, built_in = (
+        _profiles(models),
+        _profiles([*BUILT_IN_CARDS.values(), *MIG_CARDS.values()]),
+    )
     for profiles in (present, built_in):
         by_name = [each for each in profiles if profile_key(each.name) == key]
         by_type = [each for each in profiles if (each.type_id or "").casefold() == key != ""]

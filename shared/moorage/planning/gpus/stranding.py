@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
-from moorage.domain.cards import CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
 from moorage.planning.gpus.packing import ways

@@ -10,7 +10,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from moorage.domain.cards import WHOLE_CARD, Amount, CardUse, vacancies
+from moorage.domain.card_use import CardUse, vacancies
+from moorage.domain.cards import WHOLE_CARD, Amount
 from moorage.domain.room import Room
 from moorage.planning.gpus.packing import Cards, Gpus
 from moorage.state.mix import Mix

@@ -6,14 +6,15 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from moorage.domain.cards import CardUse, taking, vacancies, without
+from moorage.domain.card_use import NO_START, CardUse, Held, open_starts, taking, vacancies, without
 from moorage.domain.instances import Shape
+from moorage.domain.positions import slots
 from moorage.domain.room import Room
 from moorage.planning.gpus.packing import Cards
 from moorage.planning.making_room.costs import NEVER, Cost, least_to_free
 from moorage.planning.making_room.occupancy import Holder
 
-Held = tuple[tuple[str, int], ...]
+Vgpus = tuple[Held, ...]
 
 
 class Conflict(NamedTuple):
@@ -38,7 +39,7 @@ def on_card(
         return _HOPELESS
     sizes = [profile.size for name in wanted if (profile := card.model.profile(name))]
     is_equal_size = card.model.sharing == "equal-size"
-    misfits = [h for h in there if is_equal_size and any(s != sizes[0] for _, s in h.vgpus[index])]
+    misfits = [h for h in there if is_equal_size and {v[1] for v in h.vgpus[index]} != {sizes[0]}]
     others = [each for each in there if each not in misfits]
     missing = sum(sizes) - card.free - sum(each.size_on(index) for each in misfits)
     if not misfits:  # A limit on their number may be all that is in the way.
@@ -46,7 +47,36 @@ def on_card(
     amounts = [each.size_on(index) for each in others]
     least = least_to_free(missing, amounts, (each.least for each in others))
     others.sort(key=lambda each: -min(each.size_on(index), missing))
+    if card.model.sharing == "positioned":
+        blockers = max((_on_its_best_start(card, index, name, there) for name in wanted), key=_cost)
+        least = max(least, _cost(blockers))
+        others.sort(key=lambda each: each not in blockers)
     return Conflict(least + sum(each.least for each in misfits), misfits, others)
+
+
+def _on_its_best_start(
+    card: CardUse, index: int, name: str, movable: Sequence[Holder]
+) -> list[Holder]:
+    """Those in the way of one vGPU, at the start that is cheapest to clear."""
+    profile = card.model.profile(name)
+    size = profile.size if profile else 0
+
+    def in_the_way(start: int) -> list[Holder]:
+        return [
+            each
+            for each in movable
+            if any(
+                at != NO_START and slots(at, taken) & slots(start, size)
+                for _, taken, at in each.vgpus[index]
+            )
+        ]
+
+    starts = open_starts(without(card, _held_on(index, movable)), name)
+    return min(map(in_the_way, starts), key=_cost)
+
+
+def _cost(holders: Iterable[Holder]) -> Cost:
+    return sum(each.least for each in holders)
 
 
 def on_host(room: Room, movable: Sequence[Holder]) -> Conflict | None:
@@ -92,7 +122,7 @@ def _for_one(cards: Cards, profile: str, movable: Sequence[Holder]) -> Cost:
 
 
 @lru_cache(maxsize=1 << 12)
-def _places_by_removals(cards: Cards, movable: tuple[Held, ...], profile: str) -> list[int]:
+def _places_by_removals(cards: Cards, movable: tuple[Vgpus, ...], profile: str) -> list[int]:
     """At most how many vGPUs of the profile the cards take, once 0, 1, 2... others are gone."""
     best = [0]
     for card, held in zip(cards, movable, strict=True):
@@ -104,11 +134,11 @@ def _places_by_removals(cards: Cards, movable: tuple[Held, ...], profile: str) -
     return best
 
 
-def _places_on(card: CardUse, movable: Held, name: str) -> list[int]:
+def _places_on(card: CardUse, movable: Vgpus, name: str) -> list[int]:
     profile, most = card.model.profile(name), vacancies(without(card, movable), name)
     if not (profile and most):
         return [0] * (len(movable) + 1)
-    sizes = sorted((size for _, size in movable), reverse=True)
+    sizes = sorted((size for _, size, _ in movable), reverse=True)
     misfits = sum(size != profile.size for size in sizes) * (card.model.sharing == "equal-size")
     return [
         min(max(free, 0) // profile.size, most) * (gone >= misfits)
@@ -116,7 +146,7 @@ def _places_on(card: CardUse, movable: Held, name: str) -> list[int]:
     ]
 
 
-def _held_on(index: int, holders: Iterable[Holder]) -> Held:
+def _held_on(index: int, holders: Iterable[Holder]) -> Vgpus:
     return tuple(sorted(vgpu for each in holders for vgpu in each.vgpus.get(index, ())))
 
 

@@ -90,7 +90,8 @@ class Mover:
         first = [best.choice] if best else []
         rest = (c for c in every_way(room.cards, shape.gpus, shape.gpu_policy) if c not in first)
         for choice in chain(first, rest):
-            if not self._models or all(room.cards[i].model.name in self._models for i in choice):
+            models = (room.cards[index].model.name for index, _ in choice)
+            if not self._models or all(each in self._models for each in models):
                 yield choice
 
     @cached_property

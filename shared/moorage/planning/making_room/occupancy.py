@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from moorage.domain.cards import vacancies
+from moorage.domain.card_use import Held, held_on, vacancies
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.instances import Claim, Instance
@@ -22,20 +22,20 @@ class Holder:
 
     instance: Instance
     claim: Claim
-    vgpus: dict[int, list[tuple[str, int]]]
-    """By the index of the card, each one's profile and size."""
+    vgpus: dict[int, list[Held]]
+    """By the index of the card."""
     memory_points: int
     is_live: bool
     to_leave: Cost
     least: Cost
-    """Less than that, if other cards of its host may have room for it."""
+    """Less than that, if its own host's cards may have other room for it."""
 
     @property
     def has_agreed(self) -> bool:
         return self.is_live or self.instance.spec.may_restart
 
     def size_on(self, card: int) -> int:
-        return sum(size for _, size in self.vgpus.get(card, ()))
+        return sum(size for _, size, _ in self.vgpus.get(card, ()))
 
 
 class Occupancy:
@@ -59,15 +59,14 @@ class Occupancy:
         holders = []
         for instance, claim in self._staying:
             if claim.role is ClaimRole.ACTIVE and not instance.move:
-                vgpus: dict[int, list[tuple[str, int]]] = {}
+                vgpus: dict[int, list[Held]] = {}
                 for each in (gpu for gpu in claim.gpus if gpu.card in indexes):
-                    vgpus.setdefault(indexes[each.card], []).append((each.profile, each.size))
+                    model = self.room_now.cards[index := indexes[each.card]].model
+                    vgpus.setdefault(index, []).append(held_on(model, each))
                 holders.append(self._holder(instance, claim, vgpus))
         return sorted(holders, key=lambda each: (each.least, each.instance.full_name))
 
-    def _holder(
-        self, instance: Instance, claim: Claim, vgpus: dict[int, list[tuple[str, int]]]
-    ) -> Holder:
+    def _holder(self, instance: Instance, claim: Claim, vgpus: dict[int, list[Held]]) -> Holder:
         cell, room = self._cell, self.room_now
         is_live = not (claim.gpus or why_not_live(cell, instance))
         copied_mib = sum(each.size_mib for each in local_volumes(cell, instance))
@@ -77,7 +76,7 @@ class Occupancy:
             vacancies(card, gpu.profile)
             for index, card in enumerate(room.cards)
             for gpu in claim.shape.gpus
-            if [index] != list(vgpus)
+            if [index] != list(vgpus) or card.model.sharing == "positioned"
         )
         points = room.terms.points(claim.shape.memory_mib, pinned=bool(claim.gpus))
         least = cold if may_stay else to_leave

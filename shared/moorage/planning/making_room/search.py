@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.domain.cards import CardUse, card_use, holding, vacancies
+from moorage.domain.card_use import CardUse, card_use, holding, vacancies
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.domain.instances import Instance
@@ -253,5 +253,5 @@ def closing(host: HostSketch, indexes: Sequence[int]) -> HostSketch:
 def _with_only(card: CardUse, profiles: Iterable[str]) -> CardUse:
     card = card_use(card.model, card.numa_node, card.healthy, ())
     for profile in filter(None, map(card.model.profile, profiles)):
-        card = holding(card, profile.name, profile.size)
+        card = holding(card, profile)
     return card

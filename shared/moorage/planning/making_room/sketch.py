@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from moorage.domain.cards import holding, without
+from moorage.domain.card_use import holding, without
 from moorage.domain.ids import HostName, InstanceId
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
@@ -76,7 +76,7 @@ class Sketch(NamedTuple):
 
 def _with(room: Room, shape: Shape, choice: Choice) -> Room:
     cards = list(room.cards)
-    for name, index in zip(shape.profiles, choice, strict=True):
+    for name, (index, start) in zip(shape.profiles, choice, strict=True):
         if profile := cards[index].model.profile(name):
-            cards[index] = holding(cards[index], profile.name, profile.size)
+            cards[index] = holding(cards[index], profile, start)
     return room.after(shape, tuple(cards))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import chain
 
-from moorage.domain.cards import CardUse
+from moorage.domain.card_use import CardUse
 from moorage.domain.instances import Shape
 from moorage.domain.room import Room
 
@@ -30,7 +30,7 @@ def _could_take(cards: Counter[CardUse], name: str, wanted: int) -> bool:
         return False
     model, sizes = next(iter(kin)), Counter({size: wanted})
     for card, alike in usable.items():
-        if card.free < 0 or any(held != card.locked_size for _, held in card.held):
+        if card.free < 0 or any(held != card.locked_size for _, held, _ in card.held):
             return True
         sizes[card.locked_size or size] += alike * len(card.held)
     needed = sum(-(-count // (model.capacity // each)) for each, count in sizes.items())

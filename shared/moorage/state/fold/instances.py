@@ -139,6 +139,8 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
                 instance = seen_running(instance, epoch, stamp.time)
             if status.state == "running" and claims[epoch].role is ClaimRole.ACTIVE:
                 instance = _with_files_beside_the_boot_disk(instance)
+        case e.ClaimShifted(epoch=epoch, gpus=gpus):
+            claims[epoch] = replace(claims[epoch], gpus=gpus)
         case e.InstanceRemoved():
             cell.instances.put(instance.id, None)
             return

@@ -14,6 +14,7 @@ from moorage.cli.render.output import print_json, say
 from moorage.devcell.launcher import dev_cell
 from moorage.domain.errors import Failed
 from moorage.runtime.logs import configure_logs
+from moorage.simulation.fleet import read_fleet
 
 _FLEET = Path(__file__).with_name("fleet.yaml")
 _CELL = "demo"
@@ -39,7 +40,7 @@ async def _perform() -> list[str]:
     with tempfile.TemporaryDirectory(prefix="moorage-demo-") as name:
         folder = Path(name)
         async with (
-            dev_cell(_FLEET, folder / "cell", 0, _CELL, 1) as cell,
+            dev_cell(read_fleet(_FLEET), folder / "cell", 0, _CELL, 1) as cell,
             connection.connect(cell.url, _CELL, name="moorage demo", patient=False) as bus,
         ):
             stage = Stage(bus, cell.url, folder)

@@ -38,7 +38,7 @@ async def doctor(
         The cell's access folder, with which NATS tells whether it syncs.
     """
     from moorage.agent.config import DEFAULT_FILE, load_config
-    from moorage.agent.gpus.tools import run_tool
+    from moorage.agent.gpus.nvidia.processes import real_nvml
     from moorage.cli.commands.doctor.cell import check_cell
     from moorage.cli.commands.doctor.host import check_host
 
@@ -47,7 +47,8 @@ async def doctor(
         loaded = load_config(config, name=None)
         own = Settings(loaded.server, loaded.cell, loaded.credentials)
         locate = partial(locate_as_agent, call, own)
-        findings += await check_host(loaded, locate, Path("/"), run_tool)
+        with real_nvml() as nvml:
+            findings += await check_host(loaded, locate, Path("/"), nvml)
     if not host:
         if folder is None and os.access((usual := access_folder(None)) / "roster.json", os.R_OK):
             folder = usual

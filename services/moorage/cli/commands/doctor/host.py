@@ -7,9 +7,10 @@ from pathlib import Path
 
 from moorage.agent.config import AgentConfig
 from moorage.agent.gpus.discovery import DORMANT, EXCLUDED
+from moorage.agent.gpus.nvidia.nvml import Nvml
 from moorage.agent.gpus.preview import preview_cards
 from moorage.agent.gpus.sysfs import RealSysfs, names_in, text_of
-from moorage.agent.ports import HostError, RunTool
+from moorage.agent.ports import HostError
 from moorage.agent.storage import threads
 from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback, parse_urls
@@ -26,13 +27,13 @@ Locate = Callable[[], tuple[str, str, Credentials | None]]
 
 
 async def check_host(
-    config: AgentConfig, locate: Locate, root: Path, run: RunTool | None
+    config: AgentConfig, locate: Locate, root: Path, nvml: Nvml | None
 ) -> list[Finding]:
     """`root` is where /dev, /proc, /sys, /etc and /run are."""
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
         ("libvirt", partial(check_hypervisor, config, root)),
         ("libvirt-guests", partial(check_shutdown, root)),
-        ("cards", partial(_cards, config, root, run)),
+        ("cards", partial(_cards, config, root, nvml)),
         ("state-dir", partial(check_state_dir, config)),
         *(("pool", partial(check_pool, config, pool)) for pool in config.pools),
         *(("nfs", partial(check_nfs, pool, root)) for pool in config.pools if pool.shared),
@@ -59,9 +60,9 @@ async def _bounded(name: str, check: Callable[[], Iterable[Finding]]) -> list[Fi
     return found
 
 
-def _cards(config: AgentConfig, root: Path, run: RunTool | None) -> Iterator[Finding]:
+def _cards(config: AgentConfig, root: Path, nvml: Nvml | None) -> Iterator[Finding]:
     sysfs = RealSysfs(root / "sys")
-    found = preview_cards(config, sysfs, run)
+    found = preview_cards(config, sysfs, nvml)
     skipped = {id: cause for id, cause in found.skipped.items() if cause != EXCLUDED}
     if names_in(sysfs, "kernel/iommu_groups"):
         yield Finding("ok", "iommu", "it is on")

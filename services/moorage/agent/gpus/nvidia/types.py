@@ -1,21 +1,24 @@
-"""What NVIDIA's types add up to: a time-sliced card, or one that is partitioned with MIG."""
+"""What NVIDIA's types add up to: a time-sliced card, or one that an operator has partitioned."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.agent.gpus.kind import Offer
+from moorage.agent.gpus.nvidia.nvml import TypeFacts
 from moorage.agent.ports import HostError
-from moorage.domain.cards import CardModel, Profile, profile_key, without_vendor
+from moorage.domain.cards import CardModel, Profile, profile_key, require_starts, without_vendor
 from moorage.domain.catalogue import family_of, parse_profile
+from moorage.domain.errors import Invalid
 
-NVIDIA_SMI_LIMIT_S = 60.0
-"""Longer than a card's driver is waited for, so that a run which hangs shows on its card."""
+SHARES_ITS_PARTITION = (
+    "several of it share a partition, which the driver picks; only the types that take a whole "
+    "partition are offered"
+)
 
-_GPU_INSTANCE = re.compile(r"^\|\s*\d+\s+MIG\s+(\d+g\.\d+gb\S*)", re.MULTILINE)
 _SERIES_ORDER = "QCAB"
 
 
@@ -25,6 +28,14 @@ class VgpuType(Struct, frozen=True):
     available: int
     """How many can be created now. Types share one pool, so these never add up."""
     description: str = ""
+    facts: TypeFacts | None = None
+
+    @property
+    def partition(self) -> str | None:
+        """The profile of the partition that it needs. Only NVML knows that of every type."""
+        if self.facts is None:
+            return partition_of(self.name)
+        return None if self.facts.partition_profile is None else str(self.facts.partition_profile)
 
 
 def partition_of(name: str) -> str | None:
@@ -69,11 +80,6 @@ def _slices(name: str) -> int:
     return named.slices if named else 0
 
 
-def count_partitions(listing: str) -> Counter[str]:
-    """Read the output of `nvidia-smi mig -lgi`."""
-    return Counter(_GPU_INSTANCE.findall(listing))
-
-
 def partitioned(types: Sequence[VgpuType], counts: Mapping[str, int]) -> Offer:
     """One card, so that its health covers its partitions. Each type has as many as it has of them.
 
@@ -85,11 +91,13 @@ def partitioned(types: Sequence[VgpuType], counts: Mapping[str, int]) -> Offer:
     left_out, board = {}, ""
     for kind in types:
         name = without_vendor(kind.name)
-        named, partition = parse_profile(name), partition_of(name)
+        named, partition = parse_profile(name), kind.partition
         if not (named and partition and counts.get(partition)):
             continue
         board, size = named.board, partition_mib(name)
-        if partition in offered:
+        if kind.facts and kind.facts.per_partition > 1:
+            left_out[name] = SHARES_ITS_PARTITION
+        elif partition in offered:
             left_out[name] = f"its partitions are offered as {offered[partition]}"
         else:
             offered[partition] = name
@@ -101,19 +109,22 @@ def partitioned(types: Sequence[VgpuType], counts: Mapping[str, int]) -> Offer:
     return Offer(CardModel(board, "pooled", capacity, by_size), profiles, left_out)
 
 
-def time_sliced(types: Sequence[VgpuType], boards: Collection[CardModel]) -> Offer:
-    """A type's size and maximum come from its description, or else from the catalogue.
-
-    Its name is not enough: an A40 of 48 GiB takes 32 of 1Q.
-    """
+def time_sliced(
+    types: Sequence[VgpuType], boards: Collection[CardModel], own: Collection[CardModel]
+) -> Offer:
+    """A type's size and maximum come from its description, the agent's file, NVML or else the
+    catalogue. Its name is not enough: an A40 of 48 GiB takes 32 of 1Q."""
     profiles, left_out, catalogued = {}, {}, []
     for kind in types:
         name = without_vendor(kind.name) or kind.id
         size = re.search(r"\bframebuffer=([1-9]\d{0,8})M", kind.description)
         most = re.search(r"\bmax_instance=([1-9]\d{0,8})", kind.description)
         board = next((each for each in boards if each.profile(name)), None)
+        told = None if any(each.profile(name) for each in own) else kind.facts
         if size and most:
             profiles[kind.id] = Profile(name, int(size[1]), int(most[1]), kind.id, family_of(name))
+        elif told and told.mib and told.most:
+            profiles[kind.id] = Profile(name, told.mib, told.most, kind.id, family_of(name))
         elif board and (listed := board.profile(name)):
             family = listed.family or family_of(name)
             profiles[kind.id] = replace(listed, name=name, type_id=kind.id, family=family)
@@ -121,7 +132,7 @@ def time_sliced(types: Sequence[VgpuType], boards: Collection[CardModel]) -> Off
         else:
             left_out[name] = (
                 f"the driver does not tell the framebuffer and max_instance of {name} ({kind.id}), "
-                "and the catalogue lacks it; add it under gpus.models"
+                "and the catalogue lacks it; install the driver's NVML, or add it under gpus.models"
             )
     if not profiles:
         raise HostError(next(iter(left_out.values()), "it has no MIG partitions"))
@@ -131,15 +142,33 @@ def time_sliced(types: Sequence[VgpuType], boards: Collection[CardModel]) -> Off
     if catalogued:
         smallest = min(catalogued, key=lambda board: board.capacity)
         return Offer(replace(smallest, profiles=ordered), profiles, left_out)
-    named = parse_profile(ordered[0].name)
     model = CardModel(
-        named.board if named else "nvidia",
+        board_of(ordered[0].name),
         "equal-size",
         capacity=max(each.size * (each.max or 0) for each in ordered),
         profiles=ordered,
         max_vgpus=max(each.max or 0 for each in ordered),
     )
     return Offer(model, profiles, left_out)
+
+
+def positioned(profiles: Iterable[Profile], left_out: dict[str, str]) -> Offer:
+    by_type = {each.type_id or each.name: each for each in profiles}
+    if not by_type:
+        raise HostError("its driver tells the starts of none of its types")
+    ordered = tuple(by_type.values())
+    capacity = max(each.starts[-1] + each.size for each in ordered)
+    model = CardModel(board_of(ordered[0].name), "positioned", capacity, ordered)
+    try:
+        require_starts(model)
+    except Invalid as error:
+        raise HostError(error.message) from error
+    return Offer(model, by_type, left_out)
+
+
+def board_of(name: str) -> str:
+    named = parse_profile(name)
+    return named.board if named else "nvidia"
 
 
 def rank(name: str) -> tuple[int, str]:

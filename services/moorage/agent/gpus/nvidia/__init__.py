@@ -1,0 +1,1 @@
+"""What is particular to NVIDIA's cards: their types, MIG, mixed sizes, and NVML."""
