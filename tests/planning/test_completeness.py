@@ -162,13 +162,13 @@ def test_a_hosts_cards_take_as_many_members_as_brute_force_finds(cards, profiles
     for card, each in zip(files, held, strict=True):
         offered = tuple(Profile(name, **fields) for name, fields in card["profiles"].items())
         use = CardUse(CardModel("m", card["sharing"], card["capacity"], offered))
-        uses.append(holding(use, each[0], card["profiles"][each[0]]["size"]) if each else use)
+        uses.append(holding(use, use.model.profile(each[0])) if each else use)
     gpus = tuple(GpuRequest(*pair) for pair in Counter(profiles).items())
 
     members = most_members(tuple(uses), gpus, policy, 4)
 
     assert len(members) == most_on_cards(files, held, profiles, policy, 4)
-    for chosen in members:
+    for chosen in ([index for index, _ in spots] for spots in members):
         assert obeys(policy, chosen)
         for profile, index in zip(profiles, chosen, strict=True):
             held[index].append(profile)

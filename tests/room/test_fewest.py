@@ -9,7 +9,7 @@ import pytest
 
 from moorage.client import Constraint, NoCapacity
 from tests.harness import GIB, host
-from tests.room.brute_force import CARD, Cost, Guest, Host, World
+from tests.room.brute_force import CARD, STARTS, Cost, Guest, Host, World
 from tests.room.fleet import Fleet
 
 EXAMPLES = 80
@@ -42,21 +42,25 @@ def ask(fleet, world, name, guest, **fields):
 
 
 def filled(dice, sharing):
+    # Each start multiplies what the brute force must try.
+    most_cards, most_hosts = (2, 2) if sharing == "positioned" else (3, 3)
     hosts = [
         Host(
             f"h{n}",
-            dice.choice([1, 2, 2, 3]),
+            min(dice.choice([1, 2, 2, 3]), most_cards),
             dice.randint(5, 12),
             dice.randint(5, 12),
             dice.choice("ab"),
         )
-        for n in range(dice.choice([1, 2, 2, 3, 3]))
+        for n in range(min(dice.choice([1, 2, 2, 3, 3]), most_hosts))
     ]
-    world = World(hosts, sharing == "equal-size", spread_by_rack=dice.random() < 0.4)
+    world = World(hosts, sharing, spread_by_rack=dice.random() < 0.4)
     card = {
         "sharing": sharing,
         "capacity": CARD,
-        "profiles": {f"s{n}": {"size": n} for n in (1, 2, 4)},
+        "profiles": {
+            f"s{n}": {"size": n, "starts": STARTS[n] * (sharing == "positioned")} for n in STARTS
+        },
     }
     entries = (
         host(
@@ -75,7 +79,8 @@ def filled(dice, sharing):
         with contextlib.suppress(NoCapacity):
             (placed,) = ask(fleet, world, f"g{number}", new).instances
             cards = tuple(int(gpu.card[5:7], 16) - 0x3B for gpu in placed.gpus)
-            guests.append(new._replace(host=placed.host, cards=cards))
+            starts = tuple(gpu.start for gpu in placed.gpus)
+            guests.append(new._replace(host=placed.host, cards=cards, starts=starts))
     fleet.offline.policy = "usable"
     fleet.settle()
     return world, fleet, guests
@@ -95,7 +100,7 @@ def examples(sharing):
                 break
 
 
-@pytest.mark.parametrize("sharing", ["equal-size", "pooled"])
+@pytest.mark.parametrize("sharing", ["equal-size", "pooled", "positioned"])
 def test_room_is_made_whenever_it_can_be_with_the_fewest_and_kindest_moves(sharing):
     seen = Counter()
     for seed, world, fleet, guests, request, count in itertools.islice(examples(sharing), EXAMPLES):

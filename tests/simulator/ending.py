@@ -38,7 +38,7 @@ class Ending:
         last_fault_ends = max(host.stuck_until for host in world.survivors)
         await asyncio.sleep(last_fault_ends - asyncio.get_running_loop().time())
         for host in await client.hosts():
-            if host.cordoned:
+            if host.cordoned and not host.maintenance:  # A late request may have begun one.
                 await client.uncordon_host(host.name)
         await self.converge()
         lists, living = await self._lists(), [host.name for host in world.survivors]

@@ -18,7 +18,7 @@ async def xid(storm):
     await storm.lasting(f"Xids {number}", host.name, 30)
     if number == 79 and host.is_on:
         host.power_off()
-        await storm.ends_within(1)
+        await asyncio.sleep(0.5)
         host.power_on()
 
 

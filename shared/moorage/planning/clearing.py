@@ -53,16 +53,17 @@ def in_the_way(
             continue
         if trial.group and place_of(host, trial.group_key) in places:
             continue
-        group = gathered[host.name]
-        if not may_go([*chosen, *group]):
+        group = everyone = gathered[host.name]
+        if are_too_many := not may_go([*chosen, *group]):
             group = []
-            for each in gathered[host.name]:
+            for each in everyone:
                 group += [each] * may_go([*chosen, *group, each])
-        if gain := gains.of(host.name, chosen, group):
-            for each in reversed(group[:-1]):
-                fewer = [other for other in group if other is not each]
-                if gains.of(host.name, chosen, fewer) >= min(gain, missing):
-                    group = fewer
+        group = gains.fewest(chosen, group, missing)
+        if are_too_many and not group:
+            # Earlier ones, on other cards or slots, may have used up what is owed.
+            group = gains.fewest(chosen, everyone, missing)
+            group = group if may_go([*chosen, *group]) else []
+        if group:
             missing -= gains.of(host.name, chosen, group)
             chosen += group
             gathered[host.name] = _without(gathered[host.name], group)
@@ -101,6 +102,16 @@ class _Gains:
         for gpu in candidate.claim.gpus:
             self._short[host] -= gpu.size
         return self._short[host] <= 0
+
+    def fewest(self, gone: Sequence[Occupant], going: list[Occupant], most: int) -> list[Occupant]:
+        """Those of one host that are needed for what they all gain, up to `most`."""
+        if not (going and (gain := self.of(host := going[0].claim.host, gone, going))):
+            return []
+        for each in reversed(going[:-1]):
+            fewer = [other for other in going if other is not each]
+            if self.of(host, gone, fewer) >= min(gain, most):
+                going = fewer
+        return going
 
     def of(self, host: HostName, gone: Sequence[Occupant], going: Sequence[Occupant]) -> int:
         """How many more members the host takes once these go too."""

@@ -26,9 +26,9 @@ def card(model, kind, **fields):
     return {"model": model, "kind": kind} | fields
 
 
-def simulated(*gpus, **fields):
-    fleet = parse_fleet({"cards": CARDS, "hosts": [host("gpu-1", gpus=list(gpus), **fields)]})
-    return SimMachine(fleet.hosts[0], SharedPools())
+def simulated(*gpus, fleet=None, **fields):
+    file = {"cards": CARDS, "hosts": [host("gpu-1", gpus=list(gpus), **fields)]} | (fleet or {})
+    return SimMachine(parse_fleet(file).hosts[0], SharedPools())
 
 
 def wanted(card, profile, start=None):

@@ -21,6 +21,9 @@ class Moving:
                 require(is_spared, "fenced in maintenance", event["host"])
         for event in events["move.abandoned"]:
             self._moved_for.pop(event["instance"], None)
+        for event in events["instance.evicted"]:  # It has had its room, and waits anew.
+            for gangs in self._moved_for.values():
+                gangs.discard(event["instance"])
         if decision["decider"] not in _MAKING_ROOM:
             return
         moves = [*events["move.begun"], *events["claim.ended"]]

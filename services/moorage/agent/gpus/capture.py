@@ -120,5 +120,6 @@ class _Tape:
                 self._capture.errors[path] = error.errno or errno.EIO
         if path not in answers:
             code = self._capture.errors.get(path, errno.ENOENT)
-            raise OSError(code, os.strerror(code), path)
+            # A driver's own error comes from the read, and so names no file.
+            raise OSError(code, os.strerror(code), path if code == errno.ENOENT else None)
         return answers[path]

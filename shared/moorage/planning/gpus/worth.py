@@ -7,6 +7,7 @@ an estimate: it looks at each profile alone, and not at GPU policies or constrai
 """
 
 from functools import lru_cache
+from operator import mul
 
 from msgspec import Struct
 
@@ -114,7 +115,10 @@ def _spare(mix: Mix, card: CardUse) -> _Spare | None:
     places = tuple(vacancies(card, name) for name in _profiles(mix))
     offered = map(card.model.profile, _profiles(mix))
     sizes = tuple(card.model.share(profile.size) if profile else 0 for profile in offered)
-    return _Spare(card.model.share(card.free), places, sizes) if any(places) else None
+    free = card.model.share(card.free)
+    if card.model.sharing == "positioned":  # No profile may reach some of its free slots.
+        free = max(map(mul, places, sizes), default=0)
+    return _Spare(free, places, sizes) if any(places) else None
 
 
 @lru_cache(maxsize=8)

@@ -1,0 +1,8 @@
+import pytest
+
+from moorage.agent import guests
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(guests, "_RETRY_S", 0.1)
