@@ -38,6 +38,8 @@ credentials: /etc/moorage/agent.pem
 # vGPUs are found without this. `moorage agent discover` shows what is. See docs/gpus.md.
 #gpus:
 #  exclude_profiles: ["*A", "*B"]
+#  managed_mig: ["0000:41:00.0"]
+#  mixed_sizes: ["0000:c1:00.0"]
 #  passthrough:
 #    - address: "0000:af:00.0"
 

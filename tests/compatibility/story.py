@@ -49,7 +49,7 @@ async def tell(cell, folder):
         await chapter(cell, cell.client)
     with contextlib.chdir(folder):  # The fence agent's path is recorded when it fails.
         await fencing(cell, cell.client, Bmc(Path("bmc")))
-    for chapter in (cloning, projects, sharing, making_room, living, restoring):
+    for chapter in (cloning, projects, sharing, making_room, positions, living, restoring):
         await chapter(cell, cell.client)
     await checkup(cell)
     return await compacting(cell, cell.client.history, folder)
@@ -235,6 +235,17 @@ async def making_room(cell, client):
     await cell.start_agent("tight-2")
     await client.uncordon_host("tight-1")
     await client.delete_instances("large", "on-tight-1", "on-tight-2")
+
+
+async def positions(cell, client):
+    mixed = {"model": "L4", "kind": "sriov-mdev", "mixed_sizes": True}
+    machine = await cell.add_host("mixed", gpus=[mixed])
+    machine.driver.state.stubborn.add("0000:3b:00.0")
+    await client.create_instances(vm("small", gpu="L4-2Q"))
+    await client.create_instances(vm("shifted", gpu="L4-3Q"))
+    await eventually(cell.stored, holds=lambda all: any(b"claim.shifted" in each for each in all))
+    await eventually(lambda: client.gpu_loads("small"))
+    await client.delete_instances("small", "shifted")
 
 
 async def living(cell, client):

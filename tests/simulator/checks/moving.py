@@ -23,7 +23,7 @@ class Moving:
             self._moved_for.pop(event["instance"], None)
         for event in events["instance.evicted"]:  # It has had its room, and waits anew.
             for gangs in self._moved_for.values():
-                gangs.discard(event["instance"])
+                gangs.discard(f"{event['name']} alone")
         if decision["decider"] not in _MAKING_ROOM:
             return
         moves = [*events["move.begun"], *events["claim.ended"]]
