@@ -240,9 +240,9 @@ async def making_room(cell, client):
 async def positions(cell, client):
     mixed = {"model": "L4", "kind": "sriov-mdev", "mixed_sizes": True}
     machine = await cell.add_host("mixed", gpus=[mixed])
-    machine.driver.state.stubborn.add("0000:3b:00.0")
     await client.create_instances(vm("small", gpu="L4-2Q"))
-    await client.create_instances(vm("shifted", gpu="L4-3Q"))
+    machine.driver.shift(*machine.driver.state.vgpus, 12)
+    await client.create_instances(vm("shifted", gpu="L4-12Q"))
     await eventually(cell.stored, holds=lambda all: any(b"claim.shifted" in each for each in all))
     await eventually(lambda: client.gpu_loads("small"))
     await client.delete_instances("small", "shifted")

@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from moorage import client
+from moorage.agent.gpus.discovery import Discovery
+from moorage.agent.loads import measure_loads
 from moorage.client import NotFound, OutcomeUnknown
 from moorage.ledger.follower import Follower
 from moorage.runtime import metrics
@@ -116,6 +118,7 @@ async def test_alerts_and_docs_name_only_what_is_exported(cell, port):
         await http.get("/healthz")
         seen = [key.split() for key in await scrape(port) | await scrape(of_gateway.port)]
     names = {name for name, *_ in seen if name.startswith("moorage_")}
+    names |= {family.name for family in measure_loads((), Discovery())}
     (group,) = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"]
     expressions = " ".join(rule["expr"] for rule in group["rules"])
 

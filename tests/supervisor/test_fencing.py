@@ -102,7 +102,7 @@ async def test_host_that_reboots_while_it_is_being_fenced_starts_nothing(cell, b
     await cell.power_off("gpu-1")
     await reaches(cell, "gpu-1", "fencing")
 
-    await cell.start_agent("gpu-1")
+    await cell.start_agent("gpu-1", wait=False)
     await a_while(cell)
 
     assert cell.machines["gpu-1"].hypervisor.starts("web") == 1

@@ -1,8 +1,9 @@
 """What a card holds, as a value, and what more it takes."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from operator import or_
 
 from msgspec import Struct
 
@@ -43,7 +44,9 @@ def card_use(
     model: CardModel, numa_node: int | None, healthy: bool, held: tuple[Held, ...]
 ) -> CardUse:
     """One object for all cards that are alike, which makes comparing rooms cheap."""
-    return CardUse(model, numa_node, healthy, held, sum(size for _, size, _ in held))
+    used = sum(size for _, size, start in held if start == NO_START)
+    # A reservation lies on the slots of the guests that it waits for.
+    return CardUse(model, numa_node, healthy, held, used + _taken(held).bit_count())
 
 
 def held_on(model: CardModel, vgpu: Vgpu) -> Held:
@@ -81,6 +84,17 @@ def without(card: CardUse, vgpus: tuple[Held, ...]) -> CardUse:
 @lru_cache(maxsize=1 << 16)
 def vacancies(card: CardUse, name: str) -> int:
     """How many more vGPUs of the named profile the card takes."""
+    profile, most = card.model.profile(name), _most_by_amounts(card, name)
+    if not (profile and profile.starts and most):
+        return most
+    taken, loose = _layout(card)
+    most = min(most, side_by_side(taken, profile.run))
+    while loose and most and not fit_together(taken, (*loose, *[profile.run] * most)):
+        most -= 1
+    return most
+
+
+def _most_by_amounts(card: CardUse, name: str) -> int:
     model = card.model
     profile = model.profile(name)
     if profile is None or not card.healthy:
@@ -92,8 +106,6 @@ def vacancies(card: CardUse, name: str) -> int:
         bounds.append(profile.max - sum(held == profile.name for held, _, _ in card.held))
     if model.max_vgpus is not None:
         bounds.append(model.max_vgpus - len(card.held))
-    if model.sharing == "positioned":
-        bounds.append(_runs_free(card, profile.run))
     return max(min(bounds), 0)
 
 
@@ -101,15 +113,19 @@ def vacancies(card: CardUse, name: str) -> int:
 def taking(card: CardUse, name: str, start: int = NO_START) -> CardUse | None:
     """The card with one more vGPU of the named profile, or None if that does not fit."""
     profile = card.model.profile(name)
-    fits = vacancies(card, name) if start == NO_START else start in open_starts(card, name)
-    return holding(card, profile, start) if profile and fits else None
+    if not (profile and _most_by_amounts(card, name)):
+        return None
+    if start != NO_START:
+        return holding(card, profile, start) if start in open_starts(card, name) else None
+    fuller = holding(card, profile)
+    return fuller if not profile.starts or fit_together(*_layout(fuller)) else None
 
 
 @lru_cache(maxsize=1 << 14)
 def open_starts(card: CardUse, name: str) -> tuple[int, ...]:
     """Where one more could begin. The first keeps the most of the largest profiles possible."""
     profile = card.model.profile(name)
-    if not (profile and vacancies(card, name)):
+    if not (profile and _most_by_amounts(card, name)):
         return ()
     if card.model.sharing != "positioned":
         return (NO_START,)
@@ -138,22 +154,11 @@ def starts_for(card: CardUse, names: Sequence[str]) -> list[int]:
     return starts
 
 
-def _runs_free(card: CardUse, run: Run) -> int:
-    taken, loose = _layout(card)
-    most = side_by_side(taken, run)
-    if not loose:
-        return most
-    fitting = (fit_together(taken, tuple(sorted((*loose, *[run] * (n + 1))))) for n in range(most))
-    return next((count for count, fits in enumerate(fitting) if not fits), most)
-
-
-def _layout(card: CardUse) -> tuple[int, tuple[Run, ...]]:
+def _layout(card: CardUse) -> tuple[int, list[Run]]:
     """The slots that are taken, and the runs of the vGPUs that have no start yet."""
-    taken, loose = 0, []
-    for name, size, start in card.held:
-        if start != NO_START:
-            taken |= slots(start, size)
-        else:
-            profile = card.model.profile(name)
-            loose.append(profile.run if profile else Run(size, ()))
-    return taken, tuple(sorted(loose))
+    loose = ((card.model.profile(name), size) for name, size, at in card.held if at == NO_START)
+    return _taken(card.held), [profile.run if profile else Run(size, ()) for profile, size in loose]
+
+
+def _taken(held: Iterable[Held]) -> int:
+    return reduce(or_, (slots(start, size) for _, size, start in held if start != NO_START), 0)

@@ -1,12 +1,16 @@
 """Runs of slots on a positioned card. A set of slots is an integer, with one bit for each."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
+from math import prod
 from typing import NamedTuple
 
 from moorage.domain.errors import Undecided
 
 MAX_SLOTS = 256
-_MOST_WAYS_AT_ONCE = 2000
+_MOST_COMBINATIONS = 10_000
 
 
 class Run(NamedTuple):
@@ -31,23 +35,25 @@ def side_by_side(taken: int, run: Run) -> int:
     return count
 
 
-@lru_cache(maxsize=1 << 14)
-def fit_together(taken: int, runs: tuple[Run, ...]) -> bool:
-    """Lays them from the left in every order. Of the orders that leave the same runs to lay, only
-    the one that ends first matters."""
-    ends = {runs: 0}
-    for _ in runs:
-        later: dict[tuple[Run, ...], int] = {}
-        for left, end in ends.items():
-            for run in dict.fromkeys(left):
-                free = (s for s in run.starts if s >= end and not taken & slots(s, run.size))
-                if (start := next(free, None)) is not None:
-                    index = left.index(run)
-                    rest = left[:index] + left[index + 1 :]
-                    later[rest] = min(later.get(rest, MAX_SLOTS), start + run.size)
-        if len(ends := later) > _MOST_WAYS_AT_ONCE:
-            raise Undecided(
-                f"the planner gave up on fitting {len(set(runs))} profiles on one card; "
-                "ask for fewer instances, or fewer profiles in each"
-            )
-    return bool(ends)
+def fit_together(taken: int, runs: Iterable[Run]) -> bool:
+    counts = tuple(sorted(Counter(runs).items()))
+    if prod(count + 1 for _, count in counts) > _MOST_COMBINATIONS:
+        raise Undecided(
+            f"the planner gave up on fitting {len(counts)} profiles on one card; "
+            "ask for fewer instances, or fewer profiles in each"
+        )
+    return _earliest_end(taken, counts) is not None
+
+
+@lru_cache(maxsize=4 * _MOST_COMBINATIONS)
+def _earliest_end(taken: int, counts: tuple[tuple[Run, int], ...]) -> int | None:
+    """Of so many of each run, laid from the left. Whichever is last does best after the earliest
+    end of the others."""
+    ends = []
+    for index, (run, count) in enumerate(counts):
+        others = (*counts[:index], *[(run, count - 1)] * (count > 1), *counts[index + 1 :])
+        if (end := _earliest_end(taken, others)) is None:
+            return None
+        free = (s for s in run.starts if s >= end and not taken & slots(s, run.size))
+        ends += [start + run.size for start in islice(free, 1)]
+    return min(ends, default=None) if counts else 0

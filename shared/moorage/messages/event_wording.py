@@ -115,7 +115,7 @@ def _details(event: e.Event) -> Iterable[str]:
         case e.RoomReserved(ground=ground, gpus=gpus):
             return [show_gpus(gpus), _GROUNDS[ground]]
         case e.InstanceMakesWay(host=host, to=to, live=live, older_driver=branch):
-            where = "to other cards" if to == host else f"{'live ' * live}to {to}"
+            where = "to other cards or slots" if to == host else f"{'live ' * live}to {to}"
             return [f"it moves {where}, to make room", show_older_driver(branch)]
         case e.InstanceQueued(make_room=make_room):
             return ["asking for room to be made"] * make_room

@@ -57,7 +57,7 @@ class RoomMove(Struct, frozen=True, kw_only=True):
     """As PROJECT/NAME outside `default`. Null, like its id, if the caller may not see it."""
     host: str
     to: str
-    """The same host, if it moves to other cards."""
+    """The same host, if it moves to other cards or slots."""
     live: bool
     restarts: bool
     warning: str = ""

@@ -219,7 +219,7 @@ def _of_moving(instance: Instance, target: Claim | None) -> str:
     if instance.move and target:
         return f"{'live' if instance.move.live else 'cold'} to {target.host}: {instance.move.phase}"
     if instance.is_changing_cards:
-        return "to other cards of its host"
+        return "to other cards or slots of its host"
     if instance.claim and instance.claim.obstacle:
         return f"it cannot leave {instance.claim.host}: {show_reason(instance.claim.obstacle)}"
     return show_reason(instance.failed_moves[-1]) if instance.failed_moves else ""

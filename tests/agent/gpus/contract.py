@@ -184,7 +184,9 @@ class VgpuContract(CardContract):
     async def test_an_agent_killed_at_any_step_leaks_nothing(self, rig, cards, goes_on):
         card, model = cards[0]
         for steps in count(1):
-            vgpus = [wanted(card, smallest(model).name) for _ in range(2)]
+            # On a positioned card, the first one's start is not the first that is free.
+            starts = smallest(model).starts[1::-1] or (None, None)
+            vgpus = [wanted(card, smallest(model).name, start) for start in starts]
             fuse = Fuse(steps)
             with contextlib.suppress(asyncio.CancelledError):
                 await rig.start(fuse)

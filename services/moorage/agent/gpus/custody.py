@@ -19,7 +19,7 @@ from moorage.agent.gpus.memory import GpuMemory, Holding, OwnPartition, Xid
 from moorage.agent.gpus.turns import CardTurns
 from moorage.agent.notes import Notes
 from moorage.agent.ports import Domain, Hostdev, HostError, Machine, NotNow
-from moorage.domain.ids import CardId, InstanceId, VgpuId
+from moorage.domain.ids import CardId, InstanceId, VgpuId, derive_uuid
 from moorage.messages.reports import DesiredClaim, DesiredVgpu
 
 log = structlog.get_logger()
@@ -103,53 +103,56 @@ class Custody:
         self, vgpu: DesiredVgpu, owner: InstanceId, boot_id: str, domains: Collection[Domain]
     ) -> Hostdev:
         async with self._turns.of_card(vgpu.card):
-            settings = self._gpus.settings
-            is_managed = vgpu.card in settings.managed_mig
-            if vgpu.card in settings.mixed_sizes or (is_managed and vgpu.start is None):
-                for other, its_owner in self._to_come_before(vgpu):
-                    with contextlib.suppress(HostError):
-                        await self._make_one(other, its_owner, boot_id, domains)
-                self._surprised()  # The survey waits for this turn, and then tells the starts.
-            return await self._make_one(vgpu, owner, boot_id, domains)
+            card, settings = vgpu.card, self._gpus.settings
+            if card not in (*settings.managed_mig, *settings.mixed_sizes):
+                return await self._make_one(vgpu, owner, boot_id, domains)
+            await self._tidy(card)
+            prepare = partial(self._gpus.prepare, vgpu, self._waiting_beside(vgpu), self._memory)
+            if (plan := await self._turns.call(card, prepare)) is None:
+                return await self._make_one(vgpu, owner, boot_id, domains)
+            if plan.start != vgpu.start:
+                self._surprised()  # The survey waits for this turn, and then tells the cell.
+            if plan.partition_profile is not None:
+                await self._partition(
+                    vgpu, OwnPartition(card, plan.partition_profile, plan.start, boot_id)
+                )
+            # In mixed-size mode the driver picks the first free start, so the lower ones are filled
+            # for a moment. Being noted as abandoned, those vGPUs go whatever happens next.
+            ids = [VgpuId(derive_uuid(vgpu.id, f"stand-in/{n}")) for n in range(plan.stand_ins)]
+            for id in ids:
+                await self._make_one(replace(vgpu, id=id), owner, boot_id, domains, abandoned=True)
+            hostdev = await self._make_one(replace(vgpu, start=plan.start), owner, boot_id, domains)
+            for id in ids:
+                await self._remove(id, self._memory.holdings[id].device, domains)
+            return hostdev
 
-    def _to_come_before(self, vgpu: DesiredVgpu) -> list[tuple[DesiredVgpu, InstanceId]]:
-        """For a vGPU that may be put at the first free start. Once the claims below it have their
-        devices, that start is at most its own, and so takes the room of no other claim."""
-        claims = self._claims() or ()
-        changing = {each.instance for each in claims if each.ended}
-        lower = [
-            (other.start, other, claim.instance)
-            for claim in claims
-            for other in claim.gpus
-            if other.card == vgpu.card and other.start is not None
-            if vgpu.start is None or other.start < vgpu.start
-            if claim.instance not in changing and other.id not in self._memory.holdings
-        ]
-        return [(other, owner) for _, other, owner in sorted(lower, key=lambda each: each[0])]
+    def _waiting_beside(self, vgpu: DesiredVgpu) -> list[DesiredVgpu]:
+        claimed = (each for claim in self._claims() or () if not claim.ended for each in claim.gpus)
+        made = {vgpu.id, *self._memory.holdings}
+        return [each for each in claimed if each.card == vgpu.card and each.id not in made]
 
     async def _make_one(
-        self, vgpu: DesiredVgpu, owner: InstanceId, boot_id: str, domains: Collection[Domain]
+        self,
+        vgpu: DesiredVgpu,
+        owner: InstanceId,
+        boot_id: str,
+        domains: Collection[Domain],
+        *,
+        abandoned: bool = False,
     ) -> Hostdev:
-        if vgpu.card in self._gpus.settings.managed_mig:
-            await self._partition(vgpu, boot_id)
-        device = await self._turns.call(
-            vgpu.card, partial(self._gpus.choose, vgpu, self._memory, domains)
-        )
-        await self._record(vgpu.id, Holding(device, owner, boot_id))
+        choose = partial(self._gpus.choose, vgpu, self._memory, domains)
+        device = await self._turns.call(vgpu.card, choose)
+        await self._record(vgpu.id, Holding(device, owner, boot_id, abandoned))
         if self._notes.problem:
             raise NotNow(self._notes.problem)
         return await self._turns.call(vgpu.card, partial(self._gpus.create, device, self._memory))
 
-    async def _partition(self, vgpu: DesiredVgpu, boot_id: str) -> None:
-        await self._tidy(vgpu.card)
-        choose = partial(self._gpus.choose_partition, vgpu, self._memory)
-        if place := await self._turns.call(vgpu.card, choose):
-            own = OwnPartition(vgpu.card, *place, boot_id)
-            await self._keep(replace(self._memory, partitions=(*self._memory.partitions, own)))
-            if self._notes.problem:
-                raise NotNow(self._notes.problem)
-            create = partial(self._gpus.create_partition, vgpu, own, self._memory)
-            await self._turns.call(vgpu.card, create)
+    async def _partition(self, vgpu: DesiredVgpu, own: OwnPartition) -> None:
+        await self._keep(replace(self._memory, partitions=(*self._memory.partitions, own)))
+        if self._notes.problem:
+            raise NotNow(self._notes.problem)
+        create = partial(self._gpus.create_partition, vgpu, own, self._memory)
+        await self._turns.call(vgpu.card, create)
 
     async def _tidy(self, card: CardId) -> None:
         if any(each.card == card for each in self._memory.partitions):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from moorage.agent.gpus.nvidia import mig
 from moorage.agent.gpus.nvidia.health import fatal_xid, health_problem
 from moorage.agent.gpus.nvidia.mixed_sizes import unasked_problem
 from moorage.agent.gpus.nvidia.nvml import Nvml, VgpuLoad
-from moorage.agent.gpus.nvidia.placements import ask_for_start
+from moorage.agent.gpus.nvidia.placements import free_below, start_for
 from moorage.agent.gpus.refusals import Refusals
 from moorage.agent.gpus.set_up import SetUp
 from moorage.agent.gpus.settings import GpuSettings
@@ -22,6 +23,14 @@ from moorage.agent.ports import Domain, Hostdev, HostError, RunTool, Sysfs
 from moorage.domain.cards import Vgpu, profile_key
 from moorage.domain.ids import CardId
 from moorage.messages.reports import DesiredVgpu
+
+
+class Preparation(NamedTuple):
+    """What it takes for the driver to put a new vGPU at a start."""
+
+    start: int
+    partition_profile: int | None = None
+    stand_ins: int = 0
 
 
 class Gpus:
@@ -39,7 +48,6 @@ class Gpus:
     ) -> None:
         """Without `run` and `nvml`, sysfs is all that there is."""
         self.settings = settings or GpuSettings()
-        self._sysfs = sysfs
         self._nvml = nvml
         self._finder = Finder(sysfs, self.settings, nvml)
         self.set_up = SetUp(self._finder, self.settings, run, nvml)
@@ -69,7 +77,7 @@ class Gpus:
         # These are not in `examine`, since the guests that have claims on the card may still start.
         problem = (
             seen.card.problem
-            or health_problem(seen.facts, xid)
+            or health_problem(seen, xid, memory)
             or unasked_problem(seen)
             or (mig.stray_problem(seen) if card in self.settings.managed_mig else "")
         )
@@ -101,13 +109,19 @@ class Gpus:
         staying = [mig.note_of(each, seen, memory) for each in left]
         return tuple(each for each in noted if each not in staying and seen.facts)
 
-    def choose_partition(self, vgpu: DesiredVgpu, memory: GpuMemory) -> tuple[int, int] | None:
-        """The profile and start of the one to make first, if any. This changes nothing."""
+    def prepare(
+        self, vgpu: DesiredVgpu, waiting: Collection[DesiredVgpu], memory: GpuMemory
+    ) -> Preparation | None:
+        """None if it needs none. `waiting` are the card's other claims that have no device yet.
+        This changes nothing."""
         with self._step(f"cannot create a {vgpu.profile} vGPU on", vgpu.card, memory):
             seen = self._examine(vgpu.card, memory)[1]
             if _own(vgpu, seen, memory) or seen.missing_mode:
                 return None
-            return mig.place_for(seen, self._type_of(vgpu, seen), vgpu.start)
+            type_id, start = self._type_of(vgpu, seen), start_for(seen, vgpu, waiting)
+            if vgpu.card in self.settings.managed_mig:
+                return Preparation(start, mig.profile_to_make(seen, type_id, start))
+            return Preparation(start, stand_ins=free_below(seen, vgpu, start))
 
     def create_partition(self, vgpu: DesiredVgpu, own: OwnPartition, memory: GpuMemory) -> None:
         assert self._nvml, "it told that the card is in MIG mode"
@@ -138,9 +152,7 @@ class Gpus:
                 if _is_full(error):
                     raise
                 raise self._refused(vgpu.card, f"a {vgpu.profile} vGPU", error, memory) from error
-            if vgpu.card in self.settings.mixed_sizes:
-                ask_for_start(device, self._sysfs, kind)
-            elif vgpu.card in self.settings.managed_mig:
+            if vgpu.card in self.settings.managed_mig:
                 self._require_bound(device, memory)
         if self._nvml and self._finder.pci.driver(vgpu.card) == "nvidia":
             with contextlib.suppress(HostError):
@@ -189,7 +201,7 @@ class Gpus:
         if problem := self._refusals.problems().get(vgpu.card):
             raise CardNotReady(problem)
         if seen.missing_mode and vgpu.start is not None:
-            raise CardNotReady(f"its {seen.missing_mode} mode is off")
+            raise CardNotReady(seen.failure or f"its {seen.missing_mode} mode is off")
         for type_id, profile in seen.reading.offer.profiles.items():
             if profile_key(profile.name) == profile_key(vgpu.profile):
                 return type_id
@@ -219,7 +231,7 @@ class Gpus:
     def _listen(self, seen: Seen) -> tuple[int | None, list[VgpuLoad]]:
         """A card is watched only while it has vGPUs, so that an empty one can be reset."""
         xid, loads = None, []
-        if self._nvml and seen.facts:
+        if self._nvml and (seen.facts or seen.failure):
             with contextlib.suppress(HostError):
                 xid = fatal_xid(self._nvml.watch(seen.card.id, bool(seen.devices)))
             with contextlib.suppress(HostError):

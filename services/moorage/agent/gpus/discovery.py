@@ -44,6 +44,10 @@ class Seen(Struct, frozen=True):
     traits: Traits
     devices: dict[str, Device]
     facts: CardFacts | None = None
+    failure: str = ""
+    """Why NVML gave no facts, on a host that has it."""
+    is_broken: bool = False
+    """That failure is the card's."""
     bindings: dict[str, Partition] = {}
     """Under managed MIG, the partition of each device."""
     missing_mode: str = ""

@@ -24,7 +24,7 @@ from moorage.agent.gpus.kind import Device, Kind, KindName, Traits
 from moorage.agent.gpus.mdev import Mdevs
 from moorage.agent.gpus.memory import GpuMemory
 from moorage.agent.gpus.models import Models
-from moorage.agent.gpus.nvidia.nvml import CardFacts, Nvml
+from moorage.agent.gpus.nvidia.nvml import CardBroken, CardFacts, Nvml
 from moorage.agent.gpus.nvidia.placements import with_starts
 from moorage.agent.gpus.passthrough import Passthrough
 from moorage.agent.gpus.pci import Pci
@@ -107,9 +107,8 @@ class Finder:
             if (found := looks[id].seen) is None:
                 skipped[id] = looks[id].cause
                 continue
-            if found.missing_mode:
-                why = excuses.get(id, "the agent turns it on once the card is empty")
-                problem = f"it is handed over, but its {found.missing_mode} mode is off: {why}"
+            if found.missing_mode and found.card.problem in ("", _IDLE):
+                problem = _without_its_mode(found, excuses.get(id))
                 found = replace(found, card=replace(found.card, problem=problem))
             elif id in refusals and not found.card.problem:
                 found = replace(found, card=replace(found.card, problem=refusals[id]))
@@ -178,10 +177,10 @@ class Finder:
         replaced = known and known.identity != identity and place.kind != "passthrough"
         if known and (replaced or known.kind != place.kind):
             known = None
-        kind, (facts, cause) = self.kinds[place.kind], self._facts(id)
+        kind, (facts, error) = self.kinds[place.kind], self._facts(id)
         reading = kind.read(id, place.parents, known, facts)
-        if cause:
-            left_out = reading.offer.left_out | {"NVML": f"it is read from sysfs alone: {cause}"}
+        if error:
+            left_out = reading.offer.left_out | {"NVML": f"it is read from sysfs alone: {error}"}
             reading = replace(reading, offer=replace(reading.offer, left_out=left_out))
         devices = {}
         for handle, type_id in reading.held.items():
@@ -196,7 +195,14 @@ class Finder:
         traits = Traits(place.kind, identity, reading.types, direct, reading.companions)
         card = Card(id, self.pci.numa_node(id), problem)
         seen = Seen(
-            card, reading, traits, devices, facts, missing_mode=self.missing_mode(id, facts)
+            card,
+            reading,
+            traits,
+            devices,
+            facts,
+            failure=str(error or ""),
+            is_broken=isinstance(error, CardBroken),
+            missing_mode=self.missing_mode(id, facts),
         )
         is_positioned = reading.offer.model.sharing == "positioned"
         return with_starts(seen, self._sysfs, kind) if is_positioned else seen
@@ -206,14 +212,14 @@ class Finder:
             return MIG
         return MIXED * (id in self._settings.mixed_sizes and not (facts and facts.is_mixed))
 
-    def _facts(self, id: CardId) -> tuple[CardFacts | None, str]:
+    def _facts(self, id: CardId) -> tuple[CardFacts | None, HostError | None]:
         """And why NVML failed, if it did. Most cards work without it."""
         if self._nvml is None or self.pci.driver(id) != "nvidia":
-            return None, ""
+            return None, None
         try:
-            return self._nvml.describe(id), ""
+            return self._nvml.describe(id), None
         except HostError as error:
-            return None, str(error)
+            return None, error
 
     def why_unused(self, address: str, memory: GpuMemory) -> str | None:
         """Why an NVIDIA card has no parents. None if the device is no such card."""
@@ -269,6 +275,14 @@ class Finder:
         with contextlib.suppress(OSError):
             return text_of(self._sysfs, "module/nvidia/version")[:64]
         return ""
+
+
+def _without_its_mode(seen: Seen, excuse: str | None) -> str:
+    if seen.facts is None:
+        cause = seen.failure or "libnvidia-ml.so.1 is not installed"
+        return f"it is handed over for {seen.missing_mode} mode, which needs NVML: {cause}"
+    why = excuse or "the agent turns it on once the card is empty"
+    return f"it is handed over, but its {seen.missing_mode} mode is off: {why}"
 
 
 def cause_of(error: Exception) -> str:

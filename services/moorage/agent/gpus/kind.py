@@ -12,7 +12,7 @@ from moorage.domain.ids import CardId, VgpuId
 
 KindName = Literal["mdev", "vendor-vfio", "passthrough"]
 
-NO_ROOM = "the card has no room for it, or is locked to another size"
+NO_ROOM = "the card has no room for it, or is locked to another size or layout"
 
 
 class CardNotReady(HostError):

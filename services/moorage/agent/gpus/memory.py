@@ -15,7 +15,7 @@ class Holding(Struct, frozen=True, omit_defaults=True):
     boot_id: str
     """A reboot clears every device, so whatever has the handle afterwards is someone else's."""
     abandoned: bool = False
-    """Its claim ended while its card was down. It is removed when the card is back."""
+    """It has no claim, as when that ended while its card was down. It goes as soon as it can."""
 
 
 class OwnPartition(Struct, frozen=True):

@@ -143,8 +143,10 @@ class Models:
 
 
 def _extended(built_in: CardModel | None, own: CardModel, capacity: int | None) -> CardModel:
-    """An entry that states another capacity is of another board, or counts in another unit."""
+    """An entry with another capacity or other sizes is of another board, or in another unit."""
     if built_in is None or capacity not in (None, built_in.capacity):
+        return own
+    if any((built_in.profile(each.name) or each).size != each.size for each in own.profiles):
         return own
     kept = (each for each in built_in.profiles if own.profile(each.name) is None)
     return replace(built_in, profiles=(*kept, *own.profiles))

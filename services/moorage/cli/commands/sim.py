@@ -13,6 +13,7 @@ from moorage.cli.render.output import note, print_json, print_section, print_tab
 from moorage.cli.session import Session
 from moorage.cli.settings import cell_named
 from moorage.domain.errors import Invalid
+from moorage.domain.limits import require_positive
 from moorage.domain.sizes import parse_mib
 from moorage.runtime.logs import configure_logs
 
@@ -141,6 +142,8 @@ async def fail_gpu(
         "xid": xid is not None,
         None: heal,
     }
+    if xid is not None:
+        require_positive(xid, "--xid")
     if sum(asked.values()) > 1:
         flags = "--vanish, --refuse, --hang, --ecc, --xid and --heal"
         raise Invalid(f"{flags} contradict each other; keep one")
@@ -151,7 +154,9 @@ async def fail_gpu(
     if call.json:
         print_json(done)
     else:
-        say(f"card {card} of {host} {'is well again' if heal else 'has failed'}")
+        news = "has failed" if xid is None else f"has reported Xid {xid}"
+        healed = "is well again; only a reboot clears a fatal Xid"
+        say(f"card {card} of {host} {healed if heal else news}")
 
 
 @app.command

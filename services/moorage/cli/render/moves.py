@@ -9,7 +9,7 @@ from moorage.messages.replies import Rebalanced, RoomMove
 def note_moves(moves: Sequence[RoomMove], *, is_bounded: bool, dry_run: bool) -> None:
     for each in moves:
         where = (
-            f"to other cards of {each.to}"
+            f"to other cards or slots of {each.to}"
             if each.to == each.host
             else f"from {each.host} to {each.to}"
         )
@@ -30,7 +30,7 @@ def print_rebalance(done: Rebalanced, *, dry_run: bool) -> None:
             (
                 each.instance,
                 each.host,
-                "other cards" if each.to == each.host else each.to,
+                "the same" if each.to == each.host else each.to,
                 "live" if each.live else "cold",
                 "yes" if each.restarts else "no",
             )

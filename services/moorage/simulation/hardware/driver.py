@@ -60,8 +60,6 @@ class DriverState(Struct):
     made: dict[str, list[SimPartition]] = {}
     """Their partitions."""
     ecc_errors: dict[str, int] = {}
-    stubborn: set[str] = set()
-    """The cards that keep a vGPU at the start that the driver picked, whatever is asked."""
 
 
 class SimDriver:
@@ -174,18 +172,6 @@ class SimDriver:
             raise refusal(errno.EINVAL)
         self.changed()
 
-    def set_start(self, card: SimCard, handle: str, text: str) -> None:
-        self.require_well(card)
-        vgpu = self.state.vgpus.get(handle)
-        if vgpu is None or vgpu.start is None or card.id in self.state.stubborn:
-            raise refusal(errno.EINVAL)
-        if text not in map(
-            str, free_starts(card.mixed_profiles[vgpu.type_id], self._mix(card, handle))
-        ):
-            raise refusal(errno.EINVAL)
-        self.state.vgpus[handle] = replace(vgpu, start=int(text))
-        self.changed()
-
     # What the agent and the hypervisor ask of it besides.
 
     def run_tool(self, command: Sequence[str], limit_s: float, /) -> str:
@@ -254,6 +240,15 @@ class SimDriver:
         self.state.kept.discard(whole_card)
         if driver == "nvidia":
             self.state.kept.add(whole_card)
+        self.changed()
+
+    def shift(self, handle: str, start: int) -> None:
+        """In mixed-size mode the driver may change a vGPU's start."""
+        vgpu = self.state.vgpus[handle]
+        card = self.cards[vgpu.card]
+        if start not in free_starts(card.mixed_profiles[vgpu.type_id], self._mix(card, handle)):
+            raise ValueError(f"{start} is no free start of {vgpu.profile}")
+        self.state.vgpus[handle] = replace(vgpu, start=start)
         self.changed()
 
     def partition(self, card: str, profiles: Sequence[str]) -> None:

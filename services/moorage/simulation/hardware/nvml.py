@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import count
 
 from moorage.agent.gpus.nvidia.nvml import (
+    CardBroken,
     CardFacts,
     Partition,
     PartitionProfile,
@@ -121,7 +122,7 @@ class SimNvml:
             raise HostError("NVML says: Not Found")
         driver.enter(card)
         if driver.is_down(card):
-            raise HostError("NVML says: GPU is lost")
+            raise CardBroken("NVML says: GPU is lost")
         return card
 
     def _partitions(self, card: SimCard) -> list[SimPartition]:

@@ -146,9 +146,7 @@ class SimSysfs(Tree):
 
         return {
             "gpu_instance_id": Attribute(partial(show, "partition")),
-            "placement_id": Attribute(
-                partial(show, "start"), partial(driver.set_start, card, handle)
-            ),
+            "placement_id": Attribute(partial(show, "start")),
         }
 
 

@@ -241,11 +241,10 @@ def _card_numbers(trial: Trial, host: Host) -> str:
         if card.problem and use.model.profile(short.profile):
             return f"{numbers}: its {use.model.name} {card.id} is unhealthy ({card.problem})"
         if (profile := use.model.profile(short.profile)) and _is_in_pieces(use, profile):
-            starts = ", ".join(map(str, profile.starts))
             return (
                 f"{numbers}: its {use.model.name} {card.id} has {use.free} of "
-                f"{use.model.capacity} slots free, but not {profile.size} in a row from a start "
-                f"of that profile ({starts})"
+                f"{use.model.capacity} slots free, but no run of {profile.size} where that "
+                "profile may start"
             )
         if _is_locked_against(use, short.profile):
             holders = sorted(

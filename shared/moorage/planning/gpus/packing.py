@@ -215,7 +215,7 @@ class _Search:
         position = len(load)
         if position == len(needed):
             wanted = zip(self._profiles, needed, load, strict=True)
-            if not most or not any(n > taken and vacancies(card, p) for p, n, taken in wanted):
+            if not most or not any(n > taken and taking(card, p) for p, n, taken in wanted):
                 yield load
             return
         states = [card]

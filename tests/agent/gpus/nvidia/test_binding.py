@@ -8,7 +8,7 @@ import pytest
 
 from moorage.agent.gpus.nvidia import processes
 from moorage.agent.gpus.nvidia.binding import Binding
-from moorage.agent.gpus.nvidia.nvml import VgpuLoad
+from moorage.agent.gpus.nvidia.nvml import CardBroken, VgpuLoad
 from moorage.agent.ports import HostError
 from tests.agent.gpus.contract import PositionedContract
 from tests.agent.gpus.nvidia.library import Library
@@ -139,7 +139,7 @@ def test_a_lost_card_is_an_error_that_says_so(install):
     install(sim := simulated("T4"))
     sim.driver.fail(CARD)
 
-    with pytest.raises(HostError, match="GPU is lost"):
+    with pytest.raises(CardBroken, match="GPU is lost"):
         Binding(CARD).describe()
 
 
@@ -157,7 +157,7 @@ def test_a_card_whose_library_hangs_or_crashes_holds_up_no_other(monkeypatch):
     monkeypatch.setattr(processes, "_PROGRAM", program(f"lambda name: {acts}()"))
 
     with processes.real_nvml() as nvml:
-        hung = threading.Thread(target=pytest.raises, args=(HostError, nvml.describe, "hangs"))
+        hung = threading.Thread(target=pytest.raises, args=(HostError, nvml.enable_mig, "hangs"))
         hung.start()
         with pytest.raises(HostError, match="has died"):
             nvml.describe("dies")
@@ -166,3 +166,13 @@ def test_a_card_whose_library_hangs_or_crashes_holds_up_no_other(monkeypatch):
             nvml.enable_mig(OTHER)
         assert hung.is_alive()
     hung.join()
+
+
+def test_a_read_that_hangs_is_given_up_and_not_tried_again_at_once(monkeypatch):
+    monkeypatch.setattr(processes, "_PROGRAM", program("lambda name: __import__('signal').pause()"))
+    monkeypatch.setattr(processes, "_READ_LIMIT_S", 0.01)
+
+    with processes.real_nvml() as nvml:
+        for call in (nvml.describe, nvml.enable_mig):
+            with pytest.raises(CardBroken, match="no result"):
+                call(CARD)

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.agent.agent import Agent
-from moorage.agent.gpus.nvidia.nvml import CardFacts, TypeFacts
+from moorage.agent.gpus.nvidia.nvml import CardBroken, CardFacts, TypeFacts
 from moorage.agent.ports import HostError
 from moorage.client import GpuLoad
 from moorage.simulation.hardware.nvml import SimNvml
@@ -140,4 +140,37 @@ def test_a_card_whose_nvml_fails_is_read_from_sysfs_unless_it_is_handed_over(tre
     plain, mixed = tree.discover(nvml=nvml), tree.discover(nvml=nvml, mixed_sizes=[CARD])
 
     assert ("mismatch" in plain.skipped[f"{CARD} NVML"], plain.cards[0][0].problem) == (True, "")
-    assert "mixed-size mode is off" in mixed.cards[0][0].problem
+    assert "mixed-size mode, which needs NVML: NVML says: RM" in mixed.cards[0][0].problem
+
+
+@pytest.mark.parametrize(
+    ("error", "fault", "problem"),
+    [
+        (CardBroken("NVML says: GPU requires restart"), None, "requires restart"),
+        (HostError("NVML says: Unknown Error"), "xid", "Xid 119"),
+        (HostError("NVML says: Unknown Error"), "ecc", "uncorrectable ECC"),
+    ],
+)
+async def test_a_card_of_which_nvml_tells_no_more_stays_marked(monkeypatch, error, fault, problem):
+    rig, vgpu = await rig_of(sim := simulated("T4")), wanted(CARD, "T4-4Q")
+    await rig.claim(vgpu)
+    if fault == "ecc":
+        sim.driver.corrupt_memory(CARD)
+        await rig.discover()
+
+    monkeypatch.setattr(sim.nvml, "describe", Says(error).describe)
+    if fault == "xid":
+        sim.driver.raise_xid(CARD, 119)
+
+    assert problem in (await problems(rig))[0]
+    await rig.claim(vgpu)
+
+
+@pytest.mark.parametrize("nvml", [None, Says(CardFacts({"nvidia-9": TypeFacts("L4-4Q", 4096, 6)}))])
+def test_an_entry_in_its_own_unit_is_not_added_to_the_catalogues_board(tree, nvml):
+    tree.gpu(CARD, driver="nvidia")
+    for function in range(4, 8):
+        tree.function(f"0000:3b:00.{function}", CARD, listed={8: "L4-12Q", 9: "L4-4Q"})
+    models = {"L4": {"profiles": {"L4-4Q": {"size": 4}, "L4-12Q": {"size": 12}}}}
+
+    assert fits(tree.models(nvml=nvml, models=models)[CARD]) == {"L4-4Q": 3, "L4-12Q": 1}

@@ -1,12 +1,17 @@
 """Cards that the agent partitions, through a whole cell."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from moorage.agent.gpus.kind import CardNotReady
-from moorage.client import NoCapacity
+from moorage.client import NoCapacity, ResizeInstance
+from moorage.messages.commands import CreateProject
+from moorage.messages.operations import CREATE_PROJECT
 from tests.agent.gpus.nvidia.handing_over import CARD, QUICK, hand_over, placed, rig_of
-from tests.agent.gpus.rig import card, simulated, wanted
-from tests.harness import eventually, vm
+from tests.agent.gpus.rig import OWNER, card, simulated, wanted
+from tests.harness import eventually, host, vm
+from tests.room.fleet import Fleet
 
 A100 = card("A100", "vendor-vfio", mig="managed")
 
@@ -49,7 +54,7 @@ async def test_a_guest_moves_to_another_start_of_its_card_to_make_room(cell):
     await cell.client.create_instances(vm("half", gpu="A100-3-20C"))
     await cell.client.create_instances(vm("small", gpu="A100-1-5C", restartable=True))
     await cell.client.delete_instances("half")
-    with pytest.raises(NoCapacity, match=r"7 of 8 slots free, but not 4 in a row(?s:.*)small"):
+    with pytest.raises(NoCapacity, match=r"7 of 8 slots free, but no run of 4(?s:.*)small"):
         await cell.client.create_instances(vm("large", gpu="A100-4-20C"))
 
     await cell.client.create_instances(vm("large", gpu="A100-4-20C", make_room=True))
@@ -151,3 +156,27 @@ async def test_guests_on_partitions_made_by_hand_get_starts_when_the_card_is_han
     await cell.client.create_instances(vm("new", count=2, gpu="A100-2-10C"))
     assert [start for start, _ in partitions(machine)] == [0, 2, 4]
     assert machine.hypervisor.starts("old") == 1
+    await cell.client.resize_instance(ResizeInstance(name="old", vcpus=1))
+    assert (await cell.client.instance("old")).state == "running"
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 3, 0, 2)])
+async def test_claims_from_before_a_hand_over_leave_each_other_room_after_a_reboot(order):
+    rig = await rig_of(sim := simulated(A100))
+    vgpus = [wanted(CARD, f"A100-{shape}C") for shape in ("1-5", "1-5", "2-10", "3-20")]
+    rig.claims = [SimpleNamespace(instance=OWNER, ended=False, gpus=vgpus)]
+
+    await rig.claim(*(vgpus[index] for index in order))
+
+    assert len(partitions(sim)) == 4
+
+
+def test_a_reservation_takes_no_slots_but_those_that_it_waits_for():
+    fleet = Fleet.of(host("gpu-1", gpus=[A100], storage=[{}]))
+    fleet.offline.obey(CREATE_PROJECT, CreateProject(name="class", share={"A100": 0.75}))
+    fleet.borrow("job", gpu="A100-4-20C")
+    fleet.ask("class/desk", gpu="A100-4-20C")
+
+    (small,) = fleet.ask("class/small", gpu="A100-1-5C").instances
+
+    assert (fleet["class/desk"].state, small.gpus[0].start) == ("queued", 6)

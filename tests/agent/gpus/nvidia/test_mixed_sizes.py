@@ -1,13 +1,10 @@
 """Mixed-size mode, in which the driver has the last word on each start."""
 
-import contextlib
-import random
-
 import pytest
 
 from moorage.client import NoCapacity
 from moorage.domain.catalogue import MIXED_SIZE_CARDS
-from tests.agent.gpus.nvidia.handing_over import CARD, QUICK, hand_over, placed
+from tests.agent.gpus.nvidia.handing_over import QUICK, hand_over, placed
 from tests.agent.gpus.rig import card, simulated
 from tests.harness import eventually, vm
 
@@ -57,27 +54,49 @@ async def test_sizes_share_a_card_and_it_takes_no_more_than_its_starts(cell, kin
     await cell.client.create_instances(vm("large", gpu="A10-12Q"))
     await cell.client.create_instances(vm("small", count=2, gpu="A10-4Q"))
 
-    with pytest.raises(NoCapacity, match="4 of 24 slots free, but not 4 in a row"):
+    with pytest.raises(NoCapacity, match="4 of 24 slots free, but no run of 4"):
         await cell.client.create_instances(vm("third", gpu="A10-4Q"))
     starts = sorted((await placed(cell)).values())
     assert starts == sorted(each.start for each in machine.inspect().vgpus) == [0, 12, 20]
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_the_ledger_follows_a_driver_that_keeps_its_own_starts(cell, seed):
-    machine, dice = await cell.add_host("gpu-1", gpus=[A10]), random.Random(seed)
-    machine.driver.state.stubborn.add(CARD)
+def shift(machine, name, start):
+    machine.driver.shift(machine.hypervisor.spec(name).vgpus[0], start)
 
-    for number in range(16):
-        if len(there := await agrees(cell, machine)) > 3:
-            await cell.client.delete_instances(dice.choice(sorted(there)))
-        with contextlib.suppress(NoCapacity):
-            request = vm(f"vm{number}", gpu=f"A10-{dice.choice([2, 2, 3, 4, 6])}Q")
-            await cell.client.create_instances(request)
 
+async def test_the_ledger_follows_a_driver_that_moves_a_vgpu(cell, watchful):
+    machine = await cell.add_host("gpu-1", gpus=[A10])
+    await cell.client.create_instances(vm("small", gpu="A10-4Q"))
+
+    shift(machine, "small", 12)
+
+    assert await agrees(cell, machine) == {"small": 12}
+    await cell.client.create_instances(vm("large", gpu="A10-12Q"))
+    assert await agrees(cell, machine) == {"small": 12, "large": 0}
+    assert len(machine.inspect().vgpus) == 2
+
+
+async def test_a_claim_whose_start_the_driver_has_just_given_away_gets_another(cell):
+    machine = await cell.add_host("gpu-1", gpus=[A10])
+    await cell.client.create_instances(vm("small", gpu="A10-4Q"))
+    shift(machine, "small", 12)
+
+    (large,) = (await cell.client.create_instances(vm("large", gpu="A10-12Q"))).instances
+
+    assert (large.gpus[0].start, await agrees(cell, machine)) == (12, {"small": 12, "large": 0})
+
+
+async def test_a_guest_that_makes_room_does_not_come_back_to_the_first_free_start(cell, watchful):
+    machine = await cell.add_host("gpu-1", gpus=[A10])
+    await cell.client.update_project("default", min_run_s=0)
+    await cell.client.create_instances(vm("low", gpu="A10-2Q", restartable=True))
+    await cell.client.create_instances(vm("high", gpu="A10-2Q"))
+    shift(machine, "high", 12)
     await agrees(cell, machine)
-    assert all(each.failures == () for each in await cell.client.instances())
-    assert any(b"claim.shifted" in record for record in await cell.stored())
+
+    await cell.client.create_instances(vm("large", gpu="A10-12Q", make_room=True))
+
+    assert await agrees(cell, machine) == {"large": 0, "high": 12, "low": 16}
 
 
 async def test_after_a_reboot_no_guest_takes_the_room_of_a_stopped_one(cell):
@@ -85,11 +104,8 @@ async def test_after_a_reboot_no_guest_takes_the_room_of_a_stopped_one(cell):
     for name, gib in (("stopped", 8), ("middle", 4), ("late", 12)):
         await cell.client.create_instances(vm(name, gpu=f"A10-{gib}Q"))
     await cell.client.stop_instances("stopped")
-    await cell.stop_agent("gpu-1")
-    machine.reboot()
-    machine.driver.state.stubborn.add(CARD)
 
-    await cell.start_agent("gpu-1", wait=False)
+    await hand_over(cell, machine, reboot=True)
     await eventually(lambda: machine.hypervisor.starts("late") == 2)
     await cell.client.start_instances("stopped")
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pynvml as nv
 
 from moorage.agent.gpus.nvidia.nvml import (
+    CardBroken,
     CardFacts,
     Partition,
     PartitionProfile,
@@ -29,6 +30,7 @@ _NO_PARTITION_PROFILE = 0xFFFFFFFF
 _MOST_LISTED = 64
 """Of the starts of a partition's profile, or the instances of one. No board has more than eight."""
 _MOST_EVENTS_AT_ONCE = 1000
+_OF_THE_CARD = (nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_RESET_REQUIRED)
 # What a board or a driver that is too old answers. An unknown profile is an invalid argument.
 _LACKING = (
     nv.NVML_ERROR_NOT_SUPPORTED,
@@ -134,7 +136,8 @@ class Binding:
             finally:
                 nv.nvmlShutdown()
         except nv.NVMLError as error:
-            raise HostError(f"NVML says: {error}") from error
+            kind = CardBroken if error.value in _OF_THE_CARD else HostError
+            raise kind(f"NVML says: {error}") from error
 
 
 def _facts(device: Handle) -> CardFacts:

@@ -5,12 +5,10 @@ empty partition but the one that is about to get its vGPU.
 """
 
 from moorage.agent.gpus.discovery import Seen
-from moorage.agent.gpus.kind import NO_ROOM, CardNotReady, Offer
+from moorage.agent.gpus.kind import CardNotReady, Offer
 from moorage.agent.gpus.memory import GpuMemory, OwnPartition
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition
 from moorage.agent.gpus.nvidia.types import SHARES_ITS_PARTITION, positioned, rank
-from moorage.agent.ports import HostError
-from moorage.domain.card_use import card_use, held_on, open_starts
 from moorage.domain.cards import Profile, without_vendor
 from moorage.domain.catalogue import family_of
 from moorage.domain.positions import side_by_side
@@ -60,18 +58,14 @@ def stray_problem(seen: Seen) -> str:
     return ""
 
 
-def place_for(seen: Seen, type_id: str, start: int | None) -> tuple[int, int]:
-    """The profile and the start of the partition that a new vGPU needs. A claim from before the
-    card was handed over has no start, and gets the best that is free."""
-    facts, model = seen.facts or CardFacts(), seen.reading.offer.model
-    number = facts.types[type_id].partition_profile if type_id in facts.types else None
+def profile_to_make(seen: Seen, type_id: str, start: int) -> int | None:
+    """Of the partition that a new vGPU needs. None if it is there: one that was made by hand,
+    which a resize has left empty for a moment."""
+    types = seen.facts.types if seen.facts else {}
+    number = types[type_id].partition_profile if type_id in types else None
     if number is None:
         raise CardNotReady(f"its driver has no partition for the type {type_id}")
-    if any(each.profile == number for each in empty_partitions(seen)):
+    empty = [each.start for each in empty_partitions(seen) if each.profile == number]
+    if empty not in ([], [start]):
         raise CardNotReady(stray_problem(seen))
-    held = tuple(sorted(held_on(model, each.vgpu) for each in seen.devices.values()))
-    name = seen.reading.offer.profiles[type_id].name
-    starts = open_starts(card_use(model, None, True, held), name)
-    if not starts or start not in (None, *starts):
-        raise HostError(NO_ROOM)
-    return number, starts[0] if start is None else start
+    return None if empty else number

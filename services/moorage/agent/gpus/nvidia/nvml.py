@@ -4,8 +4,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from moorage.agent.ports import HostError
 from moorage.domain.ids import CardId
 from moorage.domain.positions import Run
+
+
+class CardBroken(HostError):
+    """The card is lost, needs a reset, or does not answer. Any other error is NVML's own."""
 
 
 class TypeFacts(Struct, frozen=True, omit_defaults=True):

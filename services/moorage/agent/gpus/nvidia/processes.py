@@ -5,22 +5,32 @@ others. A crash in it would also end the agent.
 """
 
 import contextlib
+import math
 import pickle
+import select
 import subprocess
 import sys
 from collections.abc import Iterator
+from time import monotonic
 from typing import Any, cast
 
-from moorage.agent.gpus.nvidia.nvml import CardFacts, VgpuLoad
+from moorage.agent.gpus.nvidia.nvml import CardBroken, CardFacts, VgpuLoad
 from moorage.agent.ports import HostError
 from moorage.domain.ids import CardId
 
 _PROGRAM = (sys.executable, "-P", "-m", "moorage.agent.gpus.nvidia.binding")
+_READS = ("describe", "watch", "loads")
+_READ_LIMIT_S = 15.0
+"""Shorter than a card's driver is waited for, so that its guests can still start. A change has no
+limit, since it might take effect after its process was killed."""
+_REST_S = 600.0
+_HUNG = "a call to NVML had no result"
 
 
 class NvmlProcesses:
     def __init__(self) -> None:
         self._of_card: dict[CardId, subprocess.Popen[bytes]] = {}
+        self._hung_at: dict[CardId, float] = {}
 
     def describe(self, card: CardId) -> CardFacts | None:
         return cast(CardFacts | None, self._ask(card, "describe"))
@@ -49,6 +59,8 @@ class NvmlProcesses:
             process.kill()
 
     def _ask(self, card: CardId, method: str, *arguments: object) -> Any:
+        if monotonic() - self._hung_at.get(card, -math.inf) < _REST_S:
+            raise CardBroken(_HUNG)
         if card not in self._of_card:
             pipe = subprocess.PIPE
             self._of_card[card] = subprocess.Popen(
@@ -59,6 +71,11 @@ class NvmlProcesses:
         try:
             pickle.dump((method, arguments), process.stdin)
             process.stdin.flush()
+            limit_s = _READ_LIMIT_S if method in _READS else None
+            if not select.select([process.stdout], [], [], limit_s)[0]:
+                self._hung_at[card] = monotonic()
+                self._of_card.pop(card).kill()
+                raise CardBroken(_HUNG)
             answer = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             with contextlib.suppress(OSError), self._of_card.pop(card):

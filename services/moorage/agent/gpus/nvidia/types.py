@@ -115,12 +115,13 @@ def time_sliced(
     """A type's size and maximum come from its description, the agent's file, NVML or else the
     catalogue. Its name is not enough: an A40 of 48 GiB takes 32 of 1Q."""
     profiles, left_out, catalogued = {}, {}, []
+    is_in_the_file = any(model.profile(kind.name) for model in own for kind in types)
     for kind in types:
         name = without_vendor(kind.name) or kind.id
         size = re.search(r"\bframebuffer=([1-9]\d{0,8})M", kind.description)
         most = re.search(r"\bmax_instance=([1-9]\d{0,8})", kind.description)
         board = next((each for each in boards if each.profile(name)), None)
-        told = None if any(each.profile(name) for each in own) else kind.facts
+        told = None if is_in_the_file else kind.facts
         if size and most:
             profiles[kind.id] = Profile(name, int(size[1]), int(most[1]), kind.id, family_of(name))
         elif told and told.mib and told.most:
