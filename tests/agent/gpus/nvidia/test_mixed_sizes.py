@@ -79,10 +79,14 @@ async def test_the_ledger_follows_a_driver_that_moves_a_vgpu(cell, watchful):
 async def test_a_claim_whose_start_the_driver_has_just_given_away_gets_another(cell):
     machine = await cell.add_host("gpu-1", gpus=[A10])
     await cell.client.create_instances(vm("small", gpu="A10-4Q"))
+    await cell.stop_agent("gpu-1")
     shift(machine, "small", 12)
+    created = await cell.client.create_instances(vm("large", gpu="A10-12Q"), wait=False)
 
-    (large,) = (await cell.client.create_instances(vm("large", gpu="A10-12Q"))).instances
+    await cell.start_agent("gpu-1")
 
+    await cell.reaches("large", "running")
+    (large,) = created.instances
     assert (large.gpus[0].start, await agrees(cell, machine)) == (12, {"small": 12, "large": 0})
 
 
