@@ -11,6 +11,7 @@ from pathlib import Path
 from moorage.client import (
     CaptureImage,
     Client,
+    CompareInstances,
     Constraint,
     CreateNetwork,
     CreateSnapshot,
@@ -26,7 +27,7 @@ from moorage.client import (
 from moorage.client.waiting import ask
 from moorage.control.roles import serve_roles
 from moorage.messages.checkpoints import ReadCheckpoint
-from moorage.messages.commands import Request
+from moorage.messages.commands import Request, RosterRow
 from moorage.messages.history import ReadLedger
 from moorage.messages.operations import CHECKS, READ_WHOLE_CHECKPOINT, READ_WHOLE_LEDGER
 from moorage.replay import archiving
@@ -245,6 +246,9 @@ async def positions(cell, client):
     await client.create_instances(vm("shifted", gpu="L4-12Q"))
     await eventually(cell.stored, holds=lambda all: any(b"claim.shifted" in each for each in all))
     await eventually(lambda: client.gpu_loads("small"))
+    await client.compare_instances(
+        CompareInstances(each=(RosterRow(name="small"),), user_data="#!")
+    )
     await client.delete_instances("small", "shifted")
 
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.consoles.terminal import serial_console
+from tests.lab.ansible import run_ansible
 from tests.lab.cell import running_lab_cell
 from tests.lab.consoles import capture_screen
 from tests.lab.hosts import BRIDGE, CACHE, SCRIPTS, LabHost
@@ -126,7 +127,7 @@ def test_a_person_lives_in_it_restores_it_and_makes_more_of_it(two_hosts):
     def ssh(name, command):
         """Only a host is on its bridge, so ssh runs there."""
         inside = shlex.join(hosts[cell.json(f"instance show {name}")["host"]].inside())
-        options = f"-n -F none -i {cell.folder}/key -oBatchMode=yes -oIdentitiesOnly=yes"
+        options = f"-F none -i {cell.folder}/key -oBatchMode=yes -oIdentitiesOnly=yes"
         options += f" -oStrictHostKeyChecking=accept-new -oUserKnownHostsFile={cell.folder}/known"
         cell.write("bin/ssh", f'#!/bin/sh\nexec {inside} /usr/bin/ssh {options} "$@"').chmod(0o755)
         return cell.text(f"instance ssh debian@{name} -- {shlex.quote(command)}").strip()
@@ -143,6 +144,15 @@ def test_a_person_lives_in_it_restores_it_and_makes_more_of_it(two_hosts):
     cell.run(f"instance create desk --image debian --host old {shape}")
     comes_up("desk")
     assert "192.0.2.50/24" in ssh("desk", "ip -brief address")
+    assert '"ping": "pong"' in run_ansible(
+        cell,
+        "ansible",
+        *("project_default", "-u", "debian", "-m", "ping"),
+        ssh_executable=cell.folder / "bin/ssh",
+        ssh_args="",
+        pipelining=True,
+        timeout=120,
+    )
     with serial_console(cell, "desk") as terminal:
         terminal.type("\r")
         terminal.shows("desk login: ")

@@ -42,6 +42,7 @@ IMAGE = {"name": "tiny", "source": "/etc/shadow", "sha256": "0" * 64, "format": 
 RULES = {
     "instance.create": (MEMBERS, {"name": "new", "dry_run": True} | SIZE),
     "instance.show": (OWNERS_TOO, DESK),
+    "instance.compare": (MEMBERS, {"each": [{"name": "desk"}]}),
     "instance.load": (OWNERS_TOO, DESK),
     "instance.logs": (OWNERS_TOO, DESK),
     "instance.console": (OWNERS_TOO, DESK),

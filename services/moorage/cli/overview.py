@@ -16,6 +16,8 @@ BRANCHES = {
         ("host", "hosts:app", "See what hosts hold and what fits; drain, maintain or fence them."),
         ("rebalance", "rebalance:rebalance", "Move instances to free whole cards."),
         ("project", "projects:app", "Give teams projects, with members, shares and limits."),
+        ("apply", "apply.command:apply", "Bring the cell to what a file says."),
+        ("inventory", "inventory:inventory", "Print instances as an inventory for Ansible."),
         ("queue", "queue:queue", "List the instances that wait for room, and why."),
         ("usage", "usage:usage", "Add up card-hours and more, by project, model or label."),
     ),

@@ -10,10 +10,17 @@ from moorage.config.ssh_keys import require_ssh_key
 from moorage.config.user_data import require_user_data
 from moorage.messages.answers import reply_to
 from moorage.messages.commands import CreateInstances, UpdateInstances
-from moorage.messages.operations import CREATE_INSTANCES, UPDATE_INSTANCES, Operation, Reply
+from moorage.messages.operations import (
+    COMPARE_INSTANCES,
+    CREATE_INSTANCES,
+    UPDATE_INSTANCES,
+    Operation,
+    Reply,
+)
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
 from moorage.scheduler import table
+from moorage.scheduler.comparing import compare
 from moorage.scheduler.user_data import SEEDING, UserData
 from moorage.state.creations import require_undeleted
 
@@ -42,6 +49,7 @@ async def start(service: Service) -> None:
     handlers = {
         each: partial(with_user_data, each) for each in (CREATE_INSTANCES, UPDATE_INSTANCES)
     }
+    await service.serve(COMPARE_INSTANCES, partial(compare, service))
     await service.run_tables("scheduler", table, handlers)
 
 

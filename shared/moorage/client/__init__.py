@@ -39,9 +39,11 @@ from moorage.messages.commands import (
     UpdateInstances,
 )
 from moorage.messages.history import Refusal, Resumption
+from moorage.messages.queries import CompareInstances
 from moorage.messages.records import Record
 from moorage.messages.replies import (
     Batch,
+    Differing,
     DrainPlan,
     GpuLoad,
     HostView,
@@ -65,6 +67,7 @@ __all__ = [
     "Busy",
     "CaptureImage",
     "Client",
+    "CompareInstances",
     "Conflict",
     "Console",
     "Constraint",
@@ -72,6 +75,7 @@ __all__ = [
     "CreateNetwork",
     "CreateSnapshot",
     "CreateVolume",
+    "Differing",
     "DrainPlan",
     "Failed",
     "Forbidden",

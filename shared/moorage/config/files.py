@@ -34,7 +34,10 @@ def read_text(path: Path | str) -> str:
 
 def read_document(path: Path | str, kind: type[T]) -> T:
     """Read YAML or JSON. Where `kind` wants text it gets what was typed, be that 007 or no."""
-    text = read_text(path)
+    return parse_document(path, read_text(path), kind)
+
+
+def parse_document(path: Path | str, text: str, kind: type[T]) -> T:
     try:
         tree = parse(text)
         return convert({} if tree is None else tree, kind)

@@ -59,6 +59,8 @@ class Image(Struct, frozen=True, kw_only=True):
     project: str | None = None
     volume: VolumeId | None = None
     """For one that was captured from an instance: whose it is, and where it lies."""
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
 
     @property
     def key(self) -> str:

@@ -120,6 +120,8 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It is not deleted, rebuilt or restored."""
     abilities: tuple[str, ...] = ()
     """What its host's agent must be able to do, beside what its platform needs."""
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
 
     @property
     def may_restart(self) -> bool:

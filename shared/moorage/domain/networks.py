@@ -27,6 +27,8 @@ class Network(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dns: tuple[str, ...] = ()
     range: tuple[str, str] | None = None
     """The first and the last address that a NIC gets without asking."""
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
 
     @property
     def prefix(self) -> int:

@@ -23,6 +23,8 @@ class Project(Struct, frozen=True, kw_only=True):
     limits: dict[Limit, int] = {}
     min_run_s: float | None = None
     """How long its instances run before they may be evicted. If unset, as in `default`."""
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
 
 
 def full_name(project: str | None, name: str) -> str:

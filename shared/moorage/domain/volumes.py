@@ -177,6 +177,8 @@ class Volume(Struct, frozen=True, kw_only=True):
     renews_guest_files: bool = False
     """It brings that instance other UEFI variables and TPM state: its origin's, or blank ones."""
     is_snapshot: bool = False
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
     request_id: RequestId
     generation: int
 

@@ -1,9 +1,10 @@
 """Requests that change nothing. Each is answered at the ledger's head."""
 
 from moorage.domain.errors import Invalid
+from moorage.domain.instances import GpuRequest
 from moorage.domain.limits import MAX_INSTANCES, require_at_most
 from moorage.domain.names import require_name, require_pairs, require_text
-from moorage.messages.commands import Request
+from moorage.messages.commands import Request, RosterRow, guests
 
 
 class ListQuery(Request, frozen=True, kw_only=True):
@@ -82,6 +83,22 @@ class ShowInstance(QueryInProject, frozen=True, kw_only=True):
 
     def check(self) -> None:
         require_name(self.name, "name")
+
+
+class CompareInstances(QueryInProject, frozen=True, kw_only=True):
+    """Only the cell can tell these: a profile has several names, and user data is kept secret."""
+
+    each: tuple[RosterRow, ...]
+    gpus: tuple[GpuRequest, ...] = ()
+    user_data: str | None = None
+    ssh_keys: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        require_at_most(len(self.each), MAX_INSTANCES, "instances in a request")
+        guests.check_gpus(self.gpus)
+        guests.check_cloud_init(self.user_data, self.ssh_keys)
+        for row in self.each:
+            require_name(row.name, "name")
 
 
 class ShowVolume(QueryInProject, frozen=True, kw_only=True):

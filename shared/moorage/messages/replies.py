@@ -176,6 +176,8 @@ class DiskView(PlacedDisk, frozen=True):
     serial: str
     path: str
     """Where a Linux guest finds it."""
+    owned: bool = False
+    """It was made with the instance, and goes with it."""
 
 
 class InstanceView(Struct, frozen=True, kw_only=True):
@@ -242,6 +244,15 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     """Why the last of those was given up, if it was."""
     changing_media: bool = False
     """Its host has yet to put those into the drives of the running guest."""
+    file_id: str | None = None
+    """Set if `moorage apply` made it: which file asked for it."""
+
+
+class Differing(Struct, frozen=True):
+    """The names of the instances that have something else than what they were compared with."""
+
+    gpus: tuple[str, ...]
+    cloud_init: tuple[str, ...]
 
 
 class QueuedView(Struct, frozen=True, kw_only=True):
@@ -348,6 +359,7 @@ class VolumeView(Struct, frozen=True, kw_only=True):
     """How `instance` holds it."""
     parameters: dict[str, str]
     project: str = DEFAULT_PROJECT
+    file_id: str | None = None
 
 
 class SnapshotView(Struct, frozen=True, kw_only=True):
@@ -395,6 +407,7 @@ class ProjectView(Struct, frozen=True, kw_only=True):
     """Of all that can have a limit."""
     cards: tuple[CardsView, ...] = ()
     queued: int = 0
+    file_id: str | None = None
 
 
 class HeldAddress(Struct, frozen=True):
@@ -417,6 +430,7 @@ class NetworkView(Struct, frozen=True, kw_only=True):
     """How many have its bridge."""
     addresses: tuple[HeldAddress, ...] = ()
     """The first thousand of those that the caller may see. A list leaves them out."""
+    file_id: str | None = None
 
 
 class ConsoleText(Struct, frozen=True):

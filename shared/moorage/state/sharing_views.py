@@ -63,6 +63,7 @@ def project_view(cell: Cell, project: Project) -> replies.ProjectView:
         used={limit: holdings.used(project.name, limit) for limit in get_args(Limit)},
         cards=tuple(_cards_views(cell, project)),
         queued=len(cell.instances_waiting.intersection(own)),
+        file_id=project.file_id,
     )
 
 

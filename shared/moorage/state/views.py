@@ -163,6 +163,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         copying=copying,
         failed_copy=failed_copy or None,
         changing_media=_is_changing_media(instance),
+        file_id=spec.file_id,
     )
 
 
@@ -259,6 +260,7 @@ def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
         size_mib=volume.size_mib,
         serial=volume.serial,
         path=f"/dev/disk/by-id/virtio-{volume.serial}",
+        owned=disk.owned,
     )
 
 
@@ -299,6 +301,7 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
         disk=disk_view,
         parameters=volume.parameters,
         project=volume.project,
+        file_id=volume.file_id,
     )
 
 

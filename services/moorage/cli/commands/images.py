@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import re
 from collections.abc import Awaitable
 from typing import Annotated
 
@@ -14,16 +13,12 @@ from moorage.cli.flags import WAIT, AllProjects, Change, Size, Switch, Timeout
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_json, print_table, say
 from moorage.cli.session import asking, changing, narrating
-from moorage.client import AddImage, Busy, CaptureImage, Image, Invalid, describe_image
-from moorage.client.images import absolute_source
-from moorage.domain.checksums import parse_checksum
+from moorage.cli.stated_images import StatedImage
+from moorage.client import AddImage, Busy, CaptureImage, Image
 from moorage.domain.images import DiskFormat, Firmware, GuestOs
 from moorage.domain.sizes import parse_mib, show_mib
-from moorage.messages.commands import require_bootable
 
 app = App(name="image")
-
-_COMPRESSED = re.compile(r"\.(?:gz|xz|zst|bz2)(?:\?|$)", re.IGNORECASE)
 
 
 @app.command
@@ -74,27 +69,19 @@ async def add(
     unpacked_sha256
         Of what a compressed image unpacks to. With it, such an image need not be read here either.
     """
-    require_bootable(firmware, secure_boot=secure_boot)
-    size_mib = None if size is None else parse_mib(size, "--size")
-    sha256 = _sha256_in(checksum, "--checksum")
-    unpacked = _sha256_in(unpacked_sha256, "--unpacked-sha256")
-    if unpacked_sha256 is not None and unpacked is None:
-        raise Invalid("--unpacked-sha256 must be a SHA-256; give any other digest to --checksum")
-    if sha256 and format and size_mib and (unpacked or not _COMPRESSED.search(source)):
-        request = AddImage(
-            name=name,
-            source=absolute_source(source),
-            sha256=sha256,
-            format=format,
-            size_mib=size_mib,
-            unpacked_sha256=unpacked,
-        )
-    else:
-        reading = describe_image(name, source, checksum=checksum, format=format, size_mib=size_mib)
-        request, change = await _read(reading, change)
-        if unpacked not in (None, request.unpacked_sha256):
-            raise Invalid(f"{request.image.source} does not unpack to what --unpacked-sha256 says")
-    request = replace(request, os=guest_os, firmware=firmware, secure_boot=secure_boot, tpm=tpm)
+    stated = StatedImage(
+        name=name,
+        source=source,
+        os=guest_os,
+        firmware=firmware,
+        secure_boot=secure_boot,
+        tpm=tpm,
+        checksum=checksum,
+        format=format,
+        size_mib=None if size is None else parse_mib(size, "--size"),
+        unpacked_sha256=unpacked_sha256,
+    )
+    request, change = await _read(stated.pinned(), change)
     async with changing(call, change) as (client, request_id):
         image = await client.add_image(replace(request, request_id=request_id))
     if call.json:
@@ -123,11 +110,6 @@ async def create(
         _print_images([image])
     else:
         say(f"image {name} is being made; `moorage instance show {from_instance}` says how far")
-
-
-def _sha256_in(text: str | None, flag: str) -> str | None:
-    checksum = None if text is None else parse_checksum(text, flag)
-    return checksum.hex if checksum and checksum.algorithm == "sha256" else None
 
 
 async def _read(reading: Awaitable[AddImage], change: Change) -> tuple[AddImage, Change]:

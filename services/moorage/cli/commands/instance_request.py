@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 from cyclopts import Group, Parameter
-from msgspec import structs
 
 from moorage.cli.commands.placement import PLACEMENT, Placement
 from moorage.cli.flags import (
@@ -21,6 +19,7 @@ from moorage.cli.flags import (
     parse_pairs,
     parse_whole,
 )
+from moorage.cli.written import Fields, WrittenInstances
 from moorage.client import CreateInstances, GpuRequest, Invalid, NicRequest
 from moorage.config.files import read_document
 from moorage.config.rosters import read_roster
@@ -40,19 +39,6 @@ _SHARING = Group("Waiting for room, and giving it back", sort_key=1.5)
 NIC = "NAME[,address=IP][,mac=MAC]"
 
 _REQUIRED = {"name": "a NAME", "vcpus": "--vcpus", "memory_mib": "--memory"}
-_WITH_UNITS = {"memory": str, "boot_size": str, "disks": tuple[str, ...]}
-
-# The wire's fields, all optional since flags may supply them, and its sizes also with a unit.
-_RequestFile = msgspec.defstruct(
-    "RequestFile",
-    [
-        *((field.name, field.type | None, None) for field in structs.fields(CreateInstances)),
-        *((name, kind | None, None) for name, kind in _WITH_UNITS.items()),
-    ],
-    forbid_unknown_fields=True,
-)
-
-Fields = dict[str, Any]
 
 
 @Parameter(name="*")
@@ -131,7 +117,7 @@ class InstanceFlags:
 
 
 def build_request(name: str | None, flags: InstanceFlags, placement: Placement) -> CreateInstances:
-    saved = _read_fields(flags.file) if flags.file else {}
+    saved = _given(read_document(flags.file, WrittenInstances).fields()) if flags.file else {}
     labels = saved.get("labels", {}) | parse_pairs(flags.label, "--label")
     fields = saved | _given({"name": name, "labels": labels, **_flag_fields(flags, placement)})
     if flags.each:
@@ -204,17 +190,3 @@ def parse_nic(text: str) -> str | NicRequest:
     if unknown := asked.keys() - {"address", "mac"}:
         raise Invalid(f"--network takes {NIC}, and no {quoted(min(unknown))}")
     return NicRequest(network, **asked) if asked else network
-
-
-def _read_fields(path: Path) -> Fields:
-    fields = _given(structs.asdict(read_document(path, _RequestFile)))
-    for field in sorted(_WITH_UNITS.keys() & fields.keys()):
-        if f"{field}_mib" in fields:
-            raise Invalid(f"{path} has both {field} and {field}_mib; keep one")
-        sizes, where = fields.pop(field), f"{path}: {field}"
-        fields[f"{field}_mib"] = (
-            parse_mib(sizes, where)
-            if isinstance(sizes, str)
-            else tuple(parse_mib(size, where) for size in sizes)
-        )
-    return fields

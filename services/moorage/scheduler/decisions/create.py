@@ -242,6 +242,7 @@ def _spec(
         lease_s=command.lease_s,
         cdroms=media,
         protected=command.protect,
+        file_id=command.file_id,
         abilities=(CDROMS,) * bool(media) + (RENEWED_SEEDS,) * has_addresses,
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 
+from msgspec.structs import replace
+
 from moorage.domain.errors import Conflict
 from moorage.domain.networks import Network
 from moorage.messages import events as e
@@ -22,6 +24,8 @@ _MOST_COUNTED = 2**53
 
 def create(cell: Cell, command: CreateNetwork, context: Context) -> Iterator[e.Event]:
     network = command.as_network()
+    if known := cell.networks.get(network.name):
+        network = replace(network, file_id=known.file_id)
     for other in sorted(cell.networks.values(), key=lambda each: each.name):
         if other.name == network.name and other != network:
             raise Conflict(f"network {other.name} exists, with {other.subnet}; delete it first")
@@ -80,6 +84,7 @@ def _view(cell: Cell, network: Network, addresses: tuple[HeldAddress, ...]) -> N
         subnet=network.subnet,
         gateway=network.gateway,
         dns=network.dns,
+        file_id=network.file_id,
         range=f"{first}-{last}",
         used=len(used),
         free=min(free, _MOST_COUNTED),

@@ -29,7 +29,7 @@ from moorage.state.sharing_views import project_view
 def create(cell: Cell, command: CreateProject, context: Context) -> Iterator[e.Event]:
     if command.name in cell.projects:
         raise Conflict(f"a project named {command.name} exists; choose another name")
-    yield e.ProjectCreated(command.name)
+    yield e.ProjectCreated(command.name, command.file_id)
     if command.share or command.limits or command.min_run_s is not None:
         yield _quota(cell, command)
 

@@ -18,12 +18,13 @@ from moorage.volume_placer.decisions.snapshots import discard
 def add(cell: Cell, command: AddImage, context: Context) -> Iterator[Event]:
     """Adding an image again is how its URL gets a new signature."""
     known = cell.images.get(command.name)
-    if known and replace(known, source=masked(known.source)) != command.image:
+    image = replace(command.image, file_id=known.file_id) if known else command.image
+    if known and replace(known, source=masked(known.source)) != image:
         how = "is pinned to another file" if known.sha256 != command.sha256 else "stays as it is"
         raise Conflict(
             f"another image is named {command.name}, and {how}; add this one under a new name"
         )
-    yield ImageAdded(command.image)
+    yield ImageAdded(image)
 
 
 def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event]:

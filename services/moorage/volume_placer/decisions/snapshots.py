@@ -119,7 +119,7 @@ def _snapshot(
     require_able(host, instance)
     description = Description(
         name=instance.name,
-        spec=instance.spec,
+        spec=replace(instance.spec, file_id=None),  # No file asks for one that is brought back.
         machine=instance.machine,
         macs=instance.macs,
         created_at=instance.created_at,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage.client.calls.base import Calls, Change
 from moorage.domain.errors import Failed, deleted_since
+from moorage.domain.limits import MAX_INSTANCES
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
     CancelMove,
@@ -25,6 +26,7 @@ from moorage.messages.commands import (
 from moorage.messages.operations import Operation
 from moorage.messages.replies import (
     Batch,
+    Differing,
     GpuLoad,
     InstancesChanged,
     InstanceView,
@@ -194,6 +196,14 @@ class InstanceCalls(Calls):
         """No guest is restarted. Only a change of media is waited for."""
         wait = wait and request.cdroms is not None
         return await self._change(operations.UPDATE_INSTANCES, request, wait)
+
+    async def wait_for_instances(self, ids: Sequence[str]) -> None:
+        """Until each is at rest or gone, as after calls with `wait=False`."""
+        for first in range(0, len(ids), MAX_INSTANCES):
+            await self._watch.instances(ids[first : first + MAX_INSTANCES])
+
+    async def compare_instances(self, query: queries.CompareInstances) -> Differing:
+        return await self._ask(operations.COMPARE_INSTANCES, query)
 
     async def queue(self) -> list[QueuedView]:
         """What waits, in order: in the client's project, or if it has none, in all that it sees."""

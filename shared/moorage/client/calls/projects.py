@@ -28,10 +28,12 @@ class ProjectCalls(Calls):
         share: Mapping[str, float | None] | None = None,
         limits: Mapping[Limit, int | None] | None = None,
         min_run_s: float | None = None,
+        file_id: str | None = None,
         request_id: str | None = None,
     ) -> ProjectView:
         """`share` has cards by model."""
         command = CreateProject(
+            file_id=file_id,
             name=name,
             share=dict(share or {}),
             limits=dict(limits or {}),

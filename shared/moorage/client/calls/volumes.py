@@ -84,9 +84,13 @@ class VolumeCalls(Calls):
         command = DeleteVolume(volume=volume, request_id=request_id)
         changed = await self._ask(operations.DELETE_VOLUME, command)
         if wait:
-            with contextlib.suppress(NotFound):
-                await self._watch.volume(changed.volume, self._project)
+            await self.wait_for_volume(changed.volume)
         return changed
+
+    async def wait_for_volume(self, id: str) -> None:
+        """Until it is at rest or gone, as after a call with `wait=False`."""
+        with contextlib.suppress(NotFound):
+            await self._watch.volume(id, self._project)
 
     async def volume(self, volume: str) -> VolumeView:
         """`volume` is an id, an unambiguous name, or NAME@HOST."""

@@ -23,6 +23,8 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
             require_request_id(self.request_id)
         if (project := getattr(self, "project", None)) is not None:
             require_name(project, "project")
+        if (file_id := getattr(self, "file_id", None)) is not None:
+            require_name(file_id, "file_id")
         self.check()
 
     def check(self) -> None:

@@ -72,6 +72,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     make_room: bool = False
     lease_s: float | None = None
     protect: bool = False
+    file_id: str | None = None
     dry_run: bool = False
 
     @property

@@ -30,6 +30,7 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
     unpacked_sha256: str | None = None
     """For a compressed file: the digest of what it unpacks to."""
     iso: bool = False
+    file_id: str | None = None
 
     @property
     def image(self) -> Image:

@@ -12,6 +12,7 @@ class CreateNetwork(NamedCommand, frozen=True, kw_only=True):
     dns: tuple[str, ...] = ()
     range: str | None = None
     """FIRST-LAST: the addresses that NICs get without asking."""
+    file_id: str | None = None
 
     def check(self) -> None:
         super().check()
@@ -26,6 +27,7 @@ class CreateNetwork(NamedCommand, frozen=True, kw_only=True):
             gateway=None if self.gateway is None else _host_of(subnet, self.gateway, "gateway"),
             dns=tuple(str(parse_address(each, "dns")) for each in self.dns),
             range=None if self.range is None else _range_in(subnet, self.range),
+            file_id=self.file_id,
         )
 
 

@@ -46,7 +46,7 @@ class QuotaCommand(NamedCommand, frozen=True, kw_only=True):
 
 
 class CreateProject(QuotaCommand, frozen=True, kw_only=True):
-    pass
+    file_id: str | None = None
 
 
 class UpdateProject(QuotaCommand, frozen=True, kw_only=True):

@@ -17,6 +17,7 @@ class CreateVolume(NamedInProject, frozen=True, kw_only=True):
     host: str | None = None
     constraints: tuple[Constraint, ...] = ()
     parameters: dict[str, str] = {}
+    file_id: str | None = None
 
     def check(self) -> None:
         super().check()

@@ -6,6 +6,7 @@ from moorage.messages.events.base import BaseEvent
 
 class ProjectCreated(BaseEvent, frozen=True, tag="project.created"):
     project: str
+    file_id: str | None = None
 
 
 class QuotaSet(BaseEvent, frozen=True, tag="project.quota-set"):

@@ -25,6 +25,7 @@ class VolumePlaced(BaseEvent, frozen=True, tag="volume.placed"):
     rules: VolumeRules
     parameters: dict[str, str] = {}
     project: str = DEFAULT_PROJECT
+    file_id: str | None = None
 
 
 class VolumeObserved(BaseEvent, frozen=True, tag="volume.observed"):

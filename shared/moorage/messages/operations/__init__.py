@@ -30,6 +30,7 @@ from moorage.messages.operations.hosts import (
 )
 from moorage.messages.operations.instances import (
     CANCEL_MOVE,
+    COMPARE_INSTANCES,
     CREATE_INSTANCES,
     DELETE_INSTANCES,
     EVACUATE_INSTANCE,
@@ -121,6 +122,7 @@ __all__ = [
     "CHECKS",
     "CLOSE_SESSION",
     "COMPACT_LEDGER",
+    "COMPARE_INSTANCES",
     "CORDON_HOST",
     "CREATE_INSTANCES",
     "CREATE_NETWORK",

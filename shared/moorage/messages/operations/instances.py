@@ -5,6 +5,7 @@ from moorage.messages.operations.base import Operation
 from moorage.messages.replies import (
     Batch,
     ConsoleText,
+    Differing,
     GpuLoads,
     InstancesChanged,
     InstanceView,
@@ -142,6 +143,15 @@ LIST_QUEUE = Operation(
     {"GET /v1/queue": "List what waits, in order, and why"},
     for_viewers=True,
     for_members="filtered",
+)
+COMPARE_INSTANCES = Operation(
+    "instance.compare",
+    "scheduler",
+    queries.CompareInstances,
+    Differing,
+    {"POST /v1/instances:compare": "Say which have other GPUs, user data or keys than these"},
+    example={"each": [{"name": "web"}], "gpus": [{"profile": "T4-4Q"}]},
+    for_members="project",
 )
 SHOW_LOAD = Operation(
     "instance.load",

@@ -12,8 +12,8 @@ from moorage.state.fold.stamp import Stamp
 
 def apply(cell: Cell, event: e.ProjectEvent, stamp: Stamp) -> None:
     match event:
-        case e.ProjectCreated(name):
-            cell.projects.put(name, Project(name=name, created=stamp.seq))
+        case e.ProjectCreated(name, file_id):
+            cell.projects.put(name, Project(name=name, created=stamp.seq, file_id=file_id))
         case e.QuotaSet(name, share, limits, min_run_s):
             project = replace(cell.projects[name], share=share, limits=limits, min_run_s=min_run_s)
             cell.projects.put(name, project)

@@ -26,6 +26,7 @@ def place(cell: Cell, event: e.VolumePlaced, stamp: Stamp) -> None:
         size_mib=event.size_mib,
         parameters=event.parameters,
         rules=event.rules,
+        file_id=event.file_id,
         request_id=stamp.request_id,
         generation=stamp.seq,
     )

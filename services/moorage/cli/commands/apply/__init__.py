@@ -1,0 +1,1 @@
+"""moorage apply: from a file and what the cell has, to the changes between them."""

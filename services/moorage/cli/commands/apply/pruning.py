@@ -1,0 +1,85 @@
+"""The steps that delete what a file made and no longer has."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from moorage.cli.commands.apply.disks import is_listed
+from moorage.cli.commands.apply.file import CellFile
+from moorage.cli.commands.apply.steps import Change, Present, Step
+from moorage.client import CreateInstances
+from moorage.domain.networks import as_requests
+
+
+def prune_first(file: CellFile, present: Present) -> Iterator[Step]:
+    """What holds room, addresses or shares that the file's other entries may need."""
+    wanted = {
+        (entry.wanted.project or present.project, name): entry.wanted
+        for entry in file.instances
+        for name in entry.wanted.names
+    }
+    yield from _prune_instances(wanted, present)
+    yield from _prune_volumes(file, wanted, present)
+    kept = {entry.wanted.create.name for entry in file.projects}
+    kept |= {project for project, _ in wanted}
+    kept |= {entry.wanted.project or present.project for entry in file.volumes}
+    for name, project in present.projects.items():
+        if present.made(project) and name not in kept:
+            delete = partial(present.client.delete_project, name)
+            yield Step([Change("delete", "project", name)], delete)
+
+
+def prune_last(file: CellFile, present: Present) -> Iterator[Step]:
+    """What the instances that stay may have used until they were updated."""
+    client, instances = present.client, [entry.wanted for entry in file.instances]
+    kept = {entry.wanted.name for entry in file.images}
+    kept |= {name for each in instances for name in (each.image or "", *each.cdroms)}
+    for name, image in present.images.items():
+        if present.made(image) and name not in kept:
+            yield Step([Change("delete", "image", name)], partial(client.delete_image, name))
+    kept = {entry.wanted.name for entry in file.networks}
+    kept |= {nic.network for each in instances for nic in as_requests(each.networks)}
+    for name, network in present.networks.items():
+        if present.made(network) and name not in kept:
+            yield Step([Change("delete", "network", name)], partial(client.delete_network, name))
+
+
+def _prune_instances(
+    wanted: dict[tuple[str, str], CreateInstances], present: Present
+) -> Iterator[Step]:
+    going = []
+    for (project, name), view in present.instances.items():
+        if present.made(view) and (project, name) not in wanted:
+            going.append(view.id)
+            if view.state != "deleting":
+                erases = tuple(disk.name for disk in view.disks if disk.owned)
+                change = Change("delete", "instance", name, project, erases=erases)
+                delete = partial(
+                    present.client.in_project(project).delete_instances, name, wait=False
+                )
+                yield Step([change], delete)
+    if going:
+        yield Step([], partial(present.client.wait_for_instances, going))
+
+
+def _prune_volumes(
+    file: CellFile, wanted: dict[tuple[str, str], CreateInstances], present: Present
+) -> Iterator[Step]:
+    """The file's volumes also leave those of its instances that no longer list them."""
+    kept = {(each.wanted.project or present.project, each.wanted.name) for each in file.volumes}
+    kept |= {
+        (project, reference.partition("@")[0])
+        for (project, _), each in wanted.items()
+        for reference in each.volumes
+    }
+    for (project, name), namesakes in present.volumes.items():
+        client = present.client.in_project(project)
+        for view in filter(present.made, namesakes):
+            holder = wanted.get((project, view.instance or ""))
+            if view.state == "deleting" or (view.disk and view.disk.state == "detaching"):
+                yield Step([], partial(client.wait_for_volume, view.id))
+            elif holder and view.disk and view.instance and not is_listed(view.disk, holder):
+                change = Change("update", "instance", view.instance, project, f"detach {name}")
+                yield Step([change], partial(client.detach_volume, view.id))
+            if view.state != "deleting" and kept.isdisjoint([(project, name), (project, view.id)]):
+                change = Change("delete", "volume", name, project, erases=(name,))
+                yield Step([change], partial(client.delete_volume, view.id))

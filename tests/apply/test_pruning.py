@@ -1,0 +1,89 @@
+"""A file deletes only what it made, and only when it is asked to."""
+
+import pytest
+
+from moorage.client import Conflict, CreateNetwork, CreateVolume
+from tests.apply.examples import WHOLE, one
+from tests.harness import vm
+
+NOTHING = "instances: []"
+
+
+async def names(cell):
+    return sorted(f"{e.project}/{e.name}" for e in await cell.client.instances(all_projects=True))
+
+
+async def test_all_that_it_made_goes_and_nothing_else(cell, apply, plan):
+    await apply(WHOLE)
+    await cell.client.create_instances(vm("own"))
+    await cell.client.create_volume(CreateVolume(name="data", size_mib=8))
+    await cell.client.create_network(CreateNetwork(name="own", subnet="10.0.9.0/24"))
+    await cell.add_image("own")
+
+    assert await apply(NOTHING) == []
+    erased = [name for each in (await plan(NOTHING)).unpruned for name in each.erases]
+    assert sorted(erased) == ["data", "desk-1-boot", "desk-1-disk1", "desk-2-boot", "desk-2-disk1"]
+    assert len(await apply(NOTHING, prune=True)) == 7
+
+    client = cell.client
+    left = (
+        client.projects(),
+        client.networks(),
+        client.images(),
+        client.volumes(all_projects=True),
+    )
+    assert [[each.name for each in await listing] for listing in left] == [
+        ["default"],
+        ["own"],
+        ["own"],
+        ["data"],
+    ]
+    assert await names(cell) == ["default/own"]
+
+
+async def test_files_of_one_name_and_one_file_in_two_projects_keep_apart(cell, apply):
+    await cell.client.create_project("lab")
+    await apply(one(name="first"), file="a/cell.yaml")
+    await apply(one(name="second"), file="b/cell.yaml")
+    await apply(one(name="second"), file="b/cell.yaml", project="lab")
+
+    await apply(NOTHING, file="b/cell.yaml", prune=True)
+
+    assert await names(cell) == ["default/first", "lab/second"]
+
+
+async def test_a_file_with_a_name_is_known_in_another_checkout(cell, apply):
+    await apply(f"name: site\n{one()}", file="a/cell.yaml")
+
+    assert await apply(f"name: site\n{NOTHING}", file="b/x.yaml", prune=True) == [
+        "delete instance web"
+    ]
+
+
+async def test_a_namesake_that_someone_made_later_stays(cell, apply):
+    await apply(one())
+    await cell.client.delete_instances("web")
+    await cell.client.create_instances(vm("web"))
+    await apply(one())
+
+    assert await apply(NOTHING, prune=True) == []
+
+
+async def test_a_protected_instance_stops_it_before_anything_is_deleted(cell, apply, plan):
+    await apply(one("protect: true"))
+
+    with pytest.raises(Conflict, match="would delete web, which is protected"):
+        await plan(NOTHING, prune=True)
+
+
+async def test_a_volume_passes_to_the_instance_that_takes_anothers_place(cell, apply):
+    volume = "volumes: [{name: data, size: 8MiB}]\n"
+    await apply(volume + one("volumes: [data]", name="old"))
+
+    await apply(volume + one("volumes: [data]", name="new"), prune=True)
+    assert (await cell.client.volume("data")).instance == "new"
+
+    assert await apply(one("volumes: [data]", name="new"), prune=True) == []
+    assert await apply(volume + one(name="new")) == []
+    await apply(volume + one(name="new"), prune=True)
+    assert (await cell.client.volume("data")).instance is None
