@@ -9,10 +9,10 @@ from tests.harness import vm
 
 async def test_a_file_makes_a_cell_and_a_repeat_records_nothing(cell, apply):
     assert await apply(WHOLE) == [
+        "create image tiny",
         "create project lab",
         "update project lab",
         "create network default",
-        "create image tiny",
         "create volume data",
         "create instance desk-1",
         "create instance desk-2",

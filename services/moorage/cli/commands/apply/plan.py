@@ -28,11 +28,12 @@ class Plan:
         """Raises `Conflict`, with nothing changed, if the file asks for what may not be done."""
         present = await Present.read(client, file, project)
         file.require_unique_names(present.project)
+        # Before all else, since it is only here that an image turns out to be unreadable.
+        images = [step for entry in file.images for step in image_steps(entry, present)]
         steps = [
             *(step for entry in file.projects for step in lower_shares(entry, present)),
             *(step for entry in file.projects for step in project_steps(entry, present)),
             *(step for entry in file.networks for step in network_steps(entry, present)),
-            *(step for entry in file.images for step in image_steps(entry, present)),
             *(step for entry in file.volumes for step in volume_steps(entry, present)),
         ]
         for entry in file.instances:
@@ -40,9 +41,9 @@ class Plan:
         steps.append(Step([], partial(client.wait_for_instances, present.awaited)))
         first, last = list(prune_first(file, present)), list(prune_last(file, present))
         if not prune:
-            return cls(steps, _changes([*first, *last]))
+            return cls([*images, *steps], _changes([*first, *last]))
         _require_unprotected(_changes(first), present)
-        return cls([*first, *steps, *last], [])
+        return cls([*images, *first, *steps, *last], [])
 
     @property
     def changes(self) -> list[Change]:
