@@ -19,3 +19,14 @@ def site(lab_folder, images, guest_image):  # noqa: F811
         for host in site.hosts.values():
             host.wait_for_boot()
         yield site
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The machines are gone by the time that anyone reads of a failure."""
+    report = yield
+    if report.failed and (site := item.funcargs.get("site")):
+        for host in site.hosts.values():
+            journal = host.attempt("journalctl --lines=150 --output=short-precise").stdout
+            report.sections.append((f"the journal of {host.name}", journal))
+    return report
