@@ -6,6 +6,7 @@ import shutil
 from playwright.async_api import async_playwright
 
 SCREEN = {"width": 1440, "height": 900}
+PHONE = {"width": 390, "height": 844}
 
 
 @contextlib.asynccontextmanager
@@ -17,3 +18,11 @@ async def chromium():
         await playwright.chromium.launch(executable_path=program) as browser,
     ):
         yield browser
+
+
+def tile(page, host):
+    return page.locator(f'main [data-host="{host}"]')
+
+
+def panel(page, title):
+    return page.get_by_role("region", name=title, exact=True)

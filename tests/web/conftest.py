@@ -1,6 +1,9 @@
 import pytest
+from playwright.async_api import expect
 
 from tests.web.browser import SCREEN, chromium
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture

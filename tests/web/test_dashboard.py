@@ -9,18 +9,9 @@ from tests.gateway.serving import WEB, refusal, reply, serving
 from tests.harness import pool, vm
 from tests.scheduler.changing import returns
 from tests.scheduler.moving import add_hosts
-
-expect.set_options(timeout=30_000)
+from tests.web.browser import panel, tile
 
 MARKUP = '<img src=x onerror="alert(1)">&amp;'
-
-
-def tile(page, host):
-    return page.locator(f'main [data-host="{host}"]')
-
-
-def panel(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 async def test_a_batch_appears_is_evacuated_and_is_found_again_in_the_past(cell, page):

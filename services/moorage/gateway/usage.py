@@ -21,21 +21,29 @@ class Usage(Struct, frozen=True):
     allocated: float
     stranded: float
     unavailable: float
-    """Not allocated, and on an unhealthy card or on a host that takes nothing new."""
+    """All of an unhealthy card, and what is not allocated where nothing new is taken."""
 
 
 def usage_of(cell: Cell) -> Usage:
-    alike = Counter((cell.unclaimed(host.name), is_open) for host, is_open in hosts_of(cell))
+    alike = Counter(
+        (
+            cell.unclaimed(host.name),
+            is_open,
+            tuple([bool(c.problem) for c, _ in host.inventory.cards]),
+        )
+        for host, is_open in hosts_of(cell)
+    )
     shapes = frozenset(cell.demand.shapes)
     cards, allocated, stranded, unavailable = 0, 0.0, 0.0, 0.0
-    for (room, is_open), hosts in alike.items():
-        for use, card in zip(uses_in(room, shapes), room.cards, strict=True):
+    for (room, is_open, sick), hosts in alike.items():
+        for use, card, is_sick in zip(uses_in(room, shapes), room.cards, sick, strict=True):
             cards += hosts
-            allocated += hosts * use.allocated
+            taken = 0 if is_sick else use.allocated
+            allocated += hosts * taken
             if is_open and card.healthy:
                 stranded += hosts * use.stranded
             else:
-                unavailable += hosts * (1 - use.allocated)
+                unavailable += hosts * (1 - taken)
     return Usage(cards, round(allocated, 3), round(stranded, 3), round(unavailable, 3))
 
 

@@ -17,7 +17,7 @@ from moorage.messages.events import InstanceMakesWay, InstancesCreated, RoomRese
 from moorage.messages.history import Entry, Refusal
 from moorage.messages.records import Asked, Basis, Decision, Record
 from moorage.messages.wording import show_cause
-from moorage.planning.explain.survey import Survey, watching
+from moorage.planning.explain.survey import Member, Survey, watching
 from moorage.replay.entries import Selection, narrate
 from moorage.replay.rerun import (
     Outcome,
@@ -54,7 +54,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     now: Outcome
     """What this release decides on the same state."""
     surveys: dict[str, Survey]
-    """By batch, how the planner saw the hosts for its first member."""
+    """How the planner saw the hosts: for the subject, or by batch for its first member."""
 
 
 class Denial(Struct, frozen=True):
@@ -156,7 +156,7 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
         name = _name_of(cell, decision, subject, full) or full
         if not is_whole and not _only(before, name).places:
             continue
-        with _surveys() as surveys:
+        with _surveys(None if is_whole else _member(decision, before, name)) as surveys:
             now = again(cell, decision, record.time)
         if not is_whole:
             before, now = _only(before, name), _only(now, name)
@@ -182,6 +182,13 @@ def _placements(cell: Cell, record: Record, subject: str, full: str) -> list[Pla
             )
         )
     return found
+
+
+def _member(decision: Decision, outcome: Outcome, name: str) -> Member | None:
+    """Its place in its batch. Those who make way for the batch are no part of that."""
+    movers = _movers(decision)
+    batch = [each.name for each in outcome.places if not (each.is_evicted or each.name in movers)]
+    return Member(batch.index(name), split_name(name)[1]) if name in batch else None
 
 
 def _because(cell: Cell, decision: Decision, cause: Cause | None) -> str:
@@ -251,7 +258,7 @@ def _denial(cell: Cell, refusal: Refusal, following: Record | None) -> Denial:
 
 
 @contextlib.contextmanager
-def _surveys() -> Iterator[dict[str, Survey]]:
+def _surveys(member: Member | None = None) -> Iterator[dict[str, Survey]]:
     surveys: dict[str, Survey] = {}
-    with watching(surveys.__setitem__):
+    with watching(surveys.__setitem__, member):
         yield surveys

@@ -12,7 +12,7 @@ from moorage.domain.errors import Undecided
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
-from moorage.planning.explain.survey import show_watcher
+from moorage.planning.explain.survey import show_member, show_watcher
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.flow import FlowGraph
 from moorage.planning.gpus.packing import Choice, most_members
@@ -58,6 +58,8 @@ def plan(
         return NoFit(trial, name, count, min_count, bound)
     if len(trial.placements) < min_count:
         return NoFit(trial, name, count, min_count)
+    if count > 1:
+        show_member(trial)
     return Fit(trial.placements, kept)
 
 

@@ -13,7 +13,7 @@ from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import Volume, VolumeRules, is_shared, name_scope
 from moorage.messages.events import Event, VolumeHandedOver
 from moorage.planning.explain.refusal import NEAREST, Refused, tally
-from moorage.planning.explain.survey import Candidate, Survey, by_words, tell_watcher
+from moorage.planning.explain.survey import Candidate, Survey, tell_watcher
 from moorage.planning.filters import excluding, first_failed, host_filters
 from moorage.state.cell import Cell
 
@@ -93,11 +93,13 @@ def choose_pool(
 
 def _survey(out: Mapping[HostName, Exclusion], roomy: Collection[_Place]) -> Survey:
     able = {host for _, _, host, _ in roomy}
+    places = heapq.nsmallest(NEAREST, roomy)
     best = [
         Candidate(host, (), {"free_storage_mib": -shortage, "volumes": volumes}, pool)
-        for shortage, volumes, host, pool in heapq.nsmallest(NEAREST, roomy)
+        for shortage, volumes, host, pool in places
     ]
-    return Survey(by_words({host: out[host] for host in out.keys() - able}), len(able), best)
+    excluded = {host: out[host] for host in out.keys() - able}
+    return Survey.of(excluded, len(able), best, [place[:2] for place in places])
 
 
 def require_room(cell: Cell, volume: Volume, size_mib: int) -> None:

@@ -199,6 +199,10 @@ def _print_surveys(surveys: Mapping[str, Survey]) -> None:
         rows = ((_place(each), *each.score.values()) for each in survey.best)
         for line in table(("BEST", *(part.upper().replace("_", " ") for part in parts)), rows):
             print(f"    {line}")
+        if survey.verdict:
+            say(f"    {survey.verdict}")
+        for part, meaning in survey.meanings.items():
+            say(f"      {part.replace('_', ' ')}: {meaning}")
 
 
 def _outcome(outcome: Outcome) -> str:

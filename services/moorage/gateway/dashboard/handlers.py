@@ -4,18 +4,22 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import PurePath
+from typing import Annotated
 
 from litestar import Response
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from moorage.domain.errors import NotFound, quoted
 from moorage.domain.instances import Instance
 from moorage.gateway.api.handlers import not_for_members, point_of
 from moorage.gateway.api.reading import query_of
+from moorage.gateway.dashboard.finding import find
 from moorage.gateway.dashboard.picture import Painter, line_of
 from moorage.gateway.guard import Visit
 from moorage.gateway.past import Past
 from moorage.gateway.scout import Stretch
+from moorage.messages.events import InstanceDeletionOrdered
 from moorage.messages.replies import InstanceView
 from moorage.replay.explain import explain
 from moorage.state.cell import Cell
@@ -30,11 +34,13 @@ _TYPES = {
     ".svg": "image/svg+xml",
 }
 _PULSE_S = 0.5
+_MOST_FOUND = 100_000
 
 
 class _Query(Struct, frozen=True, forbid_unknown_fields=True):
     at: str | None = None
     name: str = ""
+    most: Annotated[int, Meta(ge=1, le=_MOST_FOUND)] = 1
 
 
 def pages() -> dict[str, Answer]:
@@ -70,9 +76,11 @@ class Dashboard:
             "/dashboard/pulse": self._pulse,
             "/dashboard/timeline": self._timeline,
             "/dashboard/picture": self._picture,
+            "/dashboard/found": self._found,
             "/dashboard/host": self._host,
             "/dashboard/instance": self._instance,
             "/dashboard/story": self._story,
+            "/dashboard/deleted": self._deleted,
         }
         return {path: not_for_members(answer) for path, answer in answers.items()}
 
@@ -99,6 +107,11 @@ class Dashboard:
     async def _picture(self, visit: Visit) -> bytes:
         async with self._past.at(await point_of(self._past, query_of(visit, _Query).at)) as moment:
             return await asyncio.to_thread(self._painter.picture, moment)
+
+    async def _found(self, visit: Visit) -> object:
+        query = query_of(visit, _Query)
+        async with self._past.at(await point_of(self._past, query.at)) as moment:
+            return await asyncio.to_thread(find, moment.cell, query.name, query.most)
 
     async def _host(self, visit: Visit) -> object:
         query = query_of(visit, _Query)
@@ -132,3 +145,16 @@ class Dashboard:
         async with self._explaining:
             told = await explain(Stretch(self._past.history, last), id)
         return {"timeline": list(map(line_of, told.timeline)), "placements": told.placements}
+
+    async def _deleted(self, visit: Visit) -> object:
+        """The end of the last instance that had the name."""
+        query = query_of(visit, _Query)
+        async with self._past.at(await point_of(self._past, query.at)) as moment:
+            seq = moment.cell.seq
+        async with self._explaining:
+            told = await explain(Stretch(self._past.history, seq), query.name)
+        timeline = [each for each in told.timeline if query.name in each.instances]
+        for entry in reversed(timeline):
+            if isinstance(entry.event, InstanceDeletionOrdered):
+                return {"deletion": line_of(entry), "timeline": list(map(line_of, timeline))}
+        raise NotFound(f"history has no deletion of {quoted(query.name)}")

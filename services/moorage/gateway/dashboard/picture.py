@@ -9,18 +9,17 @@ from msgspec import Raw, Struct
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Shape
 from moorage.domain.names import natural_order
-from moorage.domain.projects import full_name
 from moorage.domain.volumes import is_shared
+from moorage.gateway.dashboard.finding import Found, in_trouble, listed, states_of
 from moorage.gateway.scout import ToldMoment
 from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
 from moorage.messages.codec import encode
 from moorage.messages.history import Entry
 from moorage.messages.wording import show_cordon
 from moorage.state.cell import Cell
-from moorage.state.views import host_view, instance_view, shown_state
+from moorage.state.views import host_view
 
-_AT_REST = ("running", "stopped")
-_MOST_UNSETTLED = 8
+_MOST_TROUBLED = 8
 
 
 class Bar(Struct, frozen=True, omit_defaults=True):
@@ -67,12 +66,6 @@ class Storage(Struct):
     free_mib: int = 0
 
 
-class Unsettled(Struct, frozen=True):
-    name: str
-    state: str
-    detail: str
-
-
 class Line(Struct, frozen=True):
     """An entry without its event, which for a batch can be most of a MiB."""
 
@@ -95,7 +88,9 @@ class Picture(Struct, frozen=True, kw_only=True):
     """The profiles of the shapes that the cell has placed."""
     storage: list[Storage]
     states: dict[str, int]
-    unsettled: list[Unsettled]
+    not_running: dict[str, str]
+    """The states of those that hold something on a host."""
+    troubled: Found
     recent: list[Line]
 
 
@@ -120,7 +115,7 @@ class Painter:
             for (model, profile), count in each.fits.items():
                 fits[model][profile] += count * is_open
         self._drawn = drawn
-        states, unsettled = _instances(cell)
+        states = states_of(cell)
         picture = Picture(
             seq=cell.seq,
             time=moment.time,
@@ -130,8 +125,13 @@ class Painter:
             fits=dict(sorted(fits.items())),
             asked_for=sorted({gpu.profile for shape in shapes for gpu in shape.gpus}),
             storage=_storage(cell),
-            states=states,
-            unsettled=unsettled,
+            states=Counter(states.values()),
+            not_running={
+                cell.instances[id].full_name: state
+                for id, state in states.items()
+                if state != "running" and cell.instances[id].claims
+            },
+            troubled=listed(cell, in_trouble(cell, states), [], _MOST_TROUBLED),
             recent=list(map(line_of, moment.recent)),
         )
         return encode(picture)
@@ -184,21 +184,6 @@ class Painter:
 
 def line_of(entry: Entry) -> Line:
     return Line(entry.seq, entry.time, entry.kind, entry.actor, entry.text)
-
-
-def _instances(cell: Cell) -> tuple[dict[str, int], list[Unsettled]]:
-    states, unsettled = Counter[str](), []
-    for instance in cell.instances.values():
-        state = shown_state(cell, instance)
-        states[state] += 1
-        if state not in _AT_REST:
-            unsettled.append(
-                (state not in ("failed", "paused", "unknown"), instance.full_name, instance)
-            )
-    views = (instance_view(cell, each[2]) for each in sorted(unsettled)[:_MOST_UNSETTLED])
-    return states, [
-        Unsettled(full_name(view.project, view.name), view.state, view.detail) for view in views
-    ]
 
 
 def _storage(cell: Cell) -> list[Storage]:

@@ -1,9 +1,12 @@
 // Keeps the page in step with the address bar and with the ledger.
 
-import { hostPage, instancePage, title } from "./details.js";
-import { arrange, byId, h, update } from "./dom.js";
+import { drawAttention } from "./attention.js";
+import { deletedPage, hostPage, instancePage, title } from "./details.js";
+import { arrange, byId, h, keepingFocus, update } from "./dom.js";
+import { findAt } from "./found.js";
 import { Refused, ask, hasToken, signIn, signOut } from "./gateway.js";
 import { fleetPage, peek } from "./map.js";
+import { pollRefusals, refusalsUpTo } from "./refusals.js";
 import { drawSide, newsOf } from "./side.js";
 import { drawHistory, drawMoment, step } from "./timeline.js";
 import { go, link, open, view } from "./view.js";
@@ -20,8 +23,8 @@ const sheet = h("div.sheet", {});
 
 let pulse = null; // The last that found the ledger read to its end.
 let picture = null;
-let refusals = [];
 let story = { key: null };
+let deleted = { key: null };
 let page = null;
 let lost = null;
 let beats = 0;
@@ -63,13 +66,13 @@ const beat = coalesced(async () => {
     blank("Reading the ledger", `${number(now.read)} of ${number(now.head)} records`, progress);
   }
   const hasGrown = now.read !== pulse?.read || now.ledger !== pulse?.ledger;
-  const [refused, history] = await Promise.all([
-    beats++ % BEATS_FOR_REFUSALS ? { items: refusals } : ask("v1/refusals"),
+  const [wasRefused, history] = await Promise.all([
+    beats++ % BEATS_FOR_REFUSALS === 0 && pollRefusals(),
     (hasGrown || now.charted !== pulse?.charted) && ask("dashboard/timeline"),
   ]);
-  const isNews = hasGrown || lost || refused.items[0]?.time !== refusals[0]?.time;
+  const isNews = hasGrown || lost || wasRefused;
   if (lost && story.told?.problem) story = { key: null };
-  [pulse, refusals, lost] = [now, refused.items, null];
+  [pulse, lost] = [now, null];
   if (history) drawHistory(history, pulse.read);
   if (isNews) await draw();
 });
@@ -81,8 +84,9 @@ const draw = coalesced(async () => {
   const key = `${pulse.ledger} ${at}`;
   main.ariaBusy = true;
   try {
-    if (picture?.key !== key) picture = { ...(await ask("dashboard/picture", { at })), key };
-    arrange(main, await pageOf(shown));
+    if (picture?.key !== key) picture = await pictureAt(at, key);
+    const parts = await pageOf(shown);
+    keepingFocus(main, () => arrange(main, parts));
     drawMoment(picture, shown.at);
   } catch (error) {
     if (!["not_found", "invalid"].includes(error.code)) throw error;
@@ -93,15 +97,31 @@ const draw = coalesced(async () => {
   drawFrame(shown);
 });
 
+async function pictureAt(at, key) {
+  const fetched = await ask("dashboard/picture", { at });
+  const states = new Map(Object.entries(fetched.not_running));
+  for (const host of fetched.hosts) {
+    // With no prototype, since an instance may be called `constructor`.
+    host.not_running = Object.create(null);
+    for (const name of host.instances) {
+      if (states.has(name)) host.not_running[name] = states.get(name);
+    }
+  }
+  return { ...fetched, key };
+}
+
 async function pageOf(shown) {
   const noun = ["instance", "host"].find((each) => shown[each]);
-  byId("side").hidden = Boolean(noun);
+  const { all: refused, shown: first } = await refusalsUpTo(picture.seq, !shown.at);
+  byId("side").hidden = byId("attention").hidden = Boolean(noun);
   if (!noun) {
+    const found = await findAt(picture.seq, shown.find);
     // Below a tall map, the news would be out of sight.
-    const news = [newsOf(picture, refusals)];
+    const news = [newsOf(picture, { shown: first, hasMore: refused.length > first.length })];
     const [below, beside] = picture.hosts.length > MOST_ABOVE_NEWS ? [[], news] : [news, []];
+    drawAttention(picture);
     drawSide(picture, beside);
-    return [...fleetPage(picture, shown), ...below];
+    return [...fleetPage(picture, shown, found), ...below];
   }
   const query = { name: shown[noun], at: picture.seq };
   let found;
@@ -109,6 +129,8 @@ async function pageOf(shown) {
     found = await ask(`dashboard/${noun}`, query);
   } catch (error) {
     if (error.code !== "not_found") throw error;
+    const end = noun === "instance" && (await deletionOf(query, shown.at));
+    if (end) return [update(sheet, end, () => deletedPage(query.name, end))];
     const words = `At this moment ${error.message}`;
     return [update(sheet, words, () => [title(query.name), h("p.blank.panel", {}, words)])];
   }
@@ -117,8 +139,20 @@ async function pageOf(shown) {
     return [update(sheet, [found, tile], () => hostPage(found, tile))];
   }
   const told = storyOf(found, query);
-  const refused = refusals.filter((each) => each.saw <= picture.seq);
+  deleted = { key: null };
   return [update(sheet, [found, told, refused[0]], () => instancePage(found, told, refused))];
+}
+
+/** It is asked for once, and not at each new record. */
+async function deletionOf(query, at) {
+  const key = `${pulse.ledger} ${query.name} ${at}`;
+  if (deleted.key !== key) {
+    const end = await ask("dashboard/deleted", query, null).catch((error) => {
+      if (error.code !== "not_found") throw error;
+    });
+    deleted = { key, end };
+  }
+  return deleted.end;
 }
 
 /** A story can take long, so the page is drawn without it, and again when it has come. */
@@ -138,7 +172,7 @@ function storyOf({ instance: { id }, story_ends: end }, query) {
 }
 
 function blank(heading, ...children) {
-  byId("side").hidden = true;
+  byId("side").hidden = byId("attention").hidden = true;
   arrange(main, [
     h(
       "div.blank",
@@ -238,7 +272,7 @@ const KEYS = {
   "[": () => step(-1),
   "]": () => step(1),
   l: () => go({ at: null }),
-  escape: () => page && !byId("keys").matches(":popover-open") && open({}),
+  escape: () => page && !document.querySelector(":popover-open") && open({}),
 };
 
 document.addEventListener("keydown", (event) => {

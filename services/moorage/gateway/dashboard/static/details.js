@@ -1,7 +1,8 @@
 // The pages of one instance and of one host.
 
-import { facts, h, panel, quiet, table } from "./dom.js";
-import { fitsOf, lines, refusal, storage } from "./side.js";
+import { facts, fewOf, folded, h, panel, quiet, table } from "./dom.js";
+import { refusal } from "./refusals.js";
+import { fitsOf, lines, storage } from "./side.js";
 import { cardRow } from "./tiles.js";
 import { link, toHost, toInstance } from "./view.js";
 import {
@@ -18,8 +19,10 @@ import {
 } from "./words.js";
 
 const MOST_NAMED = 5;
+const MOST_REFUSALS = 3;
 
 const code = (text) => h("code", {}, text);
+const spelled = (part) => part.replaceAll("_", " ");
 const profilesOf = (gpus) => tally(gpus.map((gpu) => gpu.profile));
 const placesOf = (gpus) => tally(gpus.map((gpu) => `${gpu.profile} on ${gpu.card}`));
 
@@ -53,13 +56,26 @@ export function instancePage({ instance, claims, left_behind: left }, story, ref
       ],
       [
         panel("Instance", describe(instance)),
-        refused.length > 0 && panel("Recent refusals", refused.slice(0, 3).map(refusal)),
+        refused.length > 0 &&
+          panel(
+            "Recent refusals",
+            fewOf("refusals", refused, MOST_REFUSALS, (some) => some.map(refusal)),
+          ),
         panel(
           "Timeline",
           told(({ timeline }) => lines(timeline.toReversed())),
         ),
       ],
     ),
+  ];
+}
+
+export function deletedPage(name, { deletion: { seq, time: when, actor }, timeline }) {
+  const before = link("a", { at: seq - 1 }, {}, "See it as it was just before.");
+  return [
+    title(name, badge("deleted")),
+    h("p.notice", {}, `It was deleted at ${time(when)} by ${actor.replace("user:", "")}. `, before),
+    panel("Timeline", lines(timeline.toReversed())),
   ];
 }
 
@@ -143,7 +159,7 @@ function placement({ seq, time: when, asked, because, basis, recorded, surveys }
   );
 }
 
-function survey([name, { able, removed, best }]) {
+function survey([name, { able, removed, best, verdict, meanings }]) {
   const hosts = Object.values(removed).reduce((sum, names) => sum + names.length, able);
   const parts = Object.keys(best[0]?.score ?? {});
   const out = Object.entries(removed).map(([reason, names]) =>
@@ -156,18 +172,26 @@ function survey([name, { able, removed, best }]) {
     ),
   );
   return [
-    h("p", {}, `${number(able)} of ${count(hosts, "host")} could take ${name}.`),
+    h("p", {}, `${number(able)} of ${count(hosts, "host")} could take ${name}.`, verdict && ` ${verdict}.`),
     out.length > 0 && h("ul.reasons", {}, out),
     best.length > 0 && [
       table(
-        ["Best hosts", ...parts],
+        ["Best hosts", ...parts.map(spelled)],
         best.map(({ host, score }) => [toHost(host), ...parts.map((part) => number(score[part]))]),
       ),
-      quiet(
-        "Scores count from left to right; lower is better, but for storage, and ties go by name. In a batch they are those of its first member.",
+      folded(
+        `scores ${name}`,
+        "What the scores mean",
+        quiet("They count from left to right, and lower is better."),
+        facts(Object.fromEntries(parts.map((part) => [spelled(part), meanings[part]]))),
       ),
     ],
   ];
+}
+
+function hitBy(card) {
+  const names = [...new Set(card.vgpus.map(([, , name]) => name).filter(Boolean))].sort(naturally);
+  return names.length > 0 && h("p.names", {}, "This hits:", names.map(toInstance));
 }
 
 export function hostPage({ host, instances }, tile) {
@@ -176,7 +200,7 @@ export function hostPage({ host, instances }, tile) {
     .toSorted((a, b) => naturally(a.name, b.name))
     .map((each) => [
       toInstance(each.name),
-      badge(each.state),
+      [badge(each.state), each.gpus.some((gpu) => gpu.problem) && badge("failed", "unhealthy card")],
       each.vcpus,
       size(each.memory_mib),
       profilesOf(each.gpus),
@@ -190,6 +214,7 @@ export function hostPage({ host, instances }, tile) {
       card.problem && ` ${card.problem}`,
       card.cordon && ` ${card.cordon}`,
     ),
+    card.problem && hitBy(card),
   ]);
   return [
     title(host.name, badge(conditionOf(host))),

@@ -35,20 +35,57 @@ export function update(node, facts, build) {
   const key = JSON.stringify(facts);
   if (shown.get(node) !== key) {
     shown.set(node, key);
-    keepingFocus(node, () => node.replaceChildren(...present(build())));
+    const opened = [...node.querySelectorAll("details[open] > summary")].map(keyOf);
+    keepingFocus(node, () => {
+      node.replaceChildren(...present(build()));
+      for (const summary of node.querySelectorAll("summary")) {
+        summary.parentElement.open = opened.includes(keyOf(summary));
+      }
+    });
   }
   return node;
 }
 
+/** What tells a control from the others, also when it is made anew. */
+const keyOf = (control) => control.dataset.to ?? control.dataset.key;
+
+/** If the focused control is made anew its twin gets the focus, and if it goes its neighbour. */
 export function keepingFocus(node, change) {
   const active = document.activeElement;
-  const to = node.contains(active) ? active.dataset.to : undefined;
+  if (active === node || !node.contains(active)) return change();
+  const controls = () => [...node.querySelectorAll("[data-to], [data-key]")];
+  const twins = (all) => all.filter((each) => keyOf(each) === keyOf(active));
+  const before = controls();
   change();
-  if (to !== undefined && document.activeElement !== active) {
-    const twin = active.isConnected ? active : node.querySelector(`[data-to="${CSS.escape(to)}"]`);
-    twin?.focus({ preventScroll: true });
+  if (document.activeElement === active) return;
+  const after = controls();
+  const heirs = [
+    twins(after)[twins(before).indexOf(active)],
+    ...twins(after),
+    after[before.indexOf(active)] ?? after.at(-1),
+    byId("main"),
+  ];
+  for (const heir of active.isConnected ? [active] : heirs) {
+    heir?.focus({ preventScroll: true });
+    if (heir === document.activeElement) return;
   }
 }
+
+/** A button that is found again after an update. */
+export function button(key, text, act) {
+  const node = h("button.more", { "data-key": key }, text);
+  node.addEventListener("click", act);
+  return node;
+}
+
+export const folded = (key, text, ...children) =>
+  h("details", {}, h("summary", { "data-key": key }, text), children);
+
+/** The first few of some items, and the others behind a word. */
+export const fewOf = (key, items, most, wrap) => [
+  wrap(items.slice(0, most)),
+  items.length > most && folded(key, `and ${items.length - most} more`, wrap(items.slice(most))),
+];
 
 /** Give `node` these children, and leave alone those that it has already. */
 export function arrange(node, children) {

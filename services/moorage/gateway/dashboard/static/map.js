@@ -1,28 +1,30 @@
 // The fleet by pool and rack, with its totals above it.
 
 import { arrange, byId, h, keepingFocus, quiet, update } from "./dom.js";
+import { foundPanels } from "./found.js";
 import { largeTile, smallTile, smallWidth } from "./tiles.js";
-import { link, toInstance } from "./view.js";
+import { link } from "./view.js";
 import { badge, conditionOf, count, naturally, number, percent } from "./words.js";
 
 const MOST_LARGE = 36;
-const MOST_FOUND = 12;
 const PITCHES_PX = [9, 8, 7, 6, 5, 4];
 const BESIDE_A_ROW_PX = 110;
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const totals = h("div.totals", {});
 const tools = h("div.heading", {});
-const found = h("div.found-instances", {});
 const pools = h("div", {});
-const map = h("section.panel.map", { "aria-label": "Fleet" }, tools, found, pools);
+const map = h("section.panel.map", { "aria-label": "Fleet" }, tools, pools);
 
 let hosts = new Map();
 let kept = new Map();
 
-export function fleetPage(picture, { find = "", zoom, at }) {
+export function fleetPage(picture, { find = "", zoom, at }, found) {
   const wanted = find.trim().toLowerCase();
-  const matching = picture.hosts.filter((host) => !wanted || matches(host, wanted));
+  const holders = new Set(found.hosts);
+  const matching = picture.hosts.filter(
+    (host) => !wanted || holders.has(host.name) || matches(host, wanted),
+  );
   const isLarge = zoom ? zoom === "large" : matching.length <= MOST_LARGE;
   hosts = new Map(picture.hosts.map((host) => [host.name, host]));
 
@@ -30,30 +32,26 @@ export function fleetPage(picture, { find = "", zoom, at }) {
   const counts = Object.fromEntries([...conditions].map(([word, each]) => [word, each.length]));
   update(totals, [picture.usage, counts, picture.states], () => totalsOf(picture, counts));
   update(tools, isLarge, () => toolsOf(isLarge));
-  const names = wanted ? matching.flatMap((host) => host.instances) : [];
-  const named = [...new Set(names.filter((name) => name.includes(wanted)))].sort(naturally);
-  update(found, named, () => [
-    named.slice(0, MOST_FOUND).map(toInstance),
-    named.length > MOST_FOUND && `and ${number(named.length - MOST_FOUND)} more`,
-  ]);
   keepingFocus(pools, () => {
     if (matching.length) return draw(matching, isLarge, wanted);
     const none = at
       ? "At this moment the cell has no hosts."
       : "No hosts yet. Run `moorage agent` on one, and it appears here.";
-    arrange(pools, [h("p.blank", {}, hosts.size ? `No host matches “${find}”.` : none)]);
+    const unmatched = found.total ? "No host holds any of that." : `Nothing matches “${find}”.`;
+    arrange(pools, [h("p.blank", {}, hosts.size ? unmatched : none)]);
   });
-  return [totals, map];
+  return [totals, ...foundPanels(found), map];
 }
 
 function matches(host, wanted) {
   const cards = host.cards.flatMap((card) => [
     card.model,
+    card.id,
     card.problem ? "unhealthy" : card.stranded && host.is_open ? "stranded" : "",
     ...card.vgpus.map(([profile]) => profile),
   ]);
   const places = [`pool ${host.node_pool}`, host.rack === null ? "" : `rack ${host.rack}`];
-  const words = [host.name, conditionOf(host), ...places, ...host.instances, ...cards];
+  const words = [host.name, conditionOf(host), ...places, ...cards];
   return words.some((word) => word.toLowerCase().includes(wanted));
 }
 
@@ -138,7 +136,7 @@ function totalsOf({ usage, hosts: all, states }, conditions) {
 }
 
 function toolsOf(isLarge) {
-  const key = (kind, title) => h("li", { title }, h(`i.swatch.${kind}`, {}), kind);
+  const key = (kind, title, text = kind) => h("li", { title }, h(`i.swatch.${kind}`, {}), text);
   const zoom = (to, text, is) => link("a", { zoom: to }, { "aria-current": is }, text);
   return [
     h("h2", {}, "Fleet"),
@@ -146,6 +144,7 @@ function toolsOf(isLarge) {
       "ul.legend",
       {},
       key("allocated", "One block for each vGPU"),
+      key("held", "It is held for an instance that does not run", "not running"),
       key("free", "It can take what is asked for"),
       key("stranded", "Free, but of no use to the shapes that this cell is asked for"),
       key("unhealthy", "The card has a problem"),

@@ -43,8 +43,11 @@ export function largeTile(host, wanted = "") {
         "p.others",
         {},
         "No GPU:",
-        others.slice(0, MOST_OTHERS).map((instance) => link("a", { instance }, {}, instance)),
-        more > 0 && `and ${more} more`,
+        others.slice(0, MOST_OTHERS).map((instance) => {
+          const state = host.not_running[instance];
+          return link("a", { instance }, {}, instance, state && ` (${state})`);
+        }),
+        more > 0 && link("a", { host: host.name }, {}, `and ${more} more`),
       ),
     h(
       "div.gauges",
@@ -80,15 +83,22 @@ export function cardRow(card, host, wanted = "") {
       "div.bar",
       {},
       card.vgpus.map(([profile, amount, instance]) => {
-        const label = `${instance ?? "not made by Moorage"}: ${profile}`;
+        const state = host.not_running[instance];
+        const label = [
+          `${instance ?? "not made by Moorage"}: ${profile}`,
+          state,
+          card.problem && "on an unhealthy card",
+        ]
+          .filter(Boolean)
+          .join(", ");
         const look = { title: label, "aria-label": label, style: { flex: amount } };
         if (instance === null) return h("span.vgpu.foreign", look, "foreign");
         const is = wanted && label.toLowerCase().includes(wanted) ? "found" : "";
         return link(
-          `a.vgpu.${is}`,
+          `a.vgpu.${is}.${card.problem ? "unhealthy" : state ? "held" : ""}`,
           { instance },
           look,
-          h("span", {}, instance),
+          h("span", {}, state && `${lookOf(state)[1]} `, instance),
           h("small", {}, profile),
         );
       }),
@@ -118,7 +128,8 @@ export function smallTile(host, pitch) {
   host.cards.forEach((card, index) => {
     let used = 0;
     for (const [, amount, instance] of card.vgpus) {
-      const kind = card.problem ? "unhealthy" : instance === null ? "foreign" : "allocated";
+      const own = host.not_running[instance] ? "held" : "allocated";
+      const kind = card.problem ? "unhealthy" : instance === null ? "foreign" : own;
       add(kind, index * pitch, used / card.capacity, (used += amount) / card.capacity);
     }
     add(restOf(card, host)[0], index * pitch, used / card.capacity, 1);
@@ -126,7 +137,12 @@ export function smallTile(host, pitch) {
   });
   const condition = conditionOf(host);
   const [tone, sign] = lookOf(condition);
-  const cards = `${count(host.cards.length, "card")}, ${percent(allocated, host.cards.length)} allocated`;
+  const sick = host.cards.filter((card) => card.problem).length;
+  const cards = [
+    count(host.cards.length, "card"),
+    ...(sick ? [`${sick} unhealthy`] : []),
+    `${percent(allocated, host.cards.length)} allocated`,
+  ].join(", ");
   return link(
     `a.host.small.stop.${condition}`,
     { host: host.name },

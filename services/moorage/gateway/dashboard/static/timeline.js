@@ -2,7 +2,7 @@
 
 import { byId, h, svg, update } from "./dom.js";
 import { go, link, view } from "./view.js";
-import { lookOf, number, time } from "./words.js";
+import { count, lookOf, number, time } from "./words.js";
 
 const MARKS = {
   "host.suspected": ["suspect", "fell silent"],
@@ -26,6 +26,7 @@ export function drawHistory(fetched, last) {
   byId("timeline").hidden = false;
   [slider.min, slider.max] = [past.first, head];
   drawChart();
+  drawMarked(past.marks);
 }
 
 export function drawMoment(picture, at) {
@@ -64,16 +65,40 @@ function drawChart() {
   byId("ticks").replaceChildren(
     ...ticks.map((each) => h("span", { style: { left: `${x(each.seq)}px` } }, time(each.time))),
   );
-  const shown = spaced(marks, x, MARK_PX).map((each) => ({ ...each, left: x(each.seq) }));
+  const shown = spread(marks, x);
   update(byId("marks"), shown, () => shown.map(mark));
 }
 
-function mark({ seq, time: when, kind, host, left }) {
-  const [state, words] = MARKS[kind];
-  const [tone, sign] = lookOf(state);
-  const label = `${host ?? ""} ${words} at ${time(when)}`.trim();
-  const look = { title: label, "aria-label": label, tabindex: -1, style: { left: `${left}px` } };
-  return link(`a.${tone}`, { at: seq }, look, sign);
+/** A mark makes way for a later one, as long as that leaves it near its record. */
+function spread(marks, x) {
+  const shown = [];
+  for (const each of marks.toReversed()) {
+    const left = Math.min(x(each.seq), (shown[0]?.left ?? Infinity) - MARK_PX);
+    if (left >= 0 && x(each.seq) - left <= 2 * MARK_PX) shown.unshift({ ...each, left });
+  }
+  return shown;
+}
+
+const labelOf = ({ time: when, kind, host }) =>
+  `${host ?? ""} ${MARKS[kind][1]} at ${time(when)}`.trim();
+
+function mark(each) {
+  const [tone, sign] = lookOf(MARKS[each.kind][0]);
+  const label = labelOf(each);
+  const style = { left: `${each.left}px` };
+  const look = { title: label, "aria-label": label, tabindex: -1, style };
+  return link(`a.${tone}`, { at: each.seq }, look, sign);
+}
+
+/** The list has those too for which the chart has no room, and the keyboard reaches it. */
+function drawMarked(marks) {
+  const item = (each) => h("li", {}, link("a", { at: each.seq }, {}, labelOf(each)));
+  byId("moments").hidden = !marks.length;
+  byId("moments").textContent = count(marks.length, "mark");
+  update(byId("marked"), marks, () => [
+    h("h2", {}, "Marks"),
+    h("ol", {}, marks.toReversed().map(item)),
+  ]);
 }
 
 function spaced(items, x, gap) {
@@ -101,6 +126,7 @@ function slide() {
 }
 
 slider.addEventListener("input", slide);
+byId("marked").addEventListener("click", () => byId("marked").hidePopover());
 byId("back").addEventListener("click", () => step(-1));
 byId("forth").addEventListener("click", () => step(1));
 byId("live").addEventListener("click", () => go({ at: null }));

@@ -11,9 +11,11 @@ function addressOf(changes) {
   return wanted.length ? `?${new URLSearchParams(wanted)}` : location.pathname;
 }
 
+export const redraw = () => dispatchEvent(new Event("view"));
+
 export function go(changes, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", addressOf(changes));
-  dispatchEvent(new Event("view"));
+  redraw();
 }
 
 export const open = (page) => go({ ...PAGES, ...page });
@@ -46,4 +48,4 @@ for (const type of ["pointerover", "focusin", "click"]) {
   });
 }
 
-addEventListener("popstate", () => dispatchEvent(new Event("view")));
+addEventListener("popstate", redraw);

@@ -43,6 +43,7 @@ const STATES = {
   ready: ["good", "●"],
   attached: ["good", "●"],
   stopped: ["idle", "■"],
+  deleted: ["idle", "–"],
   cordoned: ["idle", "‖"],
   maintenance: ["idle", "‖"],
   draining: ["idle", "↓"],
