@@ -4,7 +4,7 @@ import pytest
 
 from moorage.client import Conflict, CreateVolume, NoCapacity, UpdateInstances
 from tests.apply.examples import KEY, WHOLE, one
-from tests.harness import vm
+from tests.harness import pool, vm
 
 
 async def test_a_file_makes_a_cell_and_a_repeat_records_nothing(cell, apply):
@@ -176,3 +176,34 @@ async def test_a_refusal_by_the_cell_has_its_line_and_says_how_far_the_run_came(
     with pytest.raises(NoCapacity, match=r"(?s)line 6: cannot place huge.*1 of 2 changes") as error:
         await made.carry_out()
     assert error.value.detail["line"] == 6
+
+
+async def test_a_guest_that_is_started_after_the_plan_is_not_restarted(cell, apply, plan, machine):
+    await apply(one())
+    await cell.client.stop_instances("web")
+    made = await plan(one().replace("vcpus: 1", "vcpus: 2"))
+    await cell.client.start_instances("web")
+
+    with pytest.raises(Conflict, match="a resize would restart it"):
+        await made.carry_out()
+    assert machine.hypervisor.starts("web") == 2
+
+
+async def test_keys_alone_do_not_replace_the_user_data_of_anothers_instance(cell, plan):
+    await cell.client.create_instances(vm("web", vcpus=1, memory_mib=1024, user_data="#!/bin/sh\n"))
+
+    with pytest.raises(Conflict, match="state both user_data and ssh_keys"):
+        await plan(one(f"ssh_keys: [{KEY}]"))
+
+
+async def test_volumes_go_where_their_instance_can_have_them(cell, apply):
+    await cell.add_host("cpu", storage=[pool()])
+    volumes = "volumes: [{name: a, size: 8MiB}, {name: b, size: 8MiB}, {name: c, size: 8MiB}]\n"
+    gpu = "gpus: [{profile: T4-4Q}]\n    "
+
+    await apply(volumes.replace(", {name: c, size: 8MiB}", "") + one(f"{gpu}volumes: [a, b]"))
+    await apply(volumes + one(f"{gpu}volumes: [a, b, c]"))
+
+    assert {(each.host, each.instance) for each in await cell.client.volumes()} == {
+        ("gpu-1", "web")
+    }

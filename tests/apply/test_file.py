@@ -17,6 +17,7 @@ def read(tmp_path, text):
     [
         ("", "none of the lists"),
         ("instances:\n", "none of the lists"),
+        ("\nname: My Site\ninstances: []", "line 2: name"),
         ("instance: []", "line 1: .*instances"),
         ("instances:\n  - name: web\n", "line 2: this entry needs vcpus, memory"),
         (one("boot_size: 4"), "line 5: .*boot_size '4' is not a size"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.client import Conflict, CreateNetwork, CreateVolume
+from moorage.client import Conflict, CreateNetwork, CreateSnapshot, CreateVolume, RestoreSnapshot
 from tests.apply.examples import WHOLE, one
 from tests.harness import vm
 
@@ -23,7 +23,7 @@ async def test_all_that_it_made_goes_and_nothing_else(cell, apply, plan):
     assert await apply(NOTHING) == []
     erased = [name for each in (await plan(NOTHING)).unpruned for name in each.erases]
     assert sorted(erased) == ["data", "desk-1-boot", "desk-1-disk1", "desk-2-boot", "desk-2-disk1"]
-    assert len(await apply(NOTHING, prune=True)) == 7
+    assert len(await apply(NOTHING, prune=True)) == 8
 
     client = cell.client
     left = (
@@ -87,3 +87,27 @@ async def test_a_volume_passes_to_the_instance_that_takes_anothers_place(cell, a
     assert await apply(volume + one(name="new")) == []
     await apply(volume + one(name="new"), prune=True)
     assert (await cell.client.volume("data")).instance is None
+
+
+async def test_an_instances_own_disk_that_the_file_still_has_is_not_erased(apply, plan):
+    await apply(one("disks: [8MiB]", name="old"))
+
+    with pytest.raises(Conflict, match="deleting old would erase old-disk1"):
+        await plan(one("volumes: [old-disk1]", name="new"), prune=True)
+
+
+async def test_a_project_that_cannot_go_holds_up_nothing_else(cell, apply, plan):
+    await apply("projects: [{name: old, share: {T4: 2}}]")
+    await cell.client.create_instances(vm("own", project="old"))
+
+    with pytest.raises(Conflict, match="project old still has 1 instance"):
+        await (await plan("projects: [{name: new, share: {T4: 2}}]", prune=True)).carry_out()
+    assert (await cell.client.project("new")).share == {"T4": 2}
+
+
+async def test_a_volume_stays_the_files_through_a_restore(cell, apply):
+    await apply("volumes: [{name: data, size: 8MiB}]\n" + one("volumes: [data]"))
+    await cell.client.create_snapshot(CreateSnapshot(instance="web", name="then"))
+    await cell.client.restore_snapshot(RestoreSnapshot(instance="web", name="then"))
+
+    assert await apply(NOTHING, prune=True) == ["delete instance web", "delete volume data"]

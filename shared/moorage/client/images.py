@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,7 +45,7 @@ async def describe_image(
 
 
 def absolute_source(source: str) -> str:
-    source = source.strip() if "://" in source else str(Path(source).expanduser().absolute())
+    source = source.strip() if "://" in source else str(Path(os.path.expanduser(source)).absolute())  # noqa: PTH111
     require_image_source(source)
     return source
 

@@ -14,6 +14,9 @@ from moorage.cli.session import asking
 from moorage.cli.settings import project_named
 from moorage.client import InstanceView, Invalid
 
+_ANSIBLES_OWN = ("localhost", "all", "ungrouped")
+"""An instance of such a name would be given the tasks that are meant for the operator's machine."""
+
 
 async def inventory(
     *,
@@ -51,7 +54,7 @@ async def inventory(
 
 def _by_ansible_name(instances: Sequence[InstanceView]) -> dict[str, InstanceView]:
     """Ansible would look the name of one without an address up in DNS, and reach a stranger."""
-    times = Counter(each.name for each in instances)
+    times = Counter([*_ANSIBLES_OWN, *(each.name for each in instances)])
     return {
         each.name if times[each.name] == 1 else f"{each.name}.{each.project}": each
         for each in instances

@@ -80,6 +80,8 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
     if shape == old:
         yield resized
         return
+    if command.unless_running and instance.order.action != "stop" and instance.phase != "failed":
+        raise Conflict(f"{instance.name} has been started, and a resize would restart it")
     if has_quota(cell, instance.spec.project):
         require_quota(cell, to_grow(cell, instance, shape))
     _require_no_failed_disk(cell, instance, "resize")

@@ -89,6 +89,8 @@ class ResizeInstance(NamedInProject, frozen=True, kw_only=True):
     add_memory_mib: int | None = None
     """These are added to what it has when the command is decided. Below zero, they take away."""
     grace_s: float | None = None
+    unless_running: bool = False
+    """Refuse it, instead of restarting the guest."""
 
     def check(self) -> None:
         super().check()

@@ -81,6 +81,7 @@ def _set_new_disks_aside(
             image=new.image,
             parameters=old.parameters if old and is_in_its_place else {},
             rules=old.rules if old else VolumeRules(),
+            file_id=old.file_id if old else None,
             own_serial=new.serial,
             origin=new.origin,
             set_aside_by=instance.id,

@@ -7,6 +7,7 @@ from moorage.cli.commands.apply.file import Entry
 from moorage.cli.commands.apply.resources import grow
 from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
 from moorage.client import Client, Conflict, CreateInstances, InstanceView
+from moorage.domain.projects import as_arguments, full_name
 from moorage.messages.replies import DiskView
 
 
@@ -19,14 +20,7 @@ def disk_steps(
 ) -> Iterator[Step]:
     wanted = entry.wanted
     own = {disk.name.removeprefix(f"{view.name}-"): disk for disk in view.disks if disk.owned}
-    is_governed = wanted.image or ("boot" in own and present.governs(entry, view, "image"))
-    if is_governed and wanted.image != view.image:
-        cause = (
-            f"a new image would erase the boot disk of {view.name} "
-            f"({show_change('image', view.image, wanted.image)}); if you mean that, run "
-            f"`moorage instance rebuild` first"
-        )
-        raise entry.place.locate(Conflict(cause), "image")
+    _require_same_image(entry, view, own.get("boot"), present)
     if not view.machine:  # It gets its disks with its first host.
         return
     sizes = {f"disk{number}": size for number, size in enumerate(wanted.disks_mib, 1)}
@@ -52,6 +46,24 @@ def disk_steps(
             yield Step([change], partial(_attach, client, reference, view), entry.place)
         elif disk_view.state == "attaching":
             yield Step([], partial(client.wait_for_volume, disk_view.volume), entry.place)
+
+
+def _require_same_image(
+    entry: Entry[CreateInstances], view: InstanceView, boot: DiskView | None, present: Present
+) -> None:
+    """An instance shows the image of any of its disks, and one may be another's old boot disk."""
+    old, new = view.image, entry.wanted.image
+    if boot:
+        namesakes = present.volumes.get((view.project, boot.name), ())
+        old = next((each.image for each in namesakes if each.id == boot.volume), old)
+    if old != new and (new or (boot and present.governs(entry, view, "image"))):
+        rebuild = f"moorage instance rebuild {as_arguments(full_name(view.project, view.name))}"
+        cure = f"if you mean that, have the image in the cell, and run `{rebuild} --image {new}`"
+        cause = (
+            f"a new image would erase the boot disk of {view.name} "
+            f"({show_change('image', old, new)}); {cure if new else 'put the old one back'}"
+        )
+        raise entry.place.locate(Conflict(cause), "image")
 
 
 def _is_called(disk: DiskView, reference: str) -> bool:

@@ -16,7 +16,7 @@ from moorage.client import CreateInstances, CreateNetwork, CreateVolume, Invalid
 from moorage.client.images import absolute_source
 from moorage.config.files import at_line, parse_document, read_text
 from moorage.config.ssh_keys import require_ssh_key
-from moorage.config.syntax import line_of
+from moorage.config.syntax import Steps, line_of
 from moorage.config.user_data import require_user_data
 from moorage.domain.names import require_name
 from moorage.domain.projects import full_name
@@ -58,7 +58,7 @@ class Place:
 
     path: Path
     text: str
-    steps: tuple[str, int]
+    steps: Steps
 
     def locate(self, error: MoorageError, field: str = "") -> MoorageError:
         line = line_of(self.text, (*self.steps, field.removesuffix("_mib")))
@@ -140,7 +140,7 @@ def read_cell_file(path: Path) -> CellFile:
         return found
 
     return CellFile(
-        identity=_identity(path, document["name"]),
+        identity=_identity(path, text, document["name"]),
         projects=entries("projects", _project),
         networks=entries("networks", lambda fields: _build(CreateNetwork, fields)),
         images=entries("images", lambda fields: _image(fields, path.parent)),
@@ -149,9 +149,10 @@ def read_cell_file(path: Path) -> CellFile:
     )
 
 
-def _identity(path: Path, name: str | None) -> str:
+def _identity(path: Path, text: str, name: str | None) -> str:
     if name is not None:
-        require_name(name, f"{path}: name")
+        with Place(path, text, ()).blamed():
+            require_name(name, "name")
         return name
     if str(path) == "-" or not path.is_file():
         raise at_line(path, None, "it has no path to be known by, so give it a `name`")
@@ -179,9 +180,8 @@ def _image(fields: Fields, folder: Path) -> StatedImage:
             raise Invalid("sha256 is another name for checksum; keep one")
         fields["checksum"] = fields.pop("sha256")
     image = _build(StatedImage, fields)
-    source = (
-        image.source if "://" in image.source else str(folder / Path(image.source).expanduser())
-    )
+    is_relative = "://" not in image.source and not image.source.startswith("~")
+    source = str(folder / image.source) if is_relative else image.source
     return structs.replace(image, source=absolute_source(source))
 
 

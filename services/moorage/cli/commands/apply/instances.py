@@ -119,15 +119,19 @@ class _Member:
 
     def steps(self) -> Iterator[Step]:
         self._require_same_machine()
+        if self._view.state in ("resizing", "moving"):  # Or the next would be down with it.
+            wait = partial(self._client.wait_for_instances, [self._view.id])
+            yield Step([], wait, self._entry.place)
         yield from disk_steps(self._entry, self._view, self._present)
         changes = [*self._settings(), *self._labels(), *self._devices(), *self._cloud_init()]
         if changes:
             update = UpdateInstances(names=(self._view.name,), **_fields(changes))
             yield self._step(changes, partial(self._client.update_instances, update))
         if changes := list(self._shape()):
-            resize = ResizeInstance(name=self._view.name, **_fields(changes))
+            is_off = self._view.state in _OFF  # It may be started before its step comes.
+            resize = ResizeInstance(name=self._view.name, unless_running=is_off, **_fields(changes))
             take = partial(self._client.resize_instance, resize)
-            yield self._step(changes, take, restarts=self._view.state not in _OFF)
+            yield self._step(changes, take, restarts=not is_off)
 
     def _step(
         self,
@@ -159,7 +163,8 @@ class _Member:
         for field, value in new.items():
             if value != getattr(view, field):
                 # An instance is shown as restartable for as long as it is preemptible.
-                also = {"restartable": new["restartable"]} if field == "preemptible" else {}
+                is_hidden = field == "preemptible" and self._governs("restartable")
+                also = {"restartable": new["restartable"]} if is_hidden else {}
                 yield show_change(field, getattr(view, field), value), {field: value} | also
         owner = self._row.owner or self._wanted.owner
         if (owner or self._governs("owner")) and owner != view.owner:
@@ -194,8 +199,14 @@ class _Member:
             yield show_change("networks", old, new), {"networks": wanted.networks}
 
     def _cloud_init(self) -> Iterator[_Update]:
-        is_governed = self._governs("user_data", "ssh_keys") or self._row.ssh_keys
-        if is_governed and self._view.name in self._differing.cloud_init:
+        governed = self._governs("user_data"), self._governs("ssh_keys") or self._row.ssh_keys
+        if any(governed) and self._view.name in self._differing.cloud_init:
+            if not all(governed):
+                cause = (
+                    f"this file did not make {self._view.name}, and its user data and keys can "
+                    "only be replaced together; state both user_data and ssh_keys, or neither"
+                )
+                raise self._entry.place.locate(Conflict(cause))
             keys = self._wanted.ssh_keys + self._row.ssh_keys
             fields = {"user_data": self._wanted.user_data, "ssh_keys": keys, "new_cloud_init": True}
             yield "user data and keys, from its next start", fields

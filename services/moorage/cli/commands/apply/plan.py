@@ -34,7 +34,7 @@ class Plan:
             *(step for entry in file.projects for step in lower_shares(entry, present)),
             *(step for entry in file.projects for step in project_steps(entry, present)),
             *(step for entry in file.networks for step in network_steps(entry, present)),
-            *(step for entry in file.volumes for step in volume_steps(entry, present)),
+            *(step for entry in file.volumes for step in volume_steps(entry, file, present)),
         ]
         for entry in file.instances:
             steps += await instance_steps(entry, present)

@@ -6,8 +6,12 @@ from functools import partial
 from moorage.cli.commands.apply.disks import is_listed
 from moorage.cli.commands.apply.file import CellFile
 from moorage.cli.commands.apply.steps import Change, Present, Step
-from moorage.client import CreateInstances
+from moorage.client import Conflict, CreateInstances, ProjectView
 from moorage.domain.networks import as_requests
+
+_Name = tuple[str, str]
+"""With its project before it."""
+_Wanted = dict[_Name, CreateInstances]
 
 
 def prune_first(file: CellFile, present: Present) -> Iterator[Step]:
@@ -17,19 +21,23 @@ def prune_first(file: CellFile, present: Present) -> Iterator[Step]:
         for entry in file.instances
         for name in entry.wanted.names
     }
-    yield from _prune_instances(wanted, present)
-    yield from _prune_volumes(file, wanted, present)
-    kept = {entry.wanted.create.name for entry in file.projects}
-    kept |= {project for project, _ in wanted}
-    kept |= {entry.wanted.project or present.project for entry in file.volumes}
-    for name, project in present.projects.items():
-        if present.made(project) and name not in kept:
-            delete = partial(present.client.delete_project, name)
-            yield Step([Change("delete", "project", name)], delete)
+    kept = {(each.wanted.project or present.project, each.wanted.name) for each in file.volumes}
+    kept |= {
+        (project, reference.partition("@")[0])
+        for (project, _), each in wanted.items()
+        for reference in each.volumes
+    }
+    yield from _prune_instances(wanted, kept, present)
+    yield from _prune_volumes(wanted, kept, present)
+    for project in _projects_to_go(file, present):
+        if project.share:
+            change = Change("update", "project", project.name, detail="give up its shares")
+            none = dict.fromkeys(project.share)
+            yield Step([change], partial(present.client.update_project, project.name, share=none))
 
 
 def prune_last(file: CellFile, present: Present) -> Iterator[Step]:
-    """What the instances that stay may have used until they were updated."""
+    """What may have been in use until now, and what others' things may keep from going."""
     client, instances = present.client, [entry.wanted for entry in file.instances]
     kept = {entry.wanted.name for entry in file.images}
     kept |= {name for each in instances for name in (each.image or "", *each.cdroms)}
@@ -41,17 +49,33 @@ def prune_last(file: CellFile, present: Present) -> Iterator[Step]:
     for name, network in present.networks.items():
         if present.made(network) and name not in kept:
             yield Step([Change("delete", "network", name)], partial(client.delete_network, name))
+    for name in (each.name for each in _projects_to_go(file, present)):
+        yield Step([Change("delete", "project", name)], partial(client.delete_project, name))
 
 
-def _prune_instances(
-    wanted: dict[tuple[str, str], CreateInstances], present: Present
-) -> Iterator[Step]:
+def _projects_to_go(file: CellFile, present: Present) -> list[ProjectView]:
+    kept = {entry.wanted.create.name for entry in file.projects}
+    kept |= {entry.wanted.project or present.project for entry in file.instances}
+    kept |= {entry.wanted.project or present.project for entry in file.volumes}
+    return [
+        each for each in present.projects.values() if present.made(each) and each.name not in kept
+    ]
+
+
+def _prune_instances(wanted: _Wanted, kept: set[_Name], present: Present) -> Iterator[Step]:
     going = []
     for (project, name), view in present.instances.items():
         if present.made(view) and (project, name) not in wanted:
             going.append(view.id)
             if view.state != "deleting":
-                erases = tuple(disk.name for disk in view.disks if disk.owned)
+                own = [disk for disk in view.disks if disk.owned]
+                for disk in own:
+                    if not kept.isdisjoint([(project, disk.name), (project, disk.volume)]):
+                        raise Conflict(
+                            f"deleting {name} would erase {disk.name}, which the file still has; "
+                            "detach that first, with `moorage volume detach`"
+                        )
+                erases = tuple(disk.name for disk in own)
                 change = Change("delete", "instance", name, project, erases=erases)
                 delete = partial(
                     present.client.in_project(project).delete_instances, name, wait=False
@@ -61,16 +85,8 @@ def _prune_instances(
         yield Step([], partial(present.client.wait_for_instances, going))
 
 
-def _prune_volumes(
-    file: CellFile, wanted: dict[tuple[str, str], CreateInstances], present: Present
-) -> Iterator[Step]:
+def _prune_volumes(wanted: _Wanted, kept: set[_Name], present: Present) -> Iterator[Step]:
     """The file's volumes also leave those of its instances that no longer list them."""
-    kept = {(each.wanted.project or present.project, each.wanted.name) for each in file.volumes}
-    kept |= {
-        (project, reference.partition("@")[0])
-        for (project, _), each in wanted.items()
-        for reference in each.volumes
-    }
     for (project, name), namesakes in present.volumes.items():
         client = present.client.in_project(project)
         for view in filter(present.made, namesakes):

@@ -1,15 +1,16 @@
 """The steps that make networks, images and volumes. Of these only a volume changes: it grows."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.cli.commands.apply.file import Entry
+from moorage.cli.commands.apply.file import CellFile, Entry
 from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
 from moorage.cli.stated_images import StatedImage
-from moorage.client import Conflict, CreateNetwork, CreateVolume, VolumeView
+from moorage.client import Conflict, CreateNetwork, CreateVolume, MoorageError, VolumeView
 from moorage.domain.sizes import show_mib
 from moorage.domain.urls import masked
 from moorage.messages.replies import DiskView
@@ -48,17 +49,23 @@ def image_steps(entry: Entry[StatedImage], present: Present) -> Iterator[Step]:
     if wanted.sha256 not in (None, image.unpacked_sha256):
         same("checksum", image.sha256, wanted.sha256)
     if wanted.sha256 is None:
-        same("source", masked(image.source), masked(wanted.source))
+        cure = "give its SHA-256 as `checksum` if it is the same file, and otherwise a new name"
+        same("source", masked(image.source), masked(wanted.source), cure=cure)
     for field in ("os", "firmware", "secure_boot", "tpm", "format", "size_mib"):
         if (new := getattr(wanted, field)) is not None and present.governs(entry, image, field):
             same(field, getattr(image, field), new)
 
 
-def volume_steps(entry: Entry[CreateVolume], present: Present) -> Iterator[Step]:
+def volume_steps(entry: Entry[CreateVolume], file: CellFile, present: Present) -> Iterator[Step]:
     wanted = entry.wanted.in_project(present.project)
     project, client = wanted.project or present.project, present.client.in_project(wanted.project)
     if (view := volume_of(entry, present)) is None:
-        create = partial(client.create_volume, replace(wanted, file_id=present.file_id))
+
+        async def create() -> None:
+            is_placed = wanted.host or wanted.node_pool or wanted.constraints
+            host = wanted.host if is_placed else await _host_of_its_user(wanted, file, present)
+            await client.create_volume(replace(wanted, host=host, file_id=present.file_id))
+
         change = Change("create", "volume", wanted.name, project, show_mib(wanted.size_mib))
         yield Step([change], create, entry.place)
         return
@@ -68,6 +75,27 @@ def volume_steps(entry: Entry[CreateVolume], present: Present) -> Iterator[Step]
     if view.state in ("pending", "resizing", "failed"):
         yield Step([], partial(client.wait_for_volume, view.id), entry.place)
     yield from grow(entry, "size", project, view, wanted.size_mib, present)
+
+
+async def _host_of_its_user(volume: CreateVolume, file: CellFile, present: Present) -> str | None:
+    """In a local pool elsewhere, the instance that lists the volume could never have it."""
+    users = (entry.wanted.in_project(present.project) for entry in file.instances)
+    user = next(
+        (u for u in users if u.project == volume.project and volume.name in u.volumes), None
+    )
+    if user is None:
+        return None
+    client = present.client.in_project(user.project)
+    view = present.instances.get((user.project or present.project, user.names[0]))
+    if view and view.host:
+        return view.host
+    for sibling in await client.volumes():
+        if sibling.name in user.volumes and not sibling.shared:
+            return sibling.host
+    with contextlib.suppress(MoorageError):  # Its own step will say what is wrong.
+        planned = await client.create_instances(replace(user, volumes=(), dry_run=True))
+        return planned.instances[0].host
+    return user.host
 
 
 def volume_of(entry: Entry[CreateVolume], present: Present) -> VolumeView | None:

@@ -5,6 +5,7 @@ import { link, toHost, toInstance } from "./view.js";
 import { badge, conditionOf, count, number, problemsOf } from "./words.js";
 
 const MOST_HOSTS = 6;
+const CLOSED = ["cordoned", "draining", "maintenance"];
 
 export function drawAttention(picture) {
   const hosts = picture.hosts.flatMap(troubleOf).sort((a, b) => a.rank - b.rank);
@@ -18,6 +19,7 @@ function troubleOf(host) {
   const cordoned = host.cards.filter((card) => card.cordon);
   const badges = [
     condition !== "ready" && [condition],
+    host.cordoned && !CLOSED.includes(condition) && ["cordoned"],
     sick.length > 0 && ["failed", count(sick.length, "unhealthy card")],
     cordoned.length > 0 && ["cordoned", count(cordoned.length, "cordoned card")],
   ].filter(Boolean);
