@@ -27,7 +27,7 @@ class _Part(NamedTuple):
 _PARTS = {
     "numa_nodes": _Part("NUMA nodes that its vGPUs span", "the vGPUs span fewer NUMA nodes there"),
     "worth_lost": _Part(
-        "GPU that the host can no longer offer to the shapes in demand, in thousandths of a card",
+        "GPU that the shapes in demand lose on the host, weighted by how often each was asked for",
         "less of the room that others are likely to need is spoilt there",
     ),
     "free_gpu": _Part(
