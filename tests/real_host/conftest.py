@@ -29,4 +29,6 @@ def pytest_runtest_makereport(item):
         for host in site.hosts.values():
             journal = host.attempt("journalctl --lines=150 --output=short-precise").stdout
             report.sections.append((f"the journal of {host.name}", journal))
+            console = host.console.read_text(errors="replace")[-4000:]
+            report.sections.append((f"the console of {host.name}", console))
     return report
