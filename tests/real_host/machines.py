@@ -88,6 +88,7 @@ class RealHost:
         self._control = control
         self._disk = control.folder / f"{name}.qcow2"
         self._pid_file = control.folder / f"{name}.pid"
+        self._uuid = uuid.uuid4()
 
     @property
     def mac(self):
@@ -98,15 +99,26 @@ class RealHost:
         control.run(f"qemu-img create -q -f qcow2 -F raw -b {BUILT}/disk.img {self._disk}")
         control.run(f"ip tuntap add {tap} mode tap")
         control.run(f"ip link set {tap} master {BRIDGE} up")
+        self._launch()
+
+    def reboot(self):
+        """In a new emulator: after a warm reset, a guest under its KVM freezes the old one."""
+        boot = self.boot_id()
+        self.attempt("systemctl reboot")
+        until(lambda: not self._pid_file.exists(), 2)
+        self._launch()
+        self.wait_for_boot(after=boot)
+
+    def _launch(self):
         # Its emulated CPU has AMD's virtualization, so the host has KVM.
-        control.run(
+        self._control.run(
             "qemu-system-x86_64 -accel tcg -cpu EPYC,+svm,+npt -M q35 -m 4096 -smp 1 -nodefaults "
             f"-display none -daemonize -pidfile {self._pid_file} -serial file:{self.console} "
-            f"-D {self.console.with_suffix('.log')} "
-            f"-uuid {uuid.uuid4()} -kernel {BUILT}/vmlinuz -initrd {BUILT}/initrd "
+            f"-no-reboot -D {self.console.with_suffix('.log')} "
+            f"-uuid {self._uuid} -kernel {BUILT}/vmlinuz -initrd {BUILT}/initrd "
             f"-append '{_OPTIONS} systemd.hostname={self.name}' -device virtio-rng-pci "
             f"-drive file={self._disk},if=virtio,cache=unsafe "
-            f"-netdev tap,id=lan,ifname={tap},script=no,downscript=no "
+            f"-netdev tap,id=lan,ifname=tap-{self.name},script=no,downscript=no "
             f"-device virtio-net-pci,netdev=lan,mac={self.mac},romfile="
         )
 

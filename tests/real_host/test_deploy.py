@@ -103,11 +103,9 @@ def test_joining_again_mends_a_host_and_leaves_its_guest_running(site):
 
 def test_a_reboot_shuts_the_guest_down_and_it_returns_with_its_tpm_state(site):
     host, before = host_of(site, "web"), booted(site, "web")
-    boot = host.boot_id()
 
-    host.attempt("systemctl reboot")
+    host.reboot()
 
-    host.wait_for_boot(after=boot)
     usable(site, host.name)
     console = booted(site, "web", times=2)
     assert "Power down" in console and "Power down" not in before
