@@ -17,7 +17,7 @@ from tests.simulator.seed import simulate
         *range(24),
         teams.FIRST_SEED + 26,
         *(keepers.FIRST_SEED + n for n in (3, 4, 271, 854)),
-        *(room.FIRST_SEED + n for n in (0, 1, 657, 2257, 2457, 2958)),
+        *(room.FIRST_SEED + n for n in (0, 1, 657, 801, 1243, 2257, 2457, 2958)),
         *(partitions.FIRST_SEED + n for n in range(4)),
     ],
 )

@@ -252,7 +252,7 @@ class Guests:
         order = claim.order.number
         self._clocks[claim.instance] = _Clocks()
         run = replace(self._run(claim), order=order, phase=state, restarts=0, detail=detail)
-        await self._note(claim, run)
+        await self._note(claim, replace(run, was_told_to_stop=claim.order.action == "stop"))
         status = ClaimStatus(
             state, order, detail=detail, has_run=run.has_run, tpm_missing=claim.status.tpm_missing
         )

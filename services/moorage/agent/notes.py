@@ -36,6 +36,7 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     awaits_tpm_state: bool = False
     """Its folder on this host was made blank, for a live move to fill."""
     detail: str = ""
+    was_told_to_stop: bool = False
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -109,9 +110,11 @@ class Notes:
         """A ledger that lacks a move or an order may give its number to another."""
         for claim in claims:
             run = self.pages.runs.get(claim.instance)
-            if run and run.epoch == claim.epoch and run.order > claim.order.number:
-                # A guest that a lost order stopped has not powered itself off.
-                is_due = run.phase == "stopped" and claim.order.action != "stop"
+            if not run or run.epoch != claim.epoch or run.order < claim.order.number:
+                continue
+            # A guest that a lost order stopped has not powered itself off.
+            is_due = run.phase == "stopped" and claim.order.action != "stop"
+            if run.order > claim.order.number or (is_due and run.was_told_to_stop):
                 phase = "starting" if is_due else run.phase
                 self.pages.runs[claim.instance] = replace(
                     run, order=claim.order.number, phase=phase

@@ -23,13 +23,21 @@ log = structlog.get_logger()
 class FellBehind(Unavailable):
     """The records that the state needs next are compacted. Start again from a checkpoint."""
 
+    def __init__(self, cell: Cell, cause: Compacted) -> None:
+        super().__init__(f"this service has fallen behind: {cause.message}")
+        self.point = _point_of(cell)
+
 
 class WentBack(Unavailable):
     """The stream no longer holds the last record that was read. Start again from what it has."""
 
     def __init__(self, cell: Cell) -> None:
         super().__init__(f"the store has lost the record {cell.seq}, which this service has read")
-        self.point = HistoryPoint(cell.origin, cell.ledger, cell.seq, cell.head_id)
+        self.point = _point_of(cell)
+
+
+def _point_of(cell: Cell) -> HistoryPoint:
+    return HistoryPoint(cell.origin, cell.ledger, cell.seq, cell.head_id)
 
 
 class Follower:
@@ -89,7 +97,7 @@ class Follower:
             self._last_probe_done = self._probes_begun
 
     def fall_behind(self, error: Compacted) -> Exception:
-        return self._fail(FellBehind(f"this service has fallen behind: {error.message}"))
+        return self._fail(FellBehind(self.cell, error))
 
     def _fail(self, failure: Exception) -> Exception:
         """End `run`, and give the error for those who wait."""

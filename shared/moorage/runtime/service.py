@@ -249,6 +249,9 @@ async def run_service(
             service = Service(
                 follower, clock, writer, responder, tasks, refusals, checkpoints, policy
             )
+            # The store may have gone back since, to before the compaction and what was read.
+            lost.extend(point for point in behind if follower.cell.last_cut <= point.seq)
+            behind.clear()
             while lost:
                 await _patiently(partial(_pause_if_lost, service, lost[0]))
                 del lost[0]
@@ -260,6 +263,7 @@ async def run_service(
     refusals = None if ledger_only else Refusals(stream.bus)
     checkpoints = None if ledger_only else Checkpoints(stream)
     lost: list[HistoryPoint] = []
+    behind: list[HistoryPoint] = []
     check_server(stream.bus)
     while True:
         await _patiently(lambda: _require_records(stream))
@@ -270,6 +274,8 @@ async def run_service(
         except (FellBehind, Compacted) as error:
             log.warning("starting again from a checkpoint", cause=error.message)
             waiting("it is behind a compaction, and needs a checkpoint")
+            if isinstance(error, FellBehind) and error.point.seq:
+                behind.append(error.point)
             await asyncio.sleep(_RETRY_S)
         except WentBack as error:
             log.warning("starting again from what the store holds", cause=error.message)
