@@ -226,14 +226,18 @@ async def test_placement_is_explained_with_its_rules_scores_and_conflicts(cell):
         (placement,) = (await explain(cell.client.history, subject)).placements
         assert [(each.name, each.host) for each in placement.now.places] == [("web-2", "gpu-3")]
 
-    survey = placement.surveys["web"]
+    own = placement.surveys["web-2"]
+    assert own.removed["have no room left on their cards"] == ["gpu-2"]
+    assert [each.host for each in own.best] == ["gpu-3"]
+    (whole,) = (await explain(cell.client.history, "web")).placements
+    survey = whole.surveys["web"]
+    assert survey.verdict == "gpu-2 and gpu-3 score the same, and gpu-2 comes first by its name"
     assert survey.removed == {
         "are cordoned": ["gpu-1"],
         "have no card that offers T4-16Q": ["plain"],
     }
     assert [each.host for each in survey.best] == ["gpu-2", "gpu-3"]
     assert (placement.basis.conflicts, placement.basis.kept) == (1, 1)
-    (whole,) = (await explain(cell.client.history, "web")).placements
     assert len(whole.recorded.places) == 2
     with pytest.raises(NotFound, match="no instance, volume or request 'we'"):
         await explain(cell.client.history, "we")
