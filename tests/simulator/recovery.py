@@ -84,6 +84,10 @@ class Operator:
             if view.state != "deleting" and gone & {view.id, *(d.volume for d in view.disks)}:
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await client.in_project(view.project).delete_instances(view.name, wait=False)
+            elif view.state == "failed" and any(id in view.detail for id in history.wiped):
+                # The disk for want of which it failed has been detached since.
+                with contextlib.suppress(Busy, Conflict, NotFound):
+                    await client.in_project(view.project).start_instances(view.name, wait=False)
         unwanted |= (history.kept & history.given_up) | replaced
         for view in lists.volumes:
             if view.id in unwanted and view.state != "deleting" and not view.instance:
