@@ -67,7 +67,7 @@ async def test_viewer_may_send_no_command_and_read_no_user_data_or_console(secur
         await client.Client(bus, PATIENCE).create_instances(vm("web"))
     secret = (operations.READ_USER_DATA, operations.READ_CONSOLE)
     secret += (operations.READ_SESSION, operations.WRITE_SESSION, operations.CLOSE_SESSION)
-    secret += (operations.READ_WHOLE_LEDGER,)
+    secret += (operations.READ_WHOLE_LEDGER, operations.COMPARE_INSTANCES)
     secret += (operations.READ_WHOLE_CHECKPOINT, operations.COMPACT_LEDGER)
     for operation in OPERATIONS.values():
         subject = bus.subjects.of(operation.verb)

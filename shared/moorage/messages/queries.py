@@ -88,7 +88,7 @@ class ShowInstance(QueryInProject, frozen=True, kw_only=True):
 class CompareInstances(QueryInProject, frozen=True, kw_only=True):
     """Only the cell can tell these: a profile has several names, and user data is kept secret."""
 
-    each: tuple[RosterRow, ...]
+    each: tuple[RosterRow, ...] = ()
     gpus: tuple[GpuRequest, ...] = ()
     user_data: str | None = None
     ssh_keys: tuple[str, ...] = ()
@@ -99,6 +99,7 @@ class CompareInstances(QueryInProject, frozen=True, kw_only=True):
         guests.check_cloud_init(self.user_data, self.ssh_keys)
         for row in self.each:
             require_name(row.name, "name")
+            guests.check_cloud_init(None, row.ssh_keys)
 
 
 class ShowVolume(QueryInProject, frozen=True, kw_only=True):

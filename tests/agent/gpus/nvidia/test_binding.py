@@ -1,5 +1,6 @@
 """The NVML adapter on the real nvidia-ml-py. Only the shared library beneath that is replaced."""
 
+import contextlib
 import sys
 import threading
 
@@ -44,7 +45,13 @@ def install(monkeypatch):
 
     monkeypatch.setattr(pynvml, "nvmlLib", None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    watching = set()
+    watch = Binding.watch
+    monkeypatch.setattr(Binding, "watch", lambda self, on: watching.add(self) or watch(self, on))
     yield install
+    for binding in watching:  # In the product its process ends, and so lets go of the card.
+        with contextlib.suppress(HostError):
+            watch(binding, False)
     assert [bug for library in libraries for bug in library.bugs] == []
 
 
