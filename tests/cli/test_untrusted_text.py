@@ -47,6 +47,7 @@ TEXTS = PLACE | {
     **dict.fromkeys(("since", "until"), "1"),
     "by": "label:a",
     "session": "a/a",
+    "file_id": "a",
 }
 OTHERS = {
     "before": 2,
