@@ -82,6 +82,7 @@ VALUES = dict(
         _name("anti_affinity", GROUP),
         _name("project", "default"),
         _name("owner", USER),
+        _name("file_id", "f" * 63),
         _name("user", USER),
         _field("volume", [VOLUME, WIDE * 1024], ["v" * 1025]),
         _field("volumes", [[VOLUME], ["v" * 1024] * 16], [["v" * 1025], ["v"] * 17]),
