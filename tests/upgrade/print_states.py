@@ -1,4 +1,5 @@
-"""Print what `replay --from EXPORT --at N --json` prints, for every record N.
+"""Print what `replay --from EXPORT --at N --json` prints, for every record N, and beside it
+the volumes that go with their instance, which release 1 knew and did not show.
 
 Either release runs this, so it uses only what both have. A process for each record would be slow.
 """
@@ -18,7 +19,10 @@ async def print_states(path):
         numbers = [record.seq async for record in export.records()]
         replay = Replay(export)
         for seq in numbers:
-            print(msgspec.json.encode(await replay.seek(seq)).decode())
+            state = await replay.seek(seq)
+            disks = [disk for each in replay.cell.instances.values() for disk in each.disks]
+            owned = [disk.volume for disk in disks if disk.owned]
+            print(msgspec.json.encode([state, owned]).decode())
 
 
 if __name__ == "__main__":

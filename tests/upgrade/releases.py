@@ -44,7 +44,8 @@ class Release:
 
     async def states(self, export):
         output = await self._output(self.python(HERE / "print_states.py", export), status=0)
-        return [json.loads(line) for line in output.splitlines()]
+        states, owned = zip(*map(json.loads, output.splitlines()), strict=True)
+        return states, owned
 
     async def _output(self, argv, status):
         done = await asyncio.to_thread(

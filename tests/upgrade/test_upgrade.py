@@ -232,6 +232,9 @@ async def upgrade_the_agents(cell, new):
         return [(cell.notes(host)["identity"], cell.notes(host)["runs"]) for host in HOSTS]
 
     guests, notes = cell.guests(), remembered()
+    idle = await new("instance show idle")
+    # Release 1 did not note why a guest is stopped. Its order says so.
+    notes[HOSTS.index(idle["host"])][1][idle["id"]]["was_told_to_stop"] = True
 
     await cell.run_agents(new)
 
@@ -247,8 +250,8 @@ async def work_on_every_host(release):
 
 
 async def restore_elsewhere(cell, old, new, export):
-    """The new release makes a cell of release 1's backup."""
-    exported = await old(f"replay --from {export}")
+    """The new release makes a cell of release 1's backup, which both have read alike."""
+    exported = await new(f"replay --from {export}")
     async with running_nats(cell.folder / "other-nats") as nats:
         there = f"--server {nats.url}"
         restored = await new(f"ledger restore {export} {there}")
