@@ -6,6 +6,8 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 export VIRTUAL_ENV := justfile_directory() / ".venv"
 export PATH := VIRTUAL_ENV / "bin:" + justfile_directory() / ".tools/bin:" + env("PATH")
 
+dashboard := "services/moorage/gateway/dashboard"
+web_tools := quote(justfile_directory() / ".tools/web/node_modules/.bin")
 compile := "uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --no-annotate --custom-compile-command 'just pin'"
 
 [private]
@@ -30,6 +32,7 @@ lint:
 # Boot real guests on a real libvirtd (as root; installs Debian packages)
 test-libvirt *args: lab
     tests/upgrade/install
+    tests/web/install
     pytest tests/lab --ignore tests/lab/test_mdev.py --ignore tests/lab/test_real_guest.py "$@"
 
 # Run a batch on real mdevs, in a host that is itself a guest (as root; installs Debian packages)
@@ -67,10 +70,15 @@ test-containers *args: lab
     tests/containers/install
     pytest tests/containers "$@"
 
-# Use the dashboard in headless Chromium, and fuzz the HTTP API (as root; installs Debian packages)
-test-web *args:
+# Check the page's style and types; with --write, mend what can be (as root; installs Debian packages)
+lint-web *args:
     tests/web/install
-    pytest tests/web "$@"
+    python -m tests.web.describe_api >.tools/web/api.d.ts
+    cd {{ dashboard }} && {{ web_tools }}/biome check --error-on-warnings "$@" && {{ web_tools }}/tsc
+
+# Use the dashboard in headless Chromium, and fuzz the HTTP API (as root; installs Debian packages)
+test-web *args: lint-web
+    pytest --numprocesses 2 --dist worksteal tests/web "$@"
 
 # Measure speed beside Nomad (needs micromamba, or a nomad on PATH)
 bench *args:
@@ -104,6 +112,7 @@ pin *args:
     {{ compile }} "$@" --constraints deploy/requirements.txt --group build -o deploy/requirements-build.txt
     echo 'podman-compose>=1.6' | {{ compile }} "$@" --constraints deploy/requirements.txt - -o tests/containers/requirements.txt
     {{ compile }} "$@" --constraints deploy/requirements.txt tests/web/requirements.in -o tests/web/requirements.txt
+    cd {{ dashboard }} && npm install --package-lock-only --omit-lockfile-registry-resolved
     for extra in agent gateway; do \
         python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"][sys.argv[1]], sep="\n")' $extra <pyproject.toml \
             | {{ compile }} "$@" --constraints deploy/requirements.txt - -o deploy/requirements-$extra.txt; \

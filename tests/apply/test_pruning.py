@@ -2,9 +2,16 @@
 
 import pytest
 
-from moorage.client import Conflict, CreateNetwork, CreateSnapshot, CreateVolume, RestoreSnapshot
+from moorage.client import (
+    Client,
+    Conflict,
+    CreateNetwork,
+    CreateSnapshot,
+    CreateVolume,
+    RestoreSnapshot,
+)
 from tests.apply.examples import WHOLE, one
-from tests.harness import vm
+from tests.harness import PATIENCE, vm
 
 NOTHING = "instances: []"
 
@@ -109,5 +116,24 @@ async def test_a_volume_stays_the_files_through_a_restore(cell, apply):
     await apply("volumes: [{name: data, size: 8MiB}]\n" + one("volumes: [data]"))
     await cell.client.create_snapshot(CreateSnapshot(instance="web", name="then"))
     await cell.client.restore_snapshot(RestoreSnapshot(instance="web", name="then"))
+
+    assert await apply(NOTHING, prune=True) == ["delete instance web", "delete volume data"]
+
+
+async def test_a_member_cannot_pass_their_things_off_as_an_operator_s_file_s(cell, apply):
+    await apply(one())
+    file_id = (await cell.client.instance("web")).file_id
+    await cell.client.add_member("default", "mallory")
+    member = Client(cell.bus.acting_as("mallory", as_member=True), PATIENCE)
+    await member.create_instances(vm("planted", protect=True, file_id=file_id))
+    await member.create_volume(CreateVolume(name="planted", size_mib=8, file_id=file_id))
+
+    assert await apply(NOTHING, prune=True) == ["delete instance web"]
+
+
+async def test_a_member_s_file_prunes_what_members_made_with_it(cell, apply):
+    await cell.client.add_member("default", "ada")
+    cell.client = Client(cell.bus.acting_as("ada", as_member=True), PATIENCE)
+    await apply(one() + "volumes: [{name: data, size: 1GiB}]")
 
     assert await apply(NOTHING, prune=True) == ["delete instance web", "delete volume data"]

@@ -12,9 +12,17 @@ def test_the_fence_agents_run_and_no_tool_for_building_is_left(machine):
         said = machine.run(f"podman run --rm --entrypoint {agent} localhost/moorage -o metadata")
         assert f'<resource-agent name="{agent}"' in said
     for image in ("moorage", "moorage-agent"):
-        look = "'for each in moorage pip gcc hatchling pytest; do command -v $each; done; true'"
+        look = "'for each in moorage pip gcc npm hatchling pytest; do command -v $each; done; true'"
         found = machine.run(f"podman run --rm --entrypoint sh localhost/{image} -c {look}")
         assert found == "/opt/moorage/bin/moorage\n"
+
+
+def test_the_gateway_s_image_has_its_consoles(machine):
+    """It has no npm, so the command succeeds only if they are there."""
+    said = machine.run("podman run --rm localhost/moorage serve gateway fetch-consoles")
+    viewer = f"{said.split()[-1]}/@novnc/novnc/core/rfb.js"
+    code = machine.run(f"podman run --rm --entrypoint cat localhost/moorage {viewer}")
+    assert "class RFB" in code
 
 
 def test_no_secret_enters_a_build(machine):

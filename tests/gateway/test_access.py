@@ -32,7 +32,7 @@ async def test_a_token_decides_who_may_do_what_until_its_line_is_deleted(cell, f
                 response = await http.get(f"{http.base_url}{path}", headers=headers)
                 refusal(response, 401, "forbidden")
                 assert response.headers["www-authenticate"].startswith("Bearer")
-        for path in ("/", "/static/app.js", "/healthz", "/readyz", "/openapi.json"):
+        for path in ("/", "/static/main.js", "/healthz", "/readyz", "/openapi.json"):
             assert (await http.get(path)).status_code == 200
 
         batch = reply(await http.post("/v1/instances", json=WEB, headers=olga))
@@ -176,3 +176,15 @@ def test_a_mistake_in_the_file_is_named_and_nothing_is_added(file, line, words):
 
     assert "secret" not in raised.value.message
     assert file.read_text() == text
+
+
+async def test_the_page_s_files_are_all_that_its_paths_give(cell, file):
+    add_token(file, OLGA)
+    async with serving(cell.bus, Tokens(file)) as http:
+        for path in ("%2e%2e/handlers.py", "%2e%2e/package.json", "%2e%2e/v1/hosts", "kit"):
+            refusal(await http.get(f"/static/{path}"), 404, "not_found")
+        refusal(await http.get("/dashboard/visitor"), 401, "forbidden")
+        page, console = [(await http.get(path)).headers for path in ("/", "/console")]
+
+    assert "unsafe" not in page["content-security-policy"]
+    assert "script-src 'self';" in console["content-security-policy"]

@@ -106,7 +106,7 @@ async def test_any_point_is_what_a_replay_from_the_start_gives(cell, http, monke
 
         assert state == expected[point]
         assert [[card["vgpus"] for card in host["cards"]] for host in picture["hosts"]] == [
-            [[list(vgpu.values()) for vgpu in card["vgpus"]] for card in host["cards"]]
+            [[[*vgpu.values(), None] for vgpu in card["vgpus"]] for card in host["cards"]]
             for host in state["hosts"]
         ]
     last_second = f"{records[-1].time:%Y-%m-%dT%H:%M:%SZ}"

@@ -31,7 +31,7 @@ class LabCell(Program):
         log = self.folder / f"{name}.{len(self.services)}.log"
         service = Child(name, argv, log, self.env)
         self.services.append(service)
-        asyncio.run(service.says("^ready$", _START_S))
+        asyncio.run(service.says(r"^ready\b", _START_S))
         return service
 
     def add_host(self, name, host=None, python=(sys.executable,), **config):

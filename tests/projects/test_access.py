@@ -118,7 +118,9 @@ ANSWERED_BY_THE_GATEWAY = {
     "/v1/events": (MEMBERS, {"project": "lab", "follow": "false"}),
     "/v1/explain": (MEMBERS, {"project": "lab", "subject": "desk"}),
     "/v1/state": (NOBODY, {}),
-} | dict.fromkeys(Dashboard("east", None).answers(), (NOBODY, {}))
+} | dict.fromkeys(
+    Dashboard("east", None, None).answers().keys() - {"/dashboard/visitor"}, (NOBODY, {})
+)
 
 
 def in_project(project, verb, body):

@@ -26,3 +26,18 @@ def tile(page, host):
 
 def panel(page, title):
     return page.get_by_role("region", name=title, exact=True)
+
+
+def terminal(page):
+    return page.locator(".xterm-rows")
+
+
+async def colours_of_screen(page):
+    """The width and height of a guest's screen, and how many colours it has."""
+    return await page.locator(".stage canvas").evaluate(
+        """(canvas) => {
+            const { width, height } = canvas;
+            const data = width && canvas.getContext("2d").getImageData(0, 0, width, height).data;
+            return [width, height, new Set(new Uint32Array(data.buffer)).size];
+        }"""
+    )

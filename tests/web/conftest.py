@@ -2,6 +2,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.web.browser import SCREEN, chromium
+from tests.web.campus import open_campus
 
 expect.set_options(timeout=30_000)
 
@@ -22,3 +23,9 @@ async def page():
         page.on("console", hear)
         yield page
     assert complaints == []
+
+
+@pytest.fixture
+async def campus(cell, page, tmp_path):
+    async with open_campus(cell, page, tmp_path) as campus:
+        yield campus

@@ -27,6 +27,7 @@ REAL = f"{ENDING}'path.name' = 'one'\n'path.volume' = 'one'\n'query.subject' = '
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.parametrize("role", ["operator", "member"])
 @pytest.mark.parametrize(
     ("settings", "choice", "operations"),
     [
@@ -40,13 +41,14 @@ REAL = f"{ENDING}'path.name' = 'one'\n'path.volume' = 'one'\n'query.subject' = '
     ids=["any names", "real names"],
 )
 async def test_no_reply_is_a_bug_or_outside_the_schema(
-    cell, tmp_path, settings, choice, operations
+    cell, tmp_path, role, settings, choice, operations
 ):
     await cell.add_host("one", gpus=["T4"], storage=[pool()], meta={"rack": "a"})
     await cell.add_image()
     await cell.client.create_instances(vm("one", gpu="T4-4Q", image="tiny", networks=("default",)))
     await cell.client.create_volume(volume("one"))
-    token = add_token(tmp_path / "tokens", Caller("fuzzer", "operator"))
+    token = add_token(tmp_path / "tokens", Caller("fuzzer", role))
+    await cell.client.add_member("default", "fuzzer")
     (tmp_path / "schemathesis.toml").write_text(settings)
 
     async with serving(cell.bus, Tokens(tmp_path / "tokens")) as http:

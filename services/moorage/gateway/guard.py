@@ -15,13 +15,17 @@ from moorage.gateway.tokens import Caller, Tokens
 Visit = Request[Caller | None, None, State]
 """Its `user` is the token's holder, or None if the gateway has no tokens."""
 
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"
+CONSOLE_PAGE = "/console"
+STATIC = "/static/"
+
+_SCRIPTS = (
+    b"default-src 'none'; script-src 'self'; connect-src 'self'; base-uri 'none'; "
+    b"form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
+_POLICY = _SCRIPTS + b"; style-src 'self'; img-src 'self'"
+# xterm.js writes style elements, and noVNC draws pictures and cursors from data: URLs.
+_CONSOLE_POLICY = _SCRIPTS + b"; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
 _HEADERS = [
-    (b"content-security-policy", _POLICY.encode()),
     (b"cross-origin-opener-policy", b"same-origin"),
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"referrer-policy", b"no-referrer"),
@@ -31,19 +35,21 @@ _HEADERS = [
 
 
 def guarded(app: ASGIApp, tokens: Tokens | None, public: Collection[str]) -> ASGIApp:
-    """The `public` paths say nothing of what the cell holds, so any page may link to them."""
+    """The `public` paths and the page's files say nothing of the cell, so anyone may get them."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                marks = [(b"content-security-policy", policy), *_HEADERS]
+                message["headers"] = [*message["headers"], *marks]
             await send(message)
 
-        headers, answering = Headers.from_scope(scope), app
+        headers, answering, path = Headers.from_scope(scope), app, scope["path"]
+        policy = _CONSOLE_POLICY if path == CONSOLE_PAGE else _POLICY
         try:
             if tokens is None:
                 _require_loopback_name(headers)
-            if scope["path"] not in public:
+            if not (path in public or path.startswith(STATIC)):
                 _require_own_page(headers)
                 scope["user"] = caller_of(headers, tokens)
             elif scope["type"] == ScopeType.HTTP and scope["method"] == "HEAD":

@@ -15,9 +15,10 @@ from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.gateway.api.handlers import LOOKUPS, Api, handler
 from moorage.gateway.api.openapi import document
-from moorage.gateway.dashboard.handlers import Dashboard, pages
+from moorage.gateway.dashboard.files import Files
+from moorage.gateway.dashboard.handlers import Dashboard
 from moorage.gateway.errors import response_to
-from moorage.gateway.guard import Visit, guarded
+from moorage.gateway.guard import CONSOLE_PAGE, STATIC, Visit, guarded
 from moorage.gateway.metrics import measured
 from moorage.gateway.tls import TlsFiles
 from moorage.gateway.tokens import Tokens
@@ -80,8 +81,11 @@ async def serve_gateway(
         await api.past.history.head()
         return {"ready": True}
 
-    public = pages() | {"/openapi.json": describe, "/healthz": is_alive, "/readyz": is_ready}
-    answers = public | Dashboard(bus.subjects.cell, api.past).answers()
+    files, role = Files(), bus.credentials.role if bus.credentials else ""
+    own_role = role if role in ("viewer", "member") else "operator"
+    public = {"/openapi.json": describe, "/healthz": is_alive, "/readyz": is_ready}
+    public |= {"/": files.page, CONSOLE_PAGE: files.page, f"{STATIC}{{file:path}}": files.file}
+    answers = public | Dashboard(bus.subjects.cell, api.past, files, own_role).answers()
     app = Litestar(
         [*api.handlers(), *(handler("GET", *each) for each in answers.items())],
         exception_handlers={Exception: lambda visit, error: response_to(error)},

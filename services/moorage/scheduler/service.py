@@ -34,7 +34,9 @@ async def start(service: Service) -> None:
         operation: Operation[Any, Reply], command: CreateInstances | UpdateInstances, call: Call
     ) -> Reply:
         secrets = _checked_secrets(command)
-        async with user_data.stored(CloudInit() if command.dry_run else secrets) as digest:
+        if command.dry_run:
+            return await service.rehearse(operation, command, service.context_of(call))
+        async with user_data.stored(secrets) as digest:
             context = replace(service.context_of(call), user_data=digest)
             seq, events = await service.obey(operation, command, context, call.deadline)
         if isinstance(command, CreateInstances) or command.changes_cloud_init:
@@ -42,8 +44,7 @@ async def start(service: Service) -> None:
             if spec.cloud_init != digest:
                 await user_data.require_same(secrets, spec.cloud_init, call.request_id)
         # Not within `stored`, where an error discards user data that other members may need.
-        if not command.dry_run:
-            require_undeleted(service.cell, seq, events)
+        require_undeleted(service.cell, seq, events)
         return reply_to(operation, seq, events, call.member)
 
     handlers = {

@@ -16,9 +16,10 @@ from moorage.messages.replies import Batch, HostView
 from moorage.planning.scoring import require_policy
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.dry_runs import dry_run
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import propose_command
-from moorage.state.draft import drafting, rehearse
+from moorage.state.draft import drafting
 from moorage.state.fold import fold
 from moorage.state.requests import Committed
 from moorage.state.views import host_view
@@ -67,8 +68,7 @@ class OfflineCell:
         cell, context = self.cell, self.context(command.request_id)
         proposal = propose_command(COMMANDS, operation, command, context)
         if command.is_dry_run:
-            events = rehearse(cell, proposal.decide(cell, context), context)
-            return reply_to(operation, cell.seq, events)
+            return dry_run(cell, operation, proposal)
         outcome = self.commit(proposal)
         if isinstance(outcome, Committed):
             return reply_to(operation, outcome.seq, self._repeatable[outcome.seq].events)

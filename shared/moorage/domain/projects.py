@@ -54,3 +54,8 @@ def name_on_host(full: str) -> str:
 
 def name_from_host(on_host: str) -> str:
     return on_host.replace(".", "/")
+
+
+def file_mark(file_id: str | None, *, by_member: bool) -> str | None:
+    """What a thing keeps of the file that made it. No member's passes for an operator's."""
+    return f"member/{file_id}" if file_id and by_member else file_id

@@ -140,12 +140,18 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     moves: tuple[RoomMove, ...] = ()
     is_bounded: bool = False
     """The search for those reached its bound, so fewer might have done."""
+    waits: str = ""
+    """Of a dry run: what they would wait for, if they would."""
+    borrows: bool = False
+    """Of a dry run: their project would be past its share, so they could be evicted."""
 
 
 class Started(InstancesChanged, frozen=True, omit_defaults=True):
     evicts: tuple[Eviction, ...] = ()
     moves: tuple[RoomMove, ...] = ()
     is_bounded: bool = False
+    waits: str = ""
+    borrows: bool = False
 
 
 class ErasedDisk(Struct, frozen=True):

@@ -49,9 +49,9 @@ from moorage.state.authorization import authorize, in_own_project
 from moorage.state.cell import Cell
 from moorage.state.creations import require_undeleted
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.dry_runs import dry_run
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import Decider, Tables, propose_command
-from moorage.state.draft import rehearse
 from moorage.state.fold import fold
 from moorage.state.moments import Moment
 from moorage.state.rollbacks import ROLLBACKS, Witness
@@ -157,9 +157,6 @@ class Service:
     ) -> tuple[int, tuple[Event, ...]]:
         """Decide a command and record it. Return the record's number, and the events."""
         proposal = propose_command(self._commands, operation, command, context)
-        if command.is_dry_run:
-            await self.follower.catch_up()
-            return self.cell.seq, rehearse(self.cell, proposal.decide(self.cell, context), context)
         try:
             seq, events = await self.writer.commit(proposal, deadline)
         except _REFUSALS as error:
@@ -167,6 +164,13 @@ class Service:
             raise
         log.info("recorded", verb=operation.verb, seq=seq)
         return seq, events
+
+    async def rehearse(
+        self, operation: Operation[Any, Reply], command: Command, context: Context
+    ) -> Reply:
+        await self.follower.catch_up()
+        proposal = propose_command(self._commands, operation, command, context)
+        return dry_run(self.cell, operation, proposal)
 
     async def record(self, proposal: Proposal) -> tuple[Event, ...]:
         """Record what a reconciler or an observer decides, if that is anything."""
@@ -177,9 +181,10 @@ class Service:
     async def _answer_command(
         self, operation: Operation[Any, Reply], command: Command, call: Call
     ) -> Reply:
+        if command.is_dry_run:
+            return await self.rehearse(operation, command, self.context_of(call))
         seq, events = await self.obey(operation, command, self.context_of(call), call.deadline)
-        if not command.is_dry_run:
-            require_undeleted(self.cell, seq, events)
+        require_undeleted(self.cell, seq, events)
         return reply_to(operation, seq, events, call.member)
 
     async def _answer_query(

@@ -47,6 +47,15 @@ def safe_until(cell: Cell, instance: Instance) -> datetime:
     return held_since(instance) + timedelta(seconds=min_run_s(cell, instance.spec.project))
 
 
+def is_on_loan(cell: Cell, instance: Instance) -> bool:
+    """It holds cards of a model of which its project has more than its share."""
+    if not (instance.spec.preemptible and cell.projects_with_shares):
+        return False
+    models = holdings_of(cell).staying(instance.id)
+    owed, project = debts(cell, models), instance.spec.project
+    return any(shares_of(cell).account(project, model) in owed for model in models)
+
+
 def is_borrowing(cell: Cell, instance: Instance) -> bool:
     if not (instance.spec.preemptible and cell.projects_with_shares):
         return False

@@ -12,6 +12,7 @@ from moorage.cli.render.output import note, print_json, say
 from moorage.cli.settings import locate
 from moorage.domain.errors import Invalid
 from moorage.gateway import tokens as token_file
+from moorage.gateway.dashboard import libraries
 from moorage.gateway.listening import DEFAULT_LISTEN, listen_on, require_installed, url_of
 from moorage.gateway.tls import checked_tls_files
 from moorage.runtime.logs import configure_logs
@@ -104,3 +105,13 @@ def add_token(
     else:
         say(token)
         note(f"{tokens} has only its hash, so it cannot be shown again")
+
+
+@gateway.command
+def fetch_consoles(*, call: Call) -> None:
+    """Add noVNC and xterm.js to this install, for consoles in the browser. It needs npm."""
+    folder = libraries.fetch()
+    if call.json:
+        print_json({"folder": str(folder)})
+    else:
+        say(f"noVNC and xterm.js are in {folder}")

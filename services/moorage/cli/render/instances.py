@@ -28,7 +28,7 @@ from moorage.client import (
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.event_wording import show_gpus
-from moorage.messages.replies import Eviction, GpuLoad, NicView
+from moorage.messages.replies import GpuLoad, NicView
 
 
 class Reached(Struct, frozen=True):
@@ -41,15 +41,13 @@ class Reached(Struct, frozen=True):
 def print_reached(
     changed: InstancesChanged, reached: Sequence[Reached], *, as_json: bool, dry_run: bool = False
 ) -> None:
-    evicts = changed.evicts if isinstance(changed, Started) else ()
     if as_json:
         more = to_builtins(changed) if isinstance(changed, Started | Replaced) else {}
         print_json(more | {"seq": changed.seq, "instances": reached})
         return
     print_table(("NAME", "STATE", "HOST"), ((each.name, each.state, each.host) for each in reached))
-    _note_evictions(evicts, dry_run=dry_run)
     if isinstance(changed, Started):
-        note_moves(changed.moves, is_bounded=changed.is_bounded, dry_run=dry_run)
+        _note_effects(changed, dry_run=dry_run)
     if isinstance(changed, Replaced) and changed.erases:
         disks = ", ".join(each.volume for each in changed.erases)
         erases = "would erase" if dry_run else "erases"
@@ -58,10 +56,15 @@ def print_reached(
         note("a dry run: nothing was changed")
 
 
-def _note_evictions(evicts: Sequence[Eviction], *, dry_run: bool) -> None:
-    for each in evicts:
+def _note_effects(answer: Batch | Started, *, dry_run: bool) -> None:
+    for each in answer.evicts:
         who = each.instance or "an instance of another project"
         note(f"{'would evict' if dry_run else 'evicted'} {who} on {each.host}")
+    note_moves(answer.moves, is_bounded=answer.is_bounded, dry_run=dry_run)
+    if answer.waits:
+        note(answer.waits)
+    if answer.borrows:
+        note("it would borrow cards, and could be evicted when they are taken back")
 
 
 def print_batch(batch: Batch, request: CreateInstances) -> None:
@@ -80,8 +83,7 @@ def print_batch(batch: Batch, request: CreateInstances) -> None:
     )
     if len(batch.instances) < len(request.names):
         note(f"only {len(batch.instances)} of {len(request.names)} fit")
-    _note_evictions(batch.evicts, dry_run=request.dry_run)
-    note_moves(batch.moves, is_bounded=batch.is_bounded, dry_run=request.dry_run)
+    _note_effects(batch, dry_run=request.dry_run)
     if not request.dry_run and any(each.state == "queued" for each in batch.instances):
         note("it starts by itself; `moorage queue` says what it waits for")
     if request.dry_run:

@@ -6,6 +6,7 @@ import re
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from litestar import Response
@@ -193,6 +194,7 @@ def not_for_members(
 ) -> Callable[[Visit], Awaitable[object]]:
     """For what the gateway answers from its own copy of the whole cell."""
 
+    @wraps(answer)
     async def checked(visit: Visit) -> object:
         if visit.user and visit.user.role == "member":
             raise Forbidden(
@@ -217,4 +219,5 @@ def handler(
         body = reply if isinstance(reply, bytes) else encode(reply)
         return Response(body, media_type="application/json")
 
-    return HTTPRouteHandler(path.replace("}", ":str}"), http_method=method, status_code=200)(handle)
+    typed = re.sub(r"\{(\w+)\}", r"{\1:str}", path)
+    return HTTPRouteHandler(typed, http_method=method, status_code=200)(handle)

@@ -22,16 +22,25 @@ from moorage.state.views import host_view
 _MOST_TROUBLED = 8
 
 
+class Block(NamedTuple):
+    profile: str
+    size: int
+    instance: str | None
+    start: int | None
+
+
 class Bar(Struct, frozen=True, omit_defaults=True):
     id: str
     model: str
     capacity: int
-    vgpus: list[tuple[str, int, str | None]]
-    """The profile, the size and the instance of each."""
+    vgpus: list[Block]
     problem: str = ""
     stranded: str | None = None
     """Why what is free is of no use, if it is not."""
     cordon: str = ""
+    is_positioned: bool = False
+    reserved: list[Block] = []
+    """For instances that wait. They may lie on vGPUs that have yet to go."""
 
 
 class Tile(Struct, frozen=True, kw_only=True):
@@ -137,7 +146,8 @@ class Painter:
         return encode(picture)
 
     def _draw(self, cell: Cell, host: Host, shapes: frozenset[Shape], *, is_open: bool) -> _Drawn:
-        version = (cell.ledger, cell.generations[host.name], shapes)
+        reserved = _reserved(cell, host) if cell.reservations_on[host.name] else {}
+        version = (cell.ledger, cell.generations[host.name], shapes, reserved)
         if (kept := self._drawn.get(host.name)) and kept.version == version:
             return kept
         view = host_view(cell, host)
@@ -169,10 +179,15 @@ class Painter:
                     card.id,
                     card.model,
                     card.capacity,
-                    [(vgpu.profile, vgpu.size, vgpu.instance) for vgpu in card.vgpus],
+                    [
+                        Block(each.profile, each.size, each.instance, each.start)
+                        for each in card.vgpus
+                    ],
                     card.problem,
                     None if card.cordoned else use.cause,
                     show_cordon(card.cordon_reason) * card.cordoned,
+                    card.sharing == "positioned",
+                    reserved.get(card.id, []),
                 )
                 for card, use in zip(
                     view.cards, uses_in(cell.unclaimed(host.name), shapes), strict=True
@@ -180,6 +195,15 @@ class Painter:
             ],
         )
         return _Drawn(version, Raw(encode(tile)), fits)
+
+
+def _reserved(cell: Cell, host: Host) -> dict[str, list[Block]]:
+    """By card."""
+    blocks = defaultdict[str, list[Block]](list)
+    for instance in (cell.instances[id] for id in sorted(cell.reservations_on[host.name])):
+        for gpu in instance.reservation.gpus if instance.reservation else ():
+            blocks[gpu.card].append(Block(gpu.profile, gpu.size, instance.full_name, gpu.start))
+    return blocks
 
 
 def line_of(entry: Entry) -> Line:

@@ -12,7 +12,7 @@ from moorage.domain.images import Image
 from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.networks import as_requests
-from moorage.domain.projects import DEFAULT_PROJECT, full_name
+from moorage.domain.projects import DEFAULT_PROJECT, file_mark, full_name
 from moorage.domain.queueing import NewDisk
 from moorage.domain.sizes import show_mib
 from moorage.domain.slots import NEW_TOPOLOGY
@@ -69,7 +69,7 @@ def create(cell: Cell, command: CreateInstances, context: Context) -> Iterator[E
                 f"{platforms[1]}); give one as NAME@HOST, or by its id"
             )
     need = Need(
-        spec=_spec(cell, command, platforms[0], media, context.user_data),
+        spec=_spec(cell, command, platforms[0], media, context),
         host=command.host,
         new_disks_mib=sum(disk.size_mib for disk in new_disks),
         storage=command.storage,
@@ -212,7 +212,7 @@ def _spec(
     command: CreateInstances,
     boot: BootPlatform,
     media: tuple[Image, ...],
-    cloud_init: str | None,
+    context: Context,
 ) -> Spec:
     networks = tuple([each if isinstance(each, str) else each.network for each in command.networks])
     has_addresses = any(each in cell.networks for each in networks)
@@ -231,7 +231,7 @@ def _spec(
         ),
         networks=networks,
         labels=command.labels,
-        cloud_init=cloud_init,
+        cloud_init=context.user_data,
         project=command.project or DEFAULT_PROJECT,
         owner=command.owner,
         queue=command.queue,
@@ -242,7 +242,7 @@ def _spec(
         lease_s=command.lease_s,
         cdroms=media,
         protected=command.protect,
-        file_id=command.file_id,
+        file_id=file_mark(command.file_id, by_member=bool(context.member)),
         abilities=(CDROMS,) * bool(media) + (RENEWED_SEEDS,) * has_addresses,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
 from moorage.domain.limits import require_size
-from moorage.domain.projects import full_name
+from moorage.domain.projects import file_mark, full_name
 from moorage.domain.reasons import Cause
 from moorage.domain.sizes import show_mib
 from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules
@@ -25,11 +25,12 @@ def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Ev
     project = cell.project(command.project).name
     if not context.was_accepted:
         require_no_slip(cell, command.constraints)
-    if command.file_id:  # Volumes may share a name, so two runs of one file would make two.
+    mark = file_mark(command.file_id, by_member=bool(context.member))
+    if mark:  # Volumes may share a name, so two runs of one file would make two.
         namesakes = (
             cell.volumes[id] for id in cell.volumes_named[full_name(project, command.name)]
         )
-        if any(each.file_id == command.file_id and not each.deleting for each in namesakes):
+        if any(each.file_id == mark and not each.deleting for each in namesakes):
             raise Conflict(f"this file has made a volume named {command.name} meanwhile")
     require_quota(cell, Ask(project, {"storage_mib": command.size_mib}, {}, is_firm=True))
     named_host = None if command.host is None else HostName(command.host)
@@ -55,7 +56,7 @@ def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Ev
         rules,
         command.parameters,
         project,
-        command.file_id,
+        mark,
     )
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage.cli.commands.apply.file import CellFile, Entry, Place
 from moorage.client import Client, Image, InstanceView, NetworkView, ProjectView, VolumeView
-from moorage.domain.projects import DEFAULT_PROJECT
+from moorage.domain.projects import DEFAULT_PROJECT, file_mark
 
 
 class Change(Struct, frozen=True):
@@ -72,7 +72,7 @@ class Present:
         )
 
     def made(self, thing: Made) -> bool:
-        return thing.file_id == self.file_id
+        return thing.file_id == file_mark(self.file_id, by_member=self.client.history.is_for_member)
 
     def governs(self, entry: Entry[Any], thing: Made, *fields: str) -> bool:
         """What an entry leaves out has its default if the file made the thing, and else stays."""
