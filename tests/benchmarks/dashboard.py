@@ -40,7 +40,7 @@ SHAPES = [
 DRAWN = """async ([seq, hosts]) => {
     const frame = () => new Promise(requestAnimationFrame);
     const said = `record ${seq.toLocaleString("en")} of`;
-    while (!document.getElementById("moment").value.includes(said)) await frame();
+    while (!document.getElementById("moment").textContent.includes(said)) await frame();
     await frame();
     await frame();
     if (document.querySelectorAll(".host").length !== hosts) throw new Error("hosts are missing");
@@ -48,14 +48,10 @@ DRAWN = """async ([seq, hosts]) => {
 }"""
 
 
-class Records(list):
-    record = list.append
-
-
 def decide(hosts, records):
     """Batches of 20 come, and a fifth of their members go, until the fleet is well used."""
-    stored, chance = Records(), random.Random(0)
-    ledger = Ledger(stored)
+    ledger, chance = Ledger(), random.Random(0)
+    stored = ledger.stored
     ledger.record("init", CellCreated("default", "benchmark"))
     racks = [
         host(

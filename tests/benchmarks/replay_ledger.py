@@ -47,7 +47,7 @@ class Ledger:
     """Decides one record at a time, and keeps each one's decisions as a pattern for copies."""
 
     def __init__(self):
-        self.cell, self._patterns = Cell(), []
+        self.cell, self.stored, self._patterns = Cell(), [], []
 
     def context(self, actor):
         id = f"{self.cell.seq:032x}"
@@ -57,6 +57,7 @@ class Ledger:
         composition = compose(self.cell, [proposal], START)
         assert composition.record, composition.outcomes
         fold(self.cell, composition.record)
+        self.stored.append(composition.data)
         text = composition.data.partition(b'"decisions":')[2].replace(b"%", b"%%")
         text = re.sub(rb'"request_id":"\w+"', b'"request_id":"%(saw)032x"', text)
         text = re.sub(rb'saw":\d+', b'saw":%(saw)d', text)

@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections import Counter, defaultdict
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from moorage.simulation import offline
 from moorage.state.checkpoint import checkpoint_of
 from moorage.state.checkpoint_parts import pack
 from moorage.state.fold import fold
+from moorage.state.metering import Meter
 from moorage.state.usage import usage_rows
 from moorage.state.views import instance_view
 from tests.compatibility import formats
@@ -220,3 +222,22 @@ async def test_periods_of_a_stored_export_add_up(path):
     ]
 
     assert all(halves) and sum(halves) == pytest.approx(whole, abs=1e-8)
+
+
+async def test_a_chart_reads_each_record_once(monkeypatch):
+    past = Past(monkeypatch, 4, lab=2)
+    times = []
+    for number in range(6):
+        times.append(past.fleet.offline.now.isoformat())
+        past.fleet.wait(60)
+        past.fleet.run(f"lab/vm-{number}", 0)
+        past.fleet.wait(3540)
+    taken, take = [], Meter.take
+    monkeypatch.setattr(Meter, "take", lambda meter, each: taken.append(each) or take(meter, each))
+
+    charts = [[await past.usage(since=a, until=b) for a, b in pairwise(times)] for _ in range(2)]
+
+    vcpu_hours = [2 * (number + 59 / 60) for number in range(5)]
+    assert [each["lab", "vcpu"] for each in charts[0]] == pytest.approx(vcpu_hours)
+    assert charts[1] == charts[0]
+    assert len(taken) == len({each.seq for each in taken})

@@ -67,6 +67,7 @@ class Past:
                     break
                 # Where a time lies is known only once it has been passed.
                 moment.take(record, told=record.seq > end - RECENT or point != end)
+                scout.pass_through(moment)
             try:
                 yield moment
             except NotFound:
@@ -123,7 +124,7 @@ class Past:
 
     async def _chart(self, scout: Scout, prehistory: Prehistory) -> None:
         try:
-            await prehistory.read(self.history, scout.stored, scout.began)
+            await prehistory.read(self.history, scout)
         except MoorageError as error:
             log.info("the chart lacks some of the past", cause=error.message)
 

@@ -5,7 +5,7 @@ import asyncio
 from moorage.client import History
 from moorage.gateway.scout import MARKED, MARKS, Mark, Sample, Scout, Stretch, marks_in
 from moorage.gateway.usage import usage_of
-from moorage.replay.seeking import Headers, beginning, load, start_in
+from moorage.replay.seeking import beginning, load, start_in
 
 _READ_WHOLE_UP_TO = 8
 """So few checkpoints would make a coarse chart, and their records are soon read."""
@@ -19,9 +19,10 @@ class Prehistory:
         self.samples: list[Sample] = []
         self.marks: list[Mark] = []
 
-    async def read(self, history: History, stored: Headers, end: int) -> None:
+    async def read(self, history: History, later: Scout) -> None:
         """It pauses between steps, since pages come first."""
-        headers = [each for each in stored if each.seq <= end]
+        end = later.began
+        headers = [each for each in later.stored if each.seq <= end]
         if end <= start_in(headers):
             return
         await asyncio.sleep(_PAUSE_S)
@@ -29,6 +30,7 @@ class Prehistory:
             scout = Scout(await beginning(history), headers)
             await scout.read(history, end)
             self.samples, self.marks = scout.samples, list(scout.marks)
+            later.learn_from(scout)
             return
         for header in headers[:: 1 + len(headers) // _MOST_SAMPLES]:
             usage = await asyncio.to_thread(usage_of, (await load(history, header)).cell)

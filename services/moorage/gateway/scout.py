@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -32,7 +33,9 @@ MARKED = (e.HostSuspected, e.HostFenced, e.DrainOrdered, e.CellRestored, e.CellW
 
 _CHECKPOINTS = 128
 _CLOSEST_CHECKPOINTS = 64
+_EARLIER_EVERY = 256
 _SAMPLES = 512
+_SEQ = attrgetter("seq")
 _TURN_S = 0.005
 
 
@@ -119,7 +122,9 @@ class Scout:
         self.idle = deque[ToldMoment](maxlen=READERS)
         self._changed = {instance.id: self.began for instance in start.cell.instances.values()}
         """For each instance that exists, no later record than this one changed it."""
-        self._checkpoints = [self._checkpoint()]
+        self._checkpoints = [_dated(self.moment)]
+        self._earlier = deque[_DatedCheckpoint](maxlen=_CHECKPOINTS)
+        """Of the time before it began, which readers have passed through."""
         start.cell.instances.observe(self._instance_changed)
         start.cell.stale.observe(lambda key, old, new: self._concerns(key[0]))
         start.cell.volumes.observe(self._volume_changed)
@@ -145,7 +150,7 @@ class Scout:
             if self.moment.cell.last_cut == record.seq:
                 self._forget_up_to(start_in(await headers_of(history)))
             if record.seq % checkpoint_step == 0:
-                self._checkpoints.append(self._checkpoint())
+                self._checkpoints.append(_dated(self.moment))
             if record.seq % sample_step == 0 or record.seq in (first, head):
                 usage = await asyncio.to_thread(usage_of, self.moment.cell)
                 kept = [s for s in self.samples if s.seq % sample_step == 0 or s.seq == first]
@@ -155,8 +160,8 @@ class Scout:
 
     async def before(self, history: History, point: Point) -> ToldMoment:
         """The nearest moment to be had that is not past the point. It is the caller's own."""
-        for seq, checkpoint, time, latest in reversed(self._checkpoints):
-            if not is_past(seq, latest, point):
+        match self._stops_up_to(point)[-1:]:
+            case [_DatedCheckpoint(_, checkpoint, time, latest)]:
                 return ToldMoment(await asyncio.to_thread(cell_of, checkpoint), time, latest)
         stored = await nearest(history, await headers_of(history), point)
         return ToldMoment(stored.cell, stored.time, stored.latest)
@@ -165,20 +170,31 @@ class Scout:
         """One that a reader has left, if no checkpoint is much nearer."""
         fit = [each for each in self.idle if not is_past(each.cell.seq, each.latest, point)]
         if best := max(fit, key=lambda each: each.cell.seq, default=None):
-            stops: list[CheckpointHeader | _DatedCheckpoint] = [*self.stored, *self._checkpoints]
-            passed = {c.seq for c in stops if not is_past(c.seq, c.latest, point)}
+            passed = {each.seq for each in self._stops_up_to(point)}
             if best.cell.seq >= self.compacted and sum(seq > best.cell.seq for seq in passed) < 2:
                 self.idle.remove(best)
                 return best
         return None
 
+    def pass_through(self, moment: Moment) -> None:
+        """The cell's own checkpoints lie far apart, and a reader's next point is likely near."""
+        seq = moment.cell.seq
+        is_wanted = seq < self.began and seq % _EARLIER_EVERY == 0
+        if is_wanted and all(each.seq != seq for each in self._earlier):
+            self._earlier.append(_dated(moment))
+
+    def learn_from(self, earlier: "Scout") -> None:
+        self._earlier += earlier._checkpoints
+
+    def _stops_up_to(self, point: Point) -> list[CheckpointHeader | _DatedCheckpoint]:
+        stops: list[CheckpointHeader | _DatedCheckpoint]
+        stops = [*self.stored, *self._earlier, *self._checkpoints]
+        usable = (c for c in stops if c.seq >= self.compacted)
+        return sorted((c for c in usable if not is_past(c.seq, c.latest, point)), key=_SEQ)
+
     def _forget_up_to(self, seq: int) -> None:
         self.compacted = seq
         self._checkpoints = [each for each in self._checkpoints if each.seq >= seq]
-
-    def _checkpoint(self) -> _DatedCheckpoint:
-        cell = self.moment.cell
-        return _DatedCheckpoint(cell.seq, checkpoint_of(cell), self.moment.time, self.moment.latest)
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         if new is None:
@@ -193,6 +209,10 @@ class Scout:
     def _concerns(self, id: InstanceId) -> None:
         if id in self._changed:
             self._changed[id] = self.moment.cell.seq + 1
+
+
+def _dated(moment: Moment) -> _DatedCheckpoint:
+    return _DatedCheckpoint(moment.cell.seq, checkpoint_of(moment.cell), moment.time, moment.latest)
 
 
 def marks_in(record: Record) -> Iterator[Mark]:

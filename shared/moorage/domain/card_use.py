@@ -162,3 +162,13 @@ def _layout(card: CardUse) -> tuple[int, list[Run]]:
 
 def _taken(held: Iterable[Held]) -> int:
     return reduce(or_, (slots(start, size) for _, size, start in held if start != NO_START), 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def all_vacancies(cards: tuple[CardUse, ...]) -> dict[str, int]:
+    """By profile, on the cards together. The result is shared, and so is not to be changed."""
+    fits = Counter[str]()
+    for card, alike in Counter(cards).items():
+        for profile in card.model.profiles:
+            fits[profile.name] += alike * vacancies(card, profile.name)
+    return dict(fits)

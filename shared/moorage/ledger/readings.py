@@ -27,6 +27,7 @@ from moorage.state.usage import Period
 Headers = Sequence[CheckpointHeader]
 
 _MOST_KEPT = 8
+_MOST_ANSWERED = 64
 
 
 class Readings:
@@ -41,6 +42,9 @@ class Readings:
         self._part = part
         self._kept: dict[str, Reading] = {}
         """By the id of a checkpoint's record, the last used last."""
+        self._answered: dict[Point | None, tuple[Reading, int]] = {}
+        """Charts ask for the same points again and again, whoever looks at them."""
+        self._last: Meter | None = None
 
     async def period(
         self, headers: Headers, query: ListUsage, time: CellTime, *, is_live: bool
@@ -73,18 +77,27 @@ class Readings:
             if began and (point.time <= began if isinstance(point, Instant) else point == 0):
                 return Reading(), 0
             raise _before_the_base(base, has_totals=began is not None)
+        if answered := self._answered.get(point):
+            return answered
         meter, next_time = await self._seek(headers, point)
+        self._last = meter
         seq, known_until = meter.moment.cell.seq, next_time or now
         if isinstance(point, int):
             if seq < point:
                 raise NotFound(f"there is no record {point}: the last is {seq}")
             return meter.read(), seq
-        return meter.read(min(point.time, known_until) if point and known_until else now), seq
+        answer = meter.read(min(point.time, known_until) if point and known_until else now), seq
+        if next_time:  # No record can come before the point any more.
+            self._answered = dict([*self._answered.items(), (point, answer)][-_MOST_ANSWERED:])
+        return answer
 
     async def _seek(self, headers: Headers, point: Point | None) -> tuple[Meter, datetime | None]:
         """With the time of the first record beyond the point, if there is one."""
         behind = [h for h in headers if point is None or not is_past(h.seq, h.latest, point)]
-        meter = await self._nearest(behind)
+        last, self._last = self._last, None
+        if last and point is not None and is_past(last.moment.cell.seq, last.moment.latest, point):
+            last = None
+        meter = await self._nearest(behind, last)
         if meter.moment.cell.seq == point:
             return meter, None
         async for record in self._records(meter.moment.cell.seq):
@@ -97,15 +110,17 @@ class Readings:
                 break
         return meter, None
 
-    async def _nearest(self, headers: Headers) -> Meter:
+    async def _nearest(self, headers: Headers, at_hand: Meter | None) -> Meter:
         for header in reversed(headers):
+            if at_hand and at_hand.moment.cell.seq >= header.seq:
+                return at_hand
             if header.is_base:
                 return await self._meter(header, await self._of_base(header))
             if reading := self._kept.get(header.id):
                 self._keep(header.id, reading)
                 with contextlib.suppress(NotFound, UnreadableLedger):  # An earlier one serves.
                     return await self._meter(header, reading)
-        return Meter(Moment(), Reading())
+        return at_hand or Meter(Moment(), Reading())
 
     async def _meter(self, header: CheckpointHeader, reading: Reading) -> Meter:
         cell = await asyncio.to_thread(unpack, header, await self._part(header, header.whole_state))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
@@ -27,6 +27,7 @@ from moorage.state.table import Index, Journal, Table
 Derived = TypeVar("Derived")
 
 _MOST_NAMES_TO_SEARCH = 2000
+_FIRST = itemgetter(0)
 _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
@@ -307,9 +308,9 @@ class Cell:
             self.touched.add(host)
         if before == after:
             return
-        self.instances_on.move(id, [each[0] for each in before], [each[0] for each in after])
-        if any(after.count(holding) < before.count(holding) for holding in before):
-            self.has_opened = True
+        self.instances_on.move(id, list(map(_FIRST, before)), list(map(_FIRST, after)))
+        for holding in before:
+            self.has_opened |= after.count(holding) < before.count(holding)
         for host, _, _, _ in before + after:
             self.touched.add(host)
             self.rooms.invalidate(host)

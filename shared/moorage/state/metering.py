@@ -5,6 +5,7 @@ No live cell has a meter, so no command pays for one. A meter folds the past on 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 from datetime import datetime
 from typing import NamedTuple
 
@@ -116,11 +117,14 @@ class Meter:
             self._began = record.time
 
     def read(self, at: datetime | None = None) -> Reading:
-        """As of the last record. With `at`, as of that later time, and it takes no more records."""
+        """As of the last record. With `at`, as of that later time."""
+        self._run_until(None)
+        clock_s, loans = self._clock_s, deepcopy(self._loans)
         self._run_until(at)
         totals = self._totals.copy()
         for each in (each for of_row in self._open.values() for each in of_row):
             totals[each.holding.consumer] = self._total_with(each, totals)
+        self._clock_s, self._loans = clock_s, loans  # The next record may be of an earlier time.
         return Reading(tuple(totals.items()), self._began)
 
     def _run_until(self, time: datetime | None) -> None:

@@ -1,11 +1,11 @@
 """A cell's state as users see it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.card_use import vacancies
+from moorage.domain.card_use import all_vacancies
 from moorage.domain.errors import shortened
 from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Host
@@ -308,10 +308,6 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
 def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
     """A member sees its capacity, and nothing that may name another's guests or volumes."""
     inventory, room = host.inventory, cell.unclaimed(host.name)
-    cards = _card_views(cell, host, member)
-    fits: Counter[str] = Counter()
-    for card in cards:
-        fits.update(card.fits)
     view = replies.HostView(
         name=host.name,
         state=host.state,
@@ -325,8 +321,8 @@ def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.Host
         free_vcpus=room.vcpus,
         memory_mib=inventory.memory_mib.capacity,
         free_memory_mib=room.free_mib(pinned=False),
-        cards=cards,
-        fits=dict(fits),
+        cards=_card_views(cell, host, member),
+        fits=all_vacancies(cell.rooms[host.name].cards),
         storage=tuple(
             replies.PoolView(
                 name=pool.name,
@@ -390,7 +386,7 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
             used=use.used,
             vgpus=tuple(shown.get(card.id, ())),
             more_vgpus=len(held[card.id]) - len(shown.get(card.id, ())),
-            fits={profile.name: vacancies(left, profile.name) for profile in model.profiles},
+            fits=all_vacancies((left,)),
         )
         for (card, model), use, left in zip(
             host.inventory.cards,

@@ -52,7 +52,7 @@ def in_trouble(cell: Cell, states: Mapping[InstanceId, str]) -> list[Instance]:
 def find(cell: Cell, text: str, most: int) -> Found:
     wanted, states = text.strip().casefold(), states_of(cell)
     if wanted == TROUBLE:
-        return listed(cell, in_trouble(cell, states), [], most)
+        return _listed(cell, in_trouble(cell, states), [], most)
 
     def has(*words: str | None) -> bool:
         return any(wanted in word.casefold() for word in words if word)
@@ -69,13 +69,17 @@ def find(cell: Cell, text: str, most: int) -> Found:
     ]
     instances.sort(key=lambda each: natural_order(each.full_name))
     volumes.sort(key=lambda each: natural_order(each.full_name))
-    return listed(cell, instances, volumes, most)
+    return _listed(cell, instances, volumes, most)
 
 
-def listed(
+def rows_of(cell: Cell, instances: Sequence[Instance]) -> list[Row]:
+    return [_of_instance(cell, each) for each in instances]
+
+
+def _listed(
     cell: Cell, instances: Sequence[Instance], volumes: Sequence[Volume], most: int
 ) -> Found:
-    rows = [_of_instance(cell, each) for each in instances[:most]]
+    rows = rows_of(cell, instances[:most])
     rows += [_of_volume(cell, each) for each in volumes[: most - len(rows)]]
     hosts = {claim.host for each in instances for claim in each.claims}
     hosts |= {each.host for each in volumes}

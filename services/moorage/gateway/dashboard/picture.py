@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
+from moorage.domain.card_use import CardUse, all_vacancies
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Shape
 from moorage.domain.names import natural_order
 from moorage.domain.volumes import is_shared
-from moorage.gateway.dashboard.finding import Found, in_trouble, listed, states_of
+from moorage.gateway.dashboard.finding import Row, in_trouble, rows_of, states_of
 from moorage.gateway.scout import ToldMoment
-from moorage.gateway.usage import Usage, hosts_of, usage_of, uses_in
+from moorage.gateway.usage import HostUsage, Usage, added_up, hosts_of, usage_of_host, uses_in
 from moorage.messages.codec import encode
 from moorage.messages.history import Entry
 from moorage.messages.wording import show_cordon
@@ -99,14 +101,18 @@ class Picture(Struct, frozen=True, kw_only=True):
     states: dict[str, int]
     not_running: dict[str, str]
     """The states of those that hold something on a host."""
-    troubled: Found
+    troubled: list[Row]
+    """The first few."""
+    in_trouble: int
     recent: list[Line]
 
 
 class _Drawn(NamedTuple):
     version: object
     tile: Raw
-    fits: Counter[tuple[str, str]]
+    usage: HostUsage
+    cards: tuple[tuple[CardUse, bool], ...]
+    """What is left of each, and whether the host takes new instances."""
 
 
 class Painter:
@@ -114,24 +120,30 @@ class Painter:
 
     def __init__(self) -> None:
         self._drawn: dict[str, _Drawn] = {}
+        self._last: tuple[str, bytes] | None = None
 
     def picture(self, moment: ToldMoment) -> bytes:
+        """Everyone who watches the present asks for the same one."""
+        last = self._last
+        if last is None or last[0] != moment.cell.head_id:
+            last = self._last = moment.cell.head_id, self._paint(moment)
+        return last[1]
+
+    def _paint(self, moment: ToldMoment) -> bytes:
         cell, drawn = moment.cell, dict[str, _Drawn]()
         shapes = frozenset(cell.demand.shapes)
-        fits = defaultdict[str, Counter[str]](Counter)
         for host, is_open in sorted(hosts_of(cell), key=lambda pair: natural_order(pair[0].name)):
-            drawn[host.name] = each = self._draw(cell, host, shapes, is_open=is_open)
-            for (model, profile), count in each.fits.items():
-                fits[model][profile] += count * is_open
+            drawn[host.name] = self._draw(cell, host, shapes, is_open=is_open)
         self._drawn = drawn
         states = states_of(cell)
+        troubled = in_trouble(cell, states)
         picture = Picture(
             seq=cell.seq,
             time=moment.time,
             is_paused=cell.is_paused,
-            usage=usage_of(cell),
+            usage=added_up([each.usage for each in drawn.values()]),
             hosts=[each.tile for each in drawn.values()],
-            fits=dict(sorted(fits.items())),
+            fits=_fits(Counter(chain.from_iterable(each.cards for each in drawn.values()))),
             asked_for=sorted({gpu.profile for shape in shapes for gpu in shape.gpus}),
             storage=_storage(cell),
             states=Counter(states.values()),
@@ -140,7 +152,8 @@ class Painter:
                 for id, state in states.items()
                 if state != "running" and cell.instances[id].claims
             },
-            troubled=listed(cell, in_trouble(cell, states), [], _MOST_TROUBLED),
+            troubled=rows_of(cell, troubled[:_MOST_TROUBLED]),
+            in_trouble=len(troubled),
             recent=list(map(line_of, moment.recent)),
         )
         return encode(picture)
@@ -151,10 +164,6 @@ class Painter:
         if (kept := self._drawn.get(host.name)) and kept.version == version:
             return kept
         view = host_view(cell, host)
-        fits = Counter[tuple[str, str]]()
-        for card in view.cards:
-            for profile, count in card.fits.items():
-                fits[card.model, profile] += count
         names = (cell.instances[id].full_name for id in cell.instances_on[host.name])
         tile = Tile(
             name=view.name,
@@ -194,7 +203,18 @@ class Painter:
                 )
             ],
         )
-        return _Drawn(version, Raw(encode(tile)), fits)
+        usage = usage_of_host(host, cell.unclaimed(host.name), shapes, is_open=is_open)
+        cards = tuple(zip(cell.rooms[host.name].cards, repeat(is_open)))
+        return _Drawn(version, Raw(encode(tile)), usage, cards)
+
+
+def _fits(cards: Counter[tuple[CardUse, bool]]) -> dict[str, dict[str, int]]:
+    """From the number of cards that are alike, and whether their hosts take new instances."""
+    fits = defaultdict[str, Counter[str]](Counter)
+    for (card, is_open), alike in cards.items():
+        for profile, count in all_vacancies((card,)).items():
+            fits[card.model.name][profile] += count * alike * is_open
+    return dict(sorted(fits.items()))
 
 
 def _reserved(cell: Cell, host: Host) -> dict[str, list[Block]]:

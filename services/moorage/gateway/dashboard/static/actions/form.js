@@ -13,7 +13,7 @@ const UNSURE = "It may have been done. You can try again: nothing is done twice.
 export class ActionForm {
   #action;
   #key;
-  #plan = h("div.plan", { role: "status" }, quiet("Working out what would happen…"));
+  #plan = h("div.plan", { role: "status", tabindex: 0 }, quiet("Working out what would happen…"));
   #alert = h("div", { role: "alert" });
   #submit;
   /** The plan that is on show, as text, unless the cell would refuse. @type {string | null} */

@@ -1,28 +1,13 @@
 // The application of operators and viewers. It keeps in step with the address bar and the ledger.
 
-import { problem } from "../actions/fields.js";
 import { around, byId, h } from "../kit/dom.js";
-import {
-  blank,
-  coalesced,
-  connected,
-  drawTabs,
-  isAwake,
-  lost,
-  mayAct,
-  show,
-} from "../kit/frame.js";
+import { blank, coalesced, connected, drawTabs, isAwake, lost, show } from "../kit/frame.js";
 import { ask, refusal } from "../kit/gateway.js";
-import { title } from "../kit/parts.js";
 import { go, link, open, view } from "../kit/view.js";
 import { number } from "../kit/words.js";
-import { newInstancePage, projectPage, projectsPage } from "../teams/projects.js";
-import { queuePage } from "../teams/queue.js";
 import { drawAttention } from "./attention.js";
 import { drawFinder, findAt } from "./finder.js";
-import { hostPage } from "./host.js";
-import { instancePage, retryStory } from "./instance.js";
-import { fleetPage, peek } from "./map.js";
+import { fleetPage, others, peek } from "./map.js";
 import { pollRefusals, refusalsUpTo } from "./refusals.js";
 import { drawSide, newsOf } from "./side.js";
 import { drawHistory, drawMoment, step } from "./timeline.js";
@@ -66,9 +51,10 @@ const beat = coalesced(async () => {
   const [wasRefused, history] = await Promise.all([
     beats++ % BEATS_FOR_REFUSALS === 0 && pollRefusals(),
     (hasGrown || now.charted !== pulse?.charted) && ask("GET /dashboard/timeline", {}),
+    !pulse && !view().page && !view().project && pictureFor(view(), now).catch(refusal),
   ]);
   pulse = now;
-  if (lost) retryStory();
+  if (lost) (await others()).retryStory();
   if (history) drawHistory(history, now.read);
   if (hasGrown || lost || wasRefused) await draw();
 });
@@ -82,12 +68,14 @@ const draw = coalesced(async () => {
   byId("timeline").hidden = Boolean(ofTeams);
   byId("main").ariaBusy = "true";
   try {
-    await (ofTeams ? drawTeams(shown) : drawFleet(shown, pulse));
+    if (ofTeams) showAlone(...(await (await others()).teamsPage(shown)));
+    else await drawFleet(shown, pulse);
   } finally {
     byId("main").ariaBusy = "false";
   }
   drawFinder(shown, picture);
   connected(picture?.is_paused ? PAUSED : "");
+  setTimeout(others, PULSE_MS);
 });
 
 /** @param {string} name @param {Node} page */
@@ -97,28 +85,10 @@ function showAlone(name, page) {
   show(name, [page]);
 }
 
-/** These have no past: they are the public API's answers. @param {View} shown */
-async function drawTeams({ page, project }) {
-  try {
-    if (!project)
-      return page === "queue"
-        ? showAlone("Queue", await queuePage())
-        : showAlone("Projects", await projectsPage());
-    if (page === "new" && mayAct())
-      return showAlone("New instance", await newInstancePage(project));
-    showAlone(project, await projectPage(project));
-  } catch (error) {
-    if (![400, 404].includes(refusal(error).status)) throw error;
-    showAlone(project ?? "", h("div.sheet", {}, title(project ?? ""), problem(refusal(error))));
-  }
-}
-
 /** @param {View} shown @param {api.Pulse} now */
 async function drawFleet(shown, now) {
-  const at = shown.at || String(now.read);
-  const key = `${now.ledger} ${at}`;
   try {
-    if (picture?.key !== key) picture = await pictureAt(at, key);
+    const picture = await pictureFor(shown, now);
     await drawPlace(shown, picture, now.ledger);
     drawMoment(picture, shown.at);
   } catch (error) {
@@ -128,8 +98,11 @@ async function drawFleet(shown, now) {
   }
 }
 
-/** @param {string} at @param {string} key @returns {Promise<FleetPicture>} */
-async function pictureAt(at, key) {
+/** @param {View} shown @param {api.Pulse} now */
+async function pictureFor(shown, now) {
+  const at = shown.at || String(now.read);
+  const key = `${now.ledger} ${at}`;
+  if (picture?.key === key) return picture;
   const fetched = await ask("GET /dashboard/picture", { at });
   const states = new Map(Object.entries(fetched.not_running));
   const hosts = /** @type {MapHost[]} */ (fetched.hosts);
@@ -140,16 +113,21 @@ async function pictureAt(at, key) {
       if (states.has(name)) host.not_running[name] = states.get(name);
     }
   }
-  return { ...fetched, hosts, key };
+  picture = { ...fetched, hosts, key };
+  return picture;
 }
 
 /** @param {View} shown @param {FleetPicture} picture @param {string | null} ledger */
 async function drawPlace(shown, picture, ledger) {
   const { all: refused, shown: first } = await refusalsUpTo(picture.seq, !shown.at);
   if (shown.instance) {
-    return showAlone(shown.instance, await instancePage(shown, `${ledger}`, picture.seq, refused));
+    return showAlone(
+      shown.instance,
+      await (await others()).instancePage(shown, `${ledger}`, picture.seq, refused),
+    );
   }
-  if (shown.host) return showAlone(shown.host, await hostPage(shown.host, picture));
+  if (shown.host)
+    return showAlone(shown.host, await (await others()).hostPage(shown.host, picture));
   const found = await findAt(picture.seq, shown.find);
   // Below a tall map, the news would be out of sight.
   const news = [newsOf(picture, { shown: first, hasMore: refused.length > first.length })];

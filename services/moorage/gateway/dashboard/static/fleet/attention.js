@@ -12,7 +12,7 @@ const CLOSED = ["cordoned", "draining", "maintenance"];
 /** @param {FleetPicture} picture */
 export function drawAttention(picture) {
   const hosts = picture.hosts.flatMap(troubleOf).sort((a, b) => a.rank - b.rank);
-  const { rows, total } = picture.troubled;
+  const { troubled: rows, in_trouble: total } = picture;
   update(byId("attention"), [hosts, rows, total], () => attention(hosts, rows, total));
 }
 

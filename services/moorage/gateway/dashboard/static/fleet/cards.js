@@ -25,13 +25,16 @@ export function restOf(card, host) {
 
 /**
  * The whole card from left to right. A run with no block is a gap.
- * @param {Block[]} blocks @param {number} capacity
+ * @param {Block[]} blocks @param {api.Bar} card
  */
-export function runsOf(blocks, capacity) {
+export function runsOf(blocks, { capacity, is_positioned }) {
   /** @type {Run[]} */
   const runs = [];
   let from = 0;
-  for (const block of blocks.toSorted((a, b) => (a[3] ?? capacity) - (b[3] ?? capacity))) {
+  const inOrder = is_positioned
+    ? blocks.toSorted((a, b) => (a[3] ?? capacity) - (b[3] ?? capacity))
+    : blocks;
+  for (const block of inOrder) {
     const [, size, , start] = block;
     if (start !== null && start > from) runs.push({ from, size: start - from });
     from = Math.max(from, start ?? 0);
@@ -48,7 +51,7 @@ const slotsOf = ({ from, size }) =>
 /** @param {api.Bar} card @param {MapHost} host */
 export function cardRow(card, host, wanted = "") {
   const { capacity, is_positioned, reserved } = card;
-  const parts = runsOf(card.vgpus, capacity).map((run) =>
+  const parts = runsOf(card.vgpus, card).map((run) =>
     run.block ? vgpu(run, run.block, card, host, wanted) : gap(run, card, host),
   );
   const slots = is_positioned && capacity <= MOST_RULED ? [...Array(capacity).keys()] : [];
@@ -75,7 +78,7 @@ export function cardRow(card, host, wanted = "") {
         h(
           "div.bar.reservations",
           {},
-          runsOf(reserved, capacity).map((run) => reservation(run, card)),
+          runsOf(reserved, card).map((run) => reservation(run, card)),
         ),
     ),
   );

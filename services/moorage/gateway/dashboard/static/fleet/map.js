@@ -1,15 +1,12 @@
 // The fleet by pool and rack, with its totals above it.
 
-import { offer, openDialog } from "../actions/dialog.js";
-import { hostButtons } from "../actions/hosts.js";
-import { makeRoom, rebalance } from "../actions/room.js";
 import { allIn, around, arrange, byId, h, keepingFocus, update } from "../kit/dom.js";
 import { isOperating } from "../kit/frame.js";
 import { badge, quiet } from "../kit/parts.js";
 import { link } from "../kit/view.js";
 import { conditionOf, count, naturally, number, percent, sum } from "../kit/words.js";
 import { foundPanels } from "./finder.js";
-import { largeTile, smallTile, smallWidth } from "./tiles.js";
+import { largeTile, looksOf, smallTile, smallWidth } from "./tiles.js";
 
 const MOST_LARGE = 36;
 const PITCHES_PX = [9, 8, 7, 6, 5, 4];
@@ -68,22 +65,23 @@ function matches(host, wanted) {
   return words.some((word) => word.toLowerCase().includes(wanted));
 }
 
+export const others = () => import("./others.js");
+
+/** @param {string} text @param {string} label @param {(all: Awaited<ReturnType<typeof others>>) => void} act */
+const control = (text, label, act) =>
+  h(
+    "button",
+    { "aria-label": label, "data-key": label, on: { click: () => others().then(act) } },
+    text,
+  );
+
 /** @param {MapHost} host */
-function menuOf(host) {
-  const click = () =>
-    openDialog(host.name, (close) => {
-      const cancel = h("button", { type: "button" }, "Cancel");
-      const menu = h("div.buttons.menu", {}, hostButtons(host), cancel);
-      menu.addEventListener("click", close, { capture: true });
-      return menu;
-    });
-  const label = `Act on ${host.name}`;
-  return h(
+const menuOf = (host) =>
+  h(
     "div.buttons",
     {},
-    h("button", { "aria-label": label, title: label, "data-key": label, on: { click } }, "⋯"),
+    control("⋯", `Act on ${host.name}`, (all) => all.openMenu(host)),
   );
-}
 
 /**
  * Only what has changed is made anew, which keeps the slider quick on a large fleet.
@@ -104,7 +102,7 @@ function draw(matching, isLarge, wanted) {
   const tile = (host) =>
     isLarge
       ? keep([host, wanted, hasMenus], () => largeTile(host, wanted, hasMenus && menuOf(host)))
-      : keep([host, pitch], () => smallTile(host, pitch));
+      : keep([pitch, ...looksOf(host)], () => smallTile(host, pitch));
   /** @param {string | null} pool @param {string | null} name @param {MapHost[]} members */
   const rack = (pool, name, members) => {
     const label = () => h("h3", { title: name }, name === null ? "no rack" : `rack ${name}`);
@@ -191,8 +189,8 @@ function toolsOf(isLarge, profiles) {
       h(
         "div.buttons",
         {},
-        offer("Make room", "", () => makeRoom(profiles)),
-        offer("Rebalance", "", rebalance),
+        control("Make room…", "Make room", (all) => all.askToMakeRoom(profiles)),
+        control("Rebalance…", "Rebalance", (all) => all.askToRebalance()),
       ),
     h(
       "nav.switch",

@@ -74,13 +74,14 @@ export function smallTile(host, pitch) {
   const paths = {};
   /** @param {string} kind @param {number} x @param {number} width @param {number} from @param {number} to */
   const add = (kind, x, width, from, to) => {
-    const [bottom, top] = [from, to].map((part) => Math.round(BAR_PX * Math.min(part, 1)));
+    const bottom = Math.round(BAR_PX * Math.min(from, 1));
+    const top = Math.round(BAR_PX * Math.min(to, 1));
     const tall = top - bottom - (top < BAR_PX && top - bottom > 1 ? 1 : 0);
     paths[kind] = `${paths[kind] ?? ""}M${x} ${BAR_PX - bottom}v${-tall}h${width}v${tall}z`;
   };
   let allocated = 0;
   host.cards.forEach((card, index) => {
-    for (const { from, size, block } of runsOf(card.vgpus, card.capacity)) {
+    for (const { from, size, block } of runsOf(card.vgpus, card)) {
       const kind = block ? kindOf(block, card, host) : restOf(card, host)[0];
       add(kind, index * pitch, pitch - 1, from / card.capacity, (from + size) / card.capacity);
       if (block) allocated += size / card.capacity;
@@ -114,3 +115,14 @@ export function smallTile(host, pitch) {
     condition !== "ready" && h(`b.${tone}`, {}, sign),
   );
 }
+
+/** All that a small tile shows of a host, which is quicker to compare than the host. @param {MapHost} host */
+export const looksOf = (host) => [
+  host.name,
+  conditionOf(host),
+  ...host.cards.map((card) => {
+    let look = `${card.capacity} ${restOf(card, host)[0]} ${Boolean(card.reserved)}`;
+    for (const block of card.vgpus) look += ` ${block[3]} ${block[1]} ${kindOf(block, card, host)}`;
+    return look;
+  }),
+];

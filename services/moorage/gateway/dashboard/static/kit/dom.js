@@ -36,10 +36,12 @@ function furnish(node, classes, { style = {}, on = {}, ...attributes }, children
   return node;
 }
 
-/** @param {Child} child @returns {(Node | string)[]} */
-export function present(child) {
-  if (Array.isArray(child)) return child.flatMap(present);
-  return typeof child === "number" ? [String(child)] : child ? [child] : [];
+/** @param {Child} child @param {(Node | string)[]} found */
+export function present(child, found = []) {
+  if (Array.isArray(child)) for (const each of child) present(each, found);
+  else if (typeof child === "number") found.push(String(child));
+  else if (child) found.push(child);
+  return found;
 }
 
 /** @param {string} id */

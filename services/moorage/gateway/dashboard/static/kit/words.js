@@ -1,22 +1,23 @@
 // Numbers, sizes, times and states, for people.
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-// A vGPU may be a sixteenth of its card.
-const CARDS = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 /** @type {Intl.DateTimeFormatOptions} */
 const MINUTE = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 /** @type {Intl.DateTimeFormatOptions} */
 const DAY = { month: "short", day: "numeric" };
 const TODAY = new Intl.DateTimeFormat(undefined, { ...MINUTE, second: "2-digit" });
 const DATED = new Intl.DateTimeFormat(undefined, { ...DAY, ...MINUTE, second: "2-digit" });
-const LIST = new Intl.ListFormat("en-GB");
 const MOST_NAMED = 12;
 
-export const clock = new Intl.DateTimeFormat(undefined, MINUTE).format;
-export const day = new Intl.DateTimeFormat(undefined, DAY).format;
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 export const number = NUMBER.format;
-export const cards = CARDS.format;
+
+/** A vGPU may be a sixteenth of its card. @param {number} amount */
+export const cards = (amount) => amount.toLocaleString("en", { maximumFractionDigits: 2 });
+/** @param {string | number} when */
+export const clock = (when) => new Date(when).toLocaleTimeString(undefined, MINUTE);
+/** @param {string | number} when */
+export const day = (when) => new Date(when).toLocaleDateString(undefined, DAY);
 
 /** @param {number} amount @param {string} noun */
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
@@ -33,7 +34,8 @@ export const sentence = (text) => `${text}${/[.?]$/.test(text) ? "" : "."}`;
 /** @param {string[]} names */
 export function some(names) {
   const more = names.length - MOST_NAMED;
-  return LIST.format(more > 1 ? [...names.slice(0, MOST_NAMED), `${number(more)} more`] : names);
+  const named = more > 1 ? [...names.slice(0, MOST_NAMED), `${number(more)} more`] : names;
+  return new Intl.ListFormat("en-GB").format(named);
 }
 
 /** Only nothing is 0%, and only all is 100%. @param {number} part @param {number} whole */
@@ -56,7 +58,7 @@ export function time(text) {
 }
 
 /** @param {string | number} when */
-export const deadline = (when) => `${day(new Date(when))}, ${clock(new Date(when))}`;
+export const deadline = (when) => `${day(when)}, ${clock(when)}`;
 
 /** @param {number} seconds */
 export function duration(seconds) {

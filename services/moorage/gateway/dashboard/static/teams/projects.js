@@ -6,7 +6,7 @@ import { mayAct } from "../kit/frame.js";
 import { ask, list } from "../kit/gateway.js";
 import { badge, button, code, fewOf, panel, panelWith, quiet, table, title } from "../kit/parts.js";
 import { link, redraw, toInstance, toProject } from "../kit/view.js";
-import { cards, fullName, naturally, number, shapeOf, size, some } from "../kit/words.js";
+import { cards, fullName, naturally, number, shapeOf, size, some, sum } from "../kit/words.js";
 import { addressesOf, powerButton, toConsole } from "./controls.js";
 import { badgesOf, leaseOf, snapshotsPanel } from "./instance.js";
 import { queuePanel } from "./queue.js";
@@ -37,7 +37,10 @@ export async function newInstancePage(project) {
 }
 
 export async function projectsPage() {
+  /** @param {api.ProjectView} project */
+  const heldBy = (project) => sum(project.cards.map((each) => each.held));
   const projects = await list("GET /v1/projects", {});
+  projects.sort((a, b) => heldBy(b) - heldBy(a) || naturally(a.name, b.name));
   /** @param {api.ProjectView} project */
   const row = ({ name, instances, queued, cards: models, used }) => [
     toProject(name),
@@ -60,12 +63,11 @@ export async function projectsPage() {
   const headings = ["Project", "Cards", "Instances", "Queued", "vCPUs", "Memory", "Storage"];
   const all = () =>
     fewOf("projects", projects, FIRST_SHOWN, (some) => table(headings, some.map(row)));
-  update(top, projects, () => [
-    title("Projects"),
-    panel("Shares and use", all()),
-    loansPanel(projects),
+  return arrange(sheet, [
+    update(top, projects, () => [title("Projects"), loansPanel(projects)]),
+    usagePanel(),
+    update(bottom, projects, () => panel("Shares and use", all())),
   ]);
-  return arrange(sheet, [top, usagePanel()]);
 }
 
 /** @param {string} name */

@@ -34,7 +34,7 @@ export function queuePanel(queued, nameOf) {
       [
         h("b.place", {}, number(first.position)),
         toInstance(fullName(first), nameOf(first)),
-        batch.length > 1 && ` and ${number(batch.length - 1)} more`,
+        batch.length > 1 && quiet(`and ${number(batch.length - 1)} more`),
       ],
       [shapeOf(first), first.preemptible && quiet("may borrow")],
       time(first.since),
