@@ -22,6 +22,10 @@ demo *args:
 test *args:
     pytest --numprocesses 3 --dist worksteal "$@"
 
+# Write the help pages and the reference pages anew, from the code
+docs:
+    python -m tests.manual.generated
+
 # Check style, types and the rules on imports
 lint:
     ruff check

@@ -12,24 +12,38 @@ from moorage.cli.settings import Settings, locate
 from moorage.client import Invalid
 
 
-def help_after(*arguments):
-    """The page's words, and the modules that were imported for it."""
-    command = [sys.executable, "-X", "importtime", "-m", "moorage.cli", *arguments, "--help"]
+@pytest.mark.parametrize(
+    ("arguments", "usage"),
+    [
+        ("", "moorage COMMAND"),
+        ("--cell host -h", "moorage COMMAND"),
+        ("--project list instance --help", "moorage instance COMMAND"),
+        ("instance create list --vcpus 2 --help", "moorage instance create ["),
+        ("serve gateway add-token --help", "moorage serve gateway add-token --tokens FILE"),
+    ],
+)
+def test_help_is_that_of_the_command_and_needs_no_parser(arguments, usage):
+    command = [sys.executable, "-X", "importtime", "-m", "moorage.cli", *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    words = [word for word in done.stdout.split() if word.isascii()]
-    return words, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert done.stdout.startswith(f"Usage: {usage}")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"cyclopts", "rich", "msgspec", "nats"}
 
 
-def test_the_overview_says_what_the_parser_would_without_importing_it():
-    overview, imported = help_after()
-    parsers_page, imported_for_parser = help_after("--cell", "lab")
+def test_a_noun_alone_lists_its_commands(offline):
+    out, _ = offline.run("instance")
 
-    assert "instance" in overview
-    assert overview == parsers_page
-    assert not imported & {"cyclopts", "rich", "msgspec"}
-    assert "cyclopts" in imported_for_parser
-    heavy = {"nats", "structlog", "yaml", "re2", "libvirt", "uvloop", "markdown_it"}
-    assert not (imported | imported_for_parser) & heavy
+    assert "List the instances." in out
+
+
+def test_a_query_imports_nothing_that_only_others_need(offline):
+    command = [sys.executable, "-X", "importtime", "-m", "moorage.cli", "instance", "list"]
+    done = subprocess.run(command, capture_output=True, text=True, env=offline.env)
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "nats" in imported
+    assert not imported & {"structlog", "rich", "yaml", "re2", "libvirt", "httpx", "cryptography"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from msgspec import Struct
 
 from moorage.config import files
-from moorage.config.files import read_document, read_text
+from moorage.config.documents import read_document
+from moorage.config.files import read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import require_positive
 

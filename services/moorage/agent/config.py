@@ -12,7 +12,7 @@ from moorage.agent.hypervisor.addresses import default_address
 from moorage.agent.hypervisor.settings import LibvirtSettings
 from moorage.agent.settings import HostSettings
 from moorage.agent.storage.settings import PoolSettings, require_consistent
-from moorage.config.files import read_document
+from moorage.config.documents import read_document
 from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.names import require_name
 from moorage.runtime.listening import parse_address

@@ -6,14 +6,53 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
+from moorage.cli.help import page_for
 from moorage.cli.invocation import Invocation
-from moorage.cli.overview import BRANCHES, EVERYWHERE, PURPOSE
 from moorage.domain.errors import Invalid, quoted
 
 Work = Coroutine[Any, Any, int | None]
 """It returns its exit status only if it has itself printed why that is not 0."""
 
-_GLOBAL = Group(EVERYWHERE, sort_key=len(BRANCHES))
+_BRANCHES = {
+    "Use a cell": (
+        ("instance", "instance:app", "Create virtual machines, and start, stop or delete them."),
+        ("volume", "volumes:app", "Create volumes, and attach them to instances."),
+        ("snapshot", "snapshots:app", "Copy an instance's disks, and put them back."),
+        ("image", "images:app", "Add or make the images that guests start from."),
+        ("network", "networks:app", "Give networks subnets, so that guests get addresses."),
+        ("host", "hosts:app", "See what hosts hold and what fits; drain, maintain or fence them."),
+        ("rebalance", "rebalance:rebalance", "Move instances to free whole cards."),
+        ("project", "projects:app", "Give teams projects, with members, shares and limits."),
+        ("apply", "apply.command:apply", "Bring the cell to what a file says."),
+        ("inventory", "inventory:inventory", "Print instances as an inventory for Ansible."),
+        ("queue", "queue:queue", "List the instances that wait for room, and why."),
+        ("usage", "usage:usage", "Add up card-hours and more, by project, model or label."),
+    ),
+    "Look back, and back up": (
+        ("events", "history:events", "List what happened, or follow it."),
+        ("explain", "history:explain", "Say why something is where it is, or was refused."),
+        ("replay", "history:replay", "Show the cell as it was, or decide its past again."),
+        ("ledger", "ledger:app", "Export, verify and restore the ledger."),
+    ),
+    "Try things out": (
+        ("demo", "demo.command:demo", "Tell and check its stories in a throwaway cell."),
+        ("dev", "sim:dev", "Run a cell of simulated hosts on this machine."),
+        ("sim", "sim:app", "Look inside a simulated host, or break it."),
+        ("plan", "plan:plan", "Place a workload on a fleet, offline."),
+        ("simulate", "simulate:simulate", "Run a workload on a fleet over time, offline."),
+    ),
+    "Run a cell": (
+        ("access", "access:app", "Write a cell's certificates; add or revoke hosts and users."),
+        ("init", "init:init", "Create a cell's ledger on NATS."),
+        ("serve", "serve:app", "Run a control service."),
+        ("agent", "agent:app", "Run this host's agent, or show its cards."),
+        ("doctor", "doctor.command:doctor", "Check a cell or a host, and say what to cure."),
+        ("completion", "completion:completion", "Print a shell's completion script."),
+    ),
+}
+"""Under each heading: a name, where it is in `moorage.cli.commands`, and what it is for."""
+
+_GLOBAL = Group("For every command", sort_key=len(_BRANCHES))
 # The last one counts, so that what is typed overrides what an alias says.
 _EVERYWHERE = Parameter(group=_GLOBAL, allow_repeating=True, show_default=False)
 
@@ -26,7 +65,7 @@ def _version() -> str:
 
 app = App(
     name="moorage",
-    help=PURPOSE,
+    help="Virtual machines on a fleet of GPU hosts.",
     version=_version,
     help_format="plaintext",
     default_parameter=Parameter(negative=(), json_dict=False, json_list=False),
@@ -35,7 +74,7 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for rank, (heading, branches) in enumerate(BRANCHES.items()):
+for rank, (heading, branches) in enumerate(_BRANCHES.items()):
     group = Group(heading, sort_key=rank)
     for place, (name, target, summary) in enumerate(branches):
         app.command(
@@ -84,7 +123,7 @@ def bind(tokens: Sequence[str], call: Invocation) -> Callable[[], Work | None]:
         return functools.partial(command, *bound.args, **bound.kwargs, call=call)
     if call.json:
         raise Invalid(f"name a command; `{' '.join(['moorage', *tokens])} --help` lists them")
-    return functools.partial(command, *bound.args, **bound.kwargs)
+    return functools.partial(print, page_for(tokens))
 
 
 def dispatch(arguments: Sequence[str]) -> None:

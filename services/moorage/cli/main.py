@@ -4,12 +4,11 @@ import itertools
 import os
 import signal
 import sys
-import threading
 from typing import NoReturn
 
-from moorage.cli.overview import overview
+from moorage.cli.help import page_for
 from moorage.domain.errors import Failed, Internal, Invalid, MoorageError, quoted
-from moorage.runtime.garbage import collect_less_often, skip_last_collection
+from moorage.runtime.garbage import collect_less_often
 
 _STATUSES = {"invalid": 2, "unavailable": 69, "busy": 75, "outcome_unknown": 75}
 
@@ -28,9 +27,10 @@ def main() -> NoReturn:
     except OSError as error:
         print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
         os._exit(1)
-    skip_last_collection()
-    # Python would wait for a thread that was left in a download or a libvirt call.
-    (os._exit if threading.active_count() > 1 else sys.exit)(status)
+    # Python would free a big cell object by object, which takes a second, and would wait for a
+    # thread that was left in a download or a libvirt call.
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _prepare_streams() -> None:
@@ -41,8 +41,10 @@ def _prepare_streams() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments in ([], ["--help"], ["-h"]):
-        print(overview())
+    # These are found without the parser: help needs none, and an error may be the parser's.
+    flags = set(itertools.takewhile("--".__ne__, arguments))
+    if not arguments or flags & {"--help", "-h"}:
+        print(page_for(arguments))
         return 0
 
     # Imported here, so that a Ctrl-C during the import ends as quietly as a later one.
@@ -53,12 +55,10 @@ def _run(arguments: list[str]) -> int:
         dispatch(arguments)
     except Exception as raised:
         error = _explain(raised)
-        # Found without the parser, since the error may be the parser's.
-        as_json = "--json" in itertools.takewhile("--".__ne__, arguments)
 
         from moorage.cli.render.output import print_error
 
-        print_error(error, as_json=as_json)
+        print_error(error, as_json="--json" in flags)
         return _STATUSES.get(error.code, 1)
     return 0
 

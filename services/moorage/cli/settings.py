@@ -10,7 +10,6 @@ from msgspec import Struct
 from moorage.bus.connection import DEFAULT_CELL, DEFAULT_SERVER
 from moorage.bus.credentials import Credentials, read_credentials
 from moorage.cli.invocation import Invocation
-from moorage.config.files import read_document
 from moorage.domain.errors import Invalid
 from moorage.domain.names import require_name
 
@@ -85,8 +84,12 @@ def _sources(call: Invocation, own: Settings | None) -> Iterator[Settings]:
 
 
 def _read_file() -> Settings:
-    if named := os.environ.get("MOORAGE_CONFIG"):
-        return read_document(Path(named), Settings)
+    named = os.environ.get("MOORAGE_CONFIG")
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
-    path = Path(folder, "moorage", "config.yaml")
-    return read_document(path, Settings) if os.access(path, os.F_OK) else Settings()
+    path = Path(named) if named else Path(folder, "moorage", "config.yaml")
+    if not (named or os.access(path, os.F_OK)):
+        return Settings()
+
+    from moorage.config.documents import read_document  # YAML takes a twentieth of a command.
+
+    return read_document(path, Settings)

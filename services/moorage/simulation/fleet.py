@@ -8,8 +8,7 @@ from msgspec import Struct, to_builtins
 from moorage.agent.gpus.discovery import in_sets
 from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
-from moorage.config.documents import convert
-from moorage.config.files import read_document
+from moorage.config.documents import convert, read_document
 from moorage.domain.abilities import ABILITIES
 from moorage.domain.cards import Card, profile_key
 from moorage.domain.catalogue import gpu_attributes, whole_card

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.files import read_document
+from moorage.config.documents import read_document
 from moorage.domain.errors import Invalid, is_text, quoted
 from moorage.domain.names import require_name
 

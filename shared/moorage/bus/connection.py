@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import nats.errors
-import structlog
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
@@ -37,7 +36,12 @@ DEFAULT_CELL = "default"
 
 _DENIED = re.compile(r'permissions violation for publish to "(.*?)"', re.IGNORECASE)
 
-log = structlog.get_logger()
+
+def _log() -> Any:
+    """Only services log here, and importing structlog takes a sixth of a command's time."""
+    import structlog
+
+    return structlog.get_logger()
 
 
 class Absent(Unavailable):
@@ -188,7 +192,7 @@ async def connect(
         except Unavailable as error:
             if not patient:
                 raise
-            log.warning("waiting for NATS", cause=error.message)
+            _log().warning("waiting for NATS", cause=error.message)
             await asyncio.sleep(pause_s)
     try:
         if exposed and not bus.server_info.get("auth_required"):
@@ -224,17 +228,17 @@ async def _open(
         if denied := _DENIED.search(str(error)):
             bus.denied(denied[1])
         if logged and connection.is_connected:
-            log.warning("NATS reported an error", cause=str(error))
+            _log().warning("NATS reported an error", cause=str(error))
 
     async def on_disconnect() -> None:
         if logged and not connection.is_closed:
-            log.warning("lost the connection to NATS")
+            _log().warning("lost the connection to NATS")
 
     async def on_reconnect() -> None:
         nonlocal refusals
         refusals = 0
         if logged:
-            log.info("reconnected to NATS")
+            _log().info("reconnected to NATS")
 
     async def on_closed() -> None:
         withdraw()

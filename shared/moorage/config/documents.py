@@ -1,14 +1,16 @@
-"""From a tree of typed text to a Struct. Each field's type says how its text is read."""
+"""From YAML or JSON to a Struct. Each field's type says how its text is read."""
 
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from moorage.config.syntax import Steps
+from moorage.config.files import at_line, name_of, read_text
+from moorage.config.syntax import BadSyntax, Steps, line_of, parse
 from moorage.domain.errors import Invalid, quoted
 from moorage.messages.codec import explain
 
@@ -30,6 +32,23 @@ class Mistake(Invalid):
     def __init__(self, message: str, *steps: str | int) -> None:
         super().__init__(message)
         self.steps = steps
+
+
+def read_document(path: Path | str, kind: type[T]) -> T:
+    """Read YAML or JSON. Where `kind` wants text it gets what was typed, be that 007 or no."""
+    return parse_document(path, read_text(path), kind)
+
+
+def parse_document(path: Path | str, text: str, kind: type[T]) -> T:
+    try:
+        tree = parse(text)
+        return convert({} if tree is None else tree, kind)
+    except BadSyntax as error:
+        raise at_line(path, error.line, error.message) from error
+    except Mistake as error:
+        if tree is None:
+            raise Invalid(f"{name_of(path)} is empty: {error.message}") from error
+        raise at_line(path, line_of(text, error.steps), error.message) from error
 
 
 def convert(tree: object, kind: type[T]) -> T:

@@ -4,14 +4,9 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import TypeVar
 
-from moorage.config.documents import Mistake, convert
-from moorage.config.syntax import BadSyntax, line_of, parse
 from moorage.domain.errors import Invalid
 from moorage.domain.sizes import MIB
-
-T = TypeVar("T")
 
 MAX_FILE_BYTES = 64 * MIB
 
@@ -32,23 +27,6 @@ def read_text(path: Path | str) -> str:
     return text.lstrip("\ufeff")  # Some tools put a second mark before the first.
 
 
-def read_document(path: Path | str, kind: type[T]) -> T:
-    """Read YAML or JSON. Where `kind` wants text it gets what was typed, be that 007 or no."""
-    return parse_document(path, read_text(path), kind)
-
-
-def parse_document(path: Path | str, text: str, kind: type[T]) -> T:
-    try:
-        tree = parse(text)
-        return convert({} if tree is None else tree, kind)
-    except BadSyntax as error:
-        raise at_line(path, error.line, error.message) from error
-    except Mistake as error:
-        if tree is None:
-            raise Invalid(f"{_name(path)} is empty: {error.message}") from error
-        raise at_line(path, line_of(text, error.steps), error.message) from error
-
-
 def _read_bytes(path: Path | str) -> bytes:
     try:
         if str(path) == "-":
@@ -61,15 +39,15 @@ def _read_bytes(path: Path | str) -> bytes:
     except IsADirectoryError as error:
         raise Invalid(f"cannot read {path}: it is a folder; name a file") from error
     except OSError as error:
-        raise Invalid(f"cannot read {_name(path)}: {error.strerror or error}") from error
+        raise Invalid(f"cannot read {name_of(path)}: {error.strerror or error}") from error
     if len(data) > MAX_FILE_BYTES:
-        raise Invalid(f"{_name(path)} is past the limit of {MAX_FILE_BYTES // MIB} MiB a file")
+        raise Invalid(f"{name_of(path)} is past the limit of {MAX_FILE_BYTES // MIB} MiB a file")
     return data
 
 
-def _name(path: Path | str) -> str:
+def name_of(path: Path | str) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
 def at_line(path: Path | str, line: int | None, message: str) -> Invalid:
-    return Invalid(f"{_name(path)}{f', line {line}' if line else ''}: {message}")
+    return Invalid(f"{name_of(path)}{f', line {line}' if line else ''}: {message}")

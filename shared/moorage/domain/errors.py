@@ -1,6 +1,5 @@
 """Every way in which a request can go wrong. The codes are permanent."""
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
@@ -10,9 +9,9 @@ MAX_ERROR_CHARS = 8192
 # Controls, Unicode's two line breaks, and what UTF-8 or XML cannot hold. `str.isprintable` would
 # also refuse the spaces and joiners that scripts need, and letters that are newer than Python.
 _NOT_TEXT = r"\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff"
-_CONTROL = re.compile(f"[{_NOT_TEXT}]")
+_CONTROL = f"[{_NOT_TEXT}]"
 # Changes of direction are text, but on a terminal they would reorder the rest of the line.
-_OBEYED = re.compile(rf"[{_NOT_TEXT}\u202a-\u202e\u2066-\u2069]")
+_OBEYED = rf"[{_NOT_TEXT}\u202a-\u202e\u2066-\u2069]"
 
 
 class MoorageError(Exception):
@@ -119,6 +118,8 @@ def deleted_since(seq: int, deleted: Sequence[str], subjects: int) -> Conflict:
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
     """The end of a message that offers the nearest known word, or nothing."""
+    import difflib  # Only a mistake needs it.
+
     spellings = {word.casefold(): word for word in sorted(known)}
     nearest = difflib.get_close_matches(wanted[:100].casefold(), spellings, n=1)
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
@@ -126,12 +127,14 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
 
 def is_text(text: str) -> bool:
     """Whether it is one line, in any script, with no control character."""
-    return _CONTROL.search(text) is None
+    return text.isprintable() or re.search(_CONTROL, text) is None
 
 
 def plain(text: str) -> str:
     """The text on one line, with whatever a terminal would obey spelled out."""
-    return _OBEYED.sub(lambda found: repr(found[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return re.sub(_OBEYED, lambda found: repr(found[0])[1:-1], text)
 
 
 def shortened(text: str, most_chars: int) -> str:

@@ -113,9 +113,6 @@ class _Envelope(Struct):
     code: str = "unknown"
 
 
-_records = msgspec.json.Decoder(Record)
-
-
 def encode_record(record: Record) -> bytes:
     """The bytes of a record that has no id yet, with its id."""
     body = msgspec.json.encode(record)[1:]
@@ -125,7 +122,7 @@ def encode_record(record: Record) -> bytes:
 def decode_record(data: bytes, seq: int, *, may_be_masked: bool = False) -> Record:
     """Read what should be record `seq`."""
     try:
-        record = _records.decode(data)
+        record = msgspec.json.decode(data, type=Record)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _unreadable(data, seq, str(error)) from error
     if record.format > FORMAT:

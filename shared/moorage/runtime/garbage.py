@@ -15,8 +15,3 @@ def collect_hardly_ever() -> None:
     """For a run that ends with its input, and that nobody waits on meanwhile. On a production
     trace the collections find no garbage, and take 4% of the time."""
     gc.set_threshold(50 * _ALLOCATIONS)
-
-
-def skip_last_collection() -> None:
-    """For a process that is about to end. Freeing a big cell object by object takes a second."""
-    gc.freeze()

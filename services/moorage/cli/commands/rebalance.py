@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.cli.commands.instance_request import parse_gpu
+from moorage.cli.commands.instance.request import parse_gpu
 from moorage.cli.flags import WAIT, Change, Repeated, Switch, Whole
 from moorage.cli.invocation import Call
 from moorage.cli.render.moves import print_rebalance

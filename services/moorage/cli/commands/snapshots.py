@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.instance_changes import DryRun, Labels, Name, change_instances, report
+from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_instances, report
 from moorage.cli.flags import WAIT, AllProjects, Change, Timeout, Whole, parse_pairs
 from moorage.cli.invocation import Call
 from moorage.cli.render.output import print_by_project, print_json, say

@@ -14,7 +14,8 @@ from moorage.cli.stated_images import StatedImage
 from moorage.cli.written import Fields, Written, WrittenInstances, written
 from moorage.client import CreateInstances, CreateNetwork, CreateVolume, Invalid, MoorageError
 from moorage.client.images import absolute_source
-from moorage.config.files import at_line, parse_document, read_text
+from moorage.config.documents import parse_document
+from moorage.config.files import at_line, read_text
 from moorage.config.ssh_keys import require_ssh_key
 from moorage.config.syntax import Steps, line_of
 from moorage.config.user_data import require_user_data

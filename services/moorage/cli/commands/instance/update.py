@@ -6,8 +6,8 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Parameter
 
-from moorage.cli.commands.instance_changes import DryRun, Labels, Name, change_instances
-from moorage.cli.commands.instance_request import NIC, parse_nic
+from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_instances
+from moorage.cli.commands.instance.request import NIC, parse_nic
 from moorage.cli.commands.placement import Placement
 from moorage.cli.flags import (
     WAIT,

@@ -21,7 +21,7 @@ from moorage.cli.flags import (
 )
 from moorage.cli.written import Fields, WrittenInstances
 from moorage.client import CreateInstances, GpuRequest, Invalid, NicRequest
-from moorage.config.files import read_document
+from moorage.config.documents import read_document
 from moorage.config.rosters import read_roster
 from moorage.config.ssh_keys import read_ssh_keys
 from moorage.config.user_data import read_user_data

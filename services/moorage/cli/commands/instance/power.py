@@ -1,0 +1,93 @@
+"""moorage instance start, stop, reboot and delete"""
+
+from functools import partial
+
+from moorage.cli.commands.instance.changes import (
+    DryRun,
+    Labels,
+    Name,
+    change_instances,
+)
+from moorage.cli.flags import (
+    WAIT,
+    Change,
+    Grace,
+    Switch,
+    parse_pairs,
+)
+from moorage.cli.invocation import Call
+from moorage.client import (
+    Client,
+)
+from moorage.messages.commands import ShutdownCommand
+
+
+async def start(
+    *names: Name,
+    label: Labels = (),
+    make_room: Switch = False,
+    dry_run: DryRun = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Start instances.
+
+    Parameters
+    ----------
+    make_room
+        If released ones do not fit, move the fewest others that agreed to it.
+    """
+    action = partial(Client.start_instances, make_room=make_room)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
+
+
+async def stop(
+    *names: Name,
+    label: Labels = (),
+    force: Switch = False,
+    grace: Grace = None,
+    release: Switch = False,
+    dry_run: DryRun = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Ask guests to stop, and cut their power after a grace period.
+
+    Parameters
+    ----------
+    force
+        Cut the power at once.
+    release
+        Give up their CPUs, memory and GPUs, to be placed again at the next start.
+    """
+    ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
+    action = partial(Client.stop_instances, force=force, release=release, grace_s=grace)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
+
+
+async def reboot(
+    *names: Name,
+    label: Labels = (),
+    force: Switch = False,
+    grace: Grace = None,
+    dry_run: DryRun = False,
+    change: Change = WAIT,
+    call: Call,
+) -> None:
+    """Stop instances and start them again.
+
+    Parameters
+    ----------
+    force
+        Cut the power instead of asking the guest.
+    """
+    ShutdownCommand(names=names, labels=parse_pairs(label, "--label"), force=force, grace_s=grace)
+    action = partial(Client.reboot_instances, force=force, grace_s=grace)
+    await change_instances(action, names, label, change, call, dry_run=dry_run)
+
+
+async def delete(
+    *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
+) -> None:
+    """Delete instances, with the disks that were made with them."""
+    await change_instances(Client.delete_instances, names, label, change, call, dry_run=dry_run)
