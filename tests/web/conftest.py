@@ -19,7 +19,7 @@ async def page():
 
     async with chromium() as browser:
         page = await browser.new_page(viewport=SCREEN)
-        page.on("pageerror", lambda error: complaints.append(error.stack))
+        page.on("pageerror", lambda error: complaints.append(error.stack or error.message))
         page.on("console", hear)
         yield page
     assert complaints == []

@@ -53,3 +53,13 @@ async def test_an_install_without_the_libraries_names_the_command(
 
         await page.reload()
         await expect(terminal(page)).to_be_visible()
+
+
+async def test_a_viewer_that_does_not_load_says_so_and_takes_over_no_session(campus, page):
+    await page.route("**/xterm.mjs", lambda route: route.abort())
+    head = await campus.cell.head()
+
+    await campus.sign_in("otto", "console?instance=class/desk&console=serial")
+
+    await expect(page.locator("main .problem")).to_contain_text("could not be loaded")
+    assert await campus.cell.head() == head

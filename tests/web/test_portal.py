@@ -87,6 +87,8 @@ async def test_the_form_says_whether_it_will_be_refused_wait_borrow_or_take_back
     heard, plan = await campus.heard(), page.locator(".plan")
     create = page.get_by_role("button", name="Create")
 
+    await fill(page, "Train_1", "T4-16Q")
+    await expect(plan).to_contain_text("Name: Lower-case letters")
     await fill(page, "train", "T4-16Q")
     await expect(plan).to_contain_text(re.compile("its share is 1.*“Borrow idle cards”"))
     await expect(plan).not_to_contain_text(re.compile("--|`"))

@@ -1,20 +1,22 @@
-"""No refusal that a form can meet tells its user to add a flag."""
+"""No refusal that a form can meet sends a member to the command line."""
 
 import ast
 import re
 from pathlib import Path
 
-from tests.gateway.serving import serving
-
 ROOT = Path(__file__).parents[2]
 SOURCES = (
     "services/moorage/*/decisions/*.py",
+    "shared/moorage/messages/wording.py",
     "shared/moorage/state/**/*.py",
     "shared/moorage/planning/**/*.py",
 )
-# These answer what no form sends: grace periods, live moves, CD-ROMs, volumes and a resume.
-UNMET = re.compile("--(grace|live|cdrom|dry-run)|not an ISO|create one with --host")
-FLAG = re.compile(r"(?<![\w-])--[a-z]")
+# These answer what no member's form sends, such as grace periods, CD-ROMs and volumes.
+UNMET = re.compile(
+    "--(grace|live|cdrom|dry-run|volume|eject)|not an ISO|create one with --host|"
+    "host rebind|until `moorage host show`|shows first"
+)
+FLAG = re.compile(r"(?<![\w-])--[a-z]|`moorage")
 
 
 def texts_of(path):
@@ -29,15 +31,14 @@ def texts_of(path):
             yield str(node.value)
 
 
-async def test_every_flag_has_a_control(cell, page):
+async def test_every_flag_and_command_is_put_in_the_page_s_terms(campus, page):
     texts = [t for glob in SOURCES for path in ROOT.glob(glob) for t in texts_of(path)]
     cures = [f"a, {text}" for text in texts if FLAG.search(text) and not UNMET.search(text)]
-    async with serving(cell.bus) as http:
-        await page.goto(str(http.base_url))
-        worded = await page.evaluate(
-            "async (all) => all.map((await import('./static/actions/terms.js')).inPageTerms)", cures
-        )
+    await campus.sign_in("alice")
+
+    worded = await page.evaluate(
+        "async (all) => all.map((await import('./static/actions/terms.js')).inPageTerms)", cures
+    )
 
     assert len(cures) > 20
-    # A whole command stays where the page has no control for it.
-    assert [text for text in worded if FLAG.search(re.sub("`[^`]*`", "", text))] == []
+    assert not (left := [text for text in worded if FLAG.search(text)]), "\n".join(left)

@@ -26,4 +26,4 @@ def page_for(arguments: Sequence[str]) -> str:
 
 def _command_of(page: str) -> tuple[str, ...]:
     """A page starts as in `Usage: moorage instance show [OPTIONS] NAME`."""
-    return tuple(itertools.takewhile(str.islower, page.split(maxsplit=8)[2:]))
+    return tuple(itertools.takewhile(lambda word: word[0].islower(), page.split(maxsplit=8)[2:]))

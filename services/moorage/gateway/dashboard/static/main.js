@@ -9,6 +9,7 @@
 
 import { byId } from "./kit/dom.js";
 import { fail, identify, visitor } from "./kit/frame.js";
+import { unloaded } from "./kit/gateway.js";
 
 const RETRY_MS = 1000;
 
@@ -19,6 +20,10 @@ async function start() {
     fail(error);
     return byId("sign-in").hidden && setTimeout(start, RETRY_MS);
   }
+  application().catch(unloaded).catch(fail);
+}
+
+function application() {
   if (location.pathname.endsWith("/console")) return import("./console/app.js");
   return visitor.role === "member" ? import("./portal/app.js") : import("./fleet/app.js");
 }

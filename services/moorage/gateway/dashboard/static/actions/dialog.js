@@ -1,6 +1,6 @@
 // Asking first.
 
-import { h } from "../kit/dom.js";
+import { allIn, h } from "../kit/dom.js";
 import { ActionForm } from "./form.js";
 
 /** A dialog, unless one is open. @param {string} title @param {(close: () => void) => Child} fill */
@@ -12,12 +12,14 @@ export function openDialog(title, fill) {
     h(
       "div",
       {},
-      h("h2", {}, title),
+      // With the focus in a field, a second Enter would agree to a plan that nobody has read.
+      h("h2", { tabindex: -1 }, title),
       fill(() => dialog.close()),
     ),
   );
   document.body.append(dialog);
   dialog.showModal();
+  allIn(dialog, "[autofocus], h2").at(-1)?.focus();
 }
 
 /** @param {Action} action @param {string} [key] of a command that got no answer */
@@ -37,6 +39,8 @@ export const actionButton = (text, subject, click) =>
 /** A button that opens a dialog. @param {string} text @param {string} subject @param {() => Action} make */
 export const offer = (text, subject, make) =>
   actionButton(`${text}…`, subject, () => askFirst(make()));
+
+addEventListener("popstate", () => document.querySelector("dialog")?.close());
 
 // The second click of a double click would hit whatever the first has put under the pointer.
 document.addEventListener(

@@ -2,7 +2,7 @@
 
 import { h } from "../kit/dom.js";
 import { ask, list, orNull } from "../kit/gateway.js";
-import { paragraph } from "../kit/parts.js";
+import { notice, paragraph } from "../kit/parts.js";
 import { size, some, sum, time } from "../kit/words.js";
 import { choice, field, input, NAME } from "./fields.js";
 import { ofSame, ref } from "./power.js";
@@ -19,31 +19,42 @@ const replacing = ({ erases }) =>
     ", with any UEFI variables and TPM state",
   );
 
-/** @param {InstanceRef} instance */
-async function restarting(instance) {
-  const now = await ask("GET /v1/instances/{name}", ref(instance)).catch(orNull);
-  if (!now) return `${instance.name} is created again, and started.`;
-  return now.state === "stopped" ? `${now.name} stays stopped.` : `${now.name} is restarted.`;
+/** @param {api.InstanceView} instance */
+const restarting = ({ name, state }) =>
+  state === "stopped" ? `${name} stays stopped.` : `${name} is restarted.`;
+
+/** As it is now. @param {api.InstanceView} instance */
+async function anew(instance) {
+  const now = await ask("GET /v1/instances/{name}", ref(instance));
+  return ofSame(instance, { instances: [now] }).instances[0];
 }
 
-/** @param {api.InstanceView} instance @returns {Action} */
-export function snapshot({ name: instance, project, disks, state }) {
-  const claimed = size(sum(disks.map((disk) => disk.size_mib)));
-  return {
-    title: `Take a snapshot of ${instance}`,
-    verb: "Take it",
-    fields: field("Name", input("name", NAME), "By default, the time."),
-    plan: () =>
-      paragraph(
-        `It copies ${some(disks.map((disk) => disk.name))}, and counts ${claimed} against the project's storage.`,
-        state === "running" && " The guest goes on running.",
-      ),
-    run: ({ name }, request_id) =>
-      ask("POST /v1/snapshots", { instance, project, name: name || null, request_id }).then(
-        () => `Taking a snapshot of ${instance}.`,
-      ),
-  };
-}
+/** @param {api.InstanceView} of @returns {Action} */
+export const snapshot = (of) => ({
+  title: `Take a snapshot of ${of.name}`,
+  verb: "Take it",
+  fields: field("Name", input("name", NAME), "By default, the time."),
+  async plan() {
+    const { disks, state } = await anew(of);
+    const [names, claimed] = [
+      disks.map((disk) => disk.name),
+      sum(disks.map((disk) => disk.size_mib)),
+    ];
+    return paragraph(
+      `It copies ${some(names)}, and counts ${size(claimed)} against the project's storage.`,
+      state === "running" && " The guest goes on running.",
+    );
+  },
+  async run({ name }, request_id) {
+    await ask("POST /v1/snapshots", {
+      instance: of.name,
+      project: of.project,
+      name: name || null,
+      request_id,
+    });
+    return `Taking a snapshot of ${of.name}.`;
+  },
+});
 
 /** @param {api.SnapshotView} snapshot @returns {Action} */
 export function restore({ instance, name, project, taken_at }) {
@@ -54,13 +65,22 @@ export function restore({ instance, name, project, taken_at }) {
     title: `Restore ${instance} from ${name}`,
     verb: "Restore",
     isGrave: true,
-    plan: async () => [
-      replacing(await send({ dry_run: true })),
-      paragraph(
-        `It gets its disks as they were at ${time(taken_at)}. `,
-        await restarting({ name: instance, project }),
-      ),
-    ],
+    async plan() {
+      const plan = await send({ dry_run: true });
+      const now = await ask("GET /v1/instances/{name}", { name: instance, project }).catch(orNull);
+      const isOther = now && Date.parse(now.created_at) > Date.parse(taken_at);
+      return [
+        isOther &&
+          notice(
+            `The present ${instance} was created at ${time(now.created_at)}, after this snapshot.`,
+          ),
+        replacing(plan),
+        paragraph(
+          `It gets its disks as they were at ${time(taken_at)}. `,
+          now ? restarting(now) : `${instance} is created again, and started.`,
+        ),
+      ];
+    },
     run: (_, request_id) => send({ request_id }).then(() => `Restoring ${instance}.`),
   };
 }
@@ -95,7 +115,10 @@ export function rebuild(instance, images) {
     fields: images.length > 0 && field("From the image", choice("image", images, instance.image)),
     plan: async (values) => [
       replacing(ofSame(instance, await send(values, { dry_run: true }))),
-      paragraph("It keeps its name, GPUs, addresses and data disks. ", await restarting(instance)),
+      paragraph(
+        "It keeps its name, GPUs, addresses and data disks. ",
+        restarting(await anew(instance)),
+      ),
     ],
     run: (values, request_id) =>
       send(values, { request_id }).then(() => `Rebuilding ${instance.name}.`),
@@ -112,14 +135,15 @@ export function remove(instance) {
     isGrave: true,
     async plan() {
       ofSame(instance, await send({ dry_run: true }));
-      const { disks } = await ask("GET /v1/instances/{name}", ref(instance));
+      const { disks, state } = await anew(instance);
       const [own, kept] = [true, false].map((owned) =>
         disks.filter((disk) => disk.owned === owned).map((disk) => disk.name),
       );
       return [
         erasing(own),
         paragraph(
-          `${instance.name} loses its power at once. What stays: ${some([...kept, "any snapshots"])}.`,
+          state === "running" && `${instance.name} loses its power at once. `,
+          `What stays: ${some([...kept, "any snapshots"])}.`,
         ),
       ];
     },

@@ -2,7 +2,7 @@
 
 import { h } from "../kit/dom.js";
 import { fewOf, paragraph, quiet, table } from "../kit/parts.js";
-import { count, sentence, some } from "../kit/words.js";
+import { count, number, sentence, some } from "../kit/words.js";
 import { inPageTerms } from "./terms.js";
 
 const MOST_MOVES = 10;
@@ -32,29 +32,31 @@ export const movesOf = (moves, isBounded) => [
 const verdict = (headline, rest) => paragraph(h("strong", {}, headline), rest && ` ${rest}`);
 
 /** @param {api.Batch | api.Started} plan */
-export const disturbsOthers = (plan) => Boolean(plan.evicts?.length || plan.moves?.length);
+export const isPlain = ({ evicts, moves, waits, borrows }) =>
+  !(evicts || moves || waits || borrows);
 
 /**
  * Whether it would start, borrow or wait. Hosts are left out: they change with every other start.
  * @param {api.Batch | api.Started} plan
  */
-export function verdictOf({ evicts = [], moves = [], is_bounded, waits, borrows }) {
-  if (evicts.length) {
+export function verdictOf({ instances, evicts, moves, is_bounded, waits, borrows }) {
+  const will = instances.length > 1 ? `All ${number(instances.length)} will` : "It will";
+  if (evicts) {
     const named = evicts.flatMap((each) => each.instance ?? []);
     const who = named.length ? some(named) : `${count(evicts.length, "instance")} of others`;
-    const taken = `It takes its project's share back, which stops ${who} until there is room again.`;
-    return verdict("It will start once others have stopped.", taken);
+    const taken = `That takes the project's share back, which stops ${who} until there is room again.`;
+    return verdict(`${will} start once others have stopped.`, taken);
   }
-  if (moves.length) {
-    return [verdict("It will start once others have moved."), movesOf(moves, is_bounded)];
+  const loan = "What runs on borrowed cards is stopped when their owners need them, and is queued.";
+  if (moves) {
+    const headline = `${will} start${borrows ? " on borrowed cards" : ""} once others have moved.`;
+    return [verdict(headline, borrows ? loan : ""), movesOf(moves, is_bounded)];
   }
   if (waits) {
     const why = sentence(inPageTerms(waits).replace(/^it/, "It"));
-    return verdict("It will wait in the queue.", `${why} Then it starts by itself.`);
+    return verdict(`${will} wait in the queue.`, `${why} Then it starts by itself.`);
   }
-  const loan =
-    "When their owners need them it is stopped, keeps its disks, and waits in the queue.";
   return borrows
-    ? verdict("It will start on borrowed cards.", loan)
-    : verdict("It will start now.");
+    ? verdict(`${will} start on borrowed cards.`, loan)
+    : verdict(`${will} start now.`);
 }

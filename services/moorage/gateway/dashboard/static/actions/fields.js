@@ -68,3 +68,11 @@ export function problem({ message }) {
     reasons.map((each) => quiet(each.trim())),
   );
 }
+
+/** @param {HTMLInputElement} control */
+export function whatIsWrong({ labels, validity, title, validationMessage }) {
+  if (validity.valueMissing) return "Fill in the form to see what would happen.";
+  return sentence(
+    `${labels?.[0].textContent}: ${(validity.patternMismatch && title) || validationMessage}`,
+  );
+}

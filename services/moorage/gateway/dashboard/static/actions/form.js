@@ -5,7 +5,7 @@ import { coalesced, fail, tell } from "../kit/frame.js";
 import { newKey, refusal } from "../kit/gateway.js";
 import { notice, quiet } from "../kit/parts.js";
 import { redraw } from "../kit/view.js";
-import { problem, valuesOf } from "./fields.js";
+import { problem, valuesOf, whatIsWrong } from "./fields.js";
 
 const TYPING_MS = 250;
 const UNSURE = "It may have been done. You can try again: nothing is done twice.";
@@ -19,8 +19,8 @@ export class ActionForm {
   /** The plan that is on show, as text, unless the cell would refuse. @type {string | null} */
   #shown = null;
   #isSending = false;
-  /** A command got no answer, so a new plan might only find that it has been done. */
-  #isUnsure = false;
+  /** The values of a command that got no answer. A new plan might only find it done. */
+  #unsure = "";
   #typing = 0;
 
   /**
@@ -50,13 +50,17 @@ export class ActionForm {
   }
 
   replan = coalesced(async () => {
-    if (!(this.#isSending || this.#isUnsure)) await this.#showPlan();
+    if (this.#state !== this.#unsure) await this.#showPlan();
   });
 
+  get #state() {
+    return JSON.stringify(valuesOf(this.node));
+  }
+
   async #showPlan() {
-    const values = valuesOf(this.node);
-    const [plan, refused] = await this.#planFor(values);
-    if (JSON.stringify(values) !== JSON.stringify(valuesOf(this.node))) return;
+    const state = this.#state;
+    const [plan, refused] = await this.#planFor(valuesOf(this.node));
+    if (state !== this.#state) return;
     const next = h("div", {}, refused ? problem(refused) : plan);
     if (next.textContent !== this.#plan.textContent) this.#plan.replaceChildren(next);
     this.#shown = refused ? null : next.textContent;
@@ -65,7 +69,8 @@ export class ActionForm {
 
   /** @param {Values} values @returns {Promise<[Child, ReturnType<typeof refusal>?]>} */
   async #planFor(values) {
-    if (this.node.matches(":invalid")) return [quiet("Fill in the form to see what would happen.")];
+    const wrong = /** @type {HTMLInputElement | null} */ (this.node.querySelector("input:invalid"));
+    if (wrong) return [quiet(whatIsWrong(wrong))];
     try {
       return [await this.#action.plan(values)];
     } catch (error) {
@@ -73,35 +78,43 @@ export class ActionForm {
     }
   }
 
-  /** Resolves to whether it is done. The cell may have changed since the plan was read. */
+  /** Resolves to whether it is done. */
   async #send() {
     if (this.#isSending) return false;
     this.#isSending = true;
     this.#submit.ariaBusy = "true";
     this.#alert.replaceChildren();
+    const state = this.#state;
     try {
-      const [seen, values] = [this.#shown, valuesOf(this.node)];
-      if (!this.#isUnsure) await this.#showPlan();
-      if (this.#shown === null) return false;
-      if (this.#shown !== seen) {
-        this.#alert.append(notice("The plan has changed. Look at it, and then go on."));
-        return false;
-      }
-      tell(await this.#action.run(values, this.#key));
+      if (state !== this.#unsure && !(await this.#isStillAgreed(state))) return false;
+      tell(await this.#action.run(valuesOf(this.node), this.#key));
       redraw();
       return true;
     } catch (error) {
-      const refused = refusal(error);
-      if (refused.status === 401) fail(refused);
-      this.#isUnsure ||= refused.code === "outcome_unknown";
-      this.#alert.append(
-        problem(refused),
-        this.#isUnsure && refused.isPassing ? quiet(UNSURE) : "",
-      );
+      this.#report(refusal(error), state);
       return false;
     } finally {
       this.#isSending = false;
       this.#submit.ariaBusy = "false";
     }
+  }
+
+  /** The cell may have changed since the plan was read, and the user may yet cancel. @param {string} state */
+  async #isStillAgreed(state) {
+    const seen = this.#shown;
+    await this.#showPlan();
+    if (!this.node.checkVisibility() || this.#shown === null) return false;
+    if (this.#shown === seen && state === this.#state) return true;
+    this.#alert.append(notice("Nothing is done yet. Look at the plan, and then go on."));
+    return false;
+  }
+
+  /** @param {ReturnType<typeof refusal>} refused @param {string} state */
+  #report(refused, state) {
+    if (refused.status === 401) fail(refused);
+    if (refused.code === "outcome_unknown") this.#unsure = state;
+    const isUnsure = this.#unsure !== "" && refused.isPassing;
+    this.#alert.append(problem(refused), isUnsure ? quiet(UNSURE) : "");
+    if (!this.node.checkVisibility()) tell(`${this.#action.title}: ${this.#alert.textContent}`);
   }
 }

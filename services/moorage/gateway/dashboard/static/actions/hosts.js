@@ -176,7 +176,7 @@ const fence = (name) => ({
       paragraph(
         already_off
           ? `You attest that ${name} has no power.`
-          : `The power of ${name} is cut at once.`,
+          : `If ${name} has a fence agent, that cuts its power at once.`,
       ),
       guests.length > 0 && [
         paragraph(`Its guests lose what they have not saved. ${fate}`),

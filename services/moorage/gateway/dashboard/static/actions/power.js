@@ -5,10 +5,11 @@ import { ask, newKey, Refused, refusal } from "../kit/gateway.js";
 import { paragraph } from "../kit/parts.js";
 import { redraw } from "../kit/view.js";
 import { askFirst } from "./dialog.js";
-import { disturbsOthers, verdictOf } from "./effects.js";
+import { isPlain, verdictOf } from "./effects.js";
 import { box } from "./fields.js";
 
 const AT_ONCE = "For a guest that hangs. What it has not saved is lost.";
+const RELEASED = "Others can use them, and its next start may have to wait.";
 
 /** @param {InstanceRef} instance */
 export const ref = ({ name, project }) => ({ name, project });
@@ -24,7 +25,7 @@ export function ofSame({ id, name }, plan) {
   throw new Refused(409, { code: "conflict", message });
 }
 
-/** It asks only if the start would disturb others, or is refused. @param {api.InstanceView} instance */
+/** It asks first, unless the instance would simply start. @param {api.InstanceView} instance */
 export async function start(instance) {
   /** @param {Values} values @param {{dry_run?: boolean, request_id?: string}} how */
   const send = (values, how) =>
@@ -44,8 +45,7 @@ export async function start(instance) {
   };
   const key = newKey();
   try {
-    if (disturbsOthers(ofSame(instance, await send({}, { dry_run: true }))))
-      return askFirst(action);
+    if (!isPlain(ofSame(instance, await send({}, { dry_run: true })))) return askFirst(action);
     tell(await action.run({}, key));
     redraw();
   } catch (error) {
@@ -70,14 +70,7 @@ export function stop(instance) {
     title: isQueued ? `Take ${name} out of the queue` : `Stop ${name}`,
     verb: isQueued ? "Take it out" : "Stop",
     isGrave: true,
-    fields: !isQueued && [
-      box(
-        "release",
-        "Others can use them, and its next start may have to wait.",
-        instance.state === "stopped",
-      ),
-      box("force", AT_ONCE),
-    ],
+    fields: !isQueued && [box("release", RELEASED), box("force", AT_ONCE)],
     async plan(values) {
       ofSame(instance, await send(values, { dry_run: true }));
       if (isQueued) return paragraph(`${name} loses its place, and stays stopped.`);
@@ -86,6 +79,25 @@ export function stop(instance) {
       return paragraph(`${how}. It keeps its disks and ${room}.`);
     },
     run: (values, request_id) => send(values, { request_id }).then(() => `Stopping ${name}.`),
+  };
+}
+
+/** @param {api.InstanceView} instance @returns {Action} */
+export function release(instance) {
+  const { name } = instance;
+  /** @param {{dry_run?: boolean, request_id?: string}} how */
+  const send = (how) =>
+    ask("POST /v1/instances/{name}/stop", { ...ref(instance), ...how, release: true });
+  return {
+    title: `Release ${name}`,
+    verb: "Release",
+    async plan() {
+      ofSame(instance, await send({ dry_run: true }));
+      const { state } = await ask("GET /v1/instances/{name}", ref(instance));
+      const first = state === "stopped" ? name : `${name} is asked to shut down. It`;
+      return paragraph(`${first} keeps its disks, and gives back its GPU and memory. ${RELEASED}`);
+    },
+    run: (_, request_id) => send({ request_id }).then(() => `Releasing ${name}.`),
   };
 }
 

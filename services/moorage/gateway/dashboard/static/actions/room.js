@@ -1,7 +1,7 @@
 // Moving instances, to free whole cards or room for a profile.
 
 import { ask, Refused } from "../kit/gateway.js";
-import { paragraph } from "../kit/parts.js";
+import { paragraph, quiet } from "../kit/parts.js";
 import { count } from "../kit/words.js";
 import { movesOf } from "./effects.js";
 import { amount, choice, field } from "./fields.js";
@@ -57,8 +57,10 @@ export const makeRoom = (profiles) =>
 /** For those in the queue that start together. @param {api.QueuedView[]} batch */
 export const makeRoomFor = ([{ name, gpu_requests }, ...others]) =>
   moving(
-    `Make room for ${name}`,
-    null,
+    `Free the GPUs that ${name} asks for`,
+    quiet(
+      "This looks only at cards. It may still wait for vCPUs, memory or a host that its rules allow.",
+    ),
     "The cards have room for it, so it waits for something else",
     () => ({ gpus: gpu_requests, count: 1 + others.length }),
   );

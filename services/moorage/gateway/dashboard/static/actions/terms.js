@@ -1,5 +1,7 @@
 // The cell words its cures for the command line. These are the controls that stand for them here.
 
+import { visitor } from "../kit/frame.js";
+
 export const LABELS = {
   queue: "Wait in the queue",
   preemptible: "Borrow idle cards",
@@ -42,9 +44,17 @@ const TERMS = [
   [/\bssh_keys\b/g, "the SSH keys"],
 ];
 
-/** A command that the page has no control for stays as it is. @param {string} message */
+/** For what the page has no control. An operator is shown the command. @type {[RegExp, string][]} */
+const FOR_MEMBERS = [
+  [/(?:run|try) `moorage \w+ (\w+)[^`]*`/g, "ask an operator to $1 it"],
+  [/with `moorage [^`]*`/g, "with an operator's help"],
+  [/ \(see `volume show`\)/g, ""],
+];
+
+/** @param {string} message */
 export function inPageTerms(message) {
-  const text = TERMS.reduce((said, [words, own]) => said.replace(words, own), message);
+  const terms = visitor.role === "member" ? [...TERMS, ...FOR_MEMBERS] : TERMS;
+  const text = terms.reduce((said, [words, own]) => said.replace(words, own), message);
   return text.replace(/`[^`]*`|(?<= )--([a-z-]+)/g, (all, flag) => {
     const label = new Map(Object.entries(LABELS)).get(flag?.replaceAll("-", "_"));
     return label ? `“${label}”` : all;

@@ -21,6 +21,9 @@ const tools = h("div.buttons", {});
 const ending = h("div", { role: "alert" });
 const back = h("a", { href: `./?${new URLSearchParams({ instance })}` }, ref.name);
 
+/** @type {Session | undefined} */
+let session;
+
 function heading() {
   const links = Object.entries(KINDS).map(([console, text]) =>
     h(
@@ -34,15 +37,17 @@ function heading() {
   return h("div.title", {}, h("h1", {}, back), switches, quiet(hint), tools);
 }
 
+async function open() {
+  session = await Session.open(ref, kind);
+  return session;
+}
+
 async function run() {
   show(ref.name, [heading(), ending, stage]);
   try {
-    const session = await Session.open(ref, kind);
-    addEventListener("pagehide", () => session.close());
-    await (kind === "serial"
-      ? showSerial(session, stage)
-      : showScreen(session, stage, tools, ref.name));
+    await (kind === "serial" ? showSerial(open, stage) : showScreen(open, stage, tools, ref.name));
   } catch (error) {
+    session?.close();
     const refused = refusal(error);
     if (refused.status === 401) return fail(refused);
     const again = h("button.primary", { on: { click: () => location.reload() } }, "Connect again");
@@ -63,6 +68,7 @@ stage.addEventListener(
   },
   { capture: true },
 );
+addEventListener("pagehide", () => session?.close());
 // The browser may bring the page back from its cache, without its session.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 

@@ -29,9 +29,13 @@ const channelOf = (session) => ({
   close: () => session.close(),
 });
 
-/** Runs until the session ends. @param {Session} session @param {HTMLElement} stage @param {HTMLElement} tools @param {string} name */
-export async function showScreen(session, stage, tools, name) {
+/**
+ * Runs until the session ends.
+ * @param {() => Promise<Session>} open @param {HTMLElement} stage @param {HTMLElement} tools @param {string} name
+ */
+export async function showScreen(open, stage, tools, name) {
   const { default: RFB } = await noVnc();
+  const session = await open();
   const channel = channelOf(session);
   const viewer = new RFB(stage, /** @type {WebSocket} */ (/** @type {unknown} */ (channel)));
   viewer.scaleViewport = true;
@@ -67,6 +71,7 @@ const typing = (viewer, name) => ({
         pattern: "[ -~]*",
         title: "Only ASCII",
         maxlength: 1000,
+        autofocus: true,
         autocomplete: "off",
         autocapitalize: "none",
       }),
@@ -76,6 +81,7 @@ const typing = (viewer, name) => ({
   plan: () => paragraph("It is typed as on a US keyboard."),
   async run({ text = "", enter }) {
     for (const key of text) {
+      if (!document.querySelector("dialog[open]")) return "Stopped typing.";
       const isShifted = SHIFTED.test(key);
       if (isShifted) viewer.sendKey(SHIFT, null, true);
       viewer.sendKey(key.charCodeAt(0), null);

@@ -2,9 +2,10 @@
 
 import { xterm } from "./libraries.js";
 
-/** Runs until the session ends. @param {import("./session.js").Session} session @param {HTMLElement} stage */
-export async function showSerial(session, stage) {
+/** Runs until the session ends. @param {() => Promise<import("./session.js").Session>} open @param {HTMLElement} stage */
+export async function showSerial(open, stage) {
   const [{ Terminal }, { FitAddon }] = await xterm();
+  const session = await open();
   const terminal = new Terminal({
     cursorBlink: true,
     fontFamily: "ui-monospace, monospace",

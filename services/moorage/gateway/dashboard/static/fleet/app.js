@@ -75,7 +75,7 @@ const draw = coalesced(async () => {
   }
   drawFinder(shown, picture);
   connected(picture?.is_paused ? PAUSED : "");
-  setTimeout(others, PULSE_MS);
+  setTimeout(() => others().catch(refusal), PULSE_MS);
 });
 
 /** @param {string} name @param {Node} page */

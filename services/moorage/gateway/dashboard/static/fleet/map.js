@@ -1,7 +1,8 @@
 // The fleet by pool and rack, with its totals above it.
 
 import { allIn, around, arrange, byId, h, keepingFocus, update } from "../kit/dom.js";
-import { isOperating } from "../kit/frame.js";
+import { fail, isOperating } from "../kit/frame.js";
+import { unloaded } from "../kit/gateway.js";
 import { badge, quiet } from "../kit/parts.js";
 import { link } from "../kit/view.js";
 import { conditionOf, count, naturally, number, percent, sum } from "../kit/words.js";
@@ -65,13 +66,13 @@ function matches(host, wanted) {
   return words.some((word) => word.toLowerCase().includes(wanted));
 }
 
-export const others = () => import("./others.js");
+export const others = () => import("./others.js").catch(unloaded);
 
 /** @param {string} text @param {string} label @param {(all: Awaited<ReturnType<typeof others>>) => void} act */
 const control = (text, label, act) =>
   h(
     "button",
-    { "aria-label": label, "data-key": label, on: { click: () => others().then(act) } },
+    { "aria-label": label, "data-key": label, on: { click: () => others().then(act, fail) } },
     text,
   );
 

@@ -106,7 +106,11 @@ export function keepingFocus(node, change) {
   ];
   for (const heir of active.isConnected ? [active] : heirs) {
     heir?.focus({ preventScroll: true });
-    if (heir === document.activeElement) return;
+    if (heir !== document.activeElement) continue;
+    if (heir instanceof HTMLInputElement && active instanceof HTMLInputElement) {
+      heir.setSelectionRange(active.selectionStart, active.selectionEnd);
+    }
+    return;
   }
 }
 

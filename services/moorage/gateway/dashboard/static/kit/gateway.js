@@ -92,3 +92,9 @@ export async function list(route, request) {
   } while (after !== null);
   return /** @type {ReplyOf<R>["items"]} */ (items);
 }
+
+/** For the `catch` of an import. The browser does not try that one again. @param {unknown} cause @returns {never} */
+export function unloaded(cause) {
+  const message = "a part of the page could not be loaded, so reload it";
+  throw Object.assign(new Refused(0, { code: "unavailable", message }), { cause });
+}

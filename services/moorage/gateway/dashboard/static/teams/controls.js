@@ -3,7 +3,7 @@
 import { actionButton, askFirst, offer } from "../actions/dialog.js";
 import { imagesOf, rebuild, remove, snapshot } from "../actions/disks.js";
 import { field, input } from "../actions/fields.js";
-import { reboot, start, stop } from "../actions/power.js";
+import { reboot, release, start, stop } from "../actions/power.js";
 import { extend, settings } from "../actions/settings.js";
 import { h } from "../kit/dom.js";
 import { fail, mayAct, tell } from "../kit/frame.js";
@@ -47,7 +47,7 @@ export function buttonsOf(instance, { isOnlyOwner }) {
     powerButton(instance),
     isUp(instance) && offer("Reboot", id, () => reboot(instance)),
     !isOnlyOwner && [
-      state === "stopped" && host && offer("Release", id, () => stop(instance)),
+      state === "stopped" && host && offer("Release", id, () => release(instance)),
       (instance.lease_s ?? instance.lease_ends) !== null &&
         offer("Extend", id, () => extend(instance)),
       disks.length > 0 && offer("Snapshot", id, () => snapshot(instance)),
