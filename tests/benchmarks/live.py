@@ -1,4 +1,7 @@
-"""Measurements on a dev cell: real NATS, the real ledger, and each service in its own process."""
+"""Measurements on a dev cell: real NATS, the real ledger, and each service in its own process.
+
+The gateway runs too. Instances are created by a member, in a project with a share and limits.
+"""
 
 import asyncio
 import contextlib
@@ -19,6 +22,8 @@ from tests.harness import GIB, vm
 
 CLIENTS = 32
 BATCH = 1000
+MEMBER = "bench"
+LIMITS = {"vcpus": 10**6, "memory_mib": 2**32, "instances": 10**6}
 SHAPES = [
     {"gpu": gpu, "vcpus": vcpus, "memory_mib": vcpus * gib * GIB}
     for gpu in ((), "T4-1Q", "T4-2Q", "T4-4Q", "T4-8Q", "T4-4Q:2", "T4-16Q")
@@ -29,18 +34,31 @@ SHAPES = [
 class Bench:
     def __init__(self, cell, bus):
         self.cell = cell
-        self.client = client.Client(bus, client.Patience())
+        self.client = self.admin = client.Client(bus, client.Patience())
+        self.projects = ["default"]
+        self._bus = bus
         self.ledger = Stream(bus)
         self._numbers = itertools.count()
 
-    def connected(self):
+    async def add_projects(self, count, cards):
+        self.projects = [f"team-{number}" for number in range(count)]
+        for name in self.projects:
+            await self.admin.create_project(name, share={"T4": cards / count}, limits=LIMITS)
+            await self.admin.add_member(name, MEMBER)
+        self.client = client.Client(self._bus.acting_as(MEMBER, as_member=True), client.Patience())
+
+    @contextlib.asynccontextmanager
+    async def connected(self):
         """A client with a connection of its own, which retries nothing: errors are to show."""
         patience = client.Patience(busy_s=0, absent_s=0, reply_s=10)
-        return client.connect(self.cell.url, "default", patience=patience)
+        async with connect(self.cell.url, "default", name="bench", patient=False) as bus:
+            yield client.Client(bus.acting_as(MEMBER, as_member=True), patience)
 
     async def create(self, through=None, *, wait=False, **fields):
         """Create instances, and return the seconds from the request to its reply."""
-        request = vm(f"vm{next(self._numbers)}", **{"gpu": "T4-4Q"} | fields)
+        number = next(self._numbers)
+        project = self.projects[number % len(self.projects)]
+        request = vm(f"vm{number}", **{"gpu": "T4-4Q", "project": project} | fields)
         started = time.perf_counter()
         batch = await (through or self.client).create_instances(request, wait=wait)
         seconds = time.perf_counter() - started
@@ -76,18 +94,21 @@ def peak_mib(child):
 
 
 @contextlib.asynccontextmanager
-async def running(hosts, *, schedulers=1, inert=True, **fleet):
+async def running(hosts, *, schedulers=1, inert=True, projects=1, **fleet):
     entry = {"name": "gpu", "count": hosts, "cpus": 128, "memory_mib": 512 * GIB}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "fleet.json")
         file.write_text(
             json.dumps({"hosts": [entry | {"gpus": ["T4"] * 8, "inert": inert}]} | fleet)
         )
+        home = Path(folder, "cell")
         async with (
-            dev_cell(read_fleet(file), Path(folder, "cell"), None, "default", schedulers) as cell,
+            dev_cell(read_fleet(file), home, None, "default", schedulers, http_port=0) as cell,
             connect(cell.url, "default", name="bench", patient=False) as bus,
         ):
             bench = Bench(cell, bus)
+            if projects:
+                await bench.add_projects(projects, 8 * hosts)
             await bench.settle()
             yield bench
 
@@ -140,11 +161,11 @@ async def contended_batch_s(bench):
 
 
 async def when_filled(hosts, creates=1000):
-    """With ten instances of mixed shapes a host: the seconds of each further single create, of
-    those same shapes, and the most memory that any service has held."""
+    """With ten instances of mixed shapes a host, and a hundred a project: the seconds of each
+    further single create, of those same shapes, and the most memory that any service has held."""
     rng = random.Random(1)
     # Ten thousand agents share one process here, which could not keep up a faster heartbeat.
-    async with running(hosts, heartbeat_s=60) as bench:
+    async with running(hosts, projects=hosts // 10, heartbeat_s=60) as bench:
         for _ in range(hosts // 5):
             await bench.create(count=50, **rng.choice(SHAPES))
         await bench.settle()

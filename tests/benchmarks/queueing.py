@@ -20,7 +20,7 @@ IDLE_S = 65
 
 async def compare(report, runs):
     """The cell takes a while to fill, so this runs once, for the medians of its requests."""
-    async with live.running(HOSTS) as bench:
+    async with live.running(HOSTS, projects=0) as bench:
         creates = [await bench.create(gpu="T4-16Q") for _ in range(DELETIONS + 100)][100:]
         await _fill(bench)
         await bench.settle()

@@ -18,11 +18,13 @@ from statistics import mean, median
 
 import uvloop
 
+import moorage
 from moorage.devcell.nats_server import find_nats_server
 from tests.benchmarks import history, live, making_room, queueing
 
 HOSTS = 1000
 NOMAD = "nomad=1.11.3"
+NATS = Path(__file__).parents[2] / ".tools/nats-2.10/nats-server"
 NOMAD_HOME = Path(__file__).parents[2] / ".tools/nomad"
 
 
@@ -82,8 +84,8 @@ def shown(figure):
 def report_throughput(report, rows, runs):
     print(f"NATS syncs {'every record' if runs[0]['sync'] else 'every two minutes (its default)'}")
     for row, what, least in (
-        ("batch", "One batch of 1,000", 10),
-        ("single", "Single creates", 2.5),
+        ("batch", "One batch of 1,000", 30),
+        ("single", "Single creates", 3),
     ):
         if row in rows:
             report.rate(what, runs, row)
@@ -93,7 +95,7 @@ def report_throughput(report, rows, runs):
         report.rate("Single creates from 32 clients", runs, "clients")
         report.ratio("against one client", runs, "clients", "single", at_least=2)
         report.rate("  with three schedulers, and no errors", runs, "clients of 3")
-        report.ratio("against one scheduler", runs, "clients of 3", "clients", at_least=0.5)
+        report.ratio("against one scheduler", runs, "clients of 3", "clients", at_least=0.8)
     if "contended" in rows:
         report.rate("A batch of 1,000 while single creates keep coming", runs, "contended")
         report.ratio("its time against a quiet one's", runs, "batch", "contended", at_most=3)
@@ -127,21 +129,36 @@ async def boot(report, runs):
     report.line("1,000 instances on 100 simulated hosts, until running", seconds, "s", at_most=15)
 
 
-async def help_(report, runs):
-    seconds = []
-    for _ in range(3 * runs):
+async def cli(report, runs):
+    """Each command runs in turn with an import of the two libraries that any client needs."""
+    program, bare = Path(sys.executable).with_name("moorage"), "import nats, msgspec"
+    python = [sys.executable, "-c", bare]
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *moorage.__path__], check=True)
+
+    def seconds_of(*command):
         started = time.perf_counter()
-        program = Path(sys.executable).with_name("moorage")
-        subprocess.run([program, "--help"], stdout=subprocess.DEVNULL, check=True)
-        seconds.append(time.perf_counter() - started)
-    report.line("moorage --help", seconds, "s", at_most=0.3)
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+    async with live.running(4, inert=False) as bench:
+        await bench.create(count=10, wait=True)
+        where = ["--server", bench.cell.url, "--project", bench.projects[0]]
+        for command, most in (("instance list", 1.5), ("instance create --help", 1.8)):
+            own = [program, *where, *command.split()]
+            pairs = [(seconds_of(*own), seconds_of(*python)) for _ in range(3 * runs)]
+            report.line(f"moorage {command}", [own for own, _ in pairs], "s")
+            ratios = [own / other for own, other in pairs]
+            report.line(f"  against python -c '{bare}'", ratios, "times", at_most=most)
+    report.line(
+        "moorage --help", [seconds_of(program, "--help") for _ in range(3 * runs)], "s", at_most=0.3
+    )
 
 
 SHARED_ROWS = ("batch", "single", "clients", "contended", "idle")
 OWN_ROWS = {
     "scale": scale,
     "boot": boot,
-    "help": help_,
+    "cli": cli,
     "history": history.compare,
     "queue": queueing.compare,
     "room": making_room.compare,
@@ -166,6 +183,13 @@ def find_nomad(chosen):
     return str(program)
 
 
+def fetch_nats():
+    """Debian 12 has 2.9, which cannot sync each record."""
+    if not NATS.exists():
+        subprocess.run([Path(__file__).parents[1] / "chaos/fetch-nats", NATS], check=True)
+    return str(NATS)
+
+
 def version_of(program):
     said = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
     return said.stdout.splitlines()[0]
@@ -176,7 +200,7 @@ async def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--nomad", help="by default the one on PATH, or else conda-forge's")
     args = parser.parse_args()
     rows = set(args.rows or ROWS)
@@ -184,6 +208,7 @@ async def main():
         parser.error(f"there is no row {min(unknown)}; there are {', '.join(ROWS)}")
     if args.runs < 1:
         parser.error("--runs must be 1 or more")
+    os.environ["MOORAGE_NATS_SERVER"] = os.environ.get("MOORAGE_NATS_SERVER") or fetch_nats()
     nomad = find_nomad(args.nomad) if rows & {"batch", "single"} else None
     versions = map(version_of, filter(None, [sys.executable, find_nats_server(), nomad]))
     print(f"{os.cpu_count()} cores", *versions, sep="; ", flush=True)

@@ -117,8 +117,11 @@ class Service:
         answer = masking if operation.for_viewers else handle
 
         async def answer_member(request: Ask, call: Call) -> object:
-            """The tables authorize it once more, on the very state on which they decide it."""
-            await self.follower.catch_up()
+            """The tables authorize it once more, on the very state on which they decide it. So a
+            command of a member of the project that it names needs no look at the head first."""
+            is_own = getattr(request, "project", None) in self.cell.projects_of[call.member or ""]
+            if not (is_own and operation in self._commands):
+                await self.follower.catch_up()
             request = in_own_project(self.cell, request, call.member or "")
             authorize(self.cell, operation, request, call.member)
             return await answer(request, call)
