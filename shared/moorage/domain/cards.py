@@ -130,3 +130,9 @@ def require_starts(model: CardModel) -> None:
                 f"{name} takes {profile.size} slots from {start}, "
                 f"but the card's slots are 0 to {model.capacity - 1}"
             )
+
+
+@lru_cache(maxsize=1024)
+def shared_model(model: CardModel) -> CardModel:
+    """One object for all that are equal makes comparing them cheap."""
+    return model

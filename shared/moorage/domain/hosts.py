@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
+from moorage.domain.cards import Card, CardModel, CardSet, Vgpu, shared_model
 from moorage.domain.ids import CardId, HostName, PoolId, RequestId
 from moorage.domain.reasons import Cause
 from moorage.domain.sizes import MIB
@@ -81,6 +81,10 @@ class Inventory(Struct, frozen=True, kw_only=True, dict=True):
         """Every card, in order of id."""
         cards = [(card, each.model) for each in self.card_sets for card in each.cards]
         return tuple(sorted(cards, key=lambda pair: pair[0].id))
+
+    @cached_property
+    def models(self) -> dict[CardId, CardModel]:
+        return {card.id: shared_model(model) for card, model in self.cards}
 
     def sick_cards(self, ids: Iterable[CardId]) -> list[CardId]:
         """Those of them that have a problem."""

@@ -1,13 +1,11 @@
 """What is still free on a host, as a value. Hosts with equal room are planned alike."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
 from msgspec import Struct
 
-from moorage.domain.card_use import CardUse, card_use, held_on
-from moorage.domain.cards import CardModel, Vgpu
+from moorage.domain.card_use import CardUse, Held, card_use, held_on
 from moorage.domain.hosts import Inventory, Resource
 from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Shape
@@ -82,14 +80,15 @@ def room_left(inventory: Inventory, claims: Iterable[Claim]) -> Room:
         vcpus -= claim.shape.vcpus
         points -= terms.points(claim.shape.memory_mib, pinned=bool(claim.gpus))
         vgpus += claim.gpus
-    on_card: defaultdict[CardId, list[Vgpu]] = defaultdict(list)
+    models = inventory.models
+    held: dict[CardId, list[Held]] = {id: [] for id in models}
     for vgpu in vgpus:
-        on_card[vgpu.card].append(vgpu)
-    models = {id(each.model): _shared_model(each.model) for each in inventory.card_sets}
-    cards = []
-    for card, model in inventory.cards:
-        held = tuple(sorted([held_on(model, vgpu) for vgpu in on_card[card.id]]))
-        cards.append(card_use(models[id(model)], card.numa_node, not card.problem, held))
+        if model := models.get(vgpu.card):
+            held[vgpu.card].append(held_on(model, vgpu))
+    cards = [
+        card_use(models[card.id], card.numa_node, not card.problem, tuple(sorted(held[card.id])))
+        for card, _ in inventory.cards
+    ]
     return _shared_room(Room(terms, vcpus, points, tuple(cards)))
 
 
@@ -107,12 +106,7 @@ def _capacity(cpus: Resource, memory: Resource, overhead_mib: int) -> tuple[Term
     return terms, cpus.capacity, memory.usable * numerator
 
 
-# One object for all that are equal makes comparing them cheap.
-@lru_cache(maxsize=1024)
-def _shared_model(model: CardModel) -> CardModel:
-    return model
-
-
 @lru_cache(maxsize=1 << 12)
 def _shared_room(room: Room) -> Room:
+    """One object for all that are equal makes comparing them cheap."""
     return room

@@ -89,14 +89,15 @@ def batch_of(seq: int, events: Sequence[e.Event]) -> Batch:
                 name=member.name,
                 host=place.host,
                 state="pending" if member.host or isinstance(place, e.ClaimPlaced) else "queued",
-                gpus=tuple(PlacedGpu(gpu.card, gpu.profile, gpu.start) for gpu in place.gpus),
-                disks=tuple(_placed_disks(created, member)),
+                gpus=tuple([PlacedGpu(gpu.card, gpu.profile, gpu.start) for gpu in place.gpus]),
+                disks=tuple(_placed_disks(created, member)) if has_disks else (),
                 project=created.spec.project,
                 owner=member.owner or created.spec.owner,
-                nics=tuple(_placed_nics(created, member)),
+                nics=tuple(_placed_nics(created, member)) if member.macs else (),
             )
             for created in events
             if isinstance(created, e.InstancesCreated)
+            for has_disks in [created.new_disks or created.existing_disks]
             for member in created.members
             for place in [places.get(member.id) or member]
         ),

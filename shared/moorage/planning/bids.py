@@ -31,9 +31,11 @@ def bids(trial: Trial) -> Iterator[Bid]:
     has_disks = bool(trial.need.new_disks_mib)
 
     def bid(offer: Offer, name: HostName) -> Bid:
+        if not has_disks:
+            return Bid(offer.score, 0, offer.free_vcpus, name, offer.choice)
         # A shared pool counts as it was before the batch. Hosts that wait in line would otherwise
         # keep an older, larger figure for it, and win every tie.
-        pools = trial.pools(hosts[name]).items() if has_disks else ()
+        pools = trial.pools(hosts[name]).items()
         free = (trial.cell.free_mib(id) if is_shared(id) else mib for id, mib in pools)
         return Bid(offer.score, -max(free, default=0), offer.free_vcpus, name, offer.choice)
 

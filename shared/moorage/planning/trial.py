@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.domain.abilities import CDROMS
@@ -11,7 +12,7 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.hosts import Host
 from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.images import Image
-from moorage.domain.instances import Spec
+from moorage.domain.instances import Shape, Spec
 from moorage.domain.room import Room
 from moorage.domain.volumes import Volume, is_shared
 from moorage.planning.filters import Filter, excluding, first_failed, host_filters
@@ -67,6 +68,7 @@ class Trial:
         self.policy = policy_for(need.spec, policy)
         self.need = need
         self.shape = need.spec.shape
+        self._profiles = self.shape.profiles
         self.placements: list[Placement] = []
         self.group = need.spec.rules.anti_affinity
         self.group_key = "host"
@@ -129,20 +131,20 @@ class Trial:
 
     def take(self, host: Host, choice: Choice, pool: PoolId | None = None) -> bool:
         """Place one more member on an open host if it fits: in `pool`, or else the emptiest."""
-        room = self.room(host.name)
-        cards = after(room.cards, self.shape.gpus, choice)
-        if cards is None or not room.copies(self.shape) or first_failed(self.takes_copies, host):
+        left = _left(self.room(host.name), self.shape, choice)
+        if left is None or (self.takes_copies and first_failed(self.takes_copies, host)):
             return False
         if self.need.new_disks_mib:
             free = self.pools(host)
             pool = pool or max(free, key=free.__getitem__, default=None)
             if pool is None or free.get(pool, 0) < self.need.new_disks_mib:
                 return False
-        if (volumes := self.free_volumes(host)) is None:
+        if (volumes := self.free_volumes(host) if self._free_volumes else []) is None:
             return False
 
-        self._rooms[host.name] = room.after(self.shape, cards)
-        self._places.add(place_of(host, self.group_key))
+        self._rooms[host.name] = left
+        if self.group:
+            self._places.add(place_of(host, self.group_key))
         self._taken_volumes.update(volumes)
         if pool is not None:
             self._taken_mib[pool] += self.need.new_disks_mib
@@ -166,7 +168,14 @@ class Trial:
         return self.take(host, tuple(choice), placement.pool)
 
     def vgpus(self, host: Host, choice: Choice) -> tuple[Vgpu, ...]:
-        return vgpus_on(host.inventory.cards, self.shape.profiles, choice)
+        return vgpus_on(host.inventory.cards, self._profiles, choice)
+
+
+@lru_cache(maxsize=1 << 12)
+def _left(room: Room, shape: Shape, choice: Choice) -> Room | None:
+    """The members of a batch take one host after another through equal rooms."""
+    cards = after(room.cards, shape.gpus, choice)
+    return room.after(shape, cards) if cards is not None and room.copies(shape) else None
 
 
 def _by_pool(volumes: tuple[Volume, ...]) -> dict[PoolId, list[VolumeId]]:

@@ -1,9 +1,9 @@
 """A cell's state. Anyone reads it; only `moorage.state.fold` changes it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
@@ -27,7 +27,7 @@ from moorage.state.table import Index, Journal, Table
 Derived = TypeVar("Derived")
 
 _MOST_NAMES_TO_SEARCH = 2000
-_FIRST = itemgetter(0)
+_HOST = attrgetter("host")
 _HOLDING = attrgetter("host", "shape", "gpus", "copies")
 """Where a claim is, and what it takes there."""
 _FOOTPRINT = attrgetter("name", "host", "pool", "size_mib", "abandoned")
@@ -48,9 +48,6 @@ _READINESS = attrgetter(
     "status.slots",
 )
 """The same of a claim: whether it can be moved or evicted, or is on its way out."""
-_FULL_NAME, _PROJECT, _OWNER, _GROUP = map(
-    attrgetter, ("full_name", "spec.project", "spec.owner", "spec.group")
-)
 
 
 class Cell:
@@ -295,28 +292,37 @@ class Cell:
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         if not (old and new and old.spec is new.spec and old.name == new.name):
-            self._name_instance(id, old, new)
+            for index, term in self._names_of(old) if old else ():
+                index.remove(id, term)
+            for index, term in self._names_of(new) if new else ():
+                index.add(id, term)
         if self.instances_waiting or (new and new.waiting):
             self._follow_queue(id, old, new)
         if (new and new.lease_ends) or id in self.instances_leased:
             self._follow_lease(id, old, new)
         if old and not new and old.spec.rules.anti_affinity:  # Its group may spread less widely.
             self.has_opened = True
-        before = list(map(_HOLDING, old.claims)) if old else []
-        after = list(map(_HOLDING, new.claims)) if new else []
-        for host, _, _, _ in after:
-            self.touched.add(host)
-        if before == after:
-            return
-        self.instances_on.move(id, list(map(_FIRST, before)), list(map(_FIRST, after)))
-        for holding in before:
-            self.has_opened |= after.count(holding) < before.count(holding)
-        for host, _, _, _ in before + after:
-            self.touched.add(host)
-            self.rooms.invalidate(host)
-        for copy in self._copies.pop(id, ()):
-            self.claimed_mib[copy.pool] -= copy.size_mib
-        for claim in new.claims if new else ():
+        before, after = old.claims if old else (), new.claims if new else ()
+        for claim in after:
+            self.touched.add(claim.host)
+        if len(before) != len(after) or [*map(_HOLDING, before)] != [*map(_HOLDING, after)]:
+            self._follow_claims(id, before, after)
+
+    def _follow_claims(
+        self, id: InstanceId, before: Sequence[Claim], after: Sequence[Claim]
+    ) -> None:
+        if before:
+            held, holds = [*map(_HOLDING, before)], [*map(_HOLDING, after)]
+            self.has_opened |= not holds or any(holds.count(h) < held.count(h) for h in held)
+            for host in set(map(_HOST, before)):
+                self.instances_on.remove(id, host)
+                self.touched.add(host)
+                self.rooms.invalidate(host)
+            for copy in self._copies.pop(id, ()):
+                self.claimed_mib[copy.pool] -= copy.size_mib
+        for claim in after:
+            self.instances_on.add(id, claim.host)
+            self.rooms.invalidate(claim.host)
             for copy in claim.copies:
                 self._copies.setdefault(id, []).append(copy)
                 self.claimed_mib[copy.pool] += copy.size_mib
@@ -342,17 +348,15 @@ class Cell:
         if new and (not old or old.lease_ends != new.lease_ends or old.move or new.move):
             self.has_changed_a_lease = True
 
-    def _name_instance(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
+    def _names_of(self, instance: Instance) -> list[tuple[Index[str, InstanceId], str]]:
         """A table's own index would work out full names at every change of a row."""
-        for index, term_of in (
-            (self.instances_named, _FULL_NAME),
-            (self.instances_in, _PROJECT),
-            (self.instances_owned_by, _OWNER),
-            (self.instances_in_group, _GROUP),
-        ):
-            before, after = old and term_of(old), new and term_of(new)
-            if before != after:
-                index.move(id, [before] if before else [], [after] if after else [])
+        spec = instance.spec
+        names = [(self.instances_named, instance.full_name), (self.instances_in, spec.project)]
+        if spec.owner:
+            names.append((self.instances_owned_by, spec.owner))
+        if spec.rules.anti_affinity and spec.group:
+            names.append((self.instances_in_group, spec.group))
+        return names
 
     def _stale_changed(self, key: object, old: Instance | None, new: Instance | None) -> None:
         self.touched.update(each.claims[0].host for each in (old, new) if each)

@@ -1,8 +1,11 @@
 """What projects hold. It is added up when it is asked for, from the rows that have changed."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import Literal, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator
+from operator import attrgetter
+from typing import Literal
+
+from msgspec import Struct
 
 from moorage.domain.cards import Amount
 from moorage.domain.hosts import Host
@@ -25,7 +28,13 @@ due      Reserved on the strength of the share.
 _Key = tuple[Tally, Account] | tuple[Limit, str]
 
 
-class _Charge(NamedTuple):
+_MOST_KINDS = 4096
+_ROLE = attrgetter("role")
+
+
+class _Charge(Struct, frozen=True, eq=False):
+    """Instances that are alike share one, so that a batch is added up in one multiplication."""
+
     sums: list[tuple[_Key, Amount]]
     staying: Cards
     evictable_in: list[Account]
@@ -41,6 +50,7 @@ class Holdings:
         self._sums: defaultdict[_Key, Amount] = defaultdict(int)
         self._evictable: defaultdict[Account, set[InstanceId]] = defaultdict(set)
         self._charges: dict[InstanceId, _Charge] = {}
+        self._kinds: dict[Hashable, _Charge] = {}
         self._stale = {instance.id for instance in cell.instances.values()}
         for volume in cell.volumes.values():
             self._volume_changed(volume.id, None, volume)
@@ -69,21 +79,38 @@ class Holdings:
         self.version += 1
         # Popping from a set that once had every instance took 57 µs, at 9,000 of them.
         stale, self._stale = self._stale, set()
+        more = Counter[_Charge]()
         for id in stale:
             self.leaving.discard(id)
             if old := self._charges.pop(id, None):
-                for key, amount in old.sums:
-                    self._sums[key] -= amount
+                more[old] -= 1
                 for account in old.evictable_in:
                     self._evictable[account].remove(id)
             if instance := self._cell.instances.get(id):
-                if any(claim.role is ClaimRole.ENDED for claim in instance.claims):
+                if ClaimRole.ENDED in map(_ROLE, instance.claims):
                     self.leaving.add(id)
-                self._charges[id] = new = _charge(self._cell, instance)
-                for key, amount in new.sums:
-                    self._sums[key] += amount
+                self._charges[id] = new = self._charge_of(instance)
+                more[new] += 1
                 for account in new.evictable_in:
                     self._evictable[account].add(id)
+        for charge, instances in more.items():
+            for key, amount in charge.sums if instances else ():
+                self._sums[key] += amount if instances == 1 else amount * instances
+
+    def _charge_of(self, instance: Instance) -> _Charge:
+        if len(instance.claims) != 1 or instance.reservation or instance.unmade:
+            return _charge(self._cell, instance)
+        (claim,), spec = instance.claims, instance.spec
+        host = self._cell.hosts.get(claim.host)
+        models = host.inventory.models if host else {}
+        vgpus = [(models.get(g.card), g.profile, g.size, g.start is None) for g in claim.gpus]
+        is_evictable = spec.preemptible and instance.is_evictable
+        kind = (spec.project, is_evictable, claim.role, claim.shape, *vgpus)
+        if (charge := self._kinds.get(kind)) is None:
+            if len(self._kinds) >= _MOST_KINDS:
+                self._kinds.clear()
+            charge = self._kinds[kind] = _charge(self._cell, instance)
+        return charge
 
     def _instance_changed(self, id: InstanceId, old: Instance | None, new: Instance | None) -> None:
         if new or id in self._charges:
@@ -100,10 +127,12 @@ class Holdings:
         """What is charged by an estimate depends on the fleet's models."""
         if (old and old.inventory.card_sets) != (new and new.inventory.card_sets):
             self._stale.update(self._charges)
+            self._kinds.clear()
 
     def _project_changed(self, name: str, old: Project | None, new: Project | None) -> None:
         if (old and old.share) != (new and new.share):
             self._stale.update(self._cell.instances_in[name])
+            self._kinds.clear()
 
 
 def holdings_of(cell: Cell) -> Holdings:
@@ -146,4 +175,4 @@ def _charge(cell: Cell, instance: Instance) -> _Charge:
                 yield ("firm", account), max(cards.get(model, 0) for cards in held)
 
     accounts = [shares.account(project, model) for model in staying if instance.is_evictable]
-    return _Charge(list(sums()), staying, accounts)
+    return _Charge([each for each in sums() if each[1]], staying, accounts)

@@ -6,6 +6,8 @@ Observations are never judged: a card that vanishes under its claims is a fact t
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 
 from moorage.domain.card_use import CardUse, Held, held_on, taking, without
 from moorage.domain.cards import Vgpu, profile_key
@@ -19,6 +21,8 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.groups import group_key, place_of, places_taken
 from moorage.state.nics import holders_of
+
+_CARD = attrgetter("card")
 
 
 def violations(cell: Cell, event: e.Event) -> Iterator[str]:
@@ -42,7 +46,8 @@ def violations(cell: Cell, event: e.Event) -> Iterator[str]:
             yield from _of_new_claims(cell, instances)
             for member, instance in zip(members, instances, strict=True):
                 yield from _of_name(cell, instance)
-                yield from _of_addresses(cell, instance)
+                if instance.addresses:
+                    yield from _of_addresses(cell, instance)
                 for volume in member.new_volumes:
                     yield from _of_new_volume(cell, cell.volumes[volume])
         case e.InstanceAdopted(instance=id) | e.InstanceRenamed(instance=id):
@@ -110,17 +115,18 @@ def _of_addresses(cell: Cell, instance: Instance) -> Iterator[str]:
 def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
     """The instances are all of one group, or of none."""
     claims = [instance.claims[-1] for instance in instances]
+    added: defaultdict[HostName, list[Vgpu]] = defaultdict(list)
     for instance, claim in zip(instances, claims, strict=True):
         if instance.deleting or claim.epoch != instance.last_epoch or claim.role in TOMBSTONES:
             yield f"{instance.name} may not take a claim of epoch {claim.epoch}"
-        earlier = instance.claims[:-1] if claim.role is ClaimRole.ACTIVE else ()
-        if not all(_gives_way(each, claim) for each in earlier):
+        earlier = instance.claims[:-1]
+        is_active = earlier and claim.role is ClaimRole.ACTIVE
+        if is_active and not all(_gives_way(each, claim) for each in earlier):
             yield f"{instance.name} may still be running under an earlier claim"
         yield from _of_gpus(instance, claim)
-        yield from _of_disks(cell, instance)
-    added: defaultdict[HostName, list[Vgpu]] = defaultdict(list)
-    for instance, claim in zip(instances, claims, strict=True):
-        if not any(_inherits(claim, each) for each in instance.claims[:-1]):
+        if instance.disks:
+            yield from _of_disks(cell, instance)
+        if not (earlier and any(_inherits(claim, each) for each in earlier)):
             added[claim.host] += claim.gpus
     for name, vgpus in added.items():
         host, room = cell.hosts[name], cell.rooms[name]
@@ -135,8 +141,8 @@ def _of_new_claims(cell: Cell, instances: Sequence[Instance]) -> Iterator[str]:
         uses = {
             card.id: use for (card, _), use in zip(host.inventory.cards, room.cards, strict=True)
         }
-        for id in sorted({vgpu.card for vgpu in vgpus}):
-            new = (held_on(uses[id].model, vgpu) for vgpu in vgpus if vgpu.card == id)
+        for id, on_card in groupby(sorted(vgpus, key=_CARD), key=_CARD):
+            new = (held_on(uses[id].model, vgpu) for vgpu in on_card)
             if id not in uses or not _had_room(uses[id], tuple(new)):
                 yield f"card {id} of {name} is oversold, unhealthy or missing"
     if group := instances[0].spec.group:
@@ -170,8 +176,11 @@ def _had_room(card: CardUse, new: tuple[Held, ...]) -> bool:
 
 def _of_gpus(instance: Instance, claim: Claim) -> Iterator[str]:
     shape = claim.shape
-    if [profile_key(gpu.profile) for gpu in claim.gpus] != list(map(profile_key, shape.profiles)):
+    held, asked = [gpu.profile for gpu in claim.gpus], shape.profiles
+    if held != asked and [*map(profile_key, held)] != [*map(profile_key, asked)]:
         yield f"{instance.name} has other vGPUs than it asked for"
+    if shape.gpu_policy == "any":
+        return
     cards = len({gpu.card for gpu in claim.gpus})
     if (shape.gpu_policy == "same-card" and cards > 1) or (
         shape.gpu_policy == "distinct-cards" and cards < len(claim.gpus)

@@ -1,5 +1,6 @@
 """Whether a project may take more: by its limits, and by its shares."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -102,7 +103,10 @@ def models_within_share(
 
 def _cards(cell: Cell, shapes: Sequence[Shape], model: str | None) -> Cards:
     shares = shares_of(cell)
-    return added(shares.estimate(shape, model) for shape in shapes)
+    return added(
+        {each: cards * alike for each, cards in shares.estimate(shape, model).items()}
+        for shape, alike in Counter(shapes).items()
+    )
 
 
 def to_start(cell: Cell, released: Sequence[Instance]) -> Ask:

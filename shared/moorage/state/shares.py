@@ -31,7 +31,7 @@ def added(each: Iterable[Cards]) -> Cards:
     total: Cards = {}
     for cards in each:
         for model, amount in cards.items():
-            total[model] = total.get(model, 0) + amount
+            total[model] = total[model] + amount if model in total else amount
     return total
 
 
@@ -116,7 +116,7 @@ def cards_of(cell: Cell, claim: Claim) -> Cards:
     """A card that has vanished, or has been swapped for another model, still counts as what it was,
     so that moving off it takes nothing more."""
     host = cell.hosts.get(claim.host)
-    models = {card.id: model for card, model in host.inventory.cards} if host else {}
+    models = host.inventory.models if host else {}
     if all(gpu.card in models and models[gpu.card].profile(gpu.profile) for gpu in claim.gpus):
         on_cards = ((models[gpu.card], gpu) for gpu in claim.gpus)
         return added(_part(model, held_on(model, gpu)[1]) for model, gpu in on_cards)

@@ -1,6 +1,7 @@
 """Tables of frozen rows, whose changes can be taken back and whose indexes follow them."""
 
 from collections.abc import Callable, Collection, Hashable, ItemsView, Iterable, ValuesView
+from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +15,7 @@ class Journal:
     """How to undo each change, kept only while a draft is open."""
 
     def __init__(self) -> None:
-        self.undo: list[Callable[[], None]] | None = None
+        self.undo: list[Callable[[], object]] | None = None
 
 
 class Index(Generic[Term, Key]):
@@ -30,14 +31,23 @@ class Index(Generic[Term, Key]):
         return self._keys.keys()
 
     def move(self, key: Key, before: list[Term], after: list[Term]) -> None:
-        if before == after:
-            return
-        for term in set(before):
-            self._keys[term].remove(key)
-            if not self._keys[term]:
-                del self._keys[term]
-        for term in after:
-            self._keys.setdefault(term, set()).add(key)
+        if before != after:
+            for term in set(before):
+                self.remove(key, term)
+            for term in after:
+                self.add(key, term)
+
+    def add(self, key: Key, term: Term) -> None:
+        if term in self._keys:
+            self._keys[term].add(key)
+        else:
+            self._keys[term] = {key}
+
+    def remove(self, key: Key, term: Term) -> None:
+        keys = self._keys[term]
+        keys.remove(key)
+        if not keys:
+            del self._keys[term]
 
 
 class Table(Generic[Key, Row]):
@@ -76,18 +86,14 @@ class Table(Generic[Key, Row]):
         self._observers.append(changed)
 
     def index(self, part: str, terms_of: Terms[Term] = lambda part: [part]) -> Index[Term, Key]:
-        """Index the rows by an attribute, which may be dotted. A None has no terms.
+        """Index the rows by an attribute, which may be dotted. A false one has no terms.
 
         `terms_of` sees nothing else of a row, so a change that leaves that part alone is skipped.
         """
         index: Index[Term, Key] = Index()
 
         def move(key: Key, before: Any, after: Any) -> None:
-            index.move(
-                key,
-                [] if before is None else terms_of(before),
-                [] if after is None else terms_of(after),
-            )
+            index.move(key, terms_of(before) if before else [], terms_of(after) if after else [])
 
         self._follow(part, move)
         return index
@@ -102,17 +108,13 @@ class Table(Generic[Key, Row]):
         """Store the row, or with None remove it."""
         old = self._replace(key, row)
         if self._journal.undo is not None:
-
-            def undo() -> None:
-                self._replace(key, old)
-
-            self._journal.undo.append(undo)
+            self._journal.undo.append(partial(self._replace, key, old))
 
     def _follow(self, part: str, move: Callable[[Key, Any, Any], None]) -> None:
         self._indexed.append(part)
         self._movers.append(move)
         # One getter for all saves the fold 2 µs a record. The extra name ensures a tuple.
-        self._parts_of = attrgetter(*self._indexed, "__class__")
+        self._parts_of = attrgetter(*self._indexed, self._indexed[0])
         self._no_parts = (None,) * len(self._indexed)
 
     def _replace(self, key: Key, row: Row | None) -> Row | None:
@@ -124,9 +126,10 @@ class Table(Generic[Key, Row]):
             self._rows[key] = row
         before = self._no_parts if old is None else self._parts_of(old)
         after = self._no_parts if row is None else self._parts_of(row)
-        if before != after:
+        # Most rows have nothing in most indexes.
+        if before != after and (any(before) or any(after)):
             for move, was, now in zip(self._movers, before, after, strict=False):
-                if was is not now:
+                if was is not now and (was or now):
                     move(key, was, now)
         for changed in self._observers:
             changed(key, old, row)

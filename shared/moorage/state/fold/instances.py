@@ -37,6 +37,7 @@ _ASKED_FOR = {
 """Events that begin a piece of work on an instance, as opposed to those that continue it."""
 
 _ORDERS = {"start": Trigger.START, "stop": Trigger.STOP, "reboot": Trigger.REBOOT}
+_FIRST_ORDER = Order(1, "start")
 _REPORTS = {
     "pending": Trigger.STARTS_OVER,
     "running": Trigger.COMES_UP,
@@ -51,7 +52,6 @@ def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
 
 
 def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stamp) -> None:
-    existing = zip(member.existing_volumes, batch.existing_disks, strict=True)
     spec, host = batch.spec, member.host
     if member.owner or member.labels:
         spec = replace(spec, owner=member.owner or spec.owner, labels=spec.labels | member.labels)
@@ -66,8 +66,8 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
         machine=member.machine,
         macs=member.macs,
         addresses=member.addresses,
-        disks=tuple([Disk(id, disk.slot, boot=disk.boot) for id, disk in existing]),
-        order=Order(1, "start"),
+        disks=_existing_disks(batch, member) if batch.existing_disks else (),
+        order=_FIRST_ORDER,
         claims=(claim,) if claim else (),
         last_epoch=1,
         named_host=batch.named_host,
@@ -88,8 +88,14 @@ def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stam
         unmade, ids = Unmade(batch.new_disks, batch.storage), member.new_volumes
         instance = with_new_disks(cell, instance, unmade, ids, host, member.pool, stamp)
     cell.instances.put(instance.id, instance)
-    mark_at_creation(cell, instance)
-    _gather_volumes(cell, instance, stamp)
+    if instance.disks:
+        mark_at_creation(cell, instance)
+        _gather_volumes(cell, instance, stamp)
+
+
+def _existing_disks(batch: e.InstancesCreated, member: e.Member) -> tuple[Disk, ...]:
+    existing = zip(member.existing_volumes, batch.existing_disks, strict=True)
+    return tuple(Disk(id, disk.slot, boot=disk.boot) for id, disk in existing)
 
 
 def with_new_disks(
