@@ -43,7 +43,7 @@ test-libvirt *args: lab
 test-mdev *args: lab
     pytest tests/lab/test_mdev.py "$@"
 
-# Follow docs/deploy.md on hosts with systemd, and log in to a Debian guest (as root; slow)
+# Follow docs/guides/deploy.md on hosts with systemd, and log in to a Debian guest (as root; slow)
 test-real-host *args: lab
     tests/containers/install
     pytest --exitfirst tests/real_host tests/lab/test_real_guest.py "$@"
@@ -51,6 +51,10 @@ test-real-host *args: lab
 # Run a few seeds of the simulator, and see it catch each planted bug
 test-simulator *args:
     pytest --numprocesses 2 tests/simulator "$@"
+
+# Run the commands of the guides, each in a dev cell
+test-guides *args:
+    pytest --numprocesses 2 --dist worksteal tests/manual/test_guides.py "$@"
 
 # Send the largest of everything that is accepted
 test-limits *args:

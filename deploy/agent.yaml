@@ -1,4 +1,4 @@
-# /etc/moorage/agent.yaml. Every key is optional, and docs/hosts.md has them all.
+# /etc/moorage/agent.yaml. Every key is optional, and docs/reference/files.md has them all.
 # After a change: systemctl restart moorage-agent. That touches no guest.
 
 # From this host's invitation. The file also names the cell and its NATS nodes.

@@ -1,4 +1,4 @@
-# Example rules for Prometheus; docs/operating.md describes the metrics.
+# Example rules for Prometheus; docs/reference/metrics.md describes the metrics.
 # They expect a job named moorage that scrapes every service and agent, and a label `cell` on its
 # targets if it has several cells. Each supervisor reports the whole cell, hence `max`.
 groups:

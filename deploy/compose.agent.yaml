@@ -1,4 +1,4 @@
-# A host's agent as a container, beside the host's own libvirtd. See docs/containers.md.
+# A host's agent as a container, beside the host's own libvirtd. See docs/operating.md.
 #
 # It cannot make vGPUs or pass a card through: that takes a writable /sys and the driver's tools.
 # A host with GPUs runs moorage-agent.service instead.

@@ -1,5 +1,5 @@
 # Three NATS nodes and two of each service, on one machine. Any one container may stop, and the cell
-# goes on. To outlast a machine, run compose.yaml on three of them instead. See docs/containers.md.
+# goes on. To outlast a machine, run compose.yaml on three of them instead. See docs/operating.md.
 
 name: moorage
 

@@ -1,4 +1,4 @@
-# A cell on one machine: NATS, every control service, and the gateway. See docs/containers.md.
+# A cell on one machine: NATS, every control service, and the gateway. See docs/operating.md.
 #
 # All use the machine's own network, so they reach NATS by the name in its certificate, as hosts do.
 # Only NATS listens off loopback.

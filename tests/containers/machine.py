@@ -72,7 +72,7 @@ class Machine:
         return json.loads(self.run(f"python -c {shlex.quote(script)}"))
 
     def make_cell(self, *ports):
-        """The steps of docs/deploy.md, up to the start of the containers."""
+        """The steps of docs/guides/deploy.md, up to the start of the containers."""
         folders = " ".join(str(self.cell / name) for name in ("access", "ledger", "gateway"))
         self.run(f"install -d -o {USER} -g {USER} -m 700 {folders}")
         tokens = self.cell / "gateway/tokens"

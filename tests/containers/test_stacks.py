@@ -140,7 +140,7 @@ def test_an_agent_in_a_container_receives_a_cold_move_over_tls_and_hears_of_a_re
 
 
 def wait_for_init(machine, nodes, patience_s=30):
-    """With the cure of docs/containers.md for a node that NATS has left out of the new cluster."""
+    """With the cure of docs/operating.md for a node that NATS has left out of the new cluster."""
     ids = {name: each["Id"] for name, each in machine.containers().items()}
     for node in itertools.cycle(reversed(nodes)):
         give_up = time.monotonic() + patience_s

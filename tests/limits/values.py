@@ -1,6 +1,6 @@
 """For each field of each command, values at its limits and past them.
 
-The limits are written out as docs/api.md states them, and not imported.
+The limits are written out as docs/reference/limits.md states them, and not imported.
 """
 
 import typing

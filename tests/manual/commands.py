@@ -1,5 +1,6 @@
 """Every command's help, as the parser has it."""
 
+import inspect
 import io
 import re
 import textwrap
@@ -56,18 +57,30 @@ def row_of(entry):
     return label, " ".join(filter(None, meaning))
 
 
+def description_of(branch):
+    """The parser would show a top-level command's summary from the tree, and not its docstring."""
+    text = branch.default_command and inspect.getdoc(branch.default_command)
+    paragraphs = (text or "").partition("\n\nParameters\n")[0].split("\n\n")
+    return "\n\n".join(" ".join(each.split()) for each in paragraphs)
+
+
 def pages(branch=app, words=()):
     """A branch, and then its commands. Those are imported first, for their summaries."""
     below = {name: branch[name] for name in branch if not name.startswith("-")}
     page = app.help_formatter = app.meta.help_formatter = Page(words)
     app.meta.help_print(words, console=Console(file=io.StringIO()))
+    page.description = description_of(branch) or page.description
     yield page
     for name, each in below.items():
         yield from pages(each, (*words, name))
 
 
+def fill(paragraph):
+    return textwrap.fill(paragraph, WIDTH, break_on_hyphens=False)
+
+
 def as_help(page):
-    lines = [page.usage, *(f"\n{textwrap.fill(p, WIDTH)}" for p in page.description.split("\n\n"))]
+    lines = [page.usage, *(f"\n{fill(p)}" for p in page.description.split("\n\n"))]
     for heading, rows in page.sections.items():
         lines += ["", heading]
         indent = " " * (4 + max([len(x) for x, _ in rows if len(x) <= WIDEST_LABEL], default=0))

@@ -127,5 +127,5 @@ async def test_alerts_and_docs_name_only_what_is_exported(cell, port):
         r'(moorage_\w+)\{(?:state|kind|verb|cause)=~?"(.*?)"', expressions
     ):
         assert set(values.split("|")) <= {v for own, *labels in seen if own == name for v in labels}
-    documented = re.findall(r"`(moorage_\w+)", (ROOT / "docs/operating.md").read_text())
+    documented = re.findall(r"`(moorage_\w+)", (ROOT / "docs/reference/metrics.md").read_text())
     assert set(documented) == {re.sub("_(bucket|count|sum)$", "", name) for name in names}

@@ -1,4 +1,4 @@
-"""Hosts that boot systemd, set up by docs/deploy.md. It takes root, and what the labs install."""
+"""Hosts that boot systemd, set up by docs/guides/deploy.md. It takes root, and the labs' tools."""
 
 import subprocess
 from pathlib import Path

@@ -1,9 +1,9 @@
-"""The commands of docs/deploy.md."""
+"""The commands of docs/guides/deploy.md."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/deploy.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/deploy.md"
 
 _BLOCK = re.compile(
     r"^```sh\n# On the (control machine|host)\n(.*?)^```$", re.MULTILINE | re.DOTALL

@@ -1,4 +1,4 @@
-"""The machines of docs/deploy.md, and an operator who follows it."""
+"""The machines of docs/guides/deploy.md, and an operator who follows it."""
 
 import contextlib
 import shutil

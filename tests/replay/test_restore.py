@@ -1,4 +1,4 @@
-"""The runbook of docs/backup.md: NATS is lost, and the cell is made again from an export."""
+"""The runbook of docs/guides/backup.md: NATS is lost, and the cell is made again from an export."""
 
 import asyncio
 import io

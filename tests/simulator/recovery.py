@@ -1,4 +1,4 @@
-"""What docs/backup.md and docs/hosts.md ask of an operator, when a store or a host has lied."""
+"""What the guides to backups and dead hosts ask of an operator, when a store or a host has lied."""
 
 import asyncio
 import contextlib

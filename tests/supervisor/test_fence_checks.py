@@ -116,6 +116,6 @@ async def test_saying_no_to_insecure_tls_does_not_turn_it_on(tmp_path, agent, va
 
 def test_the_documented_file_is_taken(tmp_path, agent, monkeypatch):
     monkeypatch.setenv("PATH", str(agent.parent))
-    page = (Path(__file__).parents[2] / "docs/failures.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/dead-host.md").read_text()
 
     assert load(tmp_path, re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).hosts

@@ -1,4 +1,4 @@
-"""An operator follows docs/upgrades.md on a busy cell of release 1, and then goes back."""
+"""An operator follows docs/guides/upgrade.md on a busy cell of release 1, and then goes back."""
 
 import httpx
 import pytest

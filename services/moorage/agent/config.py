@@ -28,19 +28,29 @@ def _short_host_name() -> str:
 
 class AgentConfig(HostSettings, frozen=True, kw_only=True):
     name: str = field(default_factory=_short_host_name)
+    """What the cell calls this host. By default its short host name."""
     server: str | None = None
+    """As in the settings file, which this key overrides."""
     cell: str | None = None
+    """As in the settings file, which this key overrides."""
     credentials: str | None = None
+    """As in the settings file, which this key overrides."""
     metrics: str | int | None = None
+    """Where to serve health and metrics, as [HOST:]PORT."""
     state_dir: str = "/var/lib/moorage"
+    """Holds the agent's notes, console logs and cloud-init seeds."""
     libvirt: LibvirtSettings = LibvirtSettings()
     gpus: GpuSettings = field(default_factory=GpuSettings)
+    """By default the agent offers every card that it finds."""
     storage: tuple[PoolSettings, ...] | None = None
+    """The pools. By default there is one, `local`, in `state_dir`."""
     plugin_dir: str | None = None
+    """The folder of the host-volume plugins."""
     image_folders: tuple[str, ...] = ()
-    """Any file under these may be an image, even if not everyone on the host may read it."""
+    """Any file under these may be an image, even if not everyone on the host may read it. The
+    agent's state directory and the pools' volumes stay closed."""
     networks: dict[str, str] = {}
-    """The bridge behind each network's name."""
+    """The bridge behind each network's name. A network whose bridge is missing is not offered."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

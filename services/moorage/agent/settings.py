@@ -12,17 +12,26 @@ from moorage.domain.names import require_name, require_pairs, require_text
 class HostSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     node_pool: str = "default"
+    """The group of hosts that `--node-pool` chooses."""
     meta: dict[str, str] = {}
+    """What constraints see as `meta.KEY`."""
     reserved_cpus: int = 0
+    """CPUs that are kept for the host itself."""
     reserved_memory_mib: int = 2048
+    """Memory that is kept for the host itself."""
     guest_overhead_mib: int = 256
+    """Memory that is charged for each guest beside its own."""
     cpu_ratio: Decimal = Decimal(1)
+    """How far CPUs are overcommitted."""
     memory_ratio: Decimal = Decimal(1)
+    """How far memory is overcommitted, for guests without a GPU."""
     heartbeat_s: float = 5.0
+    """The host is suspect after six missed beats. The agent surveys it every six beats."""
     stop_grace_s: float = 300.0
     """How long a guest is asked to stop before its power is cut, unless the command says."""
     turns: int = 8
-    """How many operations are under way at once."""
+    """How many operations are under way at once. An operation that takes longer than 10 s goes on,
+    but gives its turn to the next, so stuck calls starve nothing."""
     busy_timeout_s: float = 300.0
     """How long a call that is not accepted is resubmitted before its instance is marked busy."""
     result_timeout_s: float = 120.0

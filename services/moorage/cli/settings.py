@@ -16,9 +16,13 @@ from moorage.domain.names import require_name
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     server: str | None = None
+    """The URL of NATS, or several with commas between them. By default nats://127.0.0.1:4222."""
     cell: str | None = None
+    """The cell's name. By default `default`."""
     credentials: str | None = None
+    """A credentials file. It also names its server and its cell."""
     access_dir: str | None = None
+    """The access folder, for `access` and `doctor`. By default `moorage-access`."""
 
 
 Location = tuple[str, str, Credentials | None]

@@ -18,11 +18,14 @@ _COMPRESSED = re.compile(r"\.(?:gz|xz|zst|bz2)(?:\?|$)", re.IGNORECASE)
 class StatedImage(Struct, frozen=True, kw_only=True):
     name: str
     source: str
+    """A path or a URL. A relative path counts from the file."""
     os: GuestOs = "linux"
     firmware: Firmware = "uefi"
     secure_boot: bool = False
     tpm: bool = False
     checksum: str | None = None
+    """`apply` reads an image only to add it. Give a SHA-256 here if a changed file is to be
+    noticed, or if its path differs between checkouts."""
     format: DiskFormat | None = None
     size_mib: int | None = None
     unpacked_sha256: str | None = None

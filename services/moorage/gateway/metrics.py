@@ -20,7 +20,10 @@ def name_route(scope: Scope, route: str) -> None:
 def measured(app: ASGIApp, vitals: Vitals, open_streams: Callable[[], int]) -> ASGIApp:
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     answers = prometheus_client.Counter(
-        "moorage_http_requests", "Requests answered.", ("route", "status"), registry=vitals.registry
+        "moorage_http_requests",
+        "Requests answered. The route is none for a wrong path, method or token.",
+        ("route", "status"),
+        registry=vitals.registry,
     )
     durations = prometheus_client.Histogram(
         "moorage_http_request_seconds",

@@ -34,11 +34,17 @@ class _Entry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 class GpuEntry(_Entry, frozen=True):
     model: str
+    """A built-in card, or one under `cards`. With `partitions` or passthrough, any name."""
     kind: CardKind = "mdev"
+    """The two kinds with virtual functions hold at most 32 vGPUs."""
     numa_node: int | None = None
     partitions: tuple[str, ...] = ()
+    """The MIG profile of each of up to seven fixed partitions, on a kind with virtual functions."""
     mig: Literal["managed"] | None = None
+    """Hands an A30, A100, A100D, H100, H200 or RTX PRO 6000 over for MIG. A positioned card under
+    `cards` is handed over without this."""
     mixed_sizes: bool = False
+    """Hands an A10, A40, L4, L20, L40, L40S or positioned card over for mixed sizes."""
 
     def __post_init__(self) -> None:
         if self.numa_node is not None and not 0 <= self.numa_node < 1024:
@@ -82,8 +88,11 @@ class PoolEntry(_Entry, frozen=True):
     name: str = "local"
     size_gib: int = 1000
     shared: bool = False
+    """It is one pool on every host that names it, and they must describe it alike."""
     headroom_percent: int = 5
     lock_lease_s: float = 0
+    """Disks are locked while a guest runs, and for this long after its host loses power, unless the
+    host boots sooner."""
 
     def __post_init__(self) -> None:
         require_name(self.name, "name")
@@ -103,12 +112,19 @@ class HostEntry(_Entry, frozen=True):
     cpus: int
     memory_mib: int
     count: int | None = None
+    """Makes NAME-1, NAME-2 and so on."""
     gpus: tuple[str | GpuEntry, ...] = ()
+    """Up to 128 cards, with the ids 0000:3b:00.0, 0000:3c:00.0 and so on. A bare name is a plain
+    mdev parent, even for a model that uses SR-IOV in real life."""
     gpu_driver: str = "570.124.03"
+    """What constraints see as `attr.gpu.driver.version`."""
     max_gpus_per_instance: int | None = None
+    """By default 16."""
     node_pool: str = "default"
     meta: dict[str, str] = {}
+    """What constraints see as `meta.KEY`. Values stay as typed: 550.10, no and 007 are text."""
     attributes: dict[str, str] = {}
+    """What constraints see as `attr.KEY`."""
     storage: tuple[PoolEntry, ...] = ()
     networks: tuple[str, ...] = ("default",)
     features: tuple[Feature, ...] = get_args(Feature)
@@ -118,7 +134,9 @@ class HostEntry(_Entry, frozen=True):
     cpu_ratio: Decimal = Decimal(1)
     memory_ratio: Decimal = Decimal(1)
     stop_grace_s: float | None = None
+    """By default the fleet's."""
     inert: bool = False
+    """The host registers and reports but starts nothing, to measure scheduling alone."""
 
     def __post_init__(self) -> None:
         require_amount(self.cpus, "cpus", MAX_CPUS)
@@ -171,6 +189,7 @@ class HostEntry(_Entry, frozen=True):
 class ProjectEntry(_Entry, frozen=True):
     name: str
     share: dict[str, float] = {}
+    """Cards by model."""
     limits: dict[Limit, int] = {}
 
     def __post_init__(self) -> None:
@@ -179,9 +198,14 @@ class ProjectEntry(_Entry, frozen=True):
 
 class FleetFile(_Entry, frozen=True, dict=True):
     hosts: tuple[HostEntry, ...]
+    """Up to 100,000 after `count`, with up to 1,000,000 cards in all."""
     cards: dict[str, CardEntry] = {}
+    """Card models by name. Those of the catalogue are built in, unless they are defined here; the
+    RTX PRO 6000 is called `RTX Pro 6000 Blackwell DC`."""
     projects: tuple[ProjectEntry, ...] = ()
+    """The projects to create."""
     min_run_s: float | None = None
+    """How long an instance runs before it may be evicted. By default 600."""
     heartbeat_s: float = 1.0
     stop_grace_s: float = 60.0
     busy_timeout_s: float = 60.0

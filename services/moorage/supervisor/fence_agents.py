@@ -33,7 +33,10 @@ class FenceAgentFailed(Exception):
 
 class FenceAgent(Struct, frozen=True, forbid_unknown_fields=True):
     agent: str
+    """A ClusterLabs fence agent, from the `fence-agents` package."""
     options: dict[str, str] = {}
+    """They reach the agent on standard input, and are masked in what it prints. `fence_ipmilan`
+    itself passes the password to `ipmitool` as an argument."""
 
     @property
     def program(self) -> str | None:
@@ -42,11 +45,18 @@ class FenceAgent(Struct, frozen=True, forbid_unknown_fields=True):
 
 class FencingSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hosts: dict[str, FenceAgent] = {}
+    """By host name. No two hosts may have the same agent and options."""
     automatic: bool = True
+    """Fence a suspect host that has an agent, unless it is cordoned."""
     after_s: float = 60
+    """How long this supervisor must itself have heard nothing of the host."""
     interval_s: float = 300
+    """No automatic attempt begins sooner after the cell's last attempt, failed or not."""
     most_silent: int = 2
+    """If more hosts than this are silent, or more than half of all, none is fenced automatically.
+    Cordoned and fenced hosts do not count."""
     timeout_s: float = 120
+    """How long a fence agent may take."""
 
 
 def load_fencing(path: Path | None) -> FencingSettings:
@@ -59,8 +69,8 @@ def load_fencing(path: Path | None) -> FencingSettings:
         # The parser quotes what it stumbled on, and here that may be a password.
         if where := re.match(rf"{re.escape(str(path))}, line \d+", error.message):
             raise Invalid(
-                f"{where[0]}: this is not as docs/failures.md has it; check the key's name, and "
-                "put quotes around a password"
+                f"{where[0]}: this is not as docs/guides/dead-host.md has it; check the key's "
+                "name, and put quotes around a password"
             ) from None
         raise
     for field in ("after_s", "interval_s", "most_silent", "timeout_s"):

@@ -1,4 +1,4 @@
-"""The public Python API: exactly the names in `__all__`. See docs/api.md."""
+"""The public Python API: exactly the names in `__all__`. See docs/programming.md."""
 
 from moorage.client.calls.consoles import Console
 from moorage.client.client import Client

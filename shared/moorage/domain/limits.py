@@ -3,49 +3,77 @@
 from moorage.domain.errors import Invalid
 
 MAX_INSTANCES = 1000
+"""Instances in a request, and so rows in a roster."""
 MAX_DISKS = 16
+"""Disks of an instance."""
 MAX_NICS = 4
+"""NICs of an instance."""
 MAX_ADDRESSES_A_NIC = 4
-"""Of those that a guest reports."""
+"""Addresses that a guest reports for one NIC."""
 MAX_DNS_SERVERS = 8
+"""DNS servers of a network."""
 MAX_CDROMS = 2
+"""CD-ROM drives of an instance."""
 MAX_KEPT_SNAPSHOTS = 1000
+"""A snapshot's `keep`."""
 MAX_GPUS = 16
+"""GPUs of an instance."""
 MAX_CARDS = 256
+"""Cards of a host."""
 MAX_CONSTRAINTS = 64
+"""Constraints of an instance or a volume."""
 MAX_MEMBERS = 5000
+"""Members of a project."""
 MAX_LABELS = 64
+"""Labels, a volume's parameters, or a host's `meta`. A key may have 128 characters."""
 MAX_PARALLEL_MOVES = 64
+"""Moves that a drain makes at once."""
 MAX_GRACE_S = 24 * 3600
+"""A grace period: 24 hours."""
 MAX_DURATION_S = 3650 * 24 * 3600
+"""A lease or a minimum run: ten years."""
 MAX_PRIORITY = 1_000_000
+"""A priority, above or below zero."""
 MAX_SHARES = 64
+"""Shares of a project."""
 MAX_SHARE = 1_000_000
+"""Cards in one share."""
 MAX_SSH_KEYS = 32
+"""SSH keys of an instance."""
 MAX_SSH_KEY_BYTES = 4096
+"""One SSH key."""
 MAX_TEXT_CHARS = 1024
+"""A label's value, a constraint, an image's path, or any text with no limit of its own."""
 MAX_REASON_CHARS = 200
+"""The reason for a cordon or a maintenance."""
 MAX_DETAIL_CHARS = 4096
-"""Of the sentences in a view that join what several hosts, disks or rules have said."""
+"""A `detail` or an `obstacle`. A longer one is not refused, but loses its middle."""
 MAX_URL_CHARS = 8192
-"""With its query and login, which no record holds. A signature with a session token is long."""
+"""An image's URL with its query and login. A signature with a session token is long."""
 MAX_USER_DATA_BYTES = 64 * 1024
+"""User data."""
 MAX_BATCH_TEXT_BYTES = 8 * 1024 * 1024
-"""Of a batch's labels and constraints. Checkpoints and desired states hold them once a member."""
+"""Labels and constraints, counted for each member of a batch, since checkpoints and desired states
+hold them once a member."""
 MAX_MESSAGE_BYTES = 768 * 1024
+"""A request, its record, or its reply. So 1,000 instances can have four disks each, but not
+sixteen. The start of a queued batch is one record too."""
 MAX_CPUS = 1_000_000
+"""vCPUs of an instance, or CPUs of a host."""
 MAX_SIZE_MIB = 2**50
-"""1 ZiB, since elastic file systems report sizes of 8 or 16 EiB."""
+"""Any size. It is 1 ZiB, since elastic file systems report sizes of 8 or 16 EiB."""
 MIN_BOOT_MEMORY_MIB = 64
+"""Memory of an instance that has a boot disk."""
 MAX_REPORTED_DIGITS = 18
-"""Of any number in a host's report. So many fit in 64 bits."""
+"""Any whole number in a host's report. So many digits fit in 64 bits."""
 MAX_REPORTED_CHARS = 4096
-"""Of any name or path in a host's report, which cannot be cut. No path on Linux is longer."""
+"""A name or a path in a host's report. No path on Linux is longer."""
 MAX_INVENTORY_BYTES = 256 * 1024
+"""The inventory in a host's report."""
 MAX_STATUS_BYTES = 128 * 1024
-"""Of what a host says of one instance."""
+"""What a host reports of one instance."""
 MAX_CARD_TEXT_BYTES = 192 * 1024
-"""Of the names of each card's model and profiles, since a host's view repeats them for each."""
+"""The names of the models and profiles of a host's cards, counted for each card."""
 
 _MOST_DIGITS = 40
 

@@ -33,6 +33,7 @@ class ListInProject(ListQuery, frozen=True, kw_only=True):
 class ListInstances(ListInProject, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     host: str | None = None
+    """With no `project`, a list by `host` or `ids` covers all that the caller may see."""
     ids: tuple[str, ...] | None = None
 
     @property

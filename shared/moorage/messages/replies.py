@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 
 class Page(Struct, Generic[Item], frozen=True):
     seq: int
+    """The last record that the answer takes into account."""
     items: tuple[Item, ...]
     next: str | None
     """Send it as `after` to get the rest; null on the last page."""
@@ -22,6 +23,7 @@ class Page(Struct, Generic[Item], frozen=True):
 
 class Recorded(Struct, frozen=True):
     seq: int
+    """The record that holds the command."""
 
 
 class InstanceRef(Struct, frozen=True):
@@ -71,6 +73,7 @@ class Rebalanced(Struct, frozen=True):
     has_more: bool
     """It stopped at a limit, and another may free more."""
     is_bounded: bool
+    """The search reached its bound, so fewer moves might have done."""
 
 
 class DrainPlan(Struct, frozen=True):
@@ -190,9 +193,12 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     state: str
+    """`queued`, `pending`, `running`, `paused`, `stopping`, `stopped`, `rebooting`, `resizing`,
+    `moving`, `deleting`, `failed`, or `unknown` while its host is silent or fenced."""
     detail: str
+    """For people: why it is in that state, or what it waits for."""
     failures: tuple[Failure, ...]
-    """Where it could not be started since it was last told to."""
+    """Where the instance failed to start since its last order."""
     holdup: str | None
     """`busy` or `stuck`, while its host cannot get on with it."""
     obstacle: str
@@ -222,7 +228,8 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     paused_by: str | None = None
     """`disk-full`, `operator`, `migration`, `sleep` or `error`, while its guest is paused."""
     power_cut_after_s: float | None = None
-    """The grace period in which its guest did not shut down for its last order or move."""
+    """The grace period in which its guest did not shut down for its last order or move. It stays
+    until the next start, stop, reboot, resize or move. A forced stop sets none."""
     project: str = DEFAULT_PROJECT
     owner: str | None = None
     queue: bool = False
@@ -233,8 +240,9 @@ class InstanceView(Struct, frozen=True, kw_only=True):
     borrowing: bool = False
     """True for just enough of a project's instances to cover what it holds past its share."""
     waits_for: str | None = None
-    """While it is queued: `room`, `turn`, `share`, `limit`, `min-run`, `evictions`, `moves` or
-    `disks`."""
+    """While it is queued: `room` on a host; its `turn`; its project's `share` or `limit`; the
+    `min-run` of borrowers in its way, or their `evictions`; the `moves` that make room; or its
+    `disks` to be ready or back, or their names to be free."""
     suspended: bool = False
     """It was stopped for its host's maintenance, and starts again after that."""
     lease_s: float | None = None
@@ -274,7 +282,7 @@ class QueuedView(Struct, frozen=True, kw_only=True):
     gpu_requests: tuple[GpuRequest, ...]
     since: datetime
     waits_for: str
-    """As for an instance, or `disks`."""
+    """As in `InstanceView`."""
     detail: str
 
 
@@ -299,7 +307,7 @@ class CardView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fits: dict[str, int]
     """For each profile, how many more the card takes if it gets no others."""
     more_vgpus: int = 0
-    """How many did not fit the message, on a host that holds thousands."""
+    """How many vGPUs are left out, since a host's view lists about 256 KiB of them."""
     cordoned: bool = False
     cordon_reason: str = ""
 
@@ -316,6 +324,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
 class HostView(Struct, frozen=True, kw_only=True):
     name: str
     state: str
+    """`ready`, `suspect`, `fencing`, `fenced` or `quarantined`."""
     problem: str
     """Why it takes nothing new though it is alive, as while its libvirtd is down."""
     fencing_problem: str
@@ -352,6 +361,9 @@ class VolumeView(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     state: str
+    """`ready`; `pending`, `resizing` or `deleting` until its host confirms; `missing` if its pool
+    or its data is gone; `failed` if no host could create it; or after a restore `foreign`, while a
+    guest that the ledger does not know uses it."""
     detail: str
     holdup: str | None
     host: str

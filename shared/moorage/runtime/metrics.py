@@ -83,11 +83,14 @@ class WatchedStream(Stream):
 def measure_service(vitals: Vitals, service: Service, stream: WatchedStream) -> None:
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     answers = prometheus_client.Counter(
-        "moorage_requests", "Requests answered.", ("verb", "code"), registry=vitals.registry
+        "moorage_requests",
+        "Requests answered. `code` is ok or the error's. Agents' reports are from-host.report.",
+        ("verb", "code"),
+        registry=vitals.registry,
     )
     durations = prometheus_client.Histogram(
         "moorage_request_seconds",
-        "How long a request took to answer.",
+        "How long a request took to answer. ledger.read includes a follower's wait for news.",
         ("verb",),
         buckets=DURATION_BUCKETS_S,
         registry=vitals.registry,
@@ -104,13 +107,17 @@ def measure_service(vitals: Vitals, service: Service, stream: WatchedStream) -> 
         yield GaugeMetricFamily(
             "moorage_requests_in_progress", "Requests being answered.", service.responder.load
         )
-        yield GaugeMetricFamily("moorage_ledger_head", "The last record that it knows of.", head)
         yield GaugeMetricFamily(
-            "moorage_ledger_lag", "Records that it has yet to read.", head - seq
+            "moorage_ledger_head", "The last record that the service knows of.", head
+        )
+        yield GaugeMetricFamily(
+            "moorage_ledger_lag",
+            "Records that it has yet to read, as of two seconds ago.",
+            head - seq,
         )
         yield CounterMetricFamily(
             "moorage_ledger_conflicts",
-            "Appends that were tried again because another writer came first.",
+            "Appends that were tried again because another writer came first. Some are normal.",
             service.writer.conflicts,
         )
         yield CounterMetricFamily(
@@ -140,7 +147,13 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
     def measure() -> Iterable[Metric]:
         hosts = cell.hosts.values()
         states = Counter[str](host.state for host in hosts)
-        yield _gauges("moorage_hosts", "Hosts.", "state", typing.get_args(HostState), states)
+        yield _gauges(
+            "moorage_hosts",
+            "Hosts, as the list shows them.",
+            "state",
+            typing.get_args(HostState),
+            states,
+        )
         yield GaugeMetricFamily(
             "moorage_hosts_impaired",
             "Ready hosts that can start nothing, as when libvirtd is down.",
@@ -155,18 +168,38 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
             "moorage_paused", "Whether the cell waits for `ledger resume`.", cell.is_paused
         )
         states = instance_states(cell)
-        yield _gauges("moorage_instances", "Instances.", "state", _USUAL_STATES, states)
+        yield _gauges(
+            "moorage_instances",
+            "Instances, as the list shows them.",
+            "state",
+            _USUAL_STATES,
+            states,
+        )
         causes = Counter[str](cause for _, cause in paused_guests(cell))
         yield _gauges(
-            "moorage_guests_paused", "Paused guests.", "cause", typing.get_args(PauseCause), causes
+            "moorage_guests_paused",
+            "Paused guests on ready hosts.",
+            "cause",
+            typing.get_args(PauseCause),
+            causes,
         )
         kinds = Counter[str](each.holdup.kind for each in held_up(cell))
-        yield _gauges("moorage_holdups", "Operations held up.", "kind", ("busy", "stuck"), kinds)
+        yield _gauges(
+            "moorage_holdups",
+            "Operations that are busy or stuck.",
+            "kind",
+            ("busy", "stuck"),
+            kinds,
+        )
         use = total(gpus.of(host.name) for host in hosts)
         yield GaugeMetricFamily("moorage_gpu_cards", "Cards on all hosts.", use.cards)
-        yield GaugeMetricFamily("moorage_gpu_allocated_cards", "GPU in use.", use.allocated)
         yield GaugeMetricFamily(
-            "moorage_gpu_stranded_cards", "GPU that is free, and fits no demand.", use.stranded
+            "moorage_gpu_allocated_cards", "Cards in use. Half a card counts 0.5.", use.allocated
+        )
+        yield GaugeMetricFamily(
+            "moorage_gpu_stranded_cards",
+            "Cards that are free, but fit no shape that the cell has placed.",
+            use.stranded,
         )
         unhealthy = list(unhealthy_cards(cell))
         yield GaugeMetricFamily(
@@ -176,7 +209,7 @@ def measure_cell(vitals: Vitals, cell: Cell) -> None:
         )
         yield GaugeMetricFamily(
             "moorage_instances_on_unhealthy_cards",
-            "Instances that have a claim on such a card.",
+            "Instances that have a claim on an unhealthy card.",
             len({name for card in unhealthy for name in card.instances}),
         )
 

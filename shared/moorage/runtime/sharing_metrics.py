@@ -27,7 +27,9 @@ def measure_sharing(vitals: Vitals, service: Service) -> None:
 
     def measure() -> Iterable[Metric]:
         evictions = CounterMetricFamily(
-            "moorage_evictions", "Instances that were evicted.", labels=["project"]
+            "moorage_evictions",
+            "Instances that were evicted since this supervisor started.",
+            labels=["project"],
         )
         for name, _ in cell.projects.items():
             evictions.add_metric([name], evicted[name])
@@ -45,9 +47,13 @@ def _of_the_queue(cell: Cell, now: datetime) -> Iterator[Metric]:
     for id in cell.instances_waiting:
         if waiting := (instance := cell.instances[id]).waiting:
             began[instance.spec.project].append(waiting.since)
-    queued = GaugeMetricFamily("moorage_queue_instances", "Those that wait.", labels=["project"])
+    queued = GaugeMetricFamily(
+        "moorage_queue_instances", "Instances that wait in the queue.", labels=["project"]
+    )
     longest = GaugeMetricFamily(
-        "moorage_queue_longest_wait_seconds", "Of an instance that waits.", labels=["project"]
+        "moorage_queue_longest_wait_seconds",
+        "The longest wait in the queue. Waits before an eviction count too.",
+        labels=["project"],
     )
     for name, times in began.items():
         queued.add_metric([name], len(times))
@@ -58,7 +64,11 @@ def _of_the_queue(cell: Cell, now: datetime) -> Iterator[Metric]:
 def _of_shares(cell: Cell) -> Iterator[Metric]:
     shares, labels = shares_of(cell), ["project", "model"]
     owed = debts(cell, shares.given)
-    borrowed = GaugeMetricFamily("moorage_gpu_borrowed_cards", "Held past a share.", labels=labels)
+    borrowed = GaugeMetricFamily(
+        "moorage_gpu_borrowed_cards",
+        "Cards held past a share. An empty project stands for all that have no share.",
+        labels=labels,
+    )
     broken = GaugeMetricFamily(
         "moorage_share_not_honoured", "Whether the project could not get its share.", labels=labels
     )

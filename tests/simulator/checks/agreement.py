@@ -36,7 +36,7 @@ class Agreement:
         self._books = books
         self._lists = lists
         self._stranded = {each.name for each in lists.instances if each.host in world.dead}
-        # A move's source keeps its copy while the target is dead: see docs/moves.md.
+        # A move's source keeps its copy while the target is dead: see docs/instances.md.
         self._parked = [each for each in lists.instances if each.moving_to in world.dead]
 
     def complaints(self):
@@ -245,7 +245,7 @@ class Agreement:
     def _is_changing_hands(self, volume):
         if volume.disk is None or volume.disk.state == "attached":
             return False
-        # A former boot disk leaves a released instance at its next start: see docs/volumes.md.
+        # A former boot disk leaves a released instance at its next start: see `volume attach`.
         return not volume.shared or not any(
             each.name == volume.instance and not each.host and any(d.boot for d in each.disks)
             for each in self._lists.instances

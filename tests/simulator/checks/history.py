@@ -415,7 +415,7 @@ class History(Records):
                 ordered["action"] == "stop"
                 and (wish := self.wishes[ordered["instance"]]).has_failed
             ):
-                wish.power = "off"  # See docs/changed-hosts.md.
+                wish.power = "off"  # See docs/failures.md.
 
     def _chosen(self, command):
         names, labels = command.get("names", [command.get("name")]), command.get("labels")

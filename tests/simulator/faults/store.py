@@ -45,7 +45,7 @@ async def put_back(storm, copy, stopped=()):
 
 @fault(0.4)
 async def restore_from_an_export(storm):
-    """As docs/backup.md has it, from an export that is up to 30 s old."""
+    """As docs/guides/backup.md has it, from an export that is up to 30 s old."""
     world, file = storm.world, io.BytesIO()
     async with _alone_at_the_store(storm) as is_in_time:
         try:

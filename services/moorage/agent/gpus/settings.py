@@ -24,10 +24,16 @@ class _Entry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 class ProfileEntry(_Entry, frozen=True):
     size: int
+    """What one vGPU takes of the card's capacity."""
     max: int | None = None
+    """How many a card takes, if that is fewer than fit by size. An A40 takes only 32 A40-1Q."""
     type_id: str | None = None
+    """`nvidia-` and the type's number in an empty card's `nvidia/creatable_vgpu_types`. Without it,
+    a card that the agent first meets in use offers fewer profiles, or is skipped."""
     family: str | None = None
+    """A guest's vGPUs are all of one family."""
     starts: tuple[int, ...] = ()
+    """On a positioned card, the slots at which the profile may begin."""
 
     def __post_init__(self) -> None:
         require_amount(self.size, "size")
@@ -36,8 +42,11 @@ class ProfileEntry(_Entry, frozen=True):
 
 class CardEntry(_Entry, frozen=True):
     profiles: dict[str, ProfileEntry]
+    """By name."""
     sharing: Sharing = "equal-size"
     capacity: int | None = None
+    """In the unit of the sizes; by default the largest `size` times `max`. A positioned card has up
+    to 256 slots, and by default as many as its profiles reach."""
 
     def __post_init__(self) -> None:
         require_amount(self.capacity, "capacity")
@@ -67,14 +76,19 @@ class CardEntry(_Entry, frozen=True):
 
 class WholeCard(_Entry, frozen=True):
     address: str
+    """The card's PCI address."""
     model: str | None = None
-    """Its profile's name, for a card that the catalogue does not know."""
+    """The name of its profile. T4, A10, A40, A100, L4, L40 and L40S are recognised; any other card
+    is named like 1002-740f by default."""
     id: str | None = None
-    """The vendor and device that must be there. By default, those that were there at first."""
+    """The vendor and device that must be there, as in 10de:2235. By default those that were first
+    seen there, which must be a GPU or an accelerator."""
     companions: tuple[str, ...] = ()
-    """Devices in other slots that share its IOMMU group, and that the host can do without."""
+    """Devices in other slots that share its IOMMU group, and that the host can do without. The card
+    is skipped until all are named. None may offer mdevs or have virtual functions. To accept
+    another device, run the agent once with the card under `exclude_cards`."""
     host_display: bool = False
-    """Pass it through although the host booted on it."""
+    """Pass the card through although it is the display that the host booted on."""
 
     def __post_init__(self) -> None:
         force_setattr(self, "address", _as_in_sysfs(self.address))
@@ -90,19 +104,27 @@ class WholeCard(_Entry, frozen=True):
 
 class GpuSettings(_Entry, frozen=True):
     models: dict[str, CardEntry] = {}
-    """Additions to the catalogue."""
+    """Additions to the catalogue, which win over NVML. Under a built-in name the profiles are added
+    to that board's, unless the entry has another capacity or other sizes."""
     cards: dict[str, str] = {}
-    """The name in `models` of each card that is to be taken for that, whatever it tells."""
+    """By card id, the entry of `models` to take that card for, whatever its driver says."""
     passthrough: tuple[WholeCard, ...] = ()
+    """The cards that guests get whole."""
     managed_mig: tuple[str, ...] = ()
+    """Addresses of the cards that the agent partitions on demand: A30, A100, H100, H200 or RTX PRO
+    6000."""
     mixed_sizes: tuple[str, ...] = ()
-    """These two hand cards over, for the agent to put in that mode."""
+    """Addresses of the cards that the agent puts in mixed-size mode, such as A10 or L40S."""
     exclude_cards: tuple[str, ...] = ()
+    """Ids of cards to leave alone. This also forgets a card that is gone for good."""
     exclude_profiles: tuple[str, ...] = ()
-    """Names or type ids, which may have a shell's wildcards."""
+    """Names or type ids, with a shell's wildcards. Instances that have one keep it."""
     max_per_instance: int | None = None
+    """The most GPUs in one guest, where the driver allows fewer than 16."""
     enable_functions: tuple[str, ...] = ("/usr/lib/nvidia/sriov-manage", "-e")
-    """A command, to which a card's address is added. If empty, someone else enables them."""
+    """The command that enables a card's virtual functions; the card's address is added. It runs
+    when an NVIDIA card of Ampere or later has SR-IOV and no functions, but not for a card that has
+    worked without them. An empty list leaves this to you."""
 
     def __post_init__(self) -> None:
         require_labels(self.models, "models")

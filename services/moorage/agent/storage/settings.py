@@ -17,15 +17,21 @@ PLUGIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 class PoolSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
+    """What `--storage` calls the pool."""
     path: str
+    """An absolute path to a folder of the pool's own."""
     format: DiskFormat = "qcow2"
-    """Of new volumes. Those that exist keep theirs."""
+    """The format of new volumes; existing ones keep theirs. `qemu-img` is needed for qcow2, and to
+    put an image on a block device."""
     shared: bool = False
+    """Several hosts mount the folder. Mark it once with `moorage agent mark-shared`."""
     size: str | None = None
-    """With a unit. By default, that of the file system."""
+    """How much the pool may hold, with a unit; by default the size of its file system. Give a
+    shared pool the same size on each host. A plugin's pool is taken to have this much room."""
     headroom_percent: int = 5
+    """The part of `size` that is never promised to volumes."""
     plugin: str | None = None
-    """The file name of the host-volume plugin that makes its volumes."""
+    """The file in `plugin_dir` that makes the pool's volumes. Such a pool cannot be shared."""
 
     def __post_init__(self) -> None:
         require_name(self.name, "a pool's name")

@@ -38,6 +38,8 @@ def init(
 ) -> None:
     """Write a cell's certificates, its NATS configuration, and its first identities.
 
+    With --json it prints an array of {"name", "role", "file"}, as `access list` does.
+
     Parameters
     ----------
     nats
@@ -70,6 +72,9 @@ def list_identities(*, folder: Folder = None, call: Call) -> None:
 async def add(role: Role, name: str, /, *, folder: Folder = None, call: Call) -> None:
     """Write credentials for a user or a host, and have NATS admit them.
 
+    Other connections are not disturbed, though NATS logs `found in connect proto` for each. With
+    --json it prints {"name", "role", "nodes"}, as invite and revoke do.
+
     Parameters
     ----------
     name
@@ -94,6 +99,10 @@ async def invite(
 ) -> None:
     """Write the file with which a host joins, and print its path. It is safe to repeat.
 
+    The file has the agent's credentials, and a certificate for libvirt that is valid for the host's
+    name and --address. A repeat keeps both keys. For a host whose libvirt you secure yourself, use
+    `access add agent`.
+
     Parameters
     ----------
     host
@@ -116,6 +125,10 @@ async def revoke(
     name: str, /, *, role: Role | None = None, folder: Folder = None, call: Call
 ) -> None:
     """End an identity's access, and its connections.
+
+    It fails while any NATS node still admits the identity, and may be repeated to check. A revoked
+    agent exits, and its guests keep running. The name can be added again, and the old certificate
+    stays worthless.
 
     Parameters
     ----------

@@ -32,6 +32,9 @@ async def run_agent(
 ) -> None:
     """Run this host's agent.
 
+    It prints `ready`, or {"ready": true}, once it serves. On SIGTERM it exits at once. Its guests
+    keep running, and it carries on where it was at its next start.
+
     Parameters
     ----------
     config
@@ -60,6 +63,9 @@ async def run_agent(
 @app.command
 def mark_shared(path: Path, /, *, call: Call) -> None:
     """Mark a mounted folder as a shared pool, so that an unmounted one never passes for it.
+
+    Hosts that read the same marker have the same pool, whatever its path. With --json it prints
+    {"path", "marker"}.
 
     Parameters
     ----------

@@ -27,6 +27,10 @@ def discover(
 ) -> None:
     """Show the cards that this host's agent would offer. It needs no cell, and changes nothing.
 
+    With --json it prints {"cards", "skipped": [{"id", "reason"}], "attributes"}. A card has id,
+    model, kind, sharing, capacity, numa_node, problem and profiles. Each profile has size, max,
+    type_id, family and, on a positioned card, starts.
+
     Parameters
     ----------
     sysfs
@@ -63,6 +67,10 @@ def discover(
 
 def capture(file: File | None = None, /, *, config: File | None = None, call: Call) -> None:
     """Save what `discover` reads of this host's cards. It has no serial number or host name.
+
+    Run it as root. The JSON has what was read from sysfs and NVML, the key gpus of the agent's
+    file, and libvirt's version. That includes the ids of PCI devices and mdevs, but no GPU's UUID
+    and no guest's name.
 
     Parameters
     ----------

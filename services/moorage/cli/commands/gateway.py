@@ -39,6 +39,10 @@ async def serve(
 ) -> None:
     """Serve the HTTP API and the dashboard.
 
+    It needs the extra `gateway`, and keeps no state, so any number may run. The certificate and its
+    key may be one file. They are read once, so restart the gateway after a renewal. On SIGTERM it
+    finishes its requests and ends its streams.
+
     Parameters
     ----------
     listen
@@ -90,6 +94,9 @@ def add_token(
 ) -> None:
     """Make a token, print it, and add its hash to a file.
 
+    The file has a line for each token, with its name, role and hash. Deleting the line also ends
+    the token's streams and consoles. While the file cannot be read, nobody is admitted.
+
     Parameters
     ----------
     role
@@ -109,7 +116,11 @@ def add_token(
 
 @gateway.command
 def fetch_consoles(*, call: Call) -> None:
-    """Add noVNC and xterm.js to this install, for consoles in the browser. It needs npm."""
+    """Add noVNC and xterm.js to this install, for consoles in the browser. It needs npm.
+
+    A running gateway needs no restart. The container image has both already, and deploy/install
+    brings them if npm is installed.
+    """
     folder = libraries.fetch()
     if call.json:
         print_json({"folder": str(folder)})

@@ -89,6 +89,10 @@ async def events(
 ) -> None:
     """List what happened, an event a line. With --json, that is JSON Lines.
 
+    An event must pass every filter. A name means everything that ever had it, and an id one thing.
+    --follow waits out an outage of the cell. Each JSON line has seq, time, kind, request_id, actor,
+    verb, the names in instances, volumes and hosts, the text, and the event as it is stored.
+
     Parameters
     ----------
     kind
@@ -158,6 +162,11 @@ async def replay(
 ) -> None:
     """Show the cell as it was. This never writes to it.
 
+    With --json it prints {"seq", "time", "hosts", "instances", "volumes"}. With --since that is
+    {"since", "seq", "changes"}, each with a noun, a name, and the fields that differ in before and
+    after. With --redecide it is {"seq", "placements", "kept", "differences"}; kept counts the
+    members that kept their place through a conflict, and are taken as given.
+
     Parameters
     ----------
     at
@@ -195,6 +204,11 @@ async def explain(
     call: Call,
 ) -> None:
     """Show a timeline, and run the planner again on the state that each placement or refusal saw.
+
+    It shows the last five placements and the last three refusals. Hosts are ranked for the member
+    that you name, after the members before it were placed; for a batch, for its first. With --json,
+    a placement's cause has kind, host, request_id and actor. For a project's member, the planner is
+    not run again.
 
     Parameters
     ----------

@@ -21,7 +21,11 @@ Reason = Annotated[
 
 @app.command(name="list")
 async def list_hosts(*, timeout: Timeout = None, call: Call) -> None:
-    """List the hosts, what their cards hold, and how many of each profile still fit."""
+    """List the hosts, what their cards hold, and how many of each profile still fit.
+
+    `4 x T4-4{Q,C,A}` means four T4-4Q, or four T4-4C, or four T4-4A. A profile that is not listed
+    does not fit. The counts look only at the cards, not at CPUs or memory.
+    """
     async with asking(call, timeout) as client:
         hosts = await client.hosts()
     if call.json:
@@ -72,6 +76,11 @@ async def maintain(
 ) -> None:
     """Stop a host's guests in place, as for a driver upgrade. It may reboot, and is not fenced.
 
+    The guests keep their cards, CPUs and disks, and cannot be started meanwhile. One that you stop
+    stays stopped, and one that you move starts on its new host. A drain of the host ends, and moves
+    to it are given up. --done is refused while the host is suspect, and leaves it cordoned only if
+    it was before.
+
     Parameters
     ----------
     done
@@ -106,6 +115,11 @@ async def drain(
 ) -> None:
     """Cordon a host and move its instances away: live where possible, and otherwise cold.
 
+    The cell does the work, so this command may be interrupted. An instance that fits nowhere stays,
+    with an obstacle, and leaves when room appears; the command then exits with 1. A failed move is
+    tried on up to three hosts, and a live move is never made cold. Run the command again to try
+    afresh. Local volumes stay unless an instance on the host holds them.
+
     Parameters
     ----------
     parallel
@@ -139,6 +153,9 @@ async def fence(
 ) -> None:
     """Power a host off through its fence agent. Its instances then move by themselves.
 
+    The host counts as off once the agent's action=off has succeeded and action=status agrees. After
+    a failed attempt it is suspect again. --already-off is refused while the host's agent is heard.
+
     Parameters
     ----------
     already_off
@@ -170,7 +187,11 @@ async def rebind(name: str, /, *, change: Change = WAIT, call: Call) -> None:
 
 @app.command
 async def remove(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Forget a silent or fenced host that has no instances or volumes left."""
+    """Forget a silent or fenced host that has no instances or volumes left.
+
+    If the machine returns, it joins as a new host, and leaves alone what it still holds. With
+    --json it prints {"name", "state"}.
+    """
     async with changing(call, change) as (client, request_id):
         await client.remove_host(name, request_id=request_id)
     if call.json:

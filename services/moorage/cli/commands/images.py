@@ -46,6 +46,14 @@ async def add(
 
     The image is read once here, unless its SHA-256, --format and --size say all there is to know.
 
+    A raw disk needs an MBR or GPT partition table. A file that is cut short is refused, and so is a
+    qcow2 file that is encrypted or names another file. Convert other formats with qemu-img. A
+    compressed image may unpack to 128 GiB; for more, give --size.
+
+    --checksum takes hex or base64: alone, as in sha512:DIGEST, or as a line of the publisher's
+    list. SHA-3 and BLAKE2b need their names. It may be that of the compressed file or of the disk
+    in it. A cut within a qcow2 file's last cluster shows only by its checksum.
+
     Parameters
     ----------
     name
@@ -100,7 +108,12 @@ async def create(
     change: Change = WAIT,
     call: Call,
 ) -> None:
-    """Make an image of an instance's boot disk, for its project. Its guest may be running."""
+    """Make an image of an instance's boot disk, for its project. Its guest may be running.
+
+    The image has the instance's OS, firmware, Secure Boot and TPM settings, but not its UEFI
+    variables or TPM state. It counts against the project's storage. A host that does not reach its
+    pool fetches a copy, and drops that ten minutes after the last volume that is based on it.
+    """
     request = CaptureImage(name=name, instance=from_instance, storage=storage)
     async with changing(call, change) as (client, request_id):
         image = await client.capture_image(request.with_id(request_id), wait=not change.no_wait)
@@ -139,7 +152,11 @@ async def list_images(
 
 @app.command
 async def delete(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Delete an image. A file or URL that it was added from is left alone."""
+    """Delete an image. A file or URL that it was added from is left alone.
+
+    It is refused while a volume is based on the image, or a drive holds it. With --json it prints
+    {"name", "state"}.
+    """
     async with changing(call, change) as (client, request_id):
         await client.delete_image(name, request_id=request_id)
     if call.json:

@@ -24,6 +24,12 @@ async def init(
     timeout: Timeout = None,
     call: Call,
 ) -> None:
+    """Create a cell's ledger on NATS, or raise the format of an earlier release's ledger.
+
+    It is safe to repeat. In a cluster it fails if fewer nodes run than the ledger needs. With
+    --json it prints {"cell", "created", "replicas", "format", "raised_from"}; the last is null
+    unless this run raised the format.
+    """
     from moorage.ledger.initialising import initialise
     from moorage.ledger.stream import Stream
     from moorage.messages.records import FORMAT

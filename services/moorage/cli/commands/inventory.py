@@ -27,6 +27,13 @@ async def inventory(
 ) -> None:
     """Print instances for Ansible: those of every project that you may see, or of --project.
 
+    A host has the instance's name, or NAME.PROJECT if that name is ambiguous or one of Ansible's
+    own. The groups are project_NAME, state_STATE and label_KEY_VALUE, with _ for anything but a
+    letter or a digit. Every project chooses its own labels, so name the project too.
+
+    The variables are ansible_host, and moorage_name, _id, _project, _state, _owner, _host, _os,
+    _addresses, _gpus and _labels. Ansible leaves a label that looks like a template as text.
+
     Parameters
     ----------
     list_all

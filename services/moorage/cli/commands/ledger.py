@@ -60,6 +60,9 @@ async def export(
 ) -> None:
     """Write the ledger and the refusals to a file: the cell's backup, and all that replay needs.
 
+    Only the file's owner can read it. It is JSON Lines: a header, the base checkpoint of a
+    compacted ledger, the records byte for byte, any user data, the refusals, and an end line.
+
     Parameters
     ----------
     file
@@ -95,7 +98,11 @@ async def export(
 async def verify(
     *, file: From = None, direct: Directly = False, timeout: Timeout = None, call: Call
 ) -> None:
-    """Check the chain of records, and every invariant after every event."""
+    """Check the chain of records, and every invariant after every event.
+
+    It names the first record that fails. A file that was cut short, edited or reordered is refused
+    with its line.
+    """
     if file is None:
         async with _live(call, timeout, direct=direct) as live:
             done = await verifying.verify(live)
@@ -119,6 +126,14 @@ async def compact(
     call: Call,
 ) -> None:
     """Move old records from the cell to an archive, which --from reads. It is safe to repeat.
+
+    The last record always stays. An archive is an export without user data, and can be read without
+    the earlier ones. A file that exists must be an archive that ends where the cell's history
+    starts, or later. It is then written anew, so give each run a name of its own.
+
+    A paused cell is not compacted, nor a cluster while a replica is away or behind. NATS needs room
+    for one more checkpoint. With --json it prints {"first", "archived"}: the first record that is
+    left, and how many were moved.
 
     Parameters
     ----------
@@ -151,6 +166,10 @@ async def restore(
     call: Call,
 ) -> None:
     """Make an empty cell the one that was exported. It stays paused until `ledger resume`.
+
+    It needs a service's credentials, and no `init`. It never replaces a ledger that holds more than
+    `init` wrote. The file is checked before NATS is touched. If the restore fails later, services
+    refuse the cell until it has been run again to its end.
 
     Parameters
     ----------

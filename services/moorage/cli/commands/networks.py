@@ -34,6 +34,10 @@ async def create(
 ) -> None:
     """Give a network a subnet, so that each new NIC on it gets an address.
 
+    The subnet is IPv4 or IPv6, and may overlap no other. Each NIC gets the lowest free address;
+    without --range, only the gateway's is spared. A NIC may also ask for an address outside the
+    range. Older NICs go on with DHCP until `instance update` names their networks again.
+
     Parameters
     ----------
     name

@@ -25,6 +25,13 @@ def plan(
 ) -> None:
     """Place a workload on a fleet with the scheduler's own planner, offline.
 
+    A bad line gets an error, and the rest goes on; the status is 0 if both files were readable.
+    Nothing moves, and there are no images, so give a boot disk in disks_mib. With --json it prints
+    a Batch or an error for each line.
+
+    The summary calls free GPU stranded if no request of the workload could use it, whatever the
+    storage and rules. What ran out is the resource that most hosts were short of.
+
     Parameters
     ----------
     fleet

@@ -75,7 +75,13 @@ _NO_QUOTA = Quota()
 async def create(
     name: str, /, *, quota: Quota = _NO_QUOTA, change: Change = WAIT, call: Call
 ) -> None:
-    """Create a project, which owns instances and volumes."""
+    """Create a project, which owns instances and volumes.
+
+    A share bounds the cards of instances that are not preemptible. Limits on vcpus and memory count
+    what instances hold on hosts, stopped or not. The limit on storage counts volumes, snapshots,
+    captured images and the disks that queued instances will get. The limit on instances counts them
+    in any state.
+    """
     fields = quota.fields()
     CreateProject(name=name, **fields)  # So that a mistake is `invalid` with no cell in reach.
     async with changing(call, change) as (client, request_id):
@@ -113,7 +119,10 @@ async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
 
 @app.command
 async def delete(name: str, /, *, change: Change = WAIT, call: Call) -> None:
-    """Delete a project that has no instances or volumes."""
+    """Delete a project that has no instances or volumes.
+
+    With --json it prints {"name", "state"}.
+    """
     async with changing(call, change) as (client, request_id):
         await client.delete_project(name, request_id=request_id)
     if call.json:
@@ -132,7 +141,11 @@ async def add_member(project: str, user: User, /, *, change: Change = WAIT, call
 
 @app.command
 async def remove_member(project: str, user: User, /, *, change: Change = WAIT, call: Call) -> None:
-    """Take a user out of a project, and end their streams of its events."""
+    """Take a user out of a project, and end their streams of its events.
+
+    Commands that are already on their way are refused too, and consoles end. The user can still use
+    the instances that they own, which this command names.
+    """
     async with changing(call, change) as (client, request_id):
         view = await client.remove_member(project, user, request_id=request_id)
         instances = await client.in_project(project).instances()

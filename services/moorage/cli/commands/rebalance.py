@@ -23,6 +23,10 @@ async def rebalance(
 ) -> None:
     """Free whole cards, by moving instances that agreed to it onto cards that are in use.
 
+    Every move helps to empty a card, or to make the room that --for names. A run makes at most 64
+    moves, and reserves the room for nobody. --for counts only the GPUs, and the least CPU and
+    memory that an instance can have.
+
     Parameters
     ----------
     profiles

@@ -42,6 +42,12 @@ async def serve_role(
     log_level: LogLevel = "info",
     call: Call,
 ) -> None:
+    """Run a control service.
+
+    It prints `ready`, or {"ready": true}, once it serves. It keeps nothing on disk, and exits at
+    a record that it cannot read. Give every scheduler the same --policy, and every supervisor the
+    same --fencing.
+    """
     from moorage.control.roles import serve_roles
     from moorage.planning.scoring import require_policy
     from moorage.supervisor.fence_agents import load_fencing

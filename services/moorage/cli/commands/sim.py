@@ -36,6 +36,13 @@ async def dev(
 ) -> None:
     """Run a cell of simulated hosts on loopback, with no credentials, until Ctrl-C.
 
+    Once the hosts are there it prints `ready URL ...`, or {"ready", "server", "cell", "hosts",
+    "dir", "http"}. It looks for nats-server, 2.9.10 or later, in MOORAGE_NATS_SERVER, on PATH,
+    beside its Python and in /usr/sbin. If one of its processes dies, it stops the rest.
+
+    With --dir, logs are in DIR/logs, the last fleet is the default, and a restart powers every host
+    on and heals it. One `dev` may use a folder at a time.
+
     Parameters
     ----------
     fleet
@@ -83,7 +90,12 @@ async def dev(
 
 @app.command
 async def inspect(host: str, /, *, timeout: Timeout = None, call: Call) -> None:
-    """Show what a simulated machine really holds, whatever the cell believes."""
+    """Show what a simulated machine really holds, whatever the cell believes.
+
+    With --json it prints {"domains": [{"instance", "state"}], "vgpus": [{"card", "profile"}]}. A
+    whole card is among the vgpus while a guest runs on it. On a positioned card each has its start,
+    and a managed card's are also among partitions.
+    """
     from moorage.simulation.controls import inspect_host
 
     async with Session(call, timeout, None).bus() as bus:
@@ -114,6 +126,8 @@ async def fail_gpu(
     call: Call,
 ) -> None:
     """Make a simulated card answer with errors. Its agent notices within six heartbeats.
+
+    With --json it prints {"host", "card", "fault"}.
 
     Parameters
     ----------

@@ -19,6 +19,14 @@ def simulate(
 ) -> None:
     """Run a workload on a fleet with the scheduler's own rules, on a virtual clock.
 
+    Hosts obey at once, and no decision sees runs_s or a later line. at_s and runs_s are from 0 to
+    10,000,000,000 s. At one time, ends come before arrivals. A bad or refused line is not tried
+    again, and the rest goes on.
+
+    With --json it prints a line for each event, with event, at_s, instance and, outside `default`,
+    project. The events are queued and ended; started, with host and gpus; evicted, with for and
+    for_project; moved, with all four; and refused, with error.
+
     Parameters
     ----------
     fleet

@@ -42,6 +42,11 @@ async def create(
 ) -> None:
     """Copy an instance's disks, UEFI variables and TPM state. Its guest may be running.
 
+    With qemu-guest-agent, a running guest's file systems are frozen until the copy has begun, for
+    20 s at most. Without it, the copy is as after a power cut, and is listed as crash-consistent.
+    No memory is saved. A plugin's pool keeps no snapshots. --keep never deletes the snapshots of an
+    earlier instance with the same name.
+
     Parameters
     ----------
     name
@@ -80,6 +85,15 @@ async def restore(
     """Put a snapshot's disks in the place of the instance's. A running guest restarts.
 
     An instance that is gone is made again, and one whose host is fenced starts on another.
+
+    The instance keeps its size, GPUs, addresses, labels and newer disks. A disk that it no longer
+    has comes back, under another name and serial if that volume still exists. An instance that is
+    made again has a new id, its last owner, and its old MACs and addresses if they are free; if no
+    host has room, it queues. A later instance with the same name takes the snapshot only if it has
+    the same owner.
+
+    Local volumes that the snapshot lacks stay on a fenced host. A snapshot in another host's local
+    pool is fetched from there, so that host must be ready.
     """
     request = RestoreSnapshot(instance=instance, name=name, dry_run=dry_run)
     async with changing(call, change) as (client, request_id):
@@ -114,6 +128,10 @@ async def rebuild(
     """Erase instances' boot disks, UEFI variables and TPM state, and start afresh from an image.
 
     They keep their names, GPUs, addresses and other disks. Running guests restart.
+
+    The image must boot on the instance's firmware. An instance on a fenced host is rebuilt on
+    another, unless it has other disks there. Several instances are checked together, and then each
+    is rebuilt by itself.
 
     Parameters
     ----------

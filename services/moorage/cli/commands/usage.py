@@ -32,6 +32,15 @@ async def usage(
 ) -> None:
     """Add up the hours of cards, vCPUs, memory and storage: of all that you may see, or --project.
 
+    An instance counts from its placement until its host lets go of it or is fenced, also while it
+    is stopped. A move counts once, and a reservation not at all. Volumes count until their deletion
+    is ordered. Borrowed cards are spread evenly over a project's preemptible instances.
+
+    By model, an instance with several divides its vCPUs and memory as it does its cards. By label,
+    a volume has the labels of its instance. Times are taken exactly, so one period may end where
+    the next begins. In CSV, a name that does not start with a letter gets a ' before it, so that no
+    spreadsheet takes it for a formula.
+
     Parameters
     ----------
     since

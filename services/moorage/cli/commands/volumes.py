@@ -49,6 +49,9 @@ async def create(
 ) -> None:
     """Create a volume where the most room stays free.
 
+    The volume claims its name and its full size at once. A shared pool has each name once. If a
+    host fails to create it, others are tried, three in all, unless --host named that host.
+
     Parameters
     ----------
     name
@@ -96,6 +99,8 @@ async def show(volume: Volume, /, *, timeout: Timeout = None, call: Call) -> Non
 async def resize(volume: Volume, /, *, size: Size, change: Change = WAIT, call: Call) -> None:
     """Grow a volume.
 
+    Its guest may be running. If growing fails, the volume keeps its size and shows the cause.
+
     Parameters
     ----------
     size
@@ -113,7 +118,10 @@ async def resize(volume: Volume, /, *, size: Size, change: Change = WAIT, call: 
 
 @app.command
 async def delete(volume: Volume, /, *, change: Change = WAIT, call: Call) -> None:
-    """Delete a volume that is not attached, and its data."""
+    """Delete a volume that is not attached, and its data.
+
+    With --json it prints {"seq", "id", "state"}.
+    """
     async with changing(call, change) as (client, request_id):
         changed = await client.delete_volume(volume, wait=not change.no_wait, request_id=request_id)
     state = "deleting" if change.no_wait else "deleted"
@@ -128,6 +136,12 @@ async def attach(
     volume: Volume, instance: str, /, *, boot: Switch = False, change: Change = WAIT, call: Call
 ) -> None:
     """Put a volume in an instance's lowest free slot, which it then keeps.
+
+    --boot changes no slot, and also takes a disk that is attached already. It refuses a disk that
+    booted with other firmware, or with Windows, Secure Boot or a TPM that this instance lacks. UEFI
+    variables and TPM state follow at the next start. Until then the former boot disk cannot be
+    detached from an instance that is released or whose host is fenced, and an evacuation waits if
+    that state is only on the host.
 
     Parameters
     ----------
@@ -145,7 +159,10 @@ async def attach(
 
 @app.command
 async def detach(volume: Volume, /, *, change: Change = WAIT, call: Call) -> None:
-    """Take a volume from its instance. Its slot is free once the guest has let go."""
+    """Take a volume from its instance. Its slot is free once the guest has let go.
+
+    Until then the disk is detaching. A paused guest holds it until it resumes or stops.
+    """
     async with changing(call, change) as (client, request_id):
         view = await client.detach_volume(volume, wait=not change.no_wait, request_id=request_id)
     _print_changed(view, call)

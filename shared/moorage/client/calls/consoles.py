@@ -103,7 +103,11 @@ class Console:
 class ConsoleCalls(Calls):
     @contextlib.asynccontextmanager
     async def open_console(self, name: str, kind: ConsoleKind = "serial") -> AsyncIterator[Console]:
-        """A session with a running guest's serial port, or with the VNC server of its screen."""
+        """A session with a running guest's serial port, or with the VNC server of its screen.
+
+        Use it with `async with`. One task may read while another writes. Once the session is over,
+        both raise a `MoorageError` that says why.
+        """
         opened = await self._ask(OPEN_CONSOLE, OpenConsole(name=name, kind=kind))
         console = Console(self._bus, name, opened)
         renewing = asyncio.create_task(console._renew())

@@ -88,6 +88,7 @@ class HostCalls(Calls):
         return await self.host(name)
 
     async def plan_drain(self, name: str) -> DrainPlan:
+        """What a drain would do if it began now."""
         return await self._ask(operations.PLAN_DRAIN, queries.Show(name=name))
 
     async def drain_host(

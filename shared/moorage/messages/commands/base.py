@@ -16,7 +16,7 @@ from moorage.domain.names import require_name, require_request_id, require_text
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     request_id: str | None = None
-    """Marks the log lines that it causes. A command with an id is safe to repeat."""
+    """Marks the log lines that the request causes. A command with an id is safe to repeat."""
 
     def __post_init__(self) -> None:
         if self.request_id is not None:

@@ -36,44 +36,70 @@ class RosterRow(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 
 class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     name: str
+    """A DNS label."""
     vcpus: int
     memory_mib: int
     count: int | None = None
+    """Create NAME-1, NAME-2 and so on."""
     min_count: int | None = None
+    """Settle for as few as this. By default the batch is placed whole or not at all."""
     first: int | None = None
+    """The number of the first member."""
     each: tuple[RosterRow, ...] = ()
     """In place of a count: the members, with names of their own."""
     gpus: tuple[GpuRequest, ...] = ()
     gpu_policy: GpuPolicy = "any"
+    """Whether an instance's vGPUs may be on any cards, on one card, or each on its own."""
     image: str | None = None
+    """Without one, the instance has no boot disk unless it reuses one or has a CD-ROM."""
     boot_size_mib: int | None = None
+    """By default the image's size."""
     disks_mib: tuple[int, ...] = ()
+    """New disks, which are deleted with the instance."""
     volumes: tuple[str, ...] = ()
+    """Each member takes a free volume of each of these names."""
     storage: str | None = None
+    """The pool for new disks."""
     networks: tuple[str | NicRequest, ...] = ()
+    """A NIC for each: a network's name, or an object that also asks for an address or MAC."""
     cdroms: tuple[str, ...] = ()
+    """An ISO image for each drive."""
     user_data: str | None = None
     ssh_keys: tuple[str, ...] = ()
     node_pool: str | None = None
     host: str | None = None
+    """Only this host, for the first start."""
     constraints: tuple[Constraint, ...] = ()
     anti_affinity: str | None = None
+    """No two instances of this group share a host."""
     spread_by: str = "host"
+    """`host`, or `meta.KEY`: what the group's instances may not share."""
     labels: dict[str, str] = {}
     os: GuestOs | None = None
+    """This and the next three default to the image's, or to those of a reused boot disk."""
     firmware: Firmware | None = None
     secure_boot: bool | None = None
     tpm: bool | None = None
     owner: str | None = None
+    """A user who may use the instance without being a member of its project."""
     queue: bool = False
+    """Wait for room or quota instead of being refused, also at later starts."""
     priority: int = 0
+    """Within a project, a higher priority starts earlier and is evicted later."""
     preemptible: bool = False
+    """The instance may borrow idle cards, and be evicted."""
     restartable: bool = False
+    """The instance may be moved, with a restart, to make room for others."""
     make_room: bool = False
+    """If it does not fit, move the fewest others that agreed to it, also at later starts."""
     lease_s: float | None = None
+    """Stop and release the instance this long after its first start."""
     protect: bool = False
+    """Refuse to delete, rebuild or restore it."""
     file_id: str | None = None
+    """Set by `moorage apply`: a digest that tells which file asked for it."""
     dry_run: bool = False
+    """Answer with the plan, and create nothing."""
 
     @property
     def is_dry_run(self) -> bool:

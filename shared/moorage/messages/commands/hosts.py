@@ -32,6 +32,7 @@ class MaintainHost(NamedCommand, frozen=True, kw_only=True):
     reason: str = ""
     grace_s: float | None = None
     done: bool = False
+    """End the maintenance, and start the guests that were running."""
 
     def check(self) -> None:
         super().check()
@@ -62,6 +63,7 @@ class Rebalance(Command, frozen=True, kw_only=True):
 
 class FenceHost(NamedCommand, frozen=True, kw_only=True):
     already_off: bool = False
+    """The caller attests that the host is off. If it is on, its guests run twice."""
 
 
 class RebindHost(NamedCommand, frozen=True, kw_only=True):
@@ -74,6 +76,7 @@ class RemoveHost(NamedCommand, frozen=True, kw_only=True):
 
 class DrainHost(NamedCommand, frozen=True, kw_only=True):
     parallel: int = 2
+    """How many instances move at once."""
     grace_s: float | None = None
 
     def check(self) -> None:

@@ -19,10 +19,16 @@ _SPLIT_LOGIN = re.compile(r"\w+://[^/?#@\[:]*:(?!\d*[/?#])[^/?#@]*[/?#].*@")
 
 
 class AddImage(NamedCommand, frozen=True, kw_only=True):
+    """No service reads an image, so the request states all that hosts will check."""
+
     source: str
+    """An absolute path, or an http(s) URL."""
     sha256: str
+    """The digest of the file."""
     format: DiskFormat
+    """The disk's format. `raw` vouches for the disk."""
     size_mib: int
+    """The size of the disk that a guest sees."""
     os: GuestOs = "linux"
     firmware: Firmware = "uefi"
     secure_boot: bool = False
@@ -30,6 +36,7 @@ class AddImage(NamedCommand, frozen=True, kw_only=True):
     unpacked_sha256: str | None = None
     """For a compressed file: the digest of what it unpacks to."""
     iso: bool = False
+    """The file is a CD."""
     file_id: str | None = None
 
     @property

@@ -38,6 +38,7 @@ class StartInstances(InstanceCommand, frozen=True, kw_only=True):
 
 class ShutdownCommand(InstanceCommand, frozen=True, kw_only=True):
     force: bool = False
+    """Cut the power at once."""
     grace_s: float | None = None
     """How long a guest is asked to stop before its power is cut. By default its host says."""
 
@@ -50,6 +51,7 @@ class ShutdownCommand(InstanceCommand, frozen=True, kw_only=True):
 
 class StopInstances(ShutdownCommand, frozen=True, kw_only=True):
     release: bool = False
+    """Also give up CPUs, memory and GPUs."""
 
 
 class RebootInstances(ShutdownCommand, frozen=True, kw_only=True):
@@ -62,6 +64,7 @@ class DeleteInstances(InstanceCommand, frozen=True, kw_only=True):
 
 class MoveInstance(NamedInProject, frozen=True, kw_only=True):
     to: str | None = None
+    """By default the best host that can take it."""
     live: bool = False
     grace_s: float | None = None
 
@@ -86,8 +89,9 @@ class ResizeInstance(NamedInProject, frozen=True, kw_only=True):
     gpus: tuple[GpuRequest, ...] | None = None
     gpu_policy: GpuPolicy | None = None
     add_vcpus: int | None = None
+    """Added to what the instance has when the command is decided. It may be below zero."""
     add_memory_mib: int | None = None
-    """These are added to what it has when the command is decided. Below zero, they take away."""
+    """Added likewise."""
     grace_s: float | None = None
     unless_running: bool = False
     """Refuse it, instead of restarting the guest."""

@@ -13,6 +13,7 @@ class CreateSnapshot(CommandInProject, frozen=True, kw_only=True):
     """By default, the time."""
     storage: str | None = None
     keep: int | None = None
+    """Afterwards, delete all but this many of the snapshots that were taken with `keep`."""
 
     def check(self) -> None:
         _require_names(instance=self.instance, name=self.name, storage=self.storage)

@@ -24,7 +24,7 @@ class UpdateInstances(InstanceCommand, frozen=True, kw_only=True):
     """The media, from the first drive on. Any further drive is emptied."""
     user_data: str | None = None
     ssh_keys: tuple[str, ...] = ()
-    """Either of these takes the place of both."""
+    """Either this or `user_data` takes the place of both."""
     new_cloud_init: bool = False
     """Set it alone to take user data and keys away."""
     owner: str | None = None

@@ -17,6 +17,7 @@ class CreateVolume(NamedInProject, frozen=True, kw_only=True):
     host: str | None = None
     constraints: tuple[Constraint, ...] = ()
     parameters: dict[str, str] = {}
+    """For the pool's plugin. A volume that has any goes only to a plugin's pool."""
     file_id: str | None = None
 
     def check(self) -> None:
@@ -51,6 +52,7 @@ class DeleteVolume(VolumeCommand, frozen=True, kw_only=True):
 class AttachVolume(VolumeCommand, frozen=True, kw_only=True):
     instance: str
     boot: bool = False
+    """Boot from this volume from now on."""
 
     def check(self) -> None:
         super().check()

@@ -27,6 +27,11 @@ async def apply(
 
     It is safe to repeat and to interrupt, and refuses a change that would erase a disk.
 
+    It acts in your name, and neither starts nor stops an instance that exists. Whether something
+    fits is found out at its step, not by --dry-run. With --json it prints {"changes": [{"action",
+    "kind", "name", "project", "detail", "restarts", "erases"}]}; an action is create, update or
+    delete.
+
     Parameters
     ----------
     file

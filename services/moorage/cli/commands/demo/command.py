@@ -22,6 +22,10 @@ _GIVE_UP_S = 120
 
 
 async def demo(*, call: Call) -> None:
+    """Tell and check the product's stories in a throwaway cell.
+
+    With --json it prints {"stories", "checks"}.
+    """
     # Warnings about durability mean nothing for a cell that is thrown away.
     configure_logs("error")
     with contextlib.redirect_stdout(sys.stderr if call.json else sys.stdout):

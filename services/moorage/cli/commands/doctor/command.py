@@ -28,6 +28,14 @@ async def doctor(
 ) -> int:
     """Check the cell, and this host too if it has an agent's file. It changes nothing.
 
+    It exits with 1 if a finding is an error, and with 69 if NATS or every service is out of reach.
+    With --json it prints {"findings": [{"level", "check", "message", "cure"}]}; a level is ok,
+    warning, error or unknown.
+
+    A viewer's credentials are enough for the cell. Without the access folder, only one NATS node is
+    asked, and its sync setting is unknown. Check a host as root. A check that hangs is an error
+    after 20 s. Whether other hosts reach this one's libvirt is not checked.
+
     Parameters
     ----------
     host

@@ -25,6 +25,14 @@ async def console(
 ) -> None:
     """Type into a guest's serial console, until Ctrl-]; or see its screen.
 
+    Only new output is shown, so press Enter for a prompt. Piped input ends the session once the
+    guest has been quiet for 2 s. A serial port has one session: opening it again takes it over,
+    also from virsh. With --json, output comes as lines of {"text"}.
+
+    --vnc prints an address, or {"address", "port"}, and needs no password. On Linux it admits only
+    your own programs and root's; elsewhere every user of the machine. The screen is an emulated VGA
+    adapter, and does not show what the guest draws only on its GPU.
+
     Parameters
     ----------
     vnc

@@ -31,6 +31,10 @@ async def create(
 ) -> None:
     """Create an instance, or a batch of them, and wait until they run.
 
+    With --json it prints a Batch, and --file takes the fields of CreateInstances; both are in
+    docs/reference/api.md. The file may also have memory, boot_size and disks, with units. A flag
+    replaces its field, but --label adds to the file's labels.
+
     Parameters
     ----------
     name

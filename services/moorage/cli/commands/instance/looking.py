@@ -44,7 +44,11 @@ async def list_instances(
 
 
 async def show(name: str, /, *, timeout: Timeout = None, call: Call) -> None:
-    """Show an instance, how busy its GPUs are, and where its guest sees each device."""
+    """Show an instance, how busy its GPUs are, and where its guest sees each device.
+
+    With --json, each running vGPU also has load_percent and memory_used_mib. A vGPU on a MIG
+    partition has no figure of load, and a whole card has neither figure.
+    """
     loads: tuple[GpuLoad, ...] = ()
     async with asking(call, timeout) as client:
         instance = await client.instance(name)
@@ -61,6 +65,9 @@ async def logs(
     name: str, /, *, follow: Switch = False, timeout: Timeout = None, call: Call
 ) -> None:
     """Show what a guest wrote to its serial console.
+
+    A pipe gets the console's own bytes, and a terminal only the text. With --json it prints
+    {"text"}, and with --follow one such object a line.
 
     Parameters
     ----------

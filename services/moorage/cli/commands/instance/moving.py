@@ -46,6 +46,13 @@ async def move(
 ) -> None:
     """Move an instance to another host, with its local disks. It restarts there.
 
+    The target is chosen under all the rules of the instance and of its local volumes. Each local
+    disk goes to the pool of the same name. The guest keeps its slots, MACs, UEFI variables and TPM
+    state. A stopped instance stays stopped.
+
+    A move can be cancelled until the target starts the guest. Other commands on the instance wait
+    for it, except delete, and stop --force while the move is held up.
+
     Parameters
     ----------
     to
@@ -86,6 +93,10 @@ async def resize(
 ) -> None:
     """Change an instance's size. It restarts: where it is if it fits, or else on another host.
 
+    What the instance holds already counts as room. If its move fails, it keeps its old size; if it
+    fits nowhere, nothing changes. A released instance only takes the new size. A resize evicts
+    nobody: to take lent cards back, release the instance first.
+
     Parameters
     ----------
     vcpus
@@ -124,6 +135,10 @@ async def evacuate(
     name: str, /, *, accept_data_loss: Switch = False, change: Change = WAIT, call: Call
 ) -> None:
     """Give up an instance's disks that are on its fenced host, or are missing.
+
+    It also lets a guest whose TPM state is lost start with a blank TPM. If the target of a move
+    died as it started the guest, this goes back to the source's copy, and loses only what was
+    written since.
 
     Parameters
     ----------

@@ -32,6 +32,10 @@ async def start(
 ) -> None:
     """Start instances.
 
+    A released instance is placed again under its rules, on a host that reaches its disks, and may
+    be refused. Any other keeps its place. With --json there is also evicts or moves, if it does
+    either.
+
     Parameters
     ----------
     make_room
@@ -52,6 +56,10 @@ async def stop(
     call: Call,
 ) -> None:
     """Ask guests to stop, and cut their power after a grace period.
+
+    The power button is pressed every 2 s. The instance keeps its place, so it can always start
+    again. A stop with another grace period counts anew, and so does a restart of the agent. A
+    queued instance leaves the queue.
 
     Parameters
     ----------
@@ -89,5 +97,8 @@ async def reboot(
 async def delete(
     *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
 ) -> None:
-    """Delete instances, with the disks that were made with them."""
+    """Delete instances, with the disks that were made with them.
+
+    The power is cut. Names and capacity are free once the host has confirmed.
+    """
     await change_instances(Client.delete_instances, names, label, change, call, dry_run=dry_run)

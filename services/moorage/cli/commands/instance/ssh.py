@@ -22,6 +22,10 @@ async def ssh(
 ) -> None:
     """Log in to an instance with ssh, at its first address. With --json, only print the command.
 
+    ssh remembers the guest's key under moorage-ID, so neither a rebuild nor a reused address raises
+    a false alarm. New user data changes that id at once, and the key at the next start; if you log
+    in between the two, remove the old key as ssh tells you.
+
     Parameters
     ----------
     name

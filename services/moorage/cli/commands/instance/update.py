@@ -87,7 +87,12 @@ async def update(
     change: Change = WAIT,
     call: Call,
 ) -> None:
-    """Change instances' labels, networks, CD-ROMs, leases and more. No guest is restarted."""
+    """Change instances' labels, networks, CD-ROMs, leases and more. No guest is restarted.
+
+    Constraints count from the next placement. Networks, user data, keys and a further CD-ROM drive
+    count from the next start; new networks also make cloud-init run as on a first boot, with new
+    SSH host keys. All else changes at once.
+    """
     if to.no_user_data and (to.user_data or to.ssh_key):
         raise Invalid("--no-user-data contradicts --user-data and --ssh-key; keep one")
     lease = (to.lease or "").strip()

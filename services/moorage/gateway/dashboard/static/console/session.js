@@ -1,4 +1,4 @@
-// A console's bytes in each direction, over the routes that docs/consoles.md describes.
+// A console's bytes in each direction, over the routes that docs/programming.md describes.
 
 import { ask, newKey, refusal } from "../kit/gateway.js";
 
