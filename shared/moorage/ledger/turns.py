@@ -1,8 +1,8 @@
-"""A courtesy between writers, so that quick decisions cannot starve a slow one.
+"""A courtesy between writers, so that they do not decide side by side what only one can record.
 
-Rechecking a big batch takes longer than the gap between the records of a busy cell, so it could
-lose every race. A writer that keeps losing asks the others to pause. Safety never depends on
-this: a request may be lost or ignored, and each lapses by itself.
+A writer that has lost a race asks for a turn before each attempt, for as long as others do too.
+The one that has waited longest goes first, so quick decisions cannot starve a slow one. Safety
+never depends on this: an ask may be lost or ignored, and each lapses by itself.
 """
 
 import asyncio
@@ -12,63 +12,86 @@ import uuid
 import msgspec
 from nats.aio.msg import Msg
 
-from moorage.bus.connection import Bus
+from moorage.ledger.follower import Follower
 
-_LOSSES_BEFORE_ASKING = 2
+_SHORTEST_TURN_S = 0.05
 _LONGEST_PAUSE_S = 1.0
+_COURTEOUS_FOR_S = 0.1
 
 
 class _Ask(msgspec.Struct, frozen=True, order=True):
-    """Of two who ask, the one that has lost more often goes first."""
-
-    losses: int
+    seq: int
+    """The last record that its writer had when it began to wait, or when it was done."""
     writer: str
     pause_ms: int
+    """Zero when it is done."""
 
 
 class Turns:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._own = _Ask(0, uuid.uuid4().hex, 0)
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._bus = follower.stream.bus
+        self._name = uuid.uuid4().hex
+        self._own: _Ask | None = None
         self._others: dict[str, tuple[_Ask, float]] = {}
+        self._courteous_until = 0.0
         self._heard = asyncio.Event()
+        follower.listen(lambda record: self._heard.set())
 
     def listening(self) -> contextlib.AbstractAsyncContextManager[None]:
         return self._bus.subscribed(self._bus.subjects.turns, self._hear)
 
     async def wait(self) -> None:
-        """Let those who asked go first, for a bounded time."""
+        """Let those who asked earlier go first, for a bounded time."""
         clock = asyncio.get_running_loop().time
+        if self._is_waited_for():
+            self._courteous_until = clock() + _COURTEOUS_FOR_S
+        if self._own is None and clock() < self._courteous_until:
+            await self._ask(_SHORTEST_TURN_S)
         give_up = clock() + _LONGEST_PAUSE_S
-        while ahead := [until for ask, until in self._others.values() if ask > self._own]:
-            until = min(max(ahead), give_up)
-            if until <= clock():
-                break
+        while (until := min(self._last_ahead(), give_up)) > clock():
             self._heard.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(until):
                     await self._heard.wait()
-        self._others = {writer: ask for writer, ask in self._others.items() if ask[1] > clock()}
 
     async def lost(self, attempt_s: float) -> None:
-        pause_ms = int(1000 * min(0.05 + 3 * attempt_s, _LONGEST_PAUSE_S))
-        self._own = _Ask(self._own.losses + 1, self._own.writer, pause_ms)
-        if self._own.losses >= _LOSSES_BEFORE_ASKING:
-            await self._say()
+        self._courteous_until = asyncio.get_running_loop().time() + _COURTEOUS_FOR_S
+        await self._ask(min(_SHORTEST_TURN_S + 3 * attempt_s, _LONGEST_PAUSE_S))
 
     async def done(self) -> None:
-        asked = self._own.losses >= _LOSSES_BEFORE_ASKING
-        self._own = _Ask(0, self._own.writer, 0)
-        if asked:
-            await self._say()
+        if self._own:
+            self._own = None
+            await self._say(_Ask(self._follower.cell.seq, self._name, 0))
 
-    async def _say(self) -> None:
-        await self._bus.publish(self._bus.subjects.turns, msgspec.json.encode(self._own))
+    def _is_waited_for(self) -> bool:
+        now = asyncio.get_running_loop().time()
+        self._others = {writer: each for writer, each in self._others.items() if each[1] > now}
+        return any(ask.pause_ms for ask, _ in self._others.values())
+
+    def _last_ahead(self) -> float:
+        """When the asks lapse that come before its own. One that is done holds it up until its
+        record has arrived."""
+        own, seq = self._own, self._follower.cell.seq
+        ahead = (
+            until
+            for ask, until in self._others.values()
+            if ((own is None or ask < own) if ask.pause_ms else ask.seq > seq)
+        )
+        return max(ahead, default=0)
+
+    async def _ask(self, pause_s: float) -> None:
+        seq = self._own.seq if self._own else self._follower.cell.seq
+        self._own = _Ask(seq, self._name, int(1000 * pause_s))
+        await self._say(self._own)
+
+    async def _say(self, ask: _Ask) -> None:
+        await self._bus.publish(self._bus.subjects.turns, msgspec.json.encode(ask))
 
     async def _hear(self, message: Msg) -> None:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             ask = msgspec.json.decode(message.data, type=_Ask)
-            if ask.writer != self._own.writer:
-                pause_s = min(ask.pause_ms, 1000 * _LONGEST_PAUSE_S) / 1000
+            if ask.writer != self._name:
+                pause_s = min(ask.pause_ms, 1000 * _LONGEST_PAUSE_S) / 1000 or _SHORTEST_TURN_S
                 self._others[ask.writer] = ask, asyncio.get_running_loop().time() + pause_s
                 self._heard.set()

@@ -53,7 +53,7 @@ class Writer:
         """How many of its records another writer's came before."""
         self.unknown_appends = 0
         """How many of its records got no answer at first."""
-        self._turns = Turns(follower.stream.bus)
+        self._turns = Turns(follower)
         self._jobs: deque[_Job] = deque()
         self._work = asyncio.Event()
         self._in_flight: set[RequestId] = set()
@@ -96,7 +96,8 @@ class Writer:
         async with self._turns.listening():
             while True:
                 await self._work.wait()
-                await self._turns.wait()
+                if not all(job.answer.done() for job in self._jobs):
+                    await self._turns.wait()
                 self._jobs = deque(job for job in self._jobs if not job.answer.done())
                 if not self._jobs:
                     self._work.clear()
