@@ -166,8 +166,11 @@ async def when_filled(hosts, creates=1000):
     rng = random.Random(1)
     # Ten thousand agents share one process here, which could not keep up a faster heartbeat.
     async with running(hosts, projects=hosts // 10, heartbeat_s=60) as bench:
-        for _ in range(hosts // 5):
-            await bench.create(count=50, **rng.choice(SHAPES))
+        for project in bench.projects:
+            # A shape with much GPU goes with one that has little, to stay within the share.
+            first = rng.randrange(len(SHAPES))
+            for shape in (SHAPES[first], SHAPES[-1 - first]):
+                await bench.create(count=50, project=project, **shape)
         await bench.settle()
         seconds = [await bench.create(**rng.choice(SHAPES)) for _ in range(creates)]
         return seconds, max(map(peak_mib, bench.services()))
