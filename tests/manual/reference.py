@@ -96,7 +96,7 @@ def files():
         types.fields(FencingSettings),
         "## Fleet files",
         "For `dev`, `plan` and `simulate`. [Try it](../guides/try-it.md) has an example. A key "
-        "with no meaning here is as in the agent's file.",
+        "that is not explained here means the same as in the agent's file.",
         types.fields(FleetFile),
         "## The file of apply",
         "It has a `name`, and any of these lists. [The cell as a file](../apply.md) has an "

@@ -53,8 +53,8 @@ MAX_URL_CHARS = 8192
 MAX_USER_DATA_BYTES = 64 * 1024
 """User data."""
 MAX_BATCH_TEXT_BYTES = 8 * 1024 * 1024
-"""Labels and constraints, counted for each member of a batch, since checkpoints and desired states
-hold them once a member."""
+"""Labels and constraints, counted for each instance of a batch, since checkpoints and desired
+states hold them for each."""
 MAX_MESSAGE_BYTES = 768 * 1024
 """A request, its record, or its reply. So 1,000 instances can have four disks each, but not
 sixteen. The start of a queued batch is one record too."""

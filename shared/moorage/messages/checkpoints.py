@@ -88,6 +88,7 @@ class CheckpointList(Struct, frozen=True):
 class ReadCheckpoint(Request, frozen=True, kw_only=True):
     key: str
     part: PartName
+    """Only `ledger.checkpoint-whole` serves `whole-state`."""
     digest: str
     page: int = 0
 
@@ -103,7 +104,10 @@ class CheckpointPage(Struct, frozen=True):
 
 
 class CompactLedger(Request, frozen=True, kw_only=True):
-    """The caller vouches that it has archived the records that are to be dropped."""
+    """The caller vouches that it has archived the records that are to be dropped.
+
+    While the work goes on the answer is `busy`; repeat the request.
+    """
 
     before: int
     """The first record to keep."""

@@ -17,7 +17,7 @@ from moorage.messages.records import Asked
 class ReadLedger(Request, frozen=True, kw_only=True):
     after: int = 0
     wait: bool = False
-    """If there is no record beyond `after` yet, wait a moment for one."""
+    """If there is no record beyond `after` yet, wait up to 2 s for one."""
 
     def check(self) -> None:
         require_number(self.after, "after")
@@ -27,7 +27,8 @@ class LedgerPage(Struct, frozen=True):
     head: int
     """The ledger's last record."""
     records: tuple[Raw, ...]
-    """Byte for byte as stored, so that the reader can check their ids."""
+    """Byte for byte as stored, so that the reader can check their ids. But `ledger.read` masks a
+    URL's query that 0.1.0 stored, and such a record then does not match its id."""
     time: CellTime | None = None
     """On a page that has no records, and so has room for it."""
 

@@ -271,7 +271,8 @@ class Differing(Struct, frozen=True):
 
 class QueuedView(Struct, frozen=True, kw_only=True):
     position: int
-    """From 1, among those that are listed. Instances that start together have the same."""
+    """From 1, among those that are listed. Instances that start together have the same.
+    Sort the items of all pages by it."""
     id: str
     name: str
     project: str
@@ -468,6 +469,6 @@ class GpuLoad(Struct, frozen=True):
 
 
 class GpuLoads(Struct, frozen=True):
-    """Of the vGPUs that ran when their host last looked."""
+    """Of the vGPUs that ran when their host last looked. There are none if it does not answer."""
 
     gpus: tuple[GpuLoad, ...]

@@ -95,6 +95,14 @@ async def events(
 
     Parameters
     ----------
+    instance
+        Only those about this instance.
+    host
+        Only those about this host.
+    volume
+        Only those about this volume.
+    request_id
+        Only those of this request.
     kind
         Such as claim.placed, or claim for all of those.
     since
@@ -165,7 +173,8 @@ async def replay(
     With --json it prints {"seq", "time", "hosts", "instances", "volumes"}. With --since that is
     {"since", "seq", "changes"}, each with a noun, a name, and the fields that differ in before and
     after. With --redecide it is {"seq", "placements", "kept", "differences"}; kept counts the
-    members that kept their place through a conflict, and are taken as given.
+    instances that kept their place through a conflict, and are taken as given. Under another
+    --policy, their batch is planned whole.
 
     Parameters
     ----------
@@ -205,10 +214,10 @@ async def explain(
 ) -> None:
     """Show a timeline, and run the planner again on the state that each placement or refusal saw.
 
-    It shows the last five placements and the last three refusals. Hosts are ranked for the member
-    that you name, after the members before it were placed; for a batch, for its first. With --json,
-    a placement's cause has kind, host, request_id and actor. For a project's member, the planner is
-    not run again.
+    It shows the last five placements and the last three refusals. Hosts are ranked for the instance
+    that you name, as they were once those before it in its batch were placed; for a whole batch,
+    for its first. With --json, a placement's cause has kind, host, request_id and actor. For a
+    project's member, the planner is not run again.
 
     Parameters
     ----------

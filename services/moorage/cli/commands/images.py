@@ -113,6 +113,11 @@ async def create(
     The image has the instance's OS, firmware, Secure Boot and TPM settings, but not its UEFI
     variables or TPM state. It counts against the project's storage. A host that does not reach its
     pool fetches a copy, and drops that ten minutes after the last volume that is based on it.
+
+    Parameters
+    ----------
+    from_instance
+        The instance whose boot disk is copied.
     """
     request = CaptureImage(name=name, instance=from_instance, storage=storage)
     async with changing(call, change) as (client, request_id):

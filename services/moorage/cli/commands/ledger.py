@@ -171,6 +171,8 @@ async def restore(
     `init` wrote. The file is checked before NATS is touched. If the restore fails later, services
     refuse the cell until it has been run again to its end.
 
+    With --json, without_user_data and without_urls name what lacks a secret that the file left out.
+
     Parameters
     ----------
     file

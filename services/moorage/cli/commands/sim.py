@@ -41,7 +41,8 @@ async def dev(
     beside its Python and in /usr/sbin. If one of its processes dies, it stops the rest.
 
     With --dir, logs are in DIR/logs, the last fleet is the default, and a restart powers every host
-    on and heals it. One `dev` may use a folder at a time.
+    on and heals it. One `dev` may use a folder at a time. A dev cell has no fence agents, so use
+    `host fence --already-off`.
 
     Parameters
     ----------
@@ -56,7 +57,7 @@ async def dev(
     http_port
         For the dashboard and the HTTP API, which need the extra `gateway`. By default a free one.
     schedulers
-        How many scheduler processes race each other.
+        How many scheduler processes race each other, up to 32.
     """
     from moorage.devcell.launcher import dev_cell
     from moorage.gateway import listening

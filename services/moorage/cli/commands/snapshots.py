@@ -72,7 +72,13 @@ async def list_snapshots(
     timeout: Timeout = None,
     call: Call,
 ) -> None:
-    """List the snapshots, also those of instances that are gone."""
+    """List the snapshots, also those of instances that are gone.
+
+    Parameters
+    ----------
+    instance
+        Only those of this instance.
+    """
     async with asking(call, timeout) as client:
         views = await client.snapshots(instance=instance, all_projects=all_projects)
     (print_json if call.json else _print_snapshots)(views)

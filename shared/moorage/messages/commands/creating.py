@@ -26,7 +26,7 @@ _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
 
 
 class RosterRow(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A member of a batch. Its keys and labels come on top of the batch's."""
+    """One instance of a batch. Its keys and labels come on top of the batch's."""
 
     name: str
     owner: str | None = None
@@ -44,9 +44,9 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     min_count: int | None = None
     """Settle for as few as this. By default the batch is placed whole or not at all."""
     first: int | None = None
-    """The number of the first member."""
+    """The number of the first instance."""
     each: tuple[RosterRow, ...] = ()
-    """In place of a count: the members, with names of their own."""
+    """In place of a count: the instances, with names of their own."""
     gpus: tuple[GpuRequest, ...] = ()
     gpu_policy: GpuPolicy = "any"
     """Whether an instance's vGPUs may be on any cards, on one card, or each on its own."""
@@ -57,7 +57,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
     disks_mib: tuple[int, ...] = ()
     """New disks, which are deleted with the instance."""
     volumes: tuple[str, ...] = ()
-    """Each member takes a free volume of each of these names."""
+    """Each instance takes a free volume of each of these names."""
     storage: str | None = None
     """The pool for new disks."""
     networks: tuple[str | NicRequest, ...] = ()

@@ -57,7 +57,7 @@ class InstanceFlags:
     min_count: Annotated[Whole | None, Parameter(group=_BATCH)] = None
     """Settle for as few as this."""
     first: Annotated[Whole | None, Parameter(group=_BATCH)] = None
-    """The number of the first member."""
+    """The number of the first instance."""
     each: Annotated[File | None, Parameter(group=_BATCH, metavar="ROSTER.csv")] = None
     """Create one for each row, with its own name, owner, key and labels: all of them or none."""
     image: Annotated[str | None, Parameter(group=_DEVICES, metavar="NAME")] = None
@@ -69,7 +69,7 @@ class InstanceFlags:
     ] = ()
     """A new disk that goes with the instance. Repeatable."""
     volume: Annotated[Repeated, Parameter(group=_DEVICES, metavar="NAME")] = ()
-    """A free volume of this name for each member. Repeatable."""
+    """A free volume of this name for each instance. Repeatable."""
     network: Annotated[Repeated, Parameter(group=_DEVICES, metavar=NIC)] = ()
     """A NIC on this network. Repeatable."""
     cdrom: Annotated[Repeated, Parameter(group=_DEVICES, metavar="IMAGE")] = ()
