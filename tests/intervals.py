@@ -7,7 +7,11 @@ The simulator, and the real program when a test starts it, keep the product's in
 import sys
 
 import moorage.supervisor.service  # noqa: F401
-from moorage.agent import agent, guests, link, moves, volumes, workers
+from moorage.agent import agent, workers
+from moorage.agent.guests import moves
+from moorage.agent.guests import steps as guests
+from moorage.agent.link import exchange as link
+from moorage.agent.volumes import steps as volumes
 from moorage.bus.backoff import pauses
 from moorage.client import waiting
 from moorage.devcell import children

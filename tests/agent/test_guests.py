@@ -5,12 +5,12 @@ from unittest.mock import AsyncMock, create_autospec
 import pytest
 
 from moorage.agent.agent import Agent
-from moorage.agent.copies import Copies
-from moorage.agent.guests import MAX_RESTARTS
-from moorage.agent.leftovers import Leftovers
+from moorage.agent.guests.steps import MAX_RESTARTS
 from moorage.agent.notes import Notes
 from moorage.agent.settings import HostSettings
-from moorage.agent.volumes import Volumes
+from moorage.agent.volumes.copies import Copies
+from moorage.agent.volumes.leftovers import Leftovers
+from moorage.agent.volumes.steps import Volumes
 from moorage.client import Conflict, Failed, NoCapacity
 from tests.harness import GIB, eventually, pool, vm, volume
 

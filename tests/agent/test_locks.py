@@ -2,7 +2,8 @@
 
 import pytest
 
-from moorage.agent import guests, start_waits
+from moorage.agent.guests import start_waits
+from moorage.agent.guests import steps as guests
 from moorage.client import Busy, Invalid
 from moorage.messages import events
 from tests.harness import host, offline, pool, vm

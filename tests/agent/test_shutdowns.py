@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent import inventory
 from moorage.agent.config import AgentConfig
+from moorage.agent.link import inventory
 from moorage.client import Client, Conflict, Invalid, Patience, ResizeInstance
 from tests.harness import eventually, vm
 from tests.scheduler.moving import FOREVER_S, add_hosts, runs_on

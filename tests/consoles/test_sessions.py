@@ -8,8 +8,8 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent import inventory
 from moorage.agent.consoles import session, sessions
+from moorage.agent.link import inventory
 from moorage.bus.connection import Bus
 from moorage.client import Client, Conflict, Forbidden, NotFound, OutcomeUnknown, UpdateInstances
 from moorage.client.calls import consoles as calls

@@ -146,7 +146,7 @@ async def test_an_address_that_lost_records_passed_on_has_one_holder_after_the_r
 
 
 async def test_what_a_guest_reports_is_bounded_and_only_addresses(cell, monkeypatch):
-    monkeypatch.setattr("moorage.agent.addresses.SOON_S", 0.01)
+    monkeypatch.setattr("moorage.agent.guests.addresses.SOON_S", 0.01)
     machine = await cell.add_host("gpu-1")
     (created,) = (await cell.client.create_instances(vm("desk", **ON_IT))).instances
     junk = [

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from moorage.agent import copies
+from moorage.agent.volumes import copies
 from moorage.client import Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
 from moorage.domain.snapshots import Snapshot
 from moorage.volume_placer.decisions import snapshots
@@ -67,7 +67,7 @@ async def test_the_next_agent_thaws_a_guest_that_one_left_frozen(cell, old, monk
     with monkeypatch.context() as killed:
         killed.setattr(old.machine.snapshots, "begin_backup", lambda volume: asyncio.Future())
         killed.setattr(old.hypervisor, "thaw", lambda id: asyncio.Future())
-        killed.setattr("moorage.agent.freezing._PROMPT_S", 0)
+        killed.setattr("moorage.agent.volumes.freezing._PROMPT_S", 0)
         await snapshot(cell, wait=False)
         await eventually(lambda: old.hypervisor.is_frozen("desk"))
         await cell.stop_agent("old")

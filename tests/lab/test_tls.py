@@ -14,7 +14,7 @@ from tests.lab.certificates import install_on_host, uri_for
 from tests.lab.hosts import LabHost
 
 ADDRESS = "192.0.2.1"
-ENFORCE = "import sys, moorage.agent.revocations as r; r.enforce(sys.argv[1].encode())"
+ENFORCE = "import sys, moorage.agent.link.revocations as r; r.enforce(sys.argv[1].encode())"
 
 
 def cell_in(folder):

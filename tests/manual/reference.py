@@ -33,7 +33,7 @@ _METRICS_OF = {
         "shared/moorage/runtime/sharing_metrics.py",
         "services/moorage/supervisor/fence_checks.py",
     ],
-    "Agents": ["services/moorage/agent/loads.py"],
+    "Agents": ["services/moorage/agent/link/loads.py"],
     "Gateways": ["services/moorage/gateway/metrics.py"],
 }
 

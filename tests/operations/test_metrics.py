@@ -7,7 +7,7 @@ import yaml
 
 from moorage import client
 from moorage.agent.gpus.discovery import Discovery
-from moorage.agent.loads import measure_loads
+from moorage.agent.link.loads import measure_loads
 from moorage.client import NotFound, OutcomeUnknown
 from moorage.ledger.follower import Follower
 from moorage.runtime import metrics

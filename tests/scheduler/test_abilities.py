@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent import inventory
+from moorage.agent.link import inventory
 from moorage.client import Failed, NoCapacity
 from tests.harness import pool, vm
 

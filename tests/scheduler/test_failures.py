@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from moorage.agent import guests, start_waits
+from moorage.agent.guests import start_waits
+from moorage.agent.guests import steps as guests
 from moorage.client import Failed
 from tests.harness import GIB, eventually, pool, vm, volume
 from tests.scheduler.moving import QUICK

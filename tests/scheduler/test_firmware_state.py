@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.agent.guests import MAX_RESTARTS
+from moorage.agent.guests.steps import MAX_RESTARTS
 from moorage.client import Conflict, Failed, ResizeInstance
 from tests.harness import eventually, vm, volume
 from tests.scheduler.moving import add_hosts, lose, runs_on, says

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from moorage.agent.gpus.memory import BLANK
-from moorage.agent.inventory import take_inventory
+from moorage.agent.link.inventory import take_inventory
 from moorage.domain.cards import CardModel, Profile
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid

@@ -12,31 +12,31 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 from prometheus_client.core import Metric
 
-from moorage.agent.addresses import GuestAddresses
-from moorage.agent.admission import Admission
-from moorage.agent.cloud_init import CloudInitLink
 from moorage.agent.consoles.sessions import Sessions
-from moorage.agent.copies import Copies
-from moorage.agent.devices import Devices
-from moorage.agent.differences import claim_reports, starts_reports, volume_reports
-from moorage.agent.freezing import Freezer
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery
-from moorage.agent.guests import Guests
-from moorage.agent.image_urls import with_url
-from moorage.agent.inventory import coarsened, take_inventory
-from moorage.agent.leftovers import Leftovers
-from moorage.agent.link import Link, OtherHistory
-from moorage.agent.loads import loads_of, measure_loads
-from moorage.agent.media import Drives
-from moorage.agent.memory import host_memory_of
-from moorage.agent.moves import Moves
+from moorage.agent.guests.addresses import GuestAddresses
+from moorage.agent.guests.admission import Admission
+from moorage.agent.guests.devices import Devices
+from moorage.agent.guests.media import Drives
+from moorage.agent.guests.moves import Moves
+from moorage.agent.guests.steps import Guests
+from moorage.agent.link.cloud_init import CloudInitLink
+from moorage.agent.link.differences import claim_reports, starts_reports, volume_reports
+from moorage.agent.link.exchange import Link, OtherHistory
+from moorage.agent.link.image_urls import with_url
+from moorage.agent.link.inventory import coarsened, take_inventory
+from moorage.agent.link.loads import loads_of, measure_loads
+from moorage.agent.link.memory import host_memory_of
 from moorage.agent.notes import Notes
 from moorage.agent.ports import HostError, Machine, NotNow
 from moorage.agent.settings import HostSettings
 from moorage.agent.turns import Turns
-from moorage.agent.volumes import Volumes
+from moorage.agent.volumes.copies import Copies
+from moorage.agent.volumes.freezing import Freezer
+from moorage.agent.volumes.leftovers import Leftovers
+from moorage.agent.volumes.steps import Volumes
 from moorage.agent.workers import Found, Workers
 from moorage.bus.backoff import pauses
 from moorage.bus.connection import Bus

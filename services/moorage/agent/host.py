@@ -14,9 +14,9 @@ from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.nvidia.processes import real_nvml
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.agent.gpus.tools import run_tool
+from moorage.agent.link.revocations import follow_revocations
 from moorage.agent.nameplate import read_nameplate
 from moorage.agent.ports import Machine
-from moorage.agent.revocations import follow_revocations
 from moorage.agent.storage import threads
 from moorage.agent.storage.files import ensure_folder, is_present, replacing
 from moorage.bus.connection import Bus

@@ -4,9 +4,9 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
-from moorage.agent.moves import Moves
+from moorage.agent.guests.devices import Devices
+from moorage.agent.guests.moves import Moves
 from moorage.agent.workers import Found
 from moorage.domain.volumes import is_shared
 from tests.simulator import workload

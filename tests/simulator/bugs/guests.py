@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.agent.guests import Guests
+from moorage.agent.guests.pauses import Pauses, Tended
+from moorage.agent.guests.shutdowns import Shutdowns
+from moorage.agent.guests.start_waits import StartWait
+from moorage.agent.guests.steps import Guests
 from moorage.agent.notes import Notes
-from moorage.agent.pauses import Pauses, Tended
 from moorage.agent.ports import DiskLocked
-from moorage.agent.shutdowns import Shutdowns
-from moorage.agent.start_waits import StartWait
 from tests.simulator import workload
 from tests.simulator.bugs.ambushes import ambush
 from tests.simulator.bugs.planting import caught_as

@@ -3,10 +3,10 @@
 import contextlib
 from unittest.mock import patch
 
-from moorage.agent.admission import Admission
-from moorage.agent.leftovers import Leftovers
+from moorage.agent.guests.admission import Admission
 from moorage.agent.ports import PoolUnreachable
-from moorage.agent.volumes import Volumes
+from moorage.agent.volumes.leftovers import Leftovers
+from moorage.agent.volumes.steps import Volumes
 from moorage.agent.workers import Found
 from moorage.domain.volumes import VolumeStatus
 from tests.simulator import workload

@@ -5,8 +5,8 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from moorage.agent import agent
-from moorage.agent.link import Link
-from moorage.agent.moves import Moves
+from moorage.agent.guests.moves import Moves
+from moorage.agent.link.exchange import Link
 from moorage.agent.notes import Notes, Run
 from moorage.scheduler.user_data import UserData
 from moorage.state.cell import Cell

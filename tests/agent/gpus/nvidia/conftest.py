@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.agent import guests
+from moorage.agent.guests import steps as guests
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from msgspec import convert
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from moorage.agent.memory import gist_of, pages_of
+from moorage.agent.link.memory import gist_of, pages_of
 from moorage.agent.notes import Notes
 from moorage.agent.ports import Nameplate
 from moorage.bus.connection import Bus

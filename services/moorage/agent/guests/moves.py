@@ -3,10 +3,10 @@
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.admission import Admission
-from moorage.agent.devices import Devices
 from moorage.agent.gpus.custody import Custody
-from moorage.agent.guests import Guests, Step
+from moorage.agent.guests.admission import Admission
+from moorage.agent.guests.devices import Devices
+from moorage.agent.guests.steps import Guests, Step
 from moorage.agent.notes import Notes, Part, Run
 from moorage.agent.ports import (
     GuestFiles,

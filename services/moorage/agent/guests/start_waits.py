@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from moorage.agent.admission import HostLacks
 from moorage.agent.gpus.kind import CardNotReady
+from moorage.agent.guests.admission import HostLacks
 from moorage.agent.ports import (
     DiskLocked,
     GuestFilesMissing,

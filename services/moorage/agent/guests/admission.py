@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from msgspec.structs import replace
 
-from moorage.agent.inventory import as_foreign, inventory_of
+from moorage.agent.link.inventory import as_foreign, inventory_of
 from moorage.agent.ports import HostError, Hypervisor
 from moorage.agent.settings import HostSettings
 from moorage.domain import shortages

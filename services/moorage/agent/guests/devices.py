@@ -7,8 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from moorage.agent.gpus.custody import Custody
-from moorage.agent.leftovers import Leftovers
-from moorage.agent.media import Drives
+from moorage.agent.guests.media import Drives
 from moorage.agent.notes import Notes
 from moorage.agent.ports import (
     Domain,
@@ -24,6 +23,7 @@ from moorage.agent.ports import (
     SeedFacts,
     VolumeMissing,
 )
+from moorage.agent.volumes.leftovers import Leftovers
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.instances import ClaimStatus
 from moorage.domain.volumes import is_shared

@@ -14,17 +14,17 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.addresses import GuestAddresses
-from moorage.agent.admission import Admission
-from moorage.agent.devices import Devices
+from moorage.agent.guests.addresses import GuestAddresses
+from moorage.agent.guests.admission import Admission
+from moorage.agent.guests.devices import Devices
+from moorage.agent.guests.media import digests
+from moorage.agent.guests.pauses import Pauses
+from moorage.agent.guests.shutdowns import Shutdowns
+from moorage.agent.guests.start_waits import StartWait
 from moorage.agent.jobs import Unfinished
-from moorage.agent.media import digests
 from moorage.agent.notes import Notes, Run
-from moorage.agent.pauses import Pauses
 from moorage.agent.ports import Domain, HostError, Hypervisor, NotNow
 from moorage.agent.settings import HostSettings
-from moorage.agent.shutdowns import Shutdowns
-from moorage.agent.start_waits import StartWait
 from moorage.agent.workers import Found
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import ClaimStatus

@@ -3,10 +3,10 @@
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.copies import Copies, is_copy
 from moorage.agent.jobs import Unfinished
-from moorage.agent.leftovers import Leftovers
 from moorage.agent.ports import HostError, Machine, PoolUnreachable, VolumeMissing
+from moorage.agent.volumes.copies import Copies, is_copy
+from moorage.agent.volumes.leftovers import Leftovers
 from moorage.agent.workers import Found
 from moorage.domain.ids import PoolId, VolumeId
 from moorage.domain.volumes import Stored, VolumeStatus, is_shared

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from moorage.agent.freezing import Freezer
 from moorage.agent.jobs import Jobs
 from moorage.agent.ports import HostError, Machine, NotNow, Progress
+from moorage.agent.volumes.freezing import Freezer
 from moorage.domain.ids import VolumeId
 from moorage.domain.sizes import MIB
 from moorage.domain.snapshots import Snapshot

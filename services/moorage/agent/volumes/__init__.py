@@ -1,0 +1,1 @@
+"""Making volumes match what is wanted of them, on any `Storage`."""
