@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
-from moorage.scheduler.decisions.create import shape_of
+from moorage.scheduler.decisions.instances.create import shape_of
 from tests.harness import GIB, host, offline, vm
 
 

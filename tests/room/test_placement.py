@@ -5,7 +5,7 @@ import pytest
 from moorage.client import Invalid
 from moorage.messages.queries import Show
 from moorage.planning.scoring import POLICIES
-from moorage.scheduler.decisions import drain
+from moorage.scheduler.decisions.hosts import drain
 from tests.harness import cards_of, host, offline, vm
 from tests.room.fleet import Fleet, t4s
 

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.client import GpuRequest, NoCapacity
-from moorage.scheduler.decisions import rebalancing
+from moorage.scheduler.decisions.moving import rebalancing
 from tests.room.fleet import Fleet, t4s
 
 

@@ -131,7 +131,7 @@ async def test_what_an_earlier_release_let_pass_is_decided_again_and_can_be_mend
     slip = (Constraint("meta.rak", "!=", "a"),)
     with monkeypatch.context() as older:
         for check in ("require_memory_to_boot", "require_no_slip"):
-            older.setattr(f"moorage.scheduler.decisions.create.{check}", lambda *_: None)
+            older.setattr(f"moorage.scheduler.decisions.instances.create.{check}", lambda *_: None)
         await cell.client.create_instances(vm("web", image="tiny", memory_mib=8, constraints=slip))
 
     await cell.client.resize_instance(ResizeInstance(name="web", vcpus=1))

@@ -7,7 +7,7 @@ import pytest
 from moorage.client import Conflict, Failed
 from moorage.ledger.stream import Stream
 from moorage.messages.events import ClaimObserved
-from moorage.scheduler.decisions import drain, evacuation
+from moorage.scheduler.decisions.hosts import drain, evacuation
 from tests.harness import eventually, vm, volume
 from tests.scheduler.moving import add_hosts, lose, recorded, runs_on, says
 

@@ -8,7 +8,7 @@ from moorage.messages import operations as ops
 from moorage.messages.queries import ListQueue
 from moorage.messages.records import Decision
 from moorage.replay.rerun import again, is_placement, recorded
-from moorage.scheduler.decisions.queries import list_queue
+from moorage.scheduler.decisions.instances.queries import list_queue
 from moorage.simulation.obedient_hosts import ObedientHosts
 from moorage.state.checkpoint import cell_of, checkpoint_of
 from moorage.state.sharing_views import project_view

@@ -10,8 +10,8 @@ from moorage.domain.holdups import Holdup
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
-from moorage.scheduler.decisions.leases import LEASES
-from moorage.scheduler.decisions.queue import QUEUE
+from moorage.scheduler.decisions.instances.leases import LEASES
+from moorage.scheduler.decisions.queueing.queue import QUEUE
 from tests.sharing.fleet import DAY_S, MIN_RUN_S, Fleet
 from tests.sharing.test_queue import lent
 

@@ -9,8 +9,8 @@ from moorage.client import Busy, Conflict, Invalid, NoCapacity, OverQuota
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
-from moorage.scheduler.decisions.queue import QUEUE
-from moorage.scheduler.decisions.released import like_with_like
+from moorage.scheduler.decisions.placing.released import like_with_like
+from moorage.scheduler.decisions.queueing.queue import QUEUE
 from moorage.state.checkpoint import cell_of, checkpoint_of
 from moorage.state.queue import queue_of
 from moorage.state.sharing_views import project_view

@@ -8,7 +8,8 @@ import pytest
 from moorage.control.tables import RECONCILERS
 from moorage.messages import commands
 from moorage.messages.codec import encode
-from moorage.scheduler.decisions import moves, power
+from moorage.scheduler.decisions.instances import power
+from moorage.scheduler.decisions.moving import moves
 from moorage.simulation.inputs import read_inputs
 from moorage.simulation.offline import START
 from moorage.simulation.simulate import Simulation

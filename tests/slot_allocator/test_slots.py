@@ -5,7 +5,7 @@ import pytest
 from moorage.agent.ports import VolumeMissing
 from moorage.client import Conflict, Failed, Invalid, VolumeView
 from moorage.domain.slots import Topology
-from moorage.scheduler.decisions import create
+from moorage.scheduler.decisions.instances import create
 from tests.harness import GIB, eventually, pool, vm, volume
 
 

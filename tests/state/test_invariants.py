@@ -9,7 +9,7 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Internal
 from moorage.domain.volumes import VolumeRules
 from moorage.messages import events as e
-from moorage.scheduler.decisions.create import create
+from moorage.scheduler.decisions.instances.create import create
 from moorage.state.draft import rehearse
 from tests.harness import host, offline, pool, vm
 

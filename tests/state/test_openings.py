@@ -3,7 +3,7 @@
 from moorage.messages import events as e
 from moorage.messages import operations as ops
 from moorage.planning.trial import Placement
-from moorage.scheduler.decisions.placing_again import new_claim
+from moorage.scheduler.decisions.placing.placing_again import new_claim
 from tests.harness import host, offline, vm, volume
 from tests.sharing.fleet import Fleet
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SOURCES = (
-    "services/moorage/*/decisions/*.py",
+    "services/moorage/*/decisions/**/*.py",
     "shared/moorage/messages/wording.py",
     "shared/moorage/state/**/*.py",
     "shared/moorage/planning/**/*.py",

@@ -3,25 +3,20 @@
 from typing import Any
 
 from moorage.messages import operations
-from moorage.scheduler.decisions import (
+from moorage.scheduler.decisions import networks, projects
+from moorage.scheduler.decisions.hosts import drain, evacuation, maintenance
+from moorage.scheduler.decisions.instances import (
     create,
-    drain,
-    evacuation,
-    failed_starts,
-    handovers,
     leases,
-    maintenance,
-    moves,
-    networks,
     power,
-    projects,
     queries,
-    queue,
-    rebalancing,
     rebuilds,
     replacements,
     updates,
 )
+from moorage.scheduler.decisions.moving import handovers, moves, rebalancing
+from moorage.scheduler.decisions.placing import failed_starts
+from moorage.scheduler.decisions.queueing import queue
 from moorage.state.deciding.tables import Commands, Queries, Reconciler
 
 COMMANDS: Commands = {

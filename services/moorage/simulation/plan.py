@@ -12,7 +12,7 @@ from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
 from moorage.planning.explain.refusal import ran_out
 from moorage.planning.gpus.stranding import GpuUse, gpu_use
-from moorage.scheduler.decisions.create import shape_of
+from moorage.scheduler.decisions.instances.create import shape_of
 from moorage.simulation.offline import OfflineCell
 from moorage.simulation.requests import submit, why_left_out
 from moorage.simulation.workload import at_line, read_requests

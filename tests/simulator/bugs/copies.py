@@ -6,7 +6,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from moorage.messages import events
-from moorage.scheduler.decisions import replacements
+from moorage.scheduler.decisions.instances import replacements
 from moorage.state import nics
 from moorage.supervisor.decisions import desired
 from moorage.volume_placer.decisions import snapshots

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from moorage.messages import events, operations
 from moorage.scheduler import table as scheduler
-from moorage.scheduler.decisions import drain, evacuation, handovers, power
+from moorage.scheduler.decisions.hosts import drain, evacuation
+from moorage.scheduler.decisions.instances import power
+from moorage.scheduler.decisions.moving import handovers
 from moorage.supervisor import fencer
 from moorage.supervisor.table import REPORTS
 from tests.simulator import workload

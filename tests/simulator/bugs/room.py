@@ -6,7 +6,8 @@ from unittest.mock import patch
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Spec
 from moorage.messages import events
-from moorage.scheduler.decisions import maintenance, queue
+from moorage.scheduler.decisions.hosts import maintenance
+from moorage.scheduler.decisions.queueing import queue
 from tests.simulator import room, workload
 from tests.simulator.bugs import planting
 from tests.simulator.bugs.planting import changing

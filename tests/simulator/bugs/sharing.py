@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from moorage.domain.instances import Instance
 from moorage.messages import events
-from moorage.scheduler.decisions import leases, queue, reserving
+from moorage.scheduler.decisions.instances import leases
+from moorage.scheduler.decisions.queueing import queue, reserving
 from moorage.state import quotas
 from moorage.state.cell import Cell
 from tests.simulator import teams

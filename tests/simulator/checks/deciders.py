@@ -10,7 +10,7 @@ from moorage.messages.records import decode_record
 from moorage.replay.redecide import redecide
 from moorage.replay.rerun import is_placement
 from moorage.runtime.reconciling import SWEEP_EVERY_S
-from moorage.scheduler.decisions.queue import QUEUE
+from moorage.scheduler.decisions.queueing.queue import QUEUE
 from moorage.state.cell import Cell
 from moorage.state.checkpoint import checkpoint_of
 from moorage.state.fold import fold

@@ -19,15 +19,15 @@ from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.moving import local_volumes, need_to_move, older_driver, why_not_live
 from moorage.planning.trial import Need, Placement
-from moorage.scheduler.decisions.changed_hosts import (
+from moorage.scheduler.decisions.instances.grace import require_grace_honoured
+from moorage.scheduler.decisions.placing.changed_hosts import (
     require_disks,
     require_startable,
     require_tpm_state,
 )
-from moorage.scheduler.decisions.grace import require_grace_honoured
-from moorage.scheduler.decisions.placing_again import new_claim
-from moorage.scheduler.decisions.released import require_possible
-from moorage.scheduler.decisions.steering import like_its_host_first
+from moorage.scheduler.decisions.placing.placing_again import new_claim
+from moorage.scheduler.decisions.placing.released import require_possible
+from moorage.scheduler.decisions.placing.steering import like_its_host_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events

@@ -13,7 +13,7 @@ from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit, require_fit
 from moorage.planning.storage import require_room
 from moorage.planning.trial import Placement
-from moorage.scheduler.decisions.placing_again import (
+from moorage.scheduler.decisions.placing.placing_again import (
     namesake_in_the_way,
     place_again,
     plan_again,

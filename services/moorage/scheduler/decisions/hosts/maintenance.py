@@ -9,8 +9,8 @@ from moorage.domain.lifecycle import Phase
 from moorage.messages import events as e
 from moorage.messages.commands import MaintainHost
 from moorage.messages.wording import show_cordon
-from moorage.scheduler.decisions.grace import require_grace_honoured
-from moorage.scheduler.decisions.leaving import instances_on
+from moorage.scheduler.decisions.hosts.leaving import instances_on
+from moorage.scheduler.decisions.instances.grace import require_grace_honoured
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler

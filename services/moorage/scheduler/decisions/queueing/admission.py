@@ -12,9 +12,9 @@ from moorage.planning.batch import plan
 from moorage.planning.empty_fleet import empty_fleet
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
-from moorage.scheduler.decisions.advice import Refusal, advised
-from moorage.scheduler.decisions.released import require_fit_when_empty
-from moorage.scheduler.decisions.steering import within_share_first
+from moorage.scheduler.decisions.moving.advice import Refusal, advised
+from moorage.scheduler.decisions.placing.released import require_fit_when_empty
+from moorage.scheduler.decisions.placing.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.quotas import Ask, Excess, excess_of, has_quota, require_quota, to_run

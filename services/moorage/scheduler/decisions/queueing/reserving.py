@@ -18,10 +18,10 @@ from moorage.planning.clearing import Occupant, in_the_way
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.making_room.search import Search
 from moorage.planning.trial import Trial
-from moorage.scheduler.decisions.displacing import unreserve
-from moorage.scheduler.decisions.making_room import as_if_gone, find_room, make_way, may_move
-from moorage.scheduler.decisions.released import Alike, like_with_like
-from moorage.scheduler.decisions.steering import steered
+from moorage.scheduler.decisions.moving.making_room import as_if_gone, find_room, make_way, may_move
+from moorage.scheduler.decisions.placing.released import Alike, like_with_like
+from moorage.scheduler.decisions.placing.steering import steered
+from moorage.scheduler.decisions.queueing.displacing import unreserve
 from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context

@@ -21,9 +21,9 @@ from moorage.planning.making_room.search import Search
 from moorage.planning.making_room.sketch import Move, Sketch
 from moorage.planning.moving import older_driver
 from moorage.planning.trial import Need, Placement, Trial
-from moorage.scheduler.decisions.moves import begin_move, failed_disk, require_settled
-from moorage.scheduler.decisions.placing_again import new_claim
-from moorage.scheduler.decisions.steering import steered, within_share_first
+from moorage.scheduler.decisions.moving.moves import begin_move, failed_disk, require_settled
+from moorage.scheduler.decisions.placing.placing_again import new_claim
+from moorage.scheduler.decisions.placing.steering import steered, within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events

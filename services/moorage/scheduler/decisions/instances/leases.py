@@ -11,7 +11,7 @@ from moorage.domain.moves import Move
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.messages.commands import UpdateInstances
-from moorage.scheduler.decisions.power import require_releasable
+from moorage.scheduler.decisions.instances.power import require_releasable
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler

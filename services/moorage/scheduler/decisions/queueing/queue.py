@@ -15,12 +15,12 @@ from moorage.messages.codec import encode, require_sendable
 from moorage.planning.fits import NoFit
 from moorage.planning.ranking_cache import ranking
 from moorage.planning.scoring import policy_for, rank
-from moorage.scheduler.decisions.advice import Refusal, advised
-from moorage.scheduler.decisions.changed_hosts import require_disks, retry_failed_disks
-from moorage.scheduler.decisions.displacing import unreserve
-from moorage.scheduler.decisions.making_room import left_alone_until
-from moorage.scheduler.decisions.released import like_with_like, place_released
-from moorage.scheduler.decisions.reserving import (
+from moorage.scheduler.decisions.moving.advice import Refusal, advised
+from moorage.scheduler.decisions.moving.making_room import left_alone_until
+from moorage.scheduler.decisions.placing.changed_hosts import require_disks, retry_failed_disks
+from moorage.scheduler.decisions.placing.released import like_with_like, place_released
+from moorage.scheduler.decisions.queueing.displacing import unreserve
+from moorage.scheduler.decisions.queueing.reserving import (
     awaited_until,
     awaits_a_mover,
     reserve,

@@ -13,7 +13,7 @@ from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.making_room.search import Search
 from moorage.planning.making_room.whole_cards import free_cards
 from moorage.planning.trial import Need
-from moorage.scheduler.decisions.making_room import find_room, make_way, may_move
+from moorage.scheduler.decisions.moving.making_room import find_room, make_way, may_move
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 

@@ -22,16 +22,16 @@ from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.moving import local_volumes
 from moorage.planning.storage import ensure_keeper
 from moorage.planning.trial import Need
-from moorage.scheduler.decisions.changed_hosts import accept_losses, has_losses
-from moorage.scheduler.decisions.displacing import displacing
-from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
-from moorage.scheduler.decisions.placing_again import (
+from moorage.scheduler.decisions.hosts.leaving import instances_on, record_obstacle
+from moorage.scheduler.decisions.placing.changed_hosts import accept_losses, has_losses
+from moorage.scheduler.decisions.placing.placing_again import (
     namesake_in_the_way,
     new_claim,
     place_again,
     plan_again,
 )
-from moorage.scheduler.decisions.steering import like_its_host_first
+from moorage.scheduler.decisions.placing.steering import like_its_host_first
+from moorage.scheduler.decisions.queueing.displacing import displacing
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler

@@ -9,7 +9,7 @@ from moorage.planning.explain.refusal import may_be_named
 from moorage.planning.making_room.occupancy import Holder
 from moorage.planning.making_room.search import Search
 from moorage.planning.trial import Need
-from moorage.scheduler.decisions.making_room import (
+from moorage.scheduler.decisions.moving.making_room import (
     can_move,
     find_room,
     left_alone_until,

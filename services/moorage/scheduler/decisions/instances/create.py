@@ -34,10 +34,10 @@ from moorage.messages.events import (
 from moorage.planning.constraints.slips import require_no_slip
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.planning.trial import Need, Placement
-from moorage.scheduler.decisions.admission import admit
-from moorage.scheduler.decisions.media import disk_image, medium
-from moorage.scheduler.decisions.queue import wait_or_refuse
-from moorage.scheduler.decisions.released import require_free_disk_name
+from moorage.scheduler.decisions.instances.media import disk_image, medium
+from moorage.scheduler.decisions.placing.released import require_free_disk_name
+from moorage.scheduler.decisions.queueing.admission import admit
+from moorage.scheduler.decisions.queueing.queue import wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.copies import require_let_go
 from moorage.state.deciding.context import Context

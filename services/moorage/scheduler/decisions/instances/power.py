@@ -20,17 +20,21 @@ from moorage.messages.events import (
 )
 from moorage.planning.finalizing import finalize
 from moorage.planning.fits import NoFit
-from moorage.scheduler.decisions.advice import Refusal
-from moorage.scheduler.decisions.changed_hosts import (
+from moorage.scheduler.decisions.hosts.maintenance import require_unmaintained
+from moorage.scheduler.decisions.instances.grace import require_grace_honoured
+from moorage.scheduler.decisions.moving.advice import Refusal
+from moorage.scheduler.decisions.moving.handovers import interrupted
+from moorage.scheduler.decisions.placing.changed_hosts import (
     require_startable,
     require_tpm_state,
     retry_failed_disks,
 )
-from moorage.scheduler.decisions.grace import require_grace_honoured
-from moorage.scheduler.decisions.handovers import interrupted
-from moorage.scheduler.decisions.maintenance import require_unmaintained
-from moorage.scheduler.decisions.queue import refused, wait_or_refuse
-from moorage.scheduler.decisions.released import place_released, require_at_rest, require_possible
+from moorage.scheduler.decisions.placing.released import (
+    place_released,
+    require_at_rest,
+    require_possible,
+)
+from moorage.scheduler.decisions.queueing.queue import refused, wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.quotas import excess_of, has_quota, to_start

@@ -13,9 +13,9 @@ from moorage.messages.queries import ListInstances, ListQueue, ShowInstance
 from moorage.messages.replies import InstanceView, Page, QueuedView
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
-from moorage.scheduler.decisions.changed_hosts import require_disks
-from moorage.scheduler.decisions.power import has_labels
-from moorage.scheduler.decisions.released import place_released, require_at_rest
+from moorage.scheduler.decisions.instances.power import has_labels
+from moorage.scheduler.decisions.placing.changed_hosts import require_disks
+from moorage.scheduler.decisions.placing.released import place_released, require_at_rest
 from moorage.state.authorization import project_listed, sees_instance
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context

@@ -14,11 +14,11 @@ from moorage.domain.networks import NicRequest, as_requests
 from moorage.messages import events as e
 from moorage.messages.commands import UpdateInstances
 from moorage.planning.constraints.slips import require_no_slip
-from moorage.scheduler.decisions.displacing import unreserve
-from moorage.scheduler.decisions.leases import new_lease
-from moorage.scheduler.decisions.media import medium
-from moorage.scheduler.decisions.power import chosen
-from moorage.scheduler.decisions.released import require_possible
+from moorage.scheduler.decisions.instances.leases import new_lease
+from moorage.scheduler.decisions.instances.media import medium
+from moorage.scheduler.decisions.instances.power import chosen
+from moorage.scheduler.decisions.placing.released import require_possible
+from moorage.scheduler.decisions.queueing.displacing import unreserve
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.nics import NicGiver, Nics

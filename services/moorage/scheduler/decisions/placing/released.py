@@ -17,8 +17,8 @@ from moorage.planning.batch import plan
 from moorage.planning.empty_fleet import empty_fleet
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
-from moorage.scheduler.decisions.placing_again import new_claim, required_host
-from moorage.scheduler.decisions.steering import within_share_first
+from moorage.scheduler.decisions.placing.placing_again import new_claim, required_host
+from moorage.scheduler.decisions.placing.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.draft import drafting, try_events

@@ -23,15 +23,15 @@ from moorage.messages.replies import DrainPlan, PlannedMove
 from moorage.messages.wording import show_older_driver, show_reason
 from moorage.planning.fits import NoFit
 from moorage.planning.moving import why_not_live
-from moorage.scheduler.decisions.displacing import displacing
-from moorage.scheduler.decisions.grace import require_grace_honoured
-from moorage.scheduler.decisions.leaving import instances_on, record_obstacle
-from moorage.scheduler.decisions.moves import (
+from moorage.scheduler.decisions.hosts.leaving import instances_on, record_obstacle
+from moorage.scheduler.decisions.instances.grace import require_grace_honoured
+from moorage.scheduler.decisions.moving.moves import (
     begin_move,
     failed_disk,
     plan_move,
     require_settled,
 )
+from moorage.scheduler.decisions.queueing.displacing import displacing
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler

@@ -9,13 +9,13 @@ from moorage.domain.reasons import Cause, NamedHost, NoOtherHost, TiedDisk, TooM
 from moorage.domain.volumes import is_shared
 from moorage.messages.events import Event, StartAbandoned
 from moorage.planning.fits import Fit
-from moorage.scheduler.decisions.displacing import displacing
-from moorage.scheduler.decisions.placing_again import (
+from moorage.scheduler.decisions.placing.placing_again import (
     namesake_in_the_way,
     place_again,
     plan_again,
     required_host,
 )
+from moorage.scheduler.decisions.queueing.displacing import displacing
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler

@@ -1,0 +1,1 @@
+"""What users ask of their instances, from creation to deletion."""

@@ -1,0 +1,1 @@
+"""Moves between hosts: those that are asked for, and those that make room."""
