@@ -15,7 +15,6 @@ from prometheus_client.core import Metric
 from moorage.agent.consoles.sessions import Sessions
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
-from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.guests.addresses import GuestAddresses
 from moorage.agent.guests.admission import Admission
 from moorage.agent.guests.devices import Devices
@@ -26,12 +25,12 @@ from moorage.agent.link.cloud_init import CloudInitLink
 from moorage.agent.link.differences import claim_reports, starts_reports, volume_reports
 from moorage.agent.link.exchange import Link, OtherHistory
 from moorage.agent.link.image_urls import with_url
-from moorage.agent.link.inventory import coarsened, take_inventory
-from moorage.agent.link.loads import loads_of, measure_loads
-from moorage.agent.link.memory import host_memory_of
+from moorage.agent.link.loads import measure_loads
+from moorage.agent.link.questions import Questions
 from moorage.agent.notes import Notes
-from moorage.agent.ports import HostError, Machine, NotNow
+from moorage.agent.ports import Machine, NotNow
 from moorage.agent.settings import HostSettings
+from moorage.agent.surveys import Surveyor
 from moorage.agent.turns import Turns
 from moorage.agent.volumes.copies import Copies
 from moorage.agent.volumes.freezing import Freezer
@@ -40,32 +39,24 @@ from moorage.agent.volumes.steps import Volumes
 from moorage.agent.workers import Found, Workers
 from moorage.bus.backoff import pauses
 from moorage.bus.connection import Bus
-from moorage.bus.responder import Call, Responder, responding
-from moorage.domain.errors import Conflict, MoorageError, Unavailable
-from moorage.domain.hosts import Inventory
-from moorage.domain.ids import HostName, InstanceId, VolumeId
+from moorage.bus.responder import Responder, responding
+from moorage.domain.errors import Conflict, MoorageError
+from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.instances import ClaimStatus
-from moorage.domain.restores import HostMemory
-from moorage.domain.trimming import trimmed_inventory
 from moorage.domain.volumes import VolumeStatus
-from moorage.messages.replies import ConsoleText, GpuLoads
 from moorage.messages.reports import (
     ClaimReport,
     Desired,
     DesiredClaim,
     DesiredVolume,
-    FetchConsole,
     FetchImageUrl,
-    FetchLoads,
     StartsReport,
     VolumeReport,
 )
 
-_SURVEY_EVERY_BEATS = 6
 _LULL_S = 0.1
 _STOP_AWAITED_S = 1
 _COMPLAIN_EVERY_S = 60
-_CONSOLE_BYTES = 256 * 1024
 
 log = structlog.get_logger()
 
@@ -83,24 +74,35 @@ class Agent:
         self._machine = machine
         self._inert = inert
         self._tasks = asyncio.TaskGroup()
+        self._to_say = asyncio.Event()
         self._with_url = partial(with_url, bus, settings.name)
         self._notes = Notes(machine.notebook)
         self._link = Link(bus, settings.name, self._notes, machine.nameplate())
         # A card that hangs shows its problem well before its guests would count as stuck.
         driver_timeout_s = settings.result_timeout_s / 4
-        self._gpus = Custody(
+        custody = Custody(
             machine,
             gpus,
             self._notes,
             driver_timeout_s,
-            lambda: self._to_survey.set(),
+            lambda: self._surveyor.survey_soon(),
             lambda: None if self._desired is None or self._desired.paused else self._claims,
+        )
+        self._surveyor: Surveyor = Surveyor(
+            settings,
+            machine,
+            custody,
+            self._notes,
+            desired=lambda: self._desired,
+            pools_found=self._pools_found,
+            cards_changed=lambda: self._guest_workers.wake_all(),
+            has_news=self._to_say.set,
         )
         self._leftovers = Leftovers(machine.storage, self._notes)
         self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)
-        self._devices = Devices(
+        devices = Devices(
             machine,
-            self._gpus,
+            custody,
             self._notes,
             self._leftovers,
             self._volume_missed,
@@ -111,26 +113,22 @@ class Agent:
             settings,
             machine.hypervisor,
             lambda: self._claims,
-            lambda: self._inventory.foreign_domains if self._inventory else None,
+            lambda: found.foreign_domains if (found := self._surveyor.inventory) else None,
         )
         self._guests = Guests(
             machine.hypervisor,
-            self._devices,
+            devices,
             admission,
             self._notes,
             settings,
-            self._has_sick_card,
+            self._surveyor.has_sick_card,
             GuestAddresses(machine.hypervisor, self._tasks, self._wake_guest),
         )
-        self._moves = Moves(
-            machine, self._guests, self._devices, self._gpus, admission, self._notes
-        )
+        self._moves = Moves(machine, self._guests, devices, custody, admission, self._notes)
         self._freezer = Freezer(machine.hypervisor, self._notes)
         copies = Copies(machine, self._freezer, self._tasks, self._lock, self._wake_volume)
         self._volumes = Volumes(machine, self._leftovers, copies)
 
-        self._to_say = asyncio.Event()
-        self._to_survey = asyncio.Event()
         turns = Turns(settings.turns, settings.result_timeout_s)
         self._guest_workers: Workers[InstanceId, DesiredClaim, ClaimStatus] = Workers(
             self._tasks, turns, settings.busy_timeout_s, self._step_guest, self._to_say.set
@@ -140,19 +138,18 @@ class Agent:
         )
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._desired: Desired | None = None
-        self._inventory: Inventory | None = None
-        self._cards = Discovery()
-        self._memory: HostMemory | None = None
-        self._unheard = self._problem = ""
+        self._unheard = ""
 
     @property
     def obstacle(self) -> str:
         """Why it cannot do its work at present, if it cannot."""
         unrecorded = "" if self.ready.is_set() else "the host is not recorded yet"
-        return self._unheard or self._problem or unrecorded
+        return self._unheard or self._surveyor.problem or unrecorded
 
     def measure(self) -> Iterable[Metric]:
-        return measure_loads((each for each in self._claims if not each.ended), self._cards)
+        return measure_loads(
+            (each for each in self._claims if not each.ended), self._surveyor.cards
+        )
 
     @property
     def _claims(self) -> tuple[DesiredClaim, ...]:
@@ -170,7 +167,7 @@ class Agent:
             await self._cloud_init.serve(responder)
             self._tasks.create_task(self._serve_questions(responder))
             self._tasks.create_task(self._machine.hypervisor.watch(self._domain_changed))
-            self._tasks.create_task(self._keep_surveying())
+            self._tasks.create_task(self._surveyor.run())
             while True:
                 beating = self._tasks.create_task(self._link.beat(self._settings.heartbeat_s))
                 try:
@@ -184,9 +181,11 @@ class Agent:
         backoff = pauses(0.1, self._settings.heartbeat_s)
         while True:
             self._to_say.clear()
-            inventory = self._inventory
+            inventory = self._surveyor.inventory
             try:
-                desired = await self._link.exchange(inventory, self._memory, *self._differences())
+                desired = await self._link.exchange(
+                    inventory, self._surveyor.memory, *self._differences()
+                )
             except OtherHistory:
                 raise
             except MoorageError as error:
@@ -239,17 +238,17 @@ class Agent:
         return (
             claim_reports(self._guest_workers.answers(), self._notes.power_cut_after_s),
             volume_reports(self._volume_workers.answers(), known),
-            starts_reports(self._claims, self._cards.vgpus),
+            starts_reports(self._claims, self._surveyor.cards.vgpus),
         )
 
     def _take_up(self, desired: Desired) -> None:
         before, self._desired = self._desired, desired
         if before is None or before.paused or desired.paused or before.ledger != desired.ledger:
-            self._to_survey.set()
+            self._surveyor.survey_soon()
         if desired.paused:
             self._idle()
             return
-        self._memory = None
+        self._surveyor.memory = None
         self._notes.forget_lost_work(desired.claims)
         # Two claims of one instance would share a domain, so the older is dealt with first.
         oldest_last = sorted(desired.claims, key=lambda claim: -claim.epoch)
@@ -277,7 +276,7 @@ class Agent:
                     return await self._moves.step(claim, claim.move, pulse)
                 return await self._guests.step(claim)
             except NotNow:
-                self._to_survey.set()  # If it is the host's fault, the cell should hear so.
+                self._surveyor.survey_soon()  # If it is the host's fault, the cell should hear so.
                 raise
 
     async def _step_volume(self, volume: DesiredVolume, _: object) -> Found[VolumeStatus]:
@@ -305,102 +304,32 @@ class Agent:
     def _volume_missed(self, id: VolumeId) -> None:
         self._volumes.doubt(id)
         self._volume_workers.wake(id)
-        self._to_survey.set()
+        self._surveyor.survey_soon()
+
+    def _pools_found(self, pools: frozenset[PoolId]) -> None:
+        if self._volumes.note_pools(pools):
+            self._volume_workers.start_afresh()
+            self._guest_workers.wake_all()
 
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
-
-    async def _keep_surveying(self) -> None:
-        # What is foreign can be told only once the desired state is known.
-        await self._to_survey.wait()
-        while True:
-            self._to_survey.clear()
-            await self._notes.save()
-            inventory: Inventory | None
-            try:
-                inventory, problem = await self._survey(), self._notes.problem
-            except (NotNow, HostError) as error:
-                inventory, problem = self._inventory, str(error)
-            inventory = inventory and trimmed_inventory(replace(inventory, problem=problem))
-            if problem and problem != self._problem:
-                log.warning("the host can start nothing", cause=problem)
-            if inventory and self._inventory and inventory.card_sets != self._inventory.card_sets:
-                self._guest_workers.wake_all()
-            self._problem = problem
-            if inventory != self._inventory or starts_reports(self._claims, self._cards.vgpus):
-                self._inventory = inventory
-                self._to_say.set()
-            wait_s = self._settings.heartbeat_s * (1 if problem else _SURVEY_EVERY_BEATS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait_s):
-                    await self._to_survey.wait()
-
-    async def _survey(self) -> Inventory:
-        claims_before = self._claims
-        capabilities = await self._machine.hypervisor.capabilities()
-        pools, attributes = await self._machine.storage.probe()
-        if self._volumes.note_pools(
-            frozenset(p.id_on(HostName(self._settings.name)) for p in pools)
-        ):
-            self._volume_workers.start_afresh()
-            self._guest_workers.wake_all()
-        pools_before = self._inventory.pools if self._inventory else ()
-        self._cards = discovery = await self._gpus.discover(claims_before)
-        is_paused = self._desired and self._desired.paused
-        # Before the domains, or one that has just left would pass for one that stays.
-        moving = list(self._notes.pages.parts) if is_paused else []
-        migrating = [id for id in moving if await self._machine.transfers.is_migrating(id)]
-        domains = await self._machine.hypervisor.domains()
-        if is_paused:
-            self._memory = host_memory_of(self._notes.pages.memory, domains, migrating)
-            self._to_say.set()  # Also if it is the same: a late report may have replaced it.
-        return take_inventory(
-            self._settings,
-            capabilities,
-            discovery,
-            domains,
-            tuple(coarsened(pool, pools_before) for pool in pools),
-            attributes,
-            # A claim that came or went meanwhile is no stranger.
-            claims=claims_before + self._claims,
-        )
-
-    def _has_sick_card(self, claim: DesiredClaim) -> bool:
-        """By the inventory, which goes with every report: so the cell hears of the card first."""
-        cards = (vgpu.card for vgpu in claim.gpus)
-        return bool(self._inventory and self._inventory.sick_cards(cards))
 
     def _domain_changed(self, id: str | None) -> None:
         if id is None:
             self._guest_workers.wake_all()
         if not (id and self._guest_workers.wake(InstanceId(id))) and self._desired:
-            self._to_survey.set()
+            self._surveyor.survey_soon()
 
     async def _hear_hint(self, message: Msg) -> None:
         self._to_say.set()
 
     async def _serve_questions(self, responder: Responder) -> None:
         await self.ready.wait()  # A machine that is refused must not answer for the host.
-        subject = self._bus.subjects.to_host(self._settings.name, "console")
-        await responder.answer(subject, FetchConsole, self._read_console)
-        subject = self._bus.subjects.to_host(self._settings.name, "load")
-        await responder.answer(subject, FetchLoads, self._tell_loads)
-        sessions = Sessions(self._machine.hypervisor, self._tasks)
-        await sessions.serve(responder, self._bus.subjects, self._settings.name)
-
-    async def _tell_loads(self, request: FetchLoads, call: Call) -> GpuLoads:
-        own = (c for c in self._claims if c.instance == request.instance and not c.ended)
-        return GpuLoads(tuple(load for claim in own for load in loads_of(claim, self._cards)))
-
-    async def _read_console(self, request: FetchConsole, call: Call) -> ConsoleText:
-        hypervisor = self._machine.hypervisor
-        # The console is a file, so following it can outlast a restart of libvirtd.
-        is_claimed = any(claim.instance == request.instance for claim in self._claims)
-        try:
-            if not is_claimed and await hypervisor.domain(request.instance) is None:
-                return ConsoleText(b"", 0)
-            return ConsoleText(
-                *await hypervisor.console(request.instance, request.offset, _CONSOLE_BYTES)
-            )
-        except (NotNow, HostError) as error:
-            raise Unavailable(str(error)) from error
+        hypervisor, subjects, name = (
+            self._machine.hypervisor,
+            self._bus.subjects,
+            self._settings.name,
+        )
+        questions = Questions(hypervisor, lambda: self._claims, lambda: self._surveyor.cards)
+        await questions.serve(responder, subjects, name)
+        await Sessions(hypervisor, self._tasks).serve(responder, subjects, name)

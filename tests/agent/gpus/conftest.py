@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.agent import agent
+from moorage.agent import surveys
 from tests.agent.gpus.trees import Tree
 
 
@@ -12,4 +12,4 @@ def tree(tmp_path):
 @pytest.fixture
 def watchful(monkeypatch):
     """Agents inspect their hosts ten times a second, with no risk of missing a heartbeat."""
-    monkeypatch.setattr(agent, "_SURVEY_EVERY_BEATS", 0.02)
+    monkeypatch.setattr(surveys, "_SURVEY_EVERY_BEATS", 0.02)

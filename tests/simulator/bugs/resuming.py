@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.agent import agent
+from moorage.agent import surveys
 from moorage.agent.guests.moves import Moves
 from moorage.agent.link.exchange import Link
 from moorage.agent.notes import Notes, Run
@@ -26,8 +26,8 @@ def listening_only_for_the_hosts_in_the_ledger():
 
 @caught_as("stopped unasked", [ambushes.store_from_before_a_migration], _CALM)
 def resuming_while_a_guest_migrates():
-    real = agent.host_memory_of
-    return patch.object(agent, "host_memory_of", lambda last, domains, _: real(last, domains, ()))
+    real = surveys.host_memory_of
+    return patch.object(surveys, "host_memory_of", lambda last, domains, _: real(last, domains, ()))
 
 
 @caught_as("data lost", [ambushes.store_from_the_middle_of_a_move_whose_hosts_are_off], _CALM)
