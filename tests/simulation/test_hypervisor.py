@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
-from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
+from moorage.simulation.hardware.domains import SimDomains
+from moorage.simulation.hardware.hypervisor import SimHypervisor
 from moorage.simulation.hardware.locks import ImageLocks
 from tests.agent.hypervisor.console_contract import ConsoleContract
 from tests.agent.hypervisor.contract import HypervisorContract, started, state_of

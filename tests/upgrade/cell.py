@@ -8,7 +8,7 @@ import shutil
 import msgspec
 
 from moorage.devcell.children import Child, stop
-from moorage.simulation.hardware.hypervisor import SimDomain
+from moorage.simulation.hardware.domains import SimDomain
 
 ROLES = ("supervisor", "scheduler", "volume-placer", "slot-allocator")
 PATIENCE_S = 60

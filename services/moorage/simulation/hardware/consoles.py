@@ -3,13 +3,10 @@
 import asyncio
 import struct
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING
 
 from moorage.agent.consoles.backlog import Backlog
 from moorage.domain.consoles import ConsoleKind
-
-if TYPE_CHECKING:
-    from moorage.simulation.hardware.hypervisor import SimDomain
+from moorage.simulation.hardware.domains import SimDomain
 
 _MAX_LINE_BYTES = 4096
 _MAX_LOG_CHARS = 16 * 1024
@@ -21,7 +18,7 @@ Program = Generator[int, bytes, None]
 
 
 class SimConsole:
-    def __init__(self, domain: "SimDomain", kind: ConsoleKind, power_off: Callable[[], None]):
+    def __init__(self, domain: SimDomain, kind: ConsoleKind, power_off: Callable[[], None]):
         self.domain, self.kind = domain, kind
         self.is_open = True
         self._output = Backlog()
@@ -72,7 +69,7 @@ class SimConsoles:
         self._all: list[SimConsole] = []
 
     def open(
-        self, domain: "SimDomain", kind: ConsoleKind, power_off: Callable[[], None]
+        self, domain: SimDomain, kind: ConsoleKind, power_off: Callable[[], None]
     ) -> SimConsole:
         for each in self._all:
             if each.domain is domain and each.kind == kind == "serial":

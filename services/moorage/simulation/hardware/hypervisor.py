@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.agent.ports import (
@@ -24,6 +23,13 @@ from moorage.domain.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId, VgpuId, derive_uuid
 from moorage.domain.pauses import PauseCause
 from moorage.simulation.hardware.consoles import SimConsoles
+from moorage.simulation.hardware.domains import (
+    SimDomain,
+    SimDomains,
+    SimGuestAgent,
+    require_ports,
+    require_supported,
+)
 from moorage.simulation.hardware.locks import ImageLocks
 
 _MAX_CONSOLE_CHARS = 16 * 1024
@@ -31,63 +37,6 @@ _WRITE_FAILS_IN_S = 0.02
 
 Stall = Literal["hangs", "qemu-hangs", "busy"]
 """A hung QEMU can still have its power cut, which ends the stall."""
-
-
-class SimGuestAgent(Struct):
-    addresses: dict[str, list[str]] = {}
-    is_frozen: bool = False
-
-
-class SimDomain(Struct):
-    definition: DomainSpec
-    state: Literal["running", "paused", "off", "crashed"] = "off"
-    live_disks: dict[int, DomainDisk] = {}
-    unplugging: list[int] = []
-    """The slots whose removal the guest has not yet agreed to."""
-    starts: int = 0
-    console: str = ""
-    pause: PauseCause = "operator"
-    """Of its last pause."""
-    left_after: int | None = None
-    """How often it had started when it last migrated away."""
-    guest_agent: SimGuestAgent | None = None
-    """It goes with each start, like a program that nobody has enabled."""
-
-    @property
-    def active(self) -> bool:
-        return self.state in ("running", "paused")
-
-    @property
-    def spec(self) -> DomainSpec:
-        if not self.active:
-            return self.definition
-        return replace(self.definition, disks=tuple(self.live_disks.values()))
-
-    def view(self) -> Domain:
-        spec = self.spec
-        return Domain(
-            id=spec.id,
-            name=spec.name,
-            state=self.state,
-            pause=self.pause if self.state == "paused" else None,
-            migrated=self.state == "off" and self.left_after == self.starts,
-            vcpus=spec.vcpus,
-            memory_mib=spec.memory_mib,
-            disks={disk.slot: disk.serial for disk in spec.disks},
-            media=tuple((path or "").rpartition("/")[2] for path in spec.media),
-            vgpus=tuple(each for each in spec.vgpus if isinstance(each, str)),
-            pci=tuple(
-                at for each in spec.vgpus if isinstance(each, PciDevices) for at in each.addresses
-            ),
-        )
-
-
-class SimDomains(Struct):
-    """All that outlives the agent. Whoever makes a `SimHypervisor` stores it."""
-
-    own: dict[str, SimDomain] = {}
-    foreign: dict[str, Domain] = {}
-    reboots: int = 0
 
 
 class SimHypervisor:
@@ -153,8 +102,8 @@ class SimHypervisor:
         domain = self._state.own.get(spec.id)
         if domain and domain.active:
             raise HostError(f"cannot redefine {spec.name} while it is active")
-        self._require_supported(spec)
-        _require_ports(spec)
+        require_supported(spec, self._capabilities)
+        require_ports(spec)
         self._state.own.setdefault(spec.id, SimDomain(spec)).definition = spec
         self._changed(spec.id)
 
@@ -214,7 +163,7 @@ class SimHypervisor:
         held = domain.live_disks.get(disk.slot)
         if held and held.serial == disk.serial:
             return
-        _require_ports(replace(domain.definition, disks=(*domain.live_disks.values(), disk)))
+        require_ports(replace(domain.definition, disks=(*domain.live_disks.values(), disk)))
         self._require_free_file(disk.source.path)
         self._require_unlocked([disk])
         domain.live_disks[disk.slot] = disk
@@ -295,7 +244,7 @@ class SimHypervisor:
                 raise HostError("the guest went down on its way")
             if not (self._reachable and target._reachable):
                 raise HostError("the connection to libvirtd was lost")
-            target._require_supported(spec)
+            require_supported(spec, target._capabilities)
             target._require_startable(spec)
             disks = {disk.slot: disk for disk in spec.disks}
             domain.state, domain.left_after = "off", starts
@@ -476,17 +425,6 @@ class SimHypervisor:
                 return domain
         raise LookupError(f"no domain named {name} is {' or '.join(states) or 'defined'}")
 
-    def _require_supported(self, spec: DomainSpec) -> None:
-        has = self._capabilities
-        for kind, wanted, offered in (
-            ("machine type", [spec.machine], has.machines),
-            ("feature", spec.platform.features, has.features),
-            ("network", [nic.network for nic in spec.nics], has.networks),
-        ):
-            for name in wanted:
-                if name not in offered:
-                    raise HostError(f"this host has no {kind} {name}")
-
     def _require_startable(self, spec: DomainSpec) -> None:
         if self._start_refusal is not None:
             raise HostError(self._start_refusal)
@@ -500,9 +438,12 @@ class SimHypervisor:
         self._require_media(spec.media)
 
     def _require_media(self, paths: Iterable[str | None]) -> None:
-        for path in paths:
-            if path and not self._has_file(path):
-                raise HostError(f"Cannot access storage file '{path}': No such file or directory")
+        for path in filter(None, paths):
+            self._require_file(path)
+
+    def _require_file(self, path: str) -> None:
+        if not self._has_file(path):
+            raise HostError(f"Cannot access storage file '{path}': No such file or directory")
 
     def _require_free_vgpu(self, vgpu: VgpuId) -> None:
         if not self._has_vgpu(vgpu):
@@ -518,8 +459,7 @@ class SimHypervisor:
                 raise HostError(f"PCI device {address} is in use by driver QEMU, domain {user}")
 
     def _require_free_file(self, path: str) -> None:
-        if not self._has_file(path):
-            raise HostError(f"Cannot access storage file '{path}': No such file or directory")
+        self._require_file(path)
         if path in self._open_files():
             raise DiskLocked(path)
 
@@ -572,17 +512,3 @@ class SimHypervisor:
         if self._reachable:
             for changed in list(self._watchers):
                 changed(id)
-
-
-def _require_ports(spec: DomainSpec) -> None:
-    topology = spec.platform.topology
-    slots = [disk.slot for disk in spec.disks]
-    for slot in slots:
-        if slots.count(slot) > 1:
-            raise HostError(f"slot {slot} holds another disk")
-        if not 0 <= slot < topology.disks:
-            raise HostError(f"{spec.name} has no slot {slot}")
-    if len(spec.nics) > topology.nics or len(spec.vgpus) > topology.gpus:
-        raise HostError(f"{spec.name} has more NICs or vGPUs than ports for them")
-    if sum(disk.boot for disk in spec.disks) > 1:
-        raise HostError(f"{spec.name} has more than one boot disk")

@@ -17,8 +17,9 @@ from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate, PciDev
 from moorage.domain.ids import CardId, HostName, derive_uuid
 from moorage.simulation.controls import Inspection, SeenDomain, SeenPartition, SeenVgpu
 from moorage.simulation.fleet import FleetHost
+from moorage.simulation.hardware.domains import SimDomains
 from moorage.simulation.hardware.driver import DriverState, SimDriver
-from moorage.simulation.hardware.hypervisor import SimDomains, SimHypervisor
+from moorage.simulation.hardware.hypervisor import SimHypervisor
 from moorage.simulation.hardware.kept import Kept
 from moorage.simulation.hardware.locks import ImageLocks
 from moorage.simulation.hardware.nvml import SimNvml
