@@ -12,6 +12,7 @@ from moorage.scheduler.decisions.instances import (
     queries,
     rebuilds,
     replacements,
+    resizing,
     updates,
 )
 from moorage.scheduler.decisions.moving import handovers, moves, rebalancing
@@ -26,7 +27,7 @@ COMMANDS: Commands = {
     operations.REBOOT_INSTANCES: power.reboot,
     operations.DELETE_INSTANCES: power.delete,
     operations.UPDATE_INSTANCES: updates.update,
-    operations.RESIZE_INSTANCE: moves.resize,
+    operations.RESIZE_INSTANCE: resizing.resize,
     operations.MOVE_INSTANCE: moves.move,
     operations.CANCEL_MOVE: moves.cancel,
     operations.EVACUATE_INSTANCE: evacuation.evacuate_with_loss,

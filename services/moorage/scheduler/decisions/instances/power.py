@@ -1,13 +1,11 @@
 """Starting, stopping, rebooting and deleting instances."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict, Invalid, NotFound, OverQuota
+from moorage.domain.errors import Conflict, OverQuota
 from moorage.domain.ids import InstanceId, derive_uuid
 from moorage.domain.instances import Action, Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
-from moorage.domain.limits import MAX_INSTANCES
-from moorage.domain.names import natural_order
 from moorage.domain.projects import as_arguments
 from moorage.domain.reasons import Deleted
 from moorage.messages import commands
@@ -22,6 +20,7 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.fits import NoFit
 from moorage.scheduler.decisions.hosts.maintenance import require_unmaintained
 from moorage.scheduler.decisions.instances.grace import require_grace_honoured
+from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.scheduler.decisions.moving.advice import Refusal
 from moorage.scheduler.decisions.moving.handovers import interrupted
 from moorage.scheduler.decisions.placing.changed_hosts import (
@@ -154,10 +153,6 @@ def require_unprotected(instance: Instance, done: str) -> None:
         )
 
 
-def has_labels(instance: Instance, labels: Mapping[str, str]) -> bool:
-    return labels.items() <= instance.spec.labels.items()
-
-
 def _shut_down(
     cell: Cell, instance: Instance, action: Action, command: commands.ShutdownCommand
 ) -> PowerOrdered:
@@ -172,27 +167,6 @@ def _ready_for(order: Trigger, cell: Cell, command: commands.InstanceCommand) ->
     for instance in instances:
         instance.require_allowed(order)
     return instances
-
-
-def chosen(cell: Cell, command: commands.InstanceCommand) -> list[Instance]:
-    deletes = isinstance(command, commands.DeleteInstances)
-    if command.names:
-        return [cell.instance(name, command.project) for name in dict.fromkeys(command.names)]
-    ids = cell.instances_in[cell.project(command.project).name]
-    labelled = [
-        instance
-        for instance in (cell.instances[id] for id in ids)
-        if has_labels(instance, command.labels) and (deletes or not instance.deleting)
-    ]
-    if not labelled:
-        labels = ", ".join(f"{key}={value}" for key, value in command.labels.items())
-        raise NotFound(f"no instance has the labels {labels}")
-    if len(labelled) > MAX_INSTANCES:
-        raise Invalid(
-            f"{len(labelled):,} instances have those labels, which is past the limit of "
-            f"{MAX_INSTANCES:,} in a request; add a label, or name them"
-        )
-    return sorted(labelled, key=lambda instance: natural_order(instance.name))
 
 
 def require_releasable(cell: Cell, instance: Instance, claim: Claim) -> None:

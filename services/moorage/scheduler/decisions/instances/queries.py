@@ -13,7 +13,7 @@ from moorage.messages.queries import ListInstances, ListQueue, ShowInstance
 from moorage.messages.replies import InstanceView, Page, QueuedView
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
-from moorage.scheduler.decisions.instances.power import has_labels
+from moorage.scheduler.decisions.instances.selection import has_labels
 from moorage.scheduler.decisions.placing.changed_hosts import require_disks
 from moorage.scheduler.decisions.placing.released import place_released, require_at_rest
 from moorage.state.authorization import project_listed, sees_instance

@@ -27,8 +27,9 @@ from moorage.planning.fits import NoFit, require_fit
 from moorage.planning.slots import lowest_free_slot
 from moorage.planning.trial import Need
 from moorage.scheduler.decisions.instances.media import disk_image
-from moorage.scheduler.decisions.instances.power import chosen, require_unprotected
+from moorage.scheduler.decisions.instances.power import require_unprotected
 from moorage.scheduler.decisions.instances.replacements import namesake_of
+from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.state.cell import Cell
 from moorage.state.copies import host_of_disks, require_able, require_still
 from moorage.state.deciding.context import Context

@@ -14,7 +14,7 @@ from moorage.messages import events as e
 from moorage.messages.commands import CancelCopies
 from moorage.planning.storage import ensure_keeper
 from moorage.scheduler.decisions.hosts.evacuation import leave_behind
-from moorage.scheduler.decisions.instances.power import chosen
+from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.state.cell import Cell
 from moorage.state.copies import abandon, why_to_give_up
 from moorage.state.deciding.context import Context

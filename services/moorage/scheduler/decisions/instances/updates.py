@@ -16,7 +16,7 @@ from moorage.messages.commands import UpdateInstances
 from moorage.planning.constraints.slips import require_no_slip
 from moorage.scheduler.decisions.instances.leases import new_lease
 from moorage.scheduler.decisions.instances.media import medium
-from moorage.scheduler.decisions.instances.power import chosen
+from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.scheduler.decisions.placing.released import require_possible
 from moorage.scheduler.decisions.queueing.displacing import unreserve
 from moorage.state.cell import Cell
