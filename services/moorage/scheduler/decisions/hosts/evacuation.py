@@ -25,10 +25,10 @@ from moorage.planning.trial import Need
 from moorage.scheduler.decisions.hosts.leaving import instances_on, record_obstacle
 from moorage.scheduler.decisions.placing.changed_hosts import accept_losses, has_losses
 from moorage.scheduler.decisions.placing.placing_again import (
-    namesake_in_the_way,
     new_claim,
     place_again,
     plan_again,
+    require_no_namesake,
 )
 from moorage.scheduler.decisions.placing.steering import like_its_host_first
 from moorage.scheduler.decisions.queueing.displacing import displacing
@@ -150,8 +150,7 @@ def evacuate_with_loss(
     making_way, answer = displacing(cell, anew, context)
     (placement,) = require_fit(answer).placements
     yield from making_way
-    if namesake := namesake_in_the_way(cell, remade, placement):
-        raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
+    require_no_namesake(cell, remade, placement)
     yield from place_again(instance, placement, remade, loss_accepted=True)
 
 

@@ -24,7 +24,7 @@ from moorage.scheduler.decisions.placing.changed_hosts import (
     require_startable,
     require_tpm_state,
 )
-from moorage.scheduler.decisions.placing.placing_again import new_claim
+from moorage.scheduler.decisions.placing.placing_again import restart_in_place
 from moorage.scheduler.decisions.placing.released import require_possible
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -74,13 +74,8 @@ def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.
                 "gets its host's grace period; leave out --grace, or stop it before you resize it"
             )
         yield resized
-        yield e.ClaimEnded(instance.id, claim.epoch)
-        yield new_claim(instance, here.placements[0])
-        is_stopped = instance.order.action == "stop"
-        yield e.PowerOrdered(
-            instance.id, instance.name, "stop" if is_stopped else "reboot", grace_s=command.grace_s
-        )
-        if not is_stopped:
+        yield from restart_in_place(instance, claim, here.placements[0], command.grace_s)
+        if instance.order.action != "stop":
             require_startable(cell, cell.instances[instance.id])
         return
     require_disks(cell, instance, "move")

@@ -22,7 +22,7 @@ from moorage.planning.making_room.sketch import Move, Sketch
 from moorage.planning.moving import older_driver
 from moorage.planning.trial import Need, Placement, Trial
 from moorage.scheduler.decisions.moving.moves import begin_move, failed_disk, require_settled
-from moorage.scheduler.decisions.placing.placing_again import new_claim
+from moorage.scheduler.decisions.placing.placing_again import restart_in_place
 from moorage.scheduler.decisions.placing.steering import steered, within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -104,10 +104,7 @@ def begin_moves(cell: Cell, moves: Sequence[Move]) -> Iterator[e.Event]:
             live = move.holder.is_live
             yield begin_move(cell, instance, placement, claim.shape, live=live, grace_s=None)
         else:
-            yield e.ClaimEnded(instance.id, claim.epoch)
-            yield new_claim(instance, placement)
-            is_stopped = instance.order.action == "stop"
-            yield e.PowerOrdered(instance.id, instance.name, "stop" if is_stopped else "reboot")
+            yield from restart_in_place(instance, claim, placement)
 
 
 def make_way(search: Search, moves: Sequence[Move]) -> list[e.Event]:

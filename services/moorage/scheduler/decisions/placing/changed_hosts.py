@@ -14,9 +14,9 @@ from moorage.planning.fits import NoFit, require_fit
 from moorage.planning.storage import require_room
 from moorage.planning.trial import Placement
 from moorage.scheduler.decisions.placing.placing_again import (
-    namesake_in_the_way,
     place_again,
     plan_again,
+    require_no_namesake,
 )
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
@@ -106,8 +106,7 @@ def _place_anew(
                 "and repeat this"
             )
         (placement,) = require_fit(answer).placements
-    if namesake := namesake_in_the_way(cell, remade, placement):
-        raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
+    require_no_namesake(cell, remade, placement)
     return placement
 
 

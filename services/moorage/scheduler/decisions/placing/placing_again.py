@@ -1,11 +1,19 @@
-"""A new claim for an instance that has none, with some of its disks made anew."""
+"""A new claim for an instance, with some of its disks made anew."""
 
 from collections.abc import Collection, Iterator
 
+from moorage.domain.errors import Conflict
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
-from moorage.domain.instances import Instance
+from moorage.domain.instances import Claim, Instance
 from moorage.domain.volumes import Volume, name_scope
-from moorage.messages.events import ClaimPlaced, DiskReplaced, Event, VolumeDeletionOrdered
+from moorage.messages.events import (
+    ClaimEnded,
+    ClaimPlaced,
+    DiskReplaced,
+    Event,
+    PowerOrdered,
+    VolumeDeletionOrdered,
+)
 from moorage.planning.batch import plan
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need, Placement
@@ -15,6 +23,18 @@ from moorage.state.deciding.context import Context
 
 def new_claim(instance: Instance, placement: Placement) -> ClaimPlaced:
     return ClaimPlaced(instance.id, instance.last_epoch + 1, placement.host, placement.gpus)
+
+
+def restart_in_place(
+    instance: Instance, claim: Claim, placement: Placement, grace_s: float | None = None
+) -> Iterator[Event]:
+    """Exchange its claim for another on the same host. One that is stopped stays so."""
+    yield ClaimEnded(instance.id, claim.epoch)
+    yield new_claim(instance, placement)
+    is_stopped = instance.order.action == "stop"
+    yield PowerOrdered(
+        instance.id, instance.name, "stop" if is_stopped else "reboot", grace_s=grace_s
+    )
 
 
 def required_host(cell: Cell, instance: Instance) -> HostName | None:
@@ -55,6 +75,11 @@ def namesake_in_the_way(
     return next(
         (v for v in namesakes if v.scope == scope and not (v.deleting or v in remade)), None
     )
+
+
+def require_no_namesake(cell: Cell, remade: Collection[Volume], placement: Placement) -> None:
+    if namesake := namesake_in_the_way(cell, remade, placement):
+        raise Conflict(f"{placement.host} has a volume named {namesake.name} already")
 
 
 def place_again(

@@ -17,7 +17,7 @@ def displacing(
     answer = plan()
     if isinstance(answer, Fit) or not (cell.instances_waiting and queue_of(cell).reserving):
         return [], answer
-    gangs = sorted(queue_of(cell).reserving, key=lambda gang: gang.age)
+    gangs = reserving_by_age(cell)
     with drafting(cell):
         try_events(cell, unreserve(gangs), context)
         if isinstance(fit := plan(), NoFit):
@@ -28,3 +28,7 @@ def displacing(
 
 def unreserve(gangs: Iterable[Gang]) -> list[Event]:
     return [ReservationEnded(each.id) for g in gangs for each in g.members if each.reservation]
+
+
+def reserving_by_age(cell: Cell) -> list[Gang]:
+    return sorted(queue_of(cell).reserving, key=lambda gang: gang.age)

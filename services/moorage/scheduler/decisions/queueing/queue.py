@@ -19,7 +19,7 @@ from moorage.scheduler.decisions.moving.advice import Refusal, advised
 from moorage.scheduler.decisions.moving.making_room import left_alone_until
 from moorage.scheduler.decisions.placing.changed_hosts import require_disks, retry_failed_disks
 from moorage.scheduler.decisions.placing.released import like_with_like, place_released
-from moorage.scheduler.decisions.queueing.displacing import unreserve
+from moorage.scheduler.decisions.queueing.displacing import reserving_by_age, unreserve
 from moorage.scheduler.decisions.queueing.reserving import (
     awaited_until,
     awaits_a_mover,
@@ -100,7 +100,7 @@ def may_reclaim(cell: Cell, gang: Gang) -> bool:
 
 def next_step(cell: Cell, gang: Gang, context: Context) -> list[e.Event]:
     """If it gets nowhere otherwise, it may have what lower priorities of its project reserved."""
-    outranked = [each for each in _reserving(cell) if _outranks(gang, each)]
+    outranked = [each for each in reserving_by_age(cell) if _outranks(gang, each)]
     is_kept = False
     for giving_way in ([], outranked) if outranked else ([],):
         ended = unreserve([gang, *giving_way])
@@ -159,7 +159,9 @@ def _reserve(cell: Cell, gang: Gang, ground: Ground, context: Context) -> list[e
     if ground == "moves":
         return reserve_by_moving(cell, gang, context)
     weaker = (
-        [] if ground == "age" else [g for g in _reserving(cell) if _would_borrow(cell, g, gang)]
+        []
+        if ground == "age"
+        else [g for g in reserving_by_age(cell) if _would_borrow(cell, g, gang)]
     )
     with drafting(cell):
         try_events(cell, unreserve(weaker), context)
@@ -226,10 +228,6 @@ def _would_borrow(cell: Cell, gang: Gang, taker: Gang) -> bool:
     ask = gang.ask(cell)
     may_give_way = gang.ground == "age" and gang.id != taker.id and not _outranks(gang, taker)
     return may_give_way and not (ask.is_firm or is_within_share(cell, ask))
-
-
-def _reserving(cell: Cell) -> list[Gang]:
-    return sorted(queue_of(cell).reserving, key=lambda gang: gang.age)
 
 
 def _as_reserved(gang: Gang) -> list[e.RoomReserved]:

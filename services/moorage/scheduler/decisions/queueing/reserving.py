@@ -19,6 +19,7 @@ from moorage.planning.fits import Fit, NoFit
 from moorage.planning.making_room.search import Search
 from moorage.planning.trial import Trial
 from moorage.scheduler.decisions.moving.making_room import as_if_gone, find_room, make_way, may_move
+from moorage.scheduler.decisions.moving.moves import is_prompt
 from moorage.scheduler.decisions.placing.released import Alike, like_with_like
 from moorage.scheduler.decisions.placing.steering import steered
 from moorage.scheduler.decisions.queueing.displacing import unreserve
@@ -163,8 +164,8 @@ def _is_starting_over(cell: Cell, instance: Instance) -> bool:
     """An agent waits only a little for a new guest's card, and then fails the start."""
     unsure = (c for c in instance.claims if c.status.state == "pending" or c.role in TOMBSTONES)
     return instance.awaits_a_host or any(
-        cell.hosts[each.host].state == "ready"
-        and not (each.status.holdup or each.status.tpm_missing)
+        is_prompt(cell, each)
+        and not each.status.tpm_missing
         and not (each.status.is_waiting and each.status.has_run)
         for each in unsure
     )
@@ -178,10 +179,7 @@ def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
     if not (has_failed and gang.may_make_room and instance.claim):
         return False
     prompt = [
-        each
-        for each in instance.claims
-        if cell.hosts[each.host].state == "ready"
-        and not (each.status.holdup or each.status.is_waiting)
+        each for each in instance.claims if is_prompt(cell, each) and not each.status.is_waiting
     ]
     return instance.claim in prompt and (len(prompt) > 1 or instance.phase is Phase.REBOOTING)
 
@@ -309,8 +307,8 @@ def _can_be_evicted(instance: Instance, claim: Claim) -> bool:
 
 def _is_leaving(instance: Instance, claim: Claim) -> bool:
     """A guest that is stuck, or was given a grace period of its own, may take any time."""
-    is_prompt = not claim.status.holdup and (instance.order.force or not instance.order.grace_s)
-    return claim.role is ClaimRole.ENDED and is_prompt
+    is_quick = not claim.status.holdup and (instance.order.force or not instance.order.grace_s)
+    return claim.role is ClaimRole.ENDED and is_quick
 
 
 def _released(occupants: Iterable[Occupant]) -> Iterator[e.Event]:
