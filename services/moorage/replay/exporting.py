@@ -22,7 +22,7 @@ from moorage.replay.exports import (
     Refused,
     UserData,
 )
-from moorage.replay.seeking import base_in, headers_of, nearest, take
+from moorage.replay.seeking import base_in, headers_of, nearest, require_reached, take
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
 from moorage.state.secrets import digests_in_use, own_copy_name, url_names
@@ -96,10 +96,3 @@ async def _write_base(
         for page in pages_of(await live.checkpoint_part(base, name)) if name in base.parts else ():
             writer.line(BasePage(name, page))
     return cell
-
-
-def require_reached(cell: Cell, point: Point | None) -> None:
-    if not cell.seq:
-        raise NotFound("the ledger has no record up to that point")
-    if isinstance(point, int) and cell.seq < point:
-        raise NotFound(f"there is no record {point}: the last is {cell.seq}")

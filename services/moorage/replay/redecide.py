@@ -7,9 +7,8 @@ from msgspec import Struct
 from moorage.messages.points import Point, is_beyond
 from moorage.messages.records import Decision, Record
 from moorage.planning.scoring import require_policy
-from moorage.replay.exporting import require_reached
 from moorage.replay.rerun import Outcome, Place, again, as_each_saw, is_placement, recorded
-from moorage.replay.seeking import headers_of, nearest, not_before_start, take
+from moorage.replay.seeking import headers_of, nearest, not_before_start, require_reached, take
 from moorage.replay.source import Source
 
 

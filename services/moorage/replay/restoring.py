@@ -22,7 +22,6 @@ from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
 from moorage.messages.points import Point
 from moorage.messages.records import decode_record
-from moorage.replay.exporting import require_reached
 from moorage.replay.exports import Export, UserData
 from moorage.replay.seeking import (
     advance,
@@ -30,6 +29,7 @@ from moorage.replay.seeking import (
     beginning,
     headers_of,
     nearest,
+    require_reached,
     start_in,
     take,
 )

@@ -161,3 +161,10 @@ def unfoldable(record: Record, error: Exception) -> UnreadableLedger:
         f"record {record.seq} speaks of something that the records before it do not hold ({error})",
         seq=record.seq,
     )
+
+
+def require_reached(cell: Cell, point: Point | None) -> None:
+    if not cell.seq:
+        raise NotFound("the ledger has no record up to that point")
+    if isinstance(point, int) and cell.seq < point:
+        raise NotFound(f"there is no record {point}: the last is {cell.seq}")

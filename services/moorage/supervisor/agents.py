@@ -14,7 +14,6 @@ from moorage.domain.ids import HostName
 from moorage.domain.limits import MAX_REPORTED_CHARS, require_short
 from moorage.domain.names import require_name, require_text
 from moorage.domain.restores import HistoryPoint
-from moorage.messages import events as e
 from moorage.messages.codec import decode
 from moorage.messages.operations import READ_CONSOLE, SHOW_LOAD
 from moorage.messages.pieces import page_or_piece
@@ -30,6 +29,7 @@ from moorage.messages.reports import (
 )
 from moorage.runtime.service import Service
 from moorage.state.authorization import authorize
+from moorage.state.concerns import kind_of
 from moorage.supervisor.decisions.admission import admitted
 from moorage.supervisor.decisions.binding import require_bound
 from moorage.supervisor.decisions.desired import desired_state
@@ -93,7 +93,7 @@ class Agents:
         events = await self._service.record(REPORTS.propose((host, report), context))
         for event in events:
             about = getattr(event, "instance", None) or getattr(event, "volume", None)
-            log.info(_tag(event), host=host, **causes.get(about, {}))
+            log.info(kind_of(event), host=host, **causes.get(about, {}))
         if not was_own and self._is_own_machine(host, report.claimant):
             await self._roll_call.check(host, _point_in(report))
         await self._roll_call.require_over(call.deadline)
@@ -196,7 +196,3 @@ def _point_in(report: Report) -> HistoryPoint | None:
 def _require_plain(claimant: Claimant) -> None:
     for field, text in asdict(claimant).items():
         require_text(text, field)
-
-
-def _tag(event: e.Event) -> str:
-    return str(event.__struct_config__.tag)
