@@ -8,7 +8,7 @@ from tests.apply.examples import one
 def read(tmp_path, text):
     (path := tmp_path / "cell.yaml").write_text(text)
     file = read_cell_file(path)
-    file.require_unique_names("default")
+    file.in_project("default").require_unique_names()
     return file
 
 

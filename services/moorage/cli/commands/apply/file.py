@@ -4,9 +4,9 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from msgspec import Struct, defstruct, structs
 
@@ -25,6 +25,7 @@ from moorage.messages.commands import CreateProject
 
 T = TypeVar("T")
 Built = TypeVar("Built", bound=Struct)
+Owned = TypeVar("Owned", CreateVolume, CreateInstances)
 
 
 class _Limits(Written):
@@ -80,6 +81,8 @@ class Entry(Generic[T]):
     wanted: T
     stated: frozenset[str]
     place: Place
+    project: str = ""
+    """Of a volume or of instances, after `CellFile.in_project`."""
 
 
 class WantedProject(Struct, frozen=True):
@@ -101,17 +104,27 @@ class CellFile:
         A digest, since members see it, and it may stand for an operator's path."""
         return hashlib.sha256(os.fsencode(f"{project}/{self.identity}")).hexdigest()[:32]
 
-    def require_unique_names(self, project: str) -> None:
+    def in_project(self, project: str) -> Self:
+        """The file, with that project for the volumes and instances that name none."""
+
+        def placed(entry: Entry[Owned]) -> Entry[Owned]:
+            wanted = entry.wanted.in_project(project)
+            return replace(entry, wanted=wanted, project=wanted.project or project)
+
+        return replace(
+            self,
+            volumes=[placed(entry) for entry in self.volumes],
+            instances=[placed(entry) for entry in self.instances],
+        )
+
+    def require_unique_names(self) -> None:
         named = [
             *((e.place, "project", e.wanted.create.name) for e in self.projects),
             *((e.place, "network", e.wanted.name) for e in self.networks),
             *((e.place, "image", e.wanted.name) for e in self.images),
+            *((e.place, "volume", full_name(e.project, e.wanted.name)) for e in self.volumes),
             *(
-                (e.place, "volume", full_name(e.wanted.project or project, e.wanted.name))
-                for e in self.volumes
-            ),
-            *(
-                (e.place, "instance", full_name(e.wanted.project or project, name))
+                (e.place, "instance", full_name(e.project, name))
                 for e in self.instances
                 for name in e.wanted.names
             ),

@@ -34,12 +34,10 @@ _Update = tuple[str, dict[str, Any]]
 
 
 async def instance_steps(entry: Entry[CreateInstances], present: Present) -> list[Step]:
-    wanted = entry.wanted.in_project(present.project)
+    wanted = entry.wanted
     rows = wanted.each or tuple(RosterRow(name=name) for name in wanted.names)
     views = {
-        row.name: view
-        for row in rows
-        if (view := present.instances.get((wanted.project or present.project, row.name)))
+        row.name: view for row in rows if (view := present.instances.get((entry.project, row.name)))
     }
     present.awaited.extend(view.id for view in views.values() if _is_unfinished(view))
     existing = tuple(

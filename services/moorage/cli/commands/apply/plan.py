@@ -27,7 +27,8 @@ class Plan:
     ) -> Self:
         """Raises `Conflict`, with nothing changed, if the file asks for what may not be done."""
         present = await Present.read(client, file, project)
-        file.require_unique_names(present.project)
+        file = file.in_project(present.project)
+        file.require_unique_names()
         # Before all else, since it is only here that an image turns out to be unreadable.
         images = [step for entry in file.images for step in image_steps(entry, present)]
         steps = [

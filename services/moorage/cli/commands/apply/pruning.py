@@ -17,11 +17,11 @@ _Wanted = dict[_Name, CreateInstances]
 def prune_first(file: CellFile, present: Present) -> Iterator[Step]:
     """What holds room, addresses or shares that the file's other entries may need."""
     wanted = {
-        (entry.wanted.project or present.project, name): entry.wanted
+        (entry.project, name): entry.wanted
         for entry in file.instances
         for name in entry.wanted.names
     }
-    kept = {(each.wanted.project or present.project, each.wanted.name) for each in file.volumes}
+    kept = {(each.project, each.wanted.name) for each in file.volumes}
     kept |= {
         (project, reference.partition("@")[0])
         for (project, _), each in wanted.items()
@@ -55,8 +55,8 @@ def prune_last(file: CellFile, present: Present) -> Iterator[Step]:
 
 def _projects_to_go(file: CellFile, present: Present) -> list[ProjectView]:
     kept = {entry.wanted.create.name for entry in file.projects}
-    kept |= {entry.wanted.project or present.project for entry in file.instances}
-    kept |= {entry.wanted.project or present.project for entry in file.volumes}
+    kept |= {entry.project for entry in file.instances}
+    kept |= {entry.project for entry in file.volumes}
     return [
         each for each in present.projects.values() if present.made(each) and each.name not in kept
     ]

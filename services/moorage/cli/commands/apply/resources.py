@@ -57,13 +57,13 @@ def image_steps(entry: Entry[StatedImage], present: Present) -> Iterator[Step]:
 
 
 def volume_steps(entry: Entry[CreateVolume], file: CellFile, present: Present) -> Iterator[Step]:
-    wanted = entry.wanted.in_project(present.project)
-    project, client = wanted.project or present.project, present.client.in_project(wanted.project)
+    wanted, project = entry.wanted, entry.project
+    client = present.client.in_project(project)
     if (view := volume_of(entry, present)) is None:
 
         async def create() -> None:
             is_placed = wanted.host or wanted.node_pool or wanted.constraints
-            host = wanted.host if is_placed else await _host_of_its_user(wanted, file, present)
+            host = wanted.host if is_placed else await _host_of_its_user(entry, file, present)
             await client.create_volume(replace(wanted, host=host, file_id=present.file_id))
 
         change = Change("create", "volume", wanted.name, project, show_mib(wanted.size_mib))
@@ -77,16 +77,16 @@ def volume_steps(entry: Entry[CreateVolume], file: CellFile, present: Present) -
     yield from grow(entry, "size", project, view, wanted.size_mib, present)
 
 
-async def _host_of_its_user(volume: CreateVolume, file: CellFile, present: Present) -> str | None:
+async def _host_of_its_user(
+    volume: Entry[CreateVolume], file: CellFile, present: Present
+) -> str | None:
     """In a local pool elsewhere, the instance that lists the volume could never have it."""
-    users = (entry.wanted.in_project(present.project) for entry in file.instances)
-    user = next(
-        (u for u in users if u.project == volume.project and volume.name in u.volumes), None
-    )
+    users = (entry.wanted for entry in file.instances if entry.project == volume.project)
+    user = next((each for each in users if volume.wanted.name in each.volumes), None)
     if user is None:
         return None
-    client = present.client.in_project(user.project)
-    view = present.instances.get((user.project or present.project, user.names[0]))
+    client = present.client.in_project(volume.project)
+    view = present.instances.get((volume.project, user.names[0]))
     if view and view.host:
         return view.host
     for sibling in await client.volumes():
@@ -101,7 +101,7 @@ async def _host_of_its_user(volume: CreateVolume, file: CellFile, present: Prese
 def volume_of(entry: Entry[CreateVolume], present: Present) -> VolumeView | None:
     """Its host does not tell it from a namesake, since a volume moves with its instance."""
     name = entry.wanted.name
-    listed = present.volumes.get((entry.wanted.project or present.project, name), ())
+    listed = present.volumes.get((entry.project, name), ())
     named = [each for each in listed if each.state != "deleting"]
     found = [each for each in named if present.made(each)] or named
     if len(found) > 1:
