@@ -147,9 +147,8 @@ class Agent:
         return self._unheard or self._surveyor.problem or unrecorded
 
     def measure(self) -> Iterable[Metric]:
-        return measure_loads(
-            (each for each in self._claims if not each.ended), self._surveyor.cards
-        )
+        unended = (each for each in self._claims if not each.ended)
+        return measure_loads(unended, self._surveyor.cards)
 
     @property
     def _claims(self) -> tuple[DesiredClaim, ...]:
@@ -325,11 +324,8 @@ class Agent:
 
     async def _serve_questions(self, responder: Responder) -> None:
         await self.ready.wait()  # A machine that is refused must not answer for the host.
-        hypervisor, subjects, name = (
-            self._machine.hypervisor,
-            self._bus.subjects,
-            self._settings.name,
-        )
+        hypervisor = self._machine.hypervisor
+        subjects, name = self._bus.subjects, self._settings.name
         questions = Questions(hypervisor, lambda: self._claims, lambda: self._surveyor.cards)
         await questions.serve(responder, subjects, name)
         await Sessions(hypervisor, self._tasks).serve(responder, subjects, name)

@@ -19,10 +19,7 @@ from moorage.domain.hosts import Inventory
 from moorage.domain.ids import HostName, PoolId
 from moorage.domain.restores import HostMemory
 from moorage.domain.trimming import trimmed_inventory
-from moorage.messages.reports import (
-    Desired,
-    DesiredClaim,
-)
+from moorage.messages.reports import Desired, DesiredClaim
 
 _SURVEY_EVERY_BEATS = 6
 

@@ -20,13 +20,7 @@ from moorage.messages.pieces import page_or_piece
 from moorage.messages.queries import ReadConsole, ShowInstance
 from moorage.messages.records import Record
 from moorage.messages.replies import ConsoleText, GpuLoads
-from moorage.messages.reports import (
-    Desired,
-    FetchConsole,
-    FetchLoads,
-    Heartbeat,
-    Report,
-)
+from moorage.messages.reports import Desired, FetchConsole, FetchLoads, Heartbeat, Report
 from moorage.runtime.service import Service
 from moorage.state.authorization import authorize
 from moorage.state.concerns import kind_of

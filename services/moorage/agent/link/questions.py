@@ -8,11 +8,7 @@ from moorage.agent.ports import HostError, Hypervisor, NotNow
 from moorage.bus.responder import Call, Responder
 from moorage.domain.errors import Unavailable
 from moorage.messages.replies import ConsoleText, GpuLoads
-from moorage.messages.reports import (
-    DesiredClaim,
-    FetchConsole,
-    FetchLoads,
-)
+from moorage.messages.reports import DesiredClaim, FetchConsole, FetchLoads
 from moorage.messages.subjects import Subjects
 
 _CONSOLE_BYTES = 256 * 1024

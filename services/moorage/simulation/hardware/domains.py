@@ -5,14 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ports import (
-    Capabilities,
-    Domain,
-    DomainDisk,
-    DomainSpec,
-    HostError,
-    PciDevices,
-)
+from moorage.agent.ports import Capabilities, Domain, DomainDisk, DomainSpec, HostError, PciDevices
 from moorage.domain.pauses import PauseCause
 
 

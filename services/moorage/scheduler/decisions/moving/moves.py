@@ -17,9 +17,7 @@ from moorage.planning.fits import Fit, NoFit, require_fit
 from moorage.planning.moving import local_volumes, need_to_move, older_driver, why_not_live
 from moorage.planning.trial import Placement
 from moorage.scheduler.decisions.instances.grace import require_grace_honoured
-from moorage.scheduler.decisions.placing.changed_hosts import (
-    require_disks,
-)
+from moorage.scheduler.decisions.placing.changed_hosts import require_disks
 from moorage.scheduler.decisions.placing.steering import like_its_host_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
