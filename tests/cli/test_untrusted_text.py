@@ -17,7 +17,7 @@ from moorage.messages.codec import decode, encode
 from moorage.messages.operations import CREATE_VOLUME, OPERATIONS
 from moorage.replay.explain import explain
 from moorage.replay.redecide import redecide
-from moorage.state.views import instance_view
+from moorage.state.views.instances import instance_view
 from tests.harness import eventually, host, offline, pool, vm, volume
 
 FORGERY = "x\nforged\n  forged\x9b2J\x1b[2J\u2028"

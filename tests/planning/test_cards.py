@@ -7,7 +7,7 @@ from moorage.client import Invalid, NoCapacity
 from moorage.domain.cards import Card, CardSet
 from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.messages.events import HostReported
-from moorage.state.views import instance_view
+from moorage.state.views.instances import instance_view
 from tests.harness import cards_of, host, offline, vm
 
 

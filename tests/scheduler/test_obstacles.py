@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from moorage.client import Constraint, NoCapacity
 from moorage.domain.cards import CardSet
 from moorage.messages import events as e
-from moorage.state.views import instance_view
+from moorage.state.views.instances import instance_view
 from tests.harness import host, offline, vm
 
 POOLED = {

@@ -23,7 +23,7 @@ from moorage.state.checkpoint_parts import pack
 from moorage.state.fold import fold
 from moorage.state.metering import Meter
 from moorage.state.usage import usage_rows
-from moorage.state.views import instance_view
+from moorage.state.views.instances import instance_view
 from tests.compatibility import formats
 from tests.harness import GIB
 from tests.replay.stories import export_of

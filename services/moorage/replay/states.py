@@ -14,7 +14,9 @@ from moorage.replay.seeking import advance, headers_of, nearest
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
 from moorage.state.moments import Moment
-from moorage.state.views import host_view, instance_view, volume_view
+from moorage.state.views.hosts import host_view
+from moorage.state.views.instances import instance_view
+from moorage.state.views.volumes import volume_view
 
 _View = HostView | InstanceView | VolumeView
 Noun = Literal["host", "instance", "volume"]

@@ -22,7 +22,7 @@ from moorage.state.deciding.tables import propose_command
 from moorage.state.draft import drafting
 from moorage.state.fold import fold
 from moorage.state.requests import Committed
-from moorage.state.views import host_view
+from moorage.state.views.hosts import host_view
 
 START = datetime.fromtimestamp(0, UTC)
 

@@ -12,7 +12,7 @@ from moorage.messages.events import HostEvent
 from moorage.messages.records import Record
 from moorage.messages.reports import Heartbeat
 from moorage.runtime.service import Service
-from moorage.state.views import show_rival
+from moorage.state.views.hosts import show_rival
 from moorage.supervisor.table import LIVENESS
 
 log = structlog.get_logger()

@@ -23,8 +23,9 @@ from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
 from moorage.state.shares import Account
-from moorage.state.sharing_views import why_not_honoured
-from moorage.state.views import instance_view, show_rival, shown_state
+from moorage.state.views.hosts import show_rival
+from moorage.state.views.instances import instance_view, shown_state
+from moorage.state.views.sharing import why_not_honoured
 
 
 async def check_up(service: Service, query: Request, call: Call) -> Checkup:

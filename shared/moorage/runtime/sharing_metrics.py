@@ -13,7 +13,7 @@ from moorage.runtime.vitals import Vitals
 from moorage.state.borrowing import debts
 from moorage.state.cell import Cell
 from moorage.state.shares import Account, shares_of
-from moorage.state.sharing_views import why_not_honoured
+from moorage.state.views.sharing import why_not_honoured
 
 
 def measure_sharing(vitals: Vitals, service: Service) -> None:

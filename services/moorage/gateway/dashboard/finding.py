@@ -9,7 +9,8 @@ from moorage.domain.instances import Instance
 from moorage.domain.names import natural_order
 from moorage.domain.volumes import Volume
 from moorage.state.cell import Cell
-from moorage.state.views import instance_view, shown_state, volume_view
+from moorage.state.views.instances import instance_view, shown_state
+from moorage.state.views.volumes import volume_view
 
 TROUBLE = "worth a look"
 """Finds all that the panel of this name has."""

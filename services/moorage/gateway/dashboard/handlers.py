@@ -19,7 +19,8 @@ from moorage.gateway.scout import Mark, Sample, Stretch
 from moorage.messages.events import InstanceDeletionOrdered
 from moorage.messages.replies import HostView, InstanceView
 from moorage.replay.explain import Placement, explain
-from moorage.state.views import host_view, instance_view
+from moorage.state.views.hosts import host_view
+from moorage.state.views.instances import instance_view
 
 Answer = Callable[[Visit], Awaitable[object]]
 

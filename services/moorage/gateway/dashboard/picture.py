@@ -19,7 +19,7 @@ from moorage.messages.codec import encode
 from moorage.messages.history import Entry
 from moorage.messages.wording import show_cordon
 from moorage.state.cell import Cell
-from moorage.state.views import host_view
+from moorage.state.views.hosts import host_view
 
 _MOST_TROUBLED = 8
 

@@ -23,7 +23,7 @@ from moorage.state.authorization import require_member, sees_project
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.shares import exactly, shares_of
-from moorage.state.sharing_views import project_view
+from moorage.state.views.sharing import project_view
 
 
 def create(cell: Cell, command: CreateProject, context: Context) -> Iterator[e.Event]:

@@ -5,7 +5,7 @@ from moorage.messages.queries import ListQuery, Show
 from moorage.messages.replies import HostView, Page
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.views import host_view
+from moorage.state.views.hosts import host_view
 
 
 def show_host(cell: Cell, query: Show, context: Context) -> HostView:

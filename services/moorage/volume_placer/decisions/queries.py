@@ -11,7 +11,7 @@ from moorage.messages.replies import Page, SnapshotView, VolumeView
 from moorage.state.authorization import project_listed, sees_project
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.views import volume_view
+from moorage.state.views.volumes import volume_view
 
 
 def list_images(cell: Cell, query: ListInProject, context: Context) -> Page[Image]:

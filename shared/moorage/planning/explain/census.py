@@ -12,7 +12,7 @@ from moorage.domain.pauses import PauseCause
 from moorage.domain.room import Room
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
-from moorage.state.views import pause_of, shown_state
+from moorage.state.views.instances import pause_of, shown_state
 
 
 class HeldUp(NamedTuple):

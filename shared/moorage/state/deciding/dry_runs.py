@@ -12,7 +12,7 @@ from moorage.state.borrowing import is_on_loan
 from moorage.state.cell import Cell
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.draft import drafting, try_events
-from moorage.state.sharing_views import wait_of
+from moorage.state.views.sharing import wait_of
 
 
 def dry_run(cell: Cell, operation: Operation[Any, Reply], proposal: Proposal) -> Reply:

@@ -12,7 +12,18 @@ from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.state.cell import Cell
-from moorage.state.fold import copies, hosts, instances, moves, projects, queue, restores, volumes
+from moorage.state.fold import (
+    copies,
+    creation,
+    disks,
+    hosts,
+    instances,
+    moves,
+    projects,
+    queue,
+    restores,
+    volumes,
+)
 from moorage.state.fold.stamp import Stamp
 from moorage.state.requests import Committed
 
@@ -26,11 +37,11 @@ _APPLIERS: dict[type, Callable[[Cell, Any, Stamp], None]] = {
     **dict.fromkeys(get_args(e.RestoreEvent), restores.apply),
     **dict.fromkeys(get_args(e.HostEvent), hosts.apply),
     **dict.fromkeys(get_args(e.ProjectEvent), projects.apply),
-    e.InstancesCreated: instances.create,
-    e.InstancesQueued: instances.create,
+    e.InstancesCreated: creation.create,
+    e.InstancesQueued: creation.create,
     **dict.fromkeys(get_args(e.QueueEvent), queue.apply),
     **dict.fromkeys(get_args(e.InstanceEvent), instances.apply),
-    **dict.fromkeys(get_args(e.DiskEvent), instances.apply_to_disks),
+    **dict.fromkeys(get_args(e.DiskEvent), disks.apply),
     **dict.fromkeys(get_args(e.MoveEvent), moves.apply),
     e.ConsoleOpened: lambda cell, event, stamp: None,
     e.StaleClaimRemoved: instances.forget_stale,

@@ -10,7 +10,8 @@ from moorage.domain.replacements import Replacement
 from moorage.domain.volumes import Volume, VolumeRules, spare_serial
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import by_slot, store
+from moorage.state.fold.disks import by_slot
+from moorage.state.fold.instances import store
 from moorage.state.fold.stamp import Stamp
 
 

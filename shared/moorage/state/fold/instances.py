@@ -1,4 +1,4 @@
-"""What events do to instances, their claims and their disks."""
+"""What events do to instances and their claims."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -6,19 +6,15 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.ids import HostName, PoolId, VolumeId
-from moorage.domain.instances import Action, Claim, Failure, Instance, Order
+from moorage.domain.instances import Action, Claim, Failure, Instance
 from moorage.domain.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
-from moorage.domain.queueing import Tenure, Unmade, Waiting
-from moorage.domain.slots import Disk
+from moorage.domain.queueing import Tenure
 from moorage.domain.volumes import (
-    Volume,
-    VolumeRules,
     is_shared,
 )
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.boot_disks import mark_at_creation, mark_if_unknown
+from moorage.state.fold.boot_disks import mark_if_unknown
 from moorage.state.fold.stamp import Stamp
 
 _ASKED_FOR = {
@@ -37,95 +33,12 @@ _ASKED_FOR = {
 """Events that begin a piece of work on an instance, as opposed to those that continue it."""
 
 _ORDERS = {"start": Trigger.START, "stop": Trigger.STOP, "reboot": Trigger.REBOOT}
-_FIRST_ORDER = Order(1, "start")
 _REPORTS = {
     "pending": Trigger.STARTS_OVER,
     "running": Trigger.COMES_UP,
     "stopped": Trigger.GOES_DOWN,
     "failed": Trigger.FAILS,
 }
-
-
-def create(cell: Cell, batch: e.InstancesCreated, stamp: Stamp) -> None:
-    for member in batch.members:
-        _create(cell, batch, member, stamp)
-
-
-def _create(cell: Cell, batch: e.InstancesCreated, member: e.Member, stamp: Stamp) -> None:
-    spec, host = batch.spec, member.host
-    if member.owner or member.labels:
-        spec = replace(spec, owner=member.owner or spec.owner, labels=spec.labels | member.labels)
-    claim = host and Claim(
-        epoch=1, host=host, shape=spec.shape, gpus=member.gpus, generation=stamp.seq
-    )
-    instance = Instance(
-        id=member.id,
-        name=member.name,
-        phase=Phase.PENDING,
-        spec=spec,
-        machine=member.machine,
-        macs=member.macs,
-        addresses=member.addresses,
-        disks=_existing_disks(batch, member) if batch.existing_disks else (),
-        order=_FIRST_ORDER,
-        claims=(claim,) if claim else (),
-        last_epoch=1,
-        named_host=batch.named_host,
-        tenure=Tenure(stamp.time) if spec.preemptible else None,
-        request_id=stamp.request_id,
-        created_at=stamp.time,
-    )
-    if host is None:
-        instance = replace(
-            instance,
-            phase=Phase.QUEUED,
-            order=Order(0, "stop"),
-            last_epoch=0,
-            unmade=Unmade(batch.new_disks, batch.storage),
-            waiting=Waiting(batch.members[0].id, stamp.time),
-        )
-    elif member.pool is not None:
-        unmade, ids = Unmade(batch.new_disks, batch.storage), member.new_volumes
-        instance = with_new_disks(cell, instance, unmade, ids, host, member.pool, stamp)
-    cell.instances.put(instance.id, instance)
-    if instance.disks:
-        mark_at_creation(cell, instance)
-        _gather_volumes(cell, instance, stamp)
-
-
-def _existing_disks(batch: e.InstancesCreated, member: e.Member) -> tuple[Disk, ...]:
-    existing = zip(member.existing_volumes, batch.existing_disks, strict=True)
-    return tuple(Disk(id, disk.slot, boot=disk.boot) for id, disk in existing)
-
-
-def with_new_disks(
-    cell: Cell,
-    instance: Instance,
-    unmade: Unmade,
-    ids: Iterable[VolumeId],
-    host: HostName,
-    pool: PoolId,
-    stamp: Stamp,
-) -> Instance:
-    """Add their volumes to the cell."""
-    disks = list(instance.disks)
-    for id, new in zip(ids, unmade.disks, strict=True):
-        boot = new.boots and not instance.has_boot_disk
-        disks.append(Disk(id, new.slot, boot=boot, owned=True))
-        volume = Volume(
-            id=id,
-            name=f"{instance.name}-{new.suffix}",
-            project=instance.spec.project,
-            pool=pool,
-            host=host,
-            size_mib=new.size_mib,
-            image=new.image,
-            rules=VolumeRules(storage=unmade.storage),
-            request_id=instance.request_id,
-            generation=stamp.seq,
-        )
-        cell.volumes.put(id, volume)
-    return replace(instance, disks=by_slot(*disks))
 
 
 def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
@@ -235,46 +148,6 @@ def _updated(instance: Instance, event: e.InstanceUpdated, now: datetime) -> Ins
     )
 
 
-def apply_to_disks(cell: Cell, event: e.DiskEvent, stamp: Stamp) -> None:
-    instance = cell.instances[event.instance]
-    disks = {disk.volume: disk for disk in instance.disks}
-    match event:
-        case e.DiskAttached(volume=volume, slot=slot):
-            disks[volume] = Disk(volume, slot)
-            if cell.is_paused and (unmade := instance.unmade):
-                # The disk may be its own, made in the lost records.
-                name = cell.volumes[volume].name
-                made = [each for each in unmade.disks if f"{instance.name}-{each.suffix}" == name]
-                rest = tuple(each for each in unmade.disks if each not in made)
-                instance = replace(instance, unmade=replace(unmade, disks=rest))
-                for each in made:
-                    disks[volume] = Disk(volume, each.slot, boot=each.boots)
-        case e.BootDiskChosen(volume=volume):
-            if instance.claim and instance.has_tpm_state_on_its_host:
-                instance = replace(instance, has_tpm_state_to_move=True)
-            disks = {
-                id: replace(disk, boot=id == volume, former_boot=disk.former_boot or disk.boot)
-                for id, disk in disks.items()
-            }
-        case e.DiskReplaced(volume=volume, old_volume=old_volume):
-            disks[volume] = replace(disks.pop(old_volume), volume=volume)
-            _make_anew(cell, event, stamp)
-            if disks[volume].boot and event.loss_accepted:
-                instance = replace(instance, tpm_lost_in_epoch=instance.last_epoch)
-        case e.DiskDetachOrdered(volume=volume):
-            former_boot = disks[volume].boot or disks[volume].former_boot
-            disks[volume] = Disk(
-                volume, disks[volume].slot, detaching=True, former_boot=former_boot
-            )
-        case e.DiskDetached(volume=volume):
-            del disks[volume]
-        case _:
-            assert_never(event)
-    # Even with no claim there, a volume's host is told who has it: after a restore, it is asked.
-    cell.touched.add(cell.volumes[event.volume].host)
-    store(cell, replace(instance, disks=by_slot(*disks.values())), instance.claims, event, stamp)
-
-
 def forget_stale(cell: Cell, event: e.StaleClaimRemoved, stamp: Stamp) -> None:
     cell.stale.put((event.instance, event.epoch), None)
 
@@ -303,7 +176,7 @@ def store(
         instance = replace(instance, phase=phase)
     cell.instances.put(instance.id, instance)
     mark_if_unknown(cell, instance)
-    _gather_volumes(cell, instance, stamp)
+    gather_volumes(cell, instance, stamp)
 
 
 def _progress(instance: Instance) -> Trigger:
@@ -400,30 +273,9 @@ def _with_files_beside_the_boot_disk(instance: Instance) -> Instance:
     return replace(instance, disks=disks, has_tpm_state_to_move=False)
 
 
-def _make_anew(cell: Cell, event: e.DiskReplaced, stamp: Stamp) -> None:
-    old = cell.volumes[event.old_volume]
-    volume = Volume(
-        id=event.volume,
-        name=old.name,
-        project=old.project,
-        pool=event.pool,
-        host=event.host,
-        size_mib=old.size_mib,
-        image=old.image,
-        rules=old.rules,
-        request_id=old.request_id,
-        generation=stamp.seq,
-    )
-    cell.volumes.put(volume.id, volume)
-
-
-def _gather_volumes(cell: Cell, instance: Instance, stamp: Stamp) -> None:
+def gather_volumes(cell: Cell, instance: Instance, stamp: Stamp) -> None:
     """The host that runs an instance looks after its shared volumes."""
     for disk in instance.disks:
         volume = cell.volumes[disk.volume]
         if is_shared(volume.pool) and (claim := instance.claim) and volume.host != claim.host:
             cell.volumes.put(volume.id, replace(volume, host=claim.host, generation=stamp.seq))
-
-
-def by_slot(*disks: Disk) -> tuple[Disk, ...]:
-    return tuple(sorted(disks, key=lambda disk: disk.slot))

@@ -12,13 +12,13 @@ from moorage.domain.reasons import NoRoomMade
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_at_creation
+from moorage.state.fold.creation import with_new_disks
 from moorage.state.fold.instances import (
     ended,
     ordered,
     store,
     with_any_unheard_run,
     with_hosts_grace,
-    with_new_disks,
 )
 from moorage.state.fold.stamp import Stamp
 

@@ -12,7 +12,7 @@ from moorage.domain.volumes import (
 )
 from moorage.messages import events as e
 from moorage.state.cell import Cell
-from moorage.state.fold.instances import apply_to_disks
+from moorage.state.fold import disks
 from moorage.state.fold.stamp import Stamp
 
 
@@ -63,7 +63,7 @@ def apply(cell: Cell, event: e.VolumeEvent, stamp: Stamp) -> None:
             volume = replace(volume, deleting=True, status=untroubled, request_id=cause)
         case e.VolumeRemoved():
             if holder := cell.holder(volume.id):
-                apply_to_disks(cell, e.DiskDetached(holder.id, volume.id), stamp)
+                disks.apply(cell, e.DiskDetached(holder.id, volume.id), stamp)
             cell.volumes.put(volume.id, None)
             if volume.is_snapshot:
                 cell.snapshots.put(volume.id, None)

@@ -20,8 +20,8 @@ from moorage.state.authorization import project_listed, sees_instance
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.queue import Gang, in_turn, queue_of
-from moorage.state.sharing_views import Wait, wait_of
-from moorage.state.views import instance_view
+from moorage.state.views.instances import instance_view
+from moorage.state.views.sharing import Wait, wait_of
 
 
 def show_instance(cell: Cell, query: ShowInstance, context: Context) -> InstanceView:

@@ -1,32 +1,23 @@
-"""A cell's state as users see it."""
+"""An instance, as users see it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from moorage.domain.card_use import all_vacancies
 from moorage.domain.errors import shortened
 from moorage.domain.holdups import Holdup
 from moorage.domain.hosts import Host
-from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.domain.pauses import PauseCause
 from moorage.domain.slots import Disk, pci_address
 from moorage.domain.trimming import trimmed_failure
-from moorage.domain.volumes import Volume, is_shared
 from moorage.messages import replies
-from moorage.messages.codec import encode
-from moorage.messages.paging import PAGE_BYTES
 from moorage.messages.wording import show_cordon, show_reason
 from moorage.state import mismatches
-from moorage.state.authorization import sees_instance
 from moorage.state.borrowing import is_borrowing
 from moorage.state.cell import Cell
 from moorage.state.copies import progress_of
-from moorage.state.sharing_views import wait_of
+from moorage.state.views.sharing import wait_of
 
 _HOST_STATES = {
     "suspect": "silent",
@@ -74,7 +65,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
     spec, platform = instance.spec, instance.spec.platform
     claim = shown_claim(instance)
     target = instance.claim_at(instance.move.target) if instance.move else None
-    holdup = _holdup(instance)
+    holdup = holdup_of(instance)
     volumes = [cell.volumes[disk.volume] for disk in instance.disks]
     images = [*(volume.image for volume in volumes), instance.unmade and instance.unmade.image]
     state = shown_state(cell, instance)
@@ -129,7 +120,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         gpus=gpus,
         gpu_requests=spec.shape.gpus,
         gpu_policy=spec.shape.gpu_policy,
-        disks=tuple(_disk_view(cell, instance, disk) for disk in instance.disks),
+        disks=tuple(disk_view(cell, instance, disk) for disk in instance.disks),
         nics=_nic_views(instance),
         image=next((image.name for image in images if image), None),
         os=platform.os,
@@ -208,7 +199,7 @@ def _of_drives(instance: Instance) -> str:
     return "it gets its new CD-ROM drive when it is next started or rebooted" * is_short
 
 
-def _holdup(instance: Instance) -> Holdup | None:
+def holdup_of(instance: Instance) -> Holdup | None:
     """A holdup of a move's other side delays nothing, unless the instance is being deleted."""
     for claim in instance.claims:
         if claim.status.holdup and (instance.deleting or claim.role in MAY_BE_RUNNING):
@@ -246,7 +237,7 @@ def _host_says(claim: Claim) -> str:
     return "; ".join(filter(None, [claim.status.detail, *refusals, seed]))
 
 
-def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
+def disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
     volume, claim = cell.volumes[disk.volume], instance.claim
     # A guest that is not running gets its disks when it starts.
     awaited = claim and instance.phase is Phase.RUNNING and disk.slot not in claim.status.slots
@@ -261,137 +252,4 @@ def _disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
         serial=volume.serial,
         path=f"/dev/disk/by-id/virtio-{volume.serial}",
         owned=disk.owned,
-    )
-
-
-def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
-    holder = cell.holder(volume.id)
-    disk = holder and holder.disk(volume.id)
-    disk_view = _disk_view(cell, holder, disk) if holder and disk else None
-    problems = [f"{volume.host}: {volume.status.problem}"] if volume.status.problem else []
-    missing = mismatches.why_missing(cell, volume)
-    holdup = None
-    if volume.status.holdup:
-        problems.append(f"{volume.host}: {volume.status.holdup.cause}")
-        holdup = volume.status.holdup
-    if volume.state in ("pending", "failed"):
-        problems[:0] = (f"{each.host}: {each.status.problem}" for each in volume.attempts)
-    elif volume.stranger is not None:
-        problems = [f"guest {volume.stranger}, which is unknown to the ledger, has it"]
-    elif holder and holder.claim and disk_view and disk_view.state != "attached":
-        waiting = "the guest has not let go of it yet" * (disk_view.state == "detaching")
-        problems = [holder.claim.status.refusals.get(disk_view.slot, waiting)]
-        if holdup := _holdup(holder):
-            problems = [holdup.cause]
-    elif missing:
-        problems = [f"{missing}; bring that back, or delete the volume"]
-    return replies.VolumeView(
-        id=volume.id,
-        name=volume.name,
-        state="missing" if missing else volume.state,
-        detail=shortened("; ".join(problems), MAX_DETAIL_CHARS),
-        holdup=holdup.kind if holdup else None,
-        host=volume.host,
-        storage=cell.pools[volume.pool].name,
-        shared=is_shared(volume.pool),
-        size_mib=volume.size_mib,
-        format=volume.status.stored.format if volume.status.stored else None,
-        image=volume.image.name if volume.image else None,
-        instance=holder.name if holder else None,
-        disk=disk_view,
-        parameters=volume.parameters,
-        project=volume.project,
-        file_id=volume.file_id,
-    )
-
-
-def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
-    """A member sees its capacity, and nothing that may name another's guests or volumes."""
-    inventory, room = host.inventory, cell.unclaimed(host.name)
-    view = replies.HostView(
-        name=host.name,
-        state=host.state,
-        problem=host.problem,
-        fencing_problem=host.fencing.problem if host.fencing and host.state == "suspect" else "",
-        cordoned=host.cordoned,
-        draining=bool(host.draining),
-        node_pool=inventory.node_pool,
-        instances=len(cell.instances_on[host.name]),
-        vcpus=inventory.cpus.capacity,
-        free_vcpus=room.vcpus,
-        memory_mib=inventory.memory_mib.capacity,
-        free_memory_mib=room.free_mib(pinned=False),
-        cards=_card_views(cell, host, member),
-        fits=all_vacancies(cell.rooms[host.name].cards),
-        storage=tuple(
-            replies.PoolView(
-                name=pool.name,
-                shared=is_shared(id),
-                size_mib=cell.pools[id].size_mib,
-                claimed_mib=cell.claimed_mib[id],
-                free_mib=max(cell.free_mib(id), 0),
-            )
-            for id, pool in host.pools.items()
-        ),
-        networks=inventory.networks,
-        features=inventory.features,
-        meta=inventory.meta,
-        attributes=inventory.attributes,
-        foreign_domains=inventory.foreign_domains,
-        mismatches=tuple(mismatches.of_host(cell, host)),
-        hardware=host.bound_to.hardware,
-        rival=show_rival(host),
-        maintenance=host.maintenance is not None,
-        cordon_reason=host.maintenance_reason or host.cordon_reason,
-    )
-    if member is None:
-        return view
-    return replace(
-        view, foreign_domains=(), mismatches=(), fencing_problem="", hardware="", rival=""
-    )
-
-
-def show_rival(host: Host) -> str:
-    if host.rival is None:
-        return ""
-    copy = "a copy of its disk" if host.rival.identity == host.bound_to.identity else "its name"
-    return f"another machine ({host.rival.hardware or host.rival.identity}) has {copy}"
-
-
-def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.CardView, ...]:
-    held: defaultdict[CardId, list[replies.HeldVgpu]] = defaultdict(list)
-    claims = (
-        (instance.full_name if sees_instance(cell, member, instance) else None, claim)
-        for instance, claim in cell.claims_on(host.name)
-    )
-    # Those with no name go by what they hold, or their order would tell of their names.
-    for name, claim in sorted(claims, key=lambda p: (p[0] is None, p[0] or str(p[1].gpus))):
-        for vgpu in claim.gpus:
-            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, name, vgpu.start))
-    for vgpu in host.inventory.foreign_vgpus:
-        held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None, vgpu.start))
-    size = len(encode(list(held.values())))
-    shown = {card: vgpus[: len(vgpus) * PAGE_BYTES // size] for card, vgpus in held.items()}
-    return tuple(
-        replies.CardView(
-            id=card.id,
-            model=model.name,
-            healthy=not card.problem,
-            cordoned=card.id in host.cordoned_cards,
-            cordon_reason=host.cordoned_cards.get(card.id, ""),
-            problem=card.problem,
-            numa_node=card.numa_node,
-            sharing=model.sharing,
-            capacity=model.capacity,
-            used=use.used,
-            vgpus=tuple(shown.get(card.id, ())),
-            more_vgpus=len(held[card.id]) - len(shown.get(card.id, ())),
-            fits=all_vacancies((left,)),
-        )
-        for (card, model), use, left in zip(
-            host.inventory.cards,
-            cell.unclaimed(host.name).cards,
-            cell.rooms[host.name].cards,
-            strict=True,
-        )
     )
