@@ -2,7 +2,8 @@
 
 Each ledger is stored in format 1 and raised by `moorage init`, as in an upgrade. Every time is that
 of a real process, its start included. Both cells run at once, and are measured in turns, so that
-a change in the machine's load meets both.
+a change in the machine's load meets both. A query's time depends on how far its point lies beyond a
+checkpoint, which here is up to 8,400 events, so a ratio can be below 1.
 """
 
 import asyncio

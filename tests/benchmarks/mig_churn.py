@@ -9,6 +9,10 @@ this script audits both without Moorage's code.
 
 "fixed" gives each card one layout for the whole run: the best of all layouts for these very
 requests. "compact" is a fleet that is repacked perfectly, and for nothing, before each request.
+
+A fixed layout comes close because it turns small requests away to keep room for large ones. What
+moves cannot win back is the last slot of a card whose 3g lies in the lower half: that takes a swap,
+and a move needs free room.
 """
 
 import argparse

@@ -5,7 +5,8 @@
 The profiles and their limits are real; the workload is made up. Requests arrive at random, for as
 much GPU as the fleet has, stay for a random time, and are lost if refused. Each contender gets the
 same requests. "fixed" gives every card one profile in advance, in proportion to the demand of the
-whole run, which is more than an operator would know.
+whole run, which is more than an operator would know, and is placed by `usable`. Chance alone keeps
+every contender below 100%.
 """
 
 import argparse

@@ -39,6 +39,8 @@ class Invalid(MoorageError):
 
 
 class NotFound(MoorageError):
+    """The request names something that does not exist."""
+
     code = "not_found"
 
 
@@ -49,11 +51,13 @@ class Conflict(MoorageError):
 
 
 class NoCapacity(MoorageError):
+    """No host has room for the request, or none meets its rules."""
+
     code = "no_capacity"
 
     @property
     def fits(self) -> int:
-        """How many members of the batch would fit."""
+        """How many instances of the batch would fit."""
         fits = self.detail.get("fits")
         return fits if isinstance(fits, int) else 0
 
@@ -91,6 +95,8 @@ class Unavailable(MoorageError):
 
 
 class Forbidden(MoorageError):
+    """The caller's credentials or role do not allow the request."""
+
     code = "forbidden"
 
 
@@ -101,6 +107,8 @@ class Failed(MoorageError):
 
 
 class Internal(MoorageError):
+    """A fault in Moorage itself. The service's log has the cause."""
+
     code = "internal"
 
 

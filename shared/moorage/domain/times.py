@@ -18,4 +18,4 @@ class TimeSetting(Struct, frozen=True):
 class CellTime(Struct, frozen=True):
     now: datetime
     settings: tuple[TimeSetting, ...] = ()
-    """The last `MOST_SETTINGS` of them."""
+    """The last 100 at most."""

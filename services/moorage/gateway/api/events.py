@@ -18,13 +18,16 @@ _QUIET_S = 15
 
 class EventsQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     since: str = "0"
+    """A record's number or a time, after which it starts."""
     follow: bool = True
+    """Go on with new records, once the stored ones are sent."""
     project: str | None = None
     instance: str | None = None
     host: str | None = None
     volume: str | None = None
     request_id: str | None = None
     kind: tuple[str, ...] = ()
+    """Any of these: an event's tag, or its part before the dot."""
 
     @property
     def selection(self) -> Selection:

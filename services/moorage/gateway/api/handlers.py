@@ -48,10 +48,12 @@ _LOST_PLUS = re.compile(r"(:\d\d(?:[.,]\d+)?) (?=\d\d(?::?\d\d)?$)")
 
 class StateQuery(Struct, frozen=True, forbid_unknown_fields=True):
     at: str | None = None
+    """A record's number, or a time. By default, now."""
 
 
 class ExplainQuery(Struct, frozen=True, forbid_unknown_fields=True):
     subject: str
+    """As for `moorage explain`: a name, or a request id."""
     project: str | None = None
 
 

@@ -133,7 +133,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
         check_placement(self.storage, self.node_pool, self.host, self.constraints)
         require_pairs(self.labels, "labels")
         size = self.members * len(encode((self.labels, self.constraints)))
-        what = "bytes of labels and constraints, counted for each member of the batch,"
+        what = "bytes of labels and constraints, counted for each instance of the batch,"
         require_at_most(size, limits.MAX_BATCH_TEXT_BYTES, what)
         if self.owner is not None:
             require_name(self.owner, "owner")
@@ -152,7 +152,7 @@ class CreateInstances(CommandInProject, frozen=True, kw_only=True):
         if self.min_count is not None and not 1 <= self.min_count <= count:
             raise Invalid(f"min_count must be from 1 to the count of {count}, not {self.min_count}")
         if self.first is not None and self.count is None:
-            raise Invalid("first numbers the members of a batch: give a count too")
+            raise Invalid("first numbers the instances of a batch: give a count too")
         if self.first is not None and not 0 <= self.first < 10**18:
             raise Invalid(f"first must be 0 or more, and at most 18 digits long, not {self.first}")
         require_name(self.names[-1], "with its number, the name")
