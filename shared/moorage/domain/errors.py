@@ -114,7 +114,7 @@ class Internal(MoorageError):
 
 def deleted_since(seq: int, deleted: Sequence[str], subjects: int) -> Conflict:
     """For a request that is in record `seq`, and of whose subjects the named ones are deleted."""
-    which = f"{deleted[0]} and {len(deleted) - 1} more have" if deleted[1:] else f"{deleted[0]} has"
+    which = f"{first_and_more(deleted)} {'have' if deleted[1:] else 'has'}"
     left = f" (not the other {subjects - len(deleted)})" if subjects > len(deleted) else ""
     return Conflict(
         f"this request was carried out in record {seq}, and {which} been deleted since{left}; "
@@ -122,6 +122,10 @@ def deleted_since(seq: int, deleted: Sequence[str], subjects: int) -> Conflict:
         seq=seq,
         deleted=list(deleted),
     )
+
+
+def first_and_more(names: Sequence[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:

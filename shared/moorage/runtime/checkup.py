@@ -10,7 +10,7 @@ from nats.js import api
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
 from moorage.domain.cards import profile_key
-from moorage.domain.errors import Unavailable
+from moorage.domain.errors import Unavailable, first_and_more
 from moorage.domain.instances import Instance
 from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
@@ -151,8 +151,5 @@ def _explained(cell: Cell, instances: Iterable[Instance]) -> Sample:
 
 
 def _show_card(card: UnhealthyCard) -> str:
-    names = card.instances
-    under = (
-        f", under {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1) if names else ""
-    )
+    under = f", under {first_and_more(card.instances)}" if card.instances else ""
     return f"{card.id} of {card.host}{under}: {card.problem}"

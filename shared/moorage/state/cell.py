@@ -256,6 +256,10 @@ class Cell:
             instance = self.instances[id]
             yield from ((instance, claim) for claim in instance.claims if claim.host == host)
 
+    def is_prompt(self, claim: Claim) -> bool:
+        """Whether the claim's host is likely to act on it soon."""
+        return self.hosts[claim.host].state == "ready" and not claim.status.holdup
+
     def reserved_on(self, host: HostName) -> list[Claim]:
         claims = (self.instances[id].reserved_claim for id in self.reservations_on[host])
         return [claim for claim in claims if claim]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from moorage.domain import shortages
-from moorage.domain.errors import Conflict
+from moorage.domain.errors import Conflict, first_and_more
 from moorage.domain.hosts import Host
 from moorage.domain.instances import Claim, Instance
 from moorage.domain.lifecycle import TOMBSTONES
@@ -71,8 +71,7 @@ def of_host(cell: Cell, host: Host) -> list[str]:
     for lack, name in (*_needs_of_claims(cell, host), *_needs_of_volumes(cell, host)):
         needing[lack].append(name)
     lacks = (
-        f"{lack} for {min(names)}" + f" and {len(names) - 1} more" * (len(names) > 1)
-        for lack, names in sorted(needing.items())
+        f"{lack} for {first_and_more(sorted(names))}" for lack, names in sorted(needing.items())
     )
     return [*_oversold(cell, host), *lacks][:_MOST_LINES]
 

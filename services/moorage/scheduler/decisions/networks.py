@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 
 from msgspec.structs import replace
 
-from moorage.domain.errors import Conflict
+from moorage.domain.errors import Conflict, first_and_more
 from moorage.domain.networks import Network
 from moorage.messages import events as e
 from moorage.messages.commands import CreateNetwork, DeleteNetwork
@@ -40,10 +40,9 @@ def create(cell: Cell, command: CreateNetwork, context: Context) -> Iterator[e.E
 def delete(cell: Cell, command: DeleteNetwork, context: Context) -> Iterator[e.Event]:
     name = cell.network(command.name).name
     if users := sorted({instance.full_name for instance, _ in addressed_in(cell, name)}):
-        others = f" and {len(users) - 1} more have" if users[1:] else " has"
         raise Conflict(
-            f"{users[0]}{others} an address in network {name}; delete such instances, or give them "
-            "other networks"
+            f"{first_and_more(users)} {'have' if users[1:] else 'has'} an address in network "
+            f"{name}; delete such instances, or give them other networks"
         )
     yield e.NetworkDeleted(name)
 

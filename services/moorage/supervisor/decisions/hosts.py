@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.errors import Conflict, NotFound, quoted
+from moorage.domain.errors import Conflict, NotFound, first_and_more, quoted
 from moorage.domain.hosts import Host
 from moorage.domain.ids import CardId
 from moorage.domain.volumes import Volume
@@ -65,15 +65,15 @@ def remove(cell: Cell, command: RemoveHost, context: Context) -> Iterator[Event]
         raise Conflict(f"{host.name} is {host.state}, and would join again; stop its agent first")
     if names := sorted(cell.instances[id].name for id in cell.instances_on[host.name]):
         cure = "evacuate or delete them" if host.state == "fenced" else "fence it"
-        raise Conflict(f"{host.name} still has {_some(names)}; {cure} first")
+        raise Conflict(f"{host.name} still has {first_and_more(names)}; {cure} first")
     for id in sorted(cell.volumes_on[host.name]):
         yield from _hand_over(cell, host, cell.volumes[id])
     volumes = [cell.volumes[id] for id in sorted(cell.volumes_on[host.name])]
     if copies := [cell.snapshots[v.id] for v in volumes if v.is_snapshot and not v.deleting]:
         labels = sorted(f"{each.label} of {each.description.name}" for each in copies)
-        raise Conflict(f"{host.name} still has {_some(labels)}; delete them first")
+        raise Conflict(f"{host.name} still has {first_and_more(labels)}; delete them first")
     if names := sorted(volume.name for volume in volumes if not volume.deleting):
-        raise Conflict(f"{host.name} still has volume {_some(names)}; delete them first")
+        raise Conflict(f"{host.name} still has volume {first_and_more(names)}; delete them first")
     for volume in volumes:
         holder = cell.holder(volume.id)
         yield VolumeRemoved(volume.id)
@@ -89,7 +89,3 @@ def _hand_over(cell: Cell, host: Host, volume: Volume) -> Iterator[Event]:
     if host.state != "fenced" and not volume.is_at_rest:
         raise Conflict(f"{host.name} may still be working on volume {volume.name}; fence it first")
     yield VolumeHandedOver(volume.id, heir)
-
-
-def _some(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")

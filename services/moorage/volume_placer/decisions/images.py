@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.errors import Conflict, Forbidden
+from moorage.domain.errors import Conflict, Forbidden, first_and_more
 from moorage.domain.instances import Instance
 from moorage.domain.projects import as_arguments
 from moorage.domain.urls import masked
@@ -32,10 +32,9 @@ def delete(cell: Cell, command: DeleteImage, context: Context) -> Iterator[Event
     if context.member and image.project is None:
         raise Forbidden(f"image {image.name} is the whole cell's; ask an operator")
     if users := sorted(cell.volumes[id].full_name for id in cell.volumes_based_on[image.key]):
-        others = f" and {len(users) - 1} more" if len(users) > 1 else ""
         raise Conflict(
-            f"image {image.name} is the base of volume {users[0]}{others}, and stays until no "
-            "volume is based on it; to use a newer file, add it under a new name"
+            f"image {image.name} is the base of volume {first_and_more(users)}, and stays until "
+            "no volume is based on it; to use a newer file, add it under a new name"
         )
     unmade = (each for each in cell.instances.values() if _is_to_boot_from(each, image.key))
     if waiting := min((each.full_name for each in unmade), default=None):

@@ -115,11 +115,10 @@ def is_leaving(cell: Cell, instance: Instance, claim: Claim) -> bool:
     its own, may take any time, and so may a move to a host that is silent or waits."""
     if (move := instance.move) and move.source == claim.epoch:
         return not (move.cancelled or move.grace_s) and all(
-            cell.hosts[each.host].state == "ready"
-            and not (each.status.holdup or each.status.is_waiting)
+            cell.is_prompt(each) and not each.status.is_waiting
             for each in instance.claims
             if each.epoch in (move.source, move.target)
         )
-    is_prompt = instance.order.force or not instance.order.grace_s
-    is_over = claim.role is ClaimRole.DISCARDED or (claim.role is ClaimRole.ENDED and is_prompt)
+    is_quick = instance.order.force or not instance.order.grace_s
+    is_over = claim.role is ClaimRole.DISCARDED or (claim.role is ClaimRole.ENDED and is_quick)
     return is_over and not claim.status.holdup

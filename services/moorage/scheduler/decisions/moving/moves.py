@@ -78,7 +78,7 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
         raise Busy(f"{instance.name} is held up: {claim.status.holdup.cause}")
     for other in instance.claims:
         # A discarded claim on a silent or stuck host may stay for long, so it is not waited for.
-        if other is not claim and (is_prompt(cell, other) or other.role in MAY_BE_RUNNING):
+        if other is not claim and (cell.is_prompt(other) or other.role in MAY_BE_RUNNING):
             raise Busy(f"{other.host} has yet to clean up after the last move of {instance.name}")
     for disk in instance.disks:
         volume = cell.volumes[disk.volume]
@@ -86,11 +86,6 @@ def require_settled(cell: Cell, instance: Instance) -> Claim:
         if disk.detaching or is_attaching or not volume.is_at_rest:
             raise Busy(f"{claim.host} is still working on disk {volume.name} of {instance.name}")
     return claim
-
-
-def is_prompt(cell: Cell, claim: Claim) -> bool:
-    """Whether the claim's host is likely to act on it soon."""
-    return cell.hosts[claim.host].state == "ready" and not claim.status.holdup
 
 
 def failed_disk(cell: Cell, instance: Instance) -> FailedDisk | None:

@@ -19,7 +19,6 @@ from moorage.planning.fits import Fit, NoFit
 from moorage.planning.making_room.search import Search
 from moorage.planning.trial import Trial
 from moorage.scheduler.decisions.moving.making_room import as_if_gone, find_room, make_way, may_move
-from moorage.scheduler.decisions.moving.moves import is_prompt
 from moorage.scheduler.decisions.placing.released import Alike, like_with_like
 from moorage.scheduler.decisions.placing.steering import steered
 from moorage.scheduler.decisions.queueing.displacing import unreserve
@@ -164,7 +163,7 @@ def _is_starting_over(cell: Cell, instance: Instance) -> bool:
     """An agent waits only a little for a new guest's card, and then fails the start."""
     unsure = (c for c in instance.claims if c.status.state == "pending" or c.role in TOMBSTONES)
     return instance.awaits_a_host or any(
-        is_prompt(cell, each)
+        cell.is_prompt(each)
         and not each.status.tpm_missing
         and not (each.status.is_waiting and each.status.has_run)
         for each in unsure
@@ -179,7 +178,7 @@ def _is_coming_back(cell: Cell, gang: Gang, instance: Instance) -> bool:
     if not (has_failed and gang.may_make_room and instance.claim):
         return False
     prompt = [
-        each for each in instance.claims if is_prompt(cell, each) and not each.status.is_waiting
+        each for each in instance.claims if cell.is_prompt(each) and not each.status.is_waiting
     ]
     return instance.claim in prompt and (len(prompt) > 1 or instance.phase is Phase.REBOOTING)
 
