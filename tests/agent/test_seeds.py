@@ -4,7 +4,7 @@ import pytest
 
 from moorage.ledger.cloud_init import CloudInitStore
 from moorage.messages.reports import CloudInit
-from tests.harness import GIB, vm
+from tests.harness import GIB, eventually, vm
 from tests.replay.stories import exported, recover, resume
 from tests.scheduler.moving import add_hosts, lose, runs_on
 
@@ -63,7 +63,8 @@ async def test_a_seed_follows_its_guest_through_moves_and_an_evacuation(cell):
     for live, left in ((True, "a"), (False, "b")):
         await cell.client.move_instance("web", live=live)
         assert await seed_of(cell, "web") == (CloudInit(), NETWORKS)
-        assert cell.machines[left].storage.local.seeds == {}
+        # The source tidies up after the move has finished.
+        await eventually(cell.machines[left].storage.local.seeds.copy, holds=lambda seen: not seen)
 
     await lose(cell, "a")
     await runs_on(cell, "web", "b")
