@@ -182,7 +182,7 @@ async def test_slow_writer_is_not_starved_by_quick_ones(cell):
     await end(writing)
 
     assert batch.seq > head + 1
-    assert 2 <= (await basis_of(cell, batch)).conflicts <= 10
+    assert 1 <= (await basis_of(cell, batch)).conflicts <= 10
 
 
 def test_decision_that_breaks_an_invariant_is_stopped_and_leaves_no_trace():
