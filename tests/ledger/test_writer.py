@@ -8,6 +8,7 @@ import pytest
 from moorage.client import Busy, Conflict, NoCapacity, OutcomeUnknown
 from moorage.domain.errors import Internal
 from moorage.ledger.composer import compose
+from moorage.ledger.writer import Writer
 from moorage.messages import events
 from moorage.messages.codec import decode_reply, encode
 from moorage.messages.records import UnreadableLedger
@@ -214,3 +215,19 @@ def test_record_that_could_not_be_read_back_is_never_appended():
 
     with pytest.raises(UnreadableLedger):
         compose(offline().cell, [proposal], NOW)
+
+
+async def test_a_request_that_is_given_up_during_a_cut_is_never_recorded(cell, monkeypatch):
+    async def once_the_cut_has_ended(writer):
+        return await cut_ended.wait()
+
+    cut_ended = asyncio.Event()
+    await cell.add_host("gpu-1", inert=True)
+    monkeypatch.setattr(Writer, "_may_follow_head", once_the_cut_has_ended)
+
+    with pytest.raises(Busy, match="nothing was done"):
+        await create_by_deadline(cell, vm("late"), deadline_ms=300)
+    cut_ended.set()
+
+    await cell.client.create_instances(vm("next"), wait=False)
+    assert [each.name for each in await cell.client.instances()] == ["next"]

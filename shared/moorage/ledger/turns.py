@@ -21,7 +21,7 @@ _COURTEOUS_FOR_S = 0.1
 
 class _Ask(msgspec.Struct, frozen=True, order=True):
     seq: int
-    """The last record that its writer had when it began to wait, or when it was done."""
+    """Its writer's last record when it began to wait. When it is done, the one that it sent."""
     writer: str
     pause_ms: int
     """Zero when it is done."""
@@ -59,10 +59,11 @@ class Turns:
         self._courteous_until = asyncio.get_running_loop().time() + _COURTEOUS_FOR_S
         await self._ask(min(_SHORTEST_TURN_S + 3 * attempt_s, _LONGEST_PAUSE_S))
 
-    async def done(self) -> None:
+    async def done(self, seq: int) -> None:
+        """The next writer may go once it has that record, which need not be stored yet."""
         if self._own:
             self._own = None
-            await self._say(_Ask(self._follower.cell.seq, self._name, 0))
+            await self._say(_Ask(seq, self._name, 0))
 
     def _is_waited_for(self) -> bool:
         now = asyncio.get_running_loop().time()

@@ -62,27 +62,16 @@ class Writer:
     async def commit(self, proposal: Proposal, deadline: float) -> tuple[int, tuple[Event, ...]]:
         """Record a decision, and return its record's number and its events; a repeat gets the
         first one's. Raises the decision's refusal, `Busy` or `OutcomeUnknown`."""
-        loop, request_id = asyncio.get_running_loop(), proposal.context.request_id
-        job, key = _Job(proposal, loop.create_future()), proposal.request_key
+        loop, key = asyncio.get_running_loop(), proposal.request_key
+        job = _Job(proposal, loop.create_future())
         if loop.time() < deadline:
             self._jobs.append(job)
             self._work.set()
+        expiry = loop.call_at(deadline, self._give_up, job)
         try:
-            async with asyncio.timeout_at(deadline):
-                seq, decision = await asyncio.shield(job.answer)
-        except TimeoutError as error:
-            why = f". JetStream does not answer: {WHY_SILENT}" if self._is_away else ""
-            if key in self._in_flight or job.answer.done():
-                raise OutcomeUnknown(
-                    "the ledger has not confirmed the record; repeat the request with id "
-                    f"{request_id} to find out safely{why}",
-                    request_id=request_id,
-                ) from error
-            raise Busy(
-                f"the ledger did not take the request in time; nothing was done{why}"
-            ) from error
+            seq, decision = await job.answer
         finally:
-            job.answer.cancel()
+            expiry.cancel()
         if decision is None and proposal.asked:
             try:
                 decisions = decode_record(await self._stream.read(seq), seq).decisions
@@ -101,17 +90,34 @@ class Writer:
                 self._jobs = deque(job for job in self._jobs if not job.answer.done())
                 if not self._jobs:
                     self._work.clear()
-                    await self._turns.done()
-                elif await self._attempt(list(islice(self._jobs, _MOST_DECISIONS))):
+                    await self._turns.done(self._follower.cell.seq)
+                elif await self._attempt():
                     backoff = pauses(0.0005, 0.02)
                 else:
                     await asyncio.sleep(next(backoff))
                     await self._catch_up()
 
-    async def _attempt(self, jobs: list[_Job]) -> bool:
+    def _give_up(self, job: _Job) -> None:
+        why = f". JetStream does not answer: {WHY_SILENT}" if self._is_away else ""
+        request_id = job.proposal.context.request_id
+        error: Exception = Busy(
+            f"the ledger did not take the request in time; nothing was done{why}"
+        )
+        if job.proposal.request_key in self._in_flight:
+            error = OutcomeUnknown(
+                "the ledger has not confirmed the record; repeat the request with id "
+                f"{request_id} to find out safely{why}",
+                request_id=request_id,
+            )
+        _refuse([job], error)
+
+    async def _attempt(self) -> bool:
         """Try once to settle the first jobs. False means that they need a newer state."""
         if not await self._may_follow_head():
             return False
+        # Only now, with no wait to come: a job that was given up must never be recorded.
+        unanswered = (job for job in self._jobs if not job.answer.done())
+        jobs = list(islice(unanswered, _MOST_DECISIONS))
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
@@ -126,6 +132,7 @@ class Writer:
             return True
         self._in_flight = {decision.request_key for decision in composition.record.decisions}
         try:
+            await self._turns.done(composition.record.seq)
             stored = await self._append(composition.record.seq, composition.data)
         except _Unsent:
             self._is_away = True
@@ -139,7 +146,6 @@ class Writer:
         if stored:
             self._follower.take(composition.record, composition.data)
             self._answer(jobs, composition)
-            await self._turns.done()
         else:
             self.conflicts += 1
             for job in jobs:
