@@ -145,7 +145,7 @@ async def test_a_cancellation_is_swallowed_while_it_flushes(server):
     await asyncio.wait([task := asyncio.create_task(publish())])
 
     assert task.cancelling()
-    assert not task.cancelled(), fixed("`cancellable` (once Python 3.12 is the oldest)")
+    assert not task.cancelled(), fixed("`cancellable`")
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="asyncio.wait_for has been fixed")
@@ -162,7 +162,7 @@ async def test_a_cancellation_is_lost_when_it_comes_with_the_reply(server):
     await asyncio.wait([task])
 
     assert task.cancelling()
-    assert not task.cancelled(), fixed("what `cancellable` says of Python 3.12")
+    assert not task.cancelled(), fixed("what PatchedNats.request says of Python 3.12")
 
 
 async def test_the_servers_id_is_not_public(server):

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
+import secrets
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 import structlog
+from msgspec import Struct
 from nats.aio.msg import Msg
 
 from moorage.bus.connection import Bus
@@ -28,12 +28,13 @@ LONGEST_TIMEOUT_S = 300.0
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     subject: str
     request_id: RequestId
     deadline: float
     """On the event loop's clock; a little before the caller stops listening."""
+    member: str | None
+    """The caller's name if their role is `member`."""
 
     @property
     def actor(self) -> str:
@@ -43,11 +44,6 @@ class Call:
             return "anonymous"
         require_name(user, "the user's name")
         return f"user:{user}"
-
-    @property
-    def member(self) -> str | None:
-        """The caller's name if their role is `member`, which the subject tells in the same way."""
-        return Subjects.member_in(self.subject)
 
 
 class Responder:
@@ -111,13 +107,14 @@ class Responder:
         self, verb: str, message: Msg, kind: type[T], handle: Callable[[T, Call], Awaitable[object]]
     ) -> None:
         started, code = time.monotonic(), "ok"
-        request_id = RequestId(uuid.uuid4().hex)
+        request_id = RequestId(secrets.token_hex(16))
         structlog.contextvars.bind_contextvars(request_id=request_id)
         try:
             request = decode(message.data, kind)
             request_id = getattr(request, "request_id", None) or request_id
             structlog.contextvars.bind_contextvars(request_id=request_id)
-            call = Call(message.subject, request_id, _deadline(message))
+            member = Subjects.member_in(message.subject)
+            call = Call(message.subject, request_id, _deadline(message), member)
             reply = encode(await handle(request, call))
             require_sendable(len(reply), "the reply")
         except MoorageError as error:

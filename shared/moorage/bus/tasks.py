@@ -9,8 +9,7 @@ from collections.abc import AsyncIterator, Coroutine, Iterator
 def cancellable() -> Iterator[None]:
     """Raise a cancellation that the awaits within swallowed. Every call of nats-py needs this.
 
-    nats-py ignores a cancellation while it flushes. Before Python 3.12, its requests also lose one
-    that comes together with the reply. The task would then run on for ever.
+    nats-py ignores a cancellation while it flushes. The task would then run on for ever.
     """
     task = asyncio.current_task()
     before = task.cancelling() if task else 0
