@@ -46,18 +46,17 @@ class Agents:
         self._subjects = service.bus.subjects
         self._liveness = liveness
         self._roll_call = roll_call
+        self._last_beats: dict[HostName, tuple[bytes, Heartbeat]] = {}
         self._behind: set[HostName] = set()
         self._someone_behind = asyncio.Event()
         service.follower.listen(self._notice)
 
     async def hear_beat(self, message: Msg) -> None:
+        name = HostName(self._subjects.host_in(message.subject))
         try:
-            beat = decode(message.data, Heartbeat)
-            _require_plain(beat.claimant)
-            require_short(to_builtins(beat), "beat", MAX_REPORTED_CHARS)
+            beat = self._read_beat(name, message.data)
         except Invalid:
             return
-        name = HostName(self._subjects.host_in(message.subject))
         if host := self._cell.hosts.get(name):
             self._liveness.hear(host, beat)
         if not self._is_own_machine(name, beat.claimant):
@@ -92,10 +91,12 @@ class Agents:
             await self._roll_call.check(host, _point_in(report))
         await self._roll_call.require_over(call.deadline)
         require_bound(self._cell, host, report.claimant)
-        return page_or_piece(
+        desired = page_or_piece(
             lambda after: desired_state(self._cell, host, replace(report, after=after)),
             report.after,
         )
+        self._roll_call.note_told(host, desired.point)
+        return desired
 
     async def read_console(self, query: ReadConsole, call: Call) -> ConsoleText:
         await self._service.follower.catch_up()
@@ -138,6 +139,17 @@ class Agents:
             for host in sorted(behind):
                 await self._service.bus.publish(self._subjects.to_host(host, "hint"))
             await asyncio.sleep(_HINT_EVERY_S)
+
+    def _read_beat(self, name: HostName, data: bytes) -> Heartbeat:
+        """Most beats are the same as their host's last, and checking one is half of its cost."""
+        if (last := self._last_beats.get(name)) and last[0] == data:
+            return last[1]
+        beat = decode(data, Heartbeat)
+        _require_plain(beat.claimant)
+        require_short(to_builtins(beat), "beat", MAX_REPORTED_CHARS)
+        if name in self._cell.hosts:
+            self._last_beats[name] = data, beat
+        return beat
 
     def _still_hears(self, name: HostName) -> bool:
         """A host is also suspect after a fencing that failed, and may then never have stopped."""

@@ -39,6 +39,7 @@ class RollCall:
         self._for_strangers_s = 0.0
         """How long to listen for hosts that the ledger lacks; 0 once that is done."""
         self._checking: set[HostName] = set()
+        self._told: dict[HostName, HistoryPoint] = {}
         self._is_over = asyncio.Event()
 
     async def check(self, host: HostName, point: HistoryPoint | None) -> None:
@@ -64,6 +65,11 @@ class RollCall:
         elif host not in self._checking:
             self._checking.add(host)
             self._service.keep_running(self._check_beat(host, beat.point))
+
+    def note_told(self, host: HostName, point: HistoryPoint | None) -> None:
+        """A busy host is many generations behind when it quotes this, and would cost a read."""
+        if point:
+            self._told[host] = point
 
     async def holds(self, host: HostName, point: HistoryPoint) -> bool:
         if not point.id:
@@ -133,7 +139,8 @@ class RollCall:
         return self._heartbeats.silence_s(host) < _BEATS_FOR_THE_SILENT * host.inventory.heartbeat_s
 
     def _is_quotable(self, host: HostName, point: HistoryPoint) -> bool:
-        return (point.seq, point.id) in self._cell.quotable.get(host, ())
+        is_recent = (point.seq, point.id) in self._cell.quotable.get(host, ())
+        return is_recent or point == self._told.get(host)
 
     async def _check_beat(self, host: HostName, point: HistoryPoint) -> None:
         with contextlib.suppress(MoorageError):  # The next beat tries again.
