@@ -6,6 +6,7 @@ import pytest
 
 from moorage.client import Constraint, GpuRequest, NoCapacity
 from moorage.domain.instances import Shape
+from moorage.domain.room import room_left
 from moorage.messages import events
 from moorage.planning import trial
 from moorage.planning.explain.survey import watching
@@ -145,3 +146,16 @@ def test_plans_depend_on_nothing_that_the_planner_remembers(policy):
 
     assert answers == story(under(policy, *racks), forget)
     assert 20 < sum(isinstance(answer, str) for answer in answers) < 200
+
+
+def test_a_room_that_is_kept_up_equals_one_that_is_worked_out_anew():
+    def compare(planner):
+        cell = planner.cell
+        with contextlib.suppress(NoCapacity):
+            planner.create(vm("dry", count=2, gpu="T4-2Q", dry_run=True))
+        for each in cell.hosts.values():
+            claims = [claim for _, claim in cell.claims_on(each.name)]
+            assert cell.rooms[each.name] == room_left(each.offered, claims)
+
+    hosts = host("a", count=16, cpus=32, gpus=["T4"] * 3, meta={"rack": "a"})
+    story(under("usable", hosts), compare)

@@ -86,6 +86,11 @@ class Inventory(Struct, frozen=True, kw_only=True, dict=True):
     def models(self) -> dict[CardId, CardModel]:
         return {card.id: shared_model(model) for card, model in self.cards}
 
+    @cached_property
+    def card_indexes(self) -> dict[CardId, int]:
+        """Where each is in `cards`."""
+        return {card.id: index for index, (card, _) in enumerate(self.cards)}
+
     def sick_cards(self, ids: Iterable[CardId]) -> list[CardId]:
         """Those of them that have a problem."""
         among = set(ids)

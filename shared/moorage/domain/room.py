@@ -1,13 +1,14 @@
 """What is still free on a host, as a value. Hosts with equal room are planned alike."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
 
 from moorage.domain.card_use import CardUse, Held, card_use, held_on
+from moorage.domain.cards import Vgpu
 from moorage.domain.hosts import Inventory, Resource
-from moorage.domain.ids import CardId
 from moorage.domain.instances import Claim, Shape
 
 
@@ -67,29 +68,53 @@ class Room(Struct, frozen=True, cache_hash=True):
         return Room(self.terms, self.vcpus - shape.vcpus, self.memory_points - points, cards)
 
 
+class Footprint(Struct, frozen=True):
+    """What a claim takes of its host's room."""
+
+    shape: Shape
+    gpus: tuple[Vgpu, ...]
+
+
 def room_left(inventory: Inventory, claims: Iterable[Claim]) -> Room:
     """What neither the claims nor anything foreign takes of a host."""
     terms, vcpus, points = _capacity(
         inventory.cpus, inventory.memory_mib, inventory.guest_overhead_mib
     )
-    vgpus = list(inventory.foreign_vgpus)
     for domain in inventory.foreign_domains:
         vcpus -= domain.vcpus
         points -= terms.points(domain.memory_mib, pinned=domain.has_gpu)
+    empty = [
+        card_use(inventory.models[card.id], card.numa_node, not card.problem, ())
+        for card, _ in inventory.cards
+    ]
+    cards = _cards_holding(empty, inventory, inventory.foreign_vgpus)
+    return room_after(Room(terms, vcpus, points, cards), inventory, claims)
+
+
+def room_after(room: Room, inventory: Inventory, claims: Iterable[Claim | Footprint]) -> Room:
+    """What further claims leave of the room of a host with that inventory."""
+    terms, vcpus, points = room.terms, room.vcpus, room.memory_points
+    vgpus: list[Vgpu] = []
     for claim in claims:
         vcpus -= claim.shape.vcpus
         points -= terms.points(claim.shape.memory_mib, pinned=bool(claim.gpus))
         vgpus += claim.gpus
-    models = inventory.models
-    held: dict[CardId, list[Held]] = {id: [] for id in models}
+    return _shared_room(Room(terms, vcpus, points, _cards_holding(room.cards, inventory, vgpus)))
+
+
+def _cards_holding(
+    cards: Sequence[CardUse], inventory: Inventory, vgpus: Iterable[Vgpu]
+) -> tuple[CardUse, ...]:
+    added: defaultdict[int, list[Held]] = defaultdict(list)
     for vgpu in vgpus:
-        if model := models.get(vgpu.card):
-            held[vgpu.card].append(held_on(model, vgpu))
-    cards = [
-        card_use(models[card.id], card.numa_node, not card.problem, tuple(sorted(held[card.id])))
-        for card, _ in inventory.cards
-    ]
-    return _shared_room(Room(terms, vcpus, points, tuple(cards)))
+        if (index := inventory.card_indexes.get(vgpu.card)) is not None:
+            added[index].append(held_on(cards[index].model, vgpu))
+    fuller = list(cards)
+    for index, more in added.items():
+        card = cards[index]
+        held = tuple(sorted((*card.held, *more)))
+        fuller[index] = card_use(card.model, card.numa_node, card.healthy, held)
+    return tuple(fuller)
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from moorage.domain.errors import NoCapacity, Undecided
 from moorage.domain.reasons import NoRoom, SearchBound
-from moorage.planning.explain.refusal import nearest_miss, no_room, refuse_batch, shortfalls
+from moorage.planning.explain.refusal import nearest_miss, no_room, refuse_batch
+from moorage.planning.explain.shortfalls import shortfalls
 from moorage.planning.trial import Placement, Trial
 
 

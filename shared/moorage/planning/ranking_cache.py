@@ -5,7 +5,8 @@ All of it follows from the cell's state: forgetting it, at any time, changes no 
 """
 
 import bisect
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
@@ -17,10 +18,10 @@ from moorage.domain.room import Room
 from moorage.planning.filters import Filter, first_failed
 from moorage.state.cell import Cell
 from moorage.state.mix import Mix
-from moorage.state.table import Table
+from moorage.state.table import Index, Table
 
 Rank = tuple[Any, ...]
-Value = TypeVar("Value")
+Value = TypeVar("Value", bound=Hashable)
 Kept = TypeVar("Kept")
 
 _MOST_KINDS = 512
@@ -28,11 +29,10 @@ _MOST_ENTRIES = 1_000_000
 """Of kinds times hosts. It bounds the memory in a big cell."""
 
 
-class Verdicts(Generic[Value]):
+class _Verdicts(ABC, Generic[Value]):
     """What a judge makes of each host's room. Hosts of which it makes nothing are left out."""
 
     def __init__(self, judge: Callable[[Room], Value | None]) -> None:
-        self.of: dict[HostName, Value] = {}
         self._judge = judge
         self._mark = 0
 
@@ -43,19 +43,33 @@ class Verdicts(Generic[Value]):
         self._mark = mark
         self._update(zip(rooms, map(values.__getitem__, rooms.values()), strict=True))
 
+    @abstractmethod
+    def _update(self, values: Iterable[tuple[HostName, Value | None]]) -> None: ...
+
+
+class _Groups(_Verdicts[Value]):
+    """The hosts that have each verdict."""
+
+    def __init__(self, judge: Callable[[Room], Value | None]) -> None:
+        super().__init__(judge)
+        self.hosts: Index[Value, HostName] = Index()
+        self._of: dict[HostName, Value] = {}
+
     def _update(self, values: Iterable[tuple[HostName, Value | None]]) -> None:
         for host, value in values:
+            if old := self._of.pop(host, None):
+                self.hosts.remove(host, old)
             if value:
-                self.of[host] = value
-            else:
-                self.of.pop(host, None)
+                self._of[host] = value
+                self.hosts.add(host, value)
 
 
-class Ranking(Verdicts[Rank]):
+class _Ranking(_Verdicts[Rank]):
     """The hosts that have a rank, lowest first, and among equals by name."""
 
     def __init__(self, judge: Callable[[Room], Rank | None]) -> None:
         super().__init__(judge)
+        self._of: dict[HostName, Rank] = {}
         self._order: list[Rank] = []
         """Each rank ends in its host's name. Flat tuples compare faster than nested ones."""
 
@@ -63,7 +77,7 @@ class Ranking(Verdicts[Rank]):
         return map(itemgetter(-1), self._order)
 
     def _update(self, values: Iterable[tuple[HostName, Rank | None]]) -> None:
-        of, order = self.of, self._order
+        of, order = self._of, self._order
         if not of:
             of.update({host: (*rank, host) for host, rank in values if rank})
             order += sorted(of.values())
@@ -96,18 +110,18 @@ class Admission(dict[HostName, Exclusion | None]):
         return {host.name: why for host in self._hosts.values() if (why := self[host.name])}
 
 
-def verdicts(
+def hosts_by(
     cell: Cell, judge: Callable[..., Value | None], *kind: Hashable
-) -> Mapping[HostName, Value]:
-    """Each host's `judge(*kind, room)`, which must depend on nothing else."""
-    found = _recall(cell, _key(judge, kind), kind, lambda: Verdicts(partial(judge, *kind)))
+) -> Index[Value, HostName]:
+    """The hosts by `judge(*kind, room)`, which must depend on nothing else."""
+    found = _recall(cell, _key(judge, kind), kind, lambda: _Groups(partial(judge, *kind)))
     found.catch_up(cell)
-    return found.of
+    return found.hosts
 
 
 def ranking(cell: Cell, judge: Callable[..., Rank | None], *kind: Hashable) -> Iterator[HostName]:
     """The hosts in the order of `judge(*kind, room)`, until the cell next changes."""
-    found = _recall(cell, _key(judge, kind), kind, lambda: Ranking(partial(judge, *kind)))
+    found = _recall(cell, _key(judge, kind), kind, lambda: _Ranking(partial(judge, *kind)))
     found.catch_up(cell)
     return iter(found)
 

@@ -95,13 +95,12 @@ def best_offer(policy: str, mix: Mix, shape: Shape, room: Room) -> Offer | None:
 
 
 def _best_way(policy: str, mix: Mix, shape: Shape, room: Room) -> tuple[Score, Choice] | None:
-    possible = ways(room.cards, shape.gpus, shape.gpu_policy)
-    if not possible:
-        return None
     # This is `room.copies` and `room.after`, worked out once for all the ways: 3% of a plan.
     terms, vcpus = room.terms, room.vcpus - shape.vcpus
+    if vcpus < 0 or not (possible := ways(room.cards, shape.gpus, shape.gpu_policy)):
+        return None
     points = room.memory_points - terms.points(shape.memory_mib, pinned=bool(shape.gpus))
-    if vcpus < 0 or points < 0 or not terms.allow(shape):
+    if points < 0 or not terms.allow(shape):
         return None
     score, best = POLICIES[policy].score, None
     for choice, cards in possible:

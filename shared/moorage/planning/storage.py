@@ -36,7 +36,7 @@ class NoPoolFit(NamedTuple):
     def refusal(self, name: str, size_mib: int) -> NoCapacity:
         misses = {pool: _free_in(self.cell, host, pool) for *_, host, pool in self.nearest}
         headline = f"cannot place volume {name} ({show_mib(size_mib)})"
-        return Refused(headline, tally(self.excluded.values()), list(misses.values()))
+        return Refused(headline, tally(Counter(self.excluded.values())), list(misses.values()))
 
 
 def choose_pool(

@@ -133,7 +133,7 @@ class Cell:
         )
         self.volumes_troubled = volumes.where("is_troubled")
 
-        self.rooms = Rooms(self._measure)
+        self.rooms = Rooms(self.hosts, self._taking_room_on)
         self.claimed_mib: Counter[PoolId] = Counter()
         self._copies: dict[InstanceId, list[Volume]] = {}
         self.touched: set[HostName] = set()
@@ -278,13 +278,8 @@ class Cell:
         """What new volumes may take of a pool; negative once other things have filled it."""
         return self.pools[pool].usable_mib - self.claimed_mib[pool]
 
-    def _measure(self, name: HostName) -> Room | None:
-        if (host := self.hosts.get(name)) is None:
-            return None
-        claims = [claim for _, claim in self.claims_on(name)]
-        if self.reservations_on[name]:
-            claims += self.reserved_on(name)
-        return room_left(host.offered, claims)
+    def _taking_room_on(self, name: HostName) -> list[Claim]:
+        return [claim for _, claim in self.claims_on(name)] + self.reserved_on(name)
 
     def _project_changed(self, name: str, old: Project | None, new: Project | None) -> None:
         self.has_opened |= bool(self.instances_waiting)
@@ -321,12 +316,13 @@ class Cell:
             for host in set(map(_HOST, before)):
                 self.instances_on.remove(id, host)
                 self.touched.add(host)
-                self.rooms.invalidate(host)
+            for claim in before:
+                self.rooms.count(claim, -1)
             for copy in self._copies.pop(id, ()):
                 self.claimed_mib[copy.pool] -= copy.size_mib
         for claim in after:
             self.instances_on.add(id, claim.host)
-            self.rooms.invalidate(claim.host)
+            self.rooms.count(claim, 1)
             for copy in claim.copies:
                 self._copies.setdefault(id, []).append(copy)
                 self.claimed_mib[copy.pool] += copy.size_mib

@@ -2,26 +2,26 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
 
 from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.cards import Profile
 from moorage.domain.errors import NoCapacity, plain, shortened
 from moorage.domain.hosts import Host
-from moorage.domain.ids import HostName
-from moorage.domain.instances import GpuPolicy, Shape, Spec
+from moorage.domain.instances import Shape, Spec
 from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
-from moorage.domain.room import Room
 from moorage.domain.sizes import show_mib
 from moorage.messages.wording import hosts_by_words, show_cordon, show_exclusion, show_tally
-from moorage.planning.filters import first_failed
-from moorage.planning.gpus.packing import Cards, Gpus, ways
-from moorage.planning.ranking_cache import verdicts
+from moorage.planning.explain.shortfalls import (
+    NO_MISS,
+    Misses,
+    free_mib_for,
+    free_vcpus,
+    shortfalls,
+)
 from moorage.planning.trial import Trial
 
 NEAREST = 3
@@ -32,18 +32,6 @@ _RESOURCES: dict[Rule, str] = {
     "memory": "memory",
     "storage": "storage",
 }
-_SHORT_OF = {rule: Exclusion(rule) for rule in _RESOURCES}
-_NO_MISS = 101
-"""The percentage missing on a host that lacks the thing altogether."""
-
-
-class Shortfall(NamedTuple):
-    """What a host lacks. The nearest miss sorts first."""
-
-    missing_percent: int
-    fewer_members: int
-    """Minus the members that it took before it ran short."""
-    why: Exclusion
 
 
 class Refused(NoCapacity):
@@ -64,12 +52,15 @@ class Refused(NoCapacity):
         self.reason = reason
 
 
-def tally(exclusions: Iterable[Exclusion]) -> NoRoom:
-    return NoRoom(tuple(Excluded(*pair) for pair in sorted(Counter(exclusions).items())))
+def tally(hosts: Mapping[Exclusion, int]) -> NoRoom:
+    return NoRoom(tuple(Excluded(*pair) for pair in sorted(hosts.items())))
 
 
-def no_room(trial: Trial, misses: Mapping[HostName, Shortfall]) -> NoRoom:
-    return tally(chain(trial.admission.removed.values(), map(attrgetter("why"), misses.values())))
+def no_room(trial: Trial, misses: Misses) -> NoRoom:
+    excluded = Counter(trial.admission.removed.values())
+    for miss, hosts in misses.items():
+        excluded[miss.why] += len(hosts)
+    return tally(excluded)
 
 
 def refuse_batch(trial: Trial, name: str, count: int, min_count: int) -> Refused:
@@ -104,14 +95,15 @@ def ran_out(refused: NoCapacity) -> str:
     return f"hosts that qualify (they {show_exclusion(furthest)})" if furthest else "hosts"
 
 
-def _nearest(trial: Trial, misses: Mapping[HostName, Shortfall]) -> list[str]:
+def _nearest(trial: Trial, misses: Misses) -> list[str]:
     placed = Counter(placement.host for placement in trial.placements)
+    near = (miss for miss in sorted(misses) if miss.missing_percent != NO_MISS)
+    in_order = ((miss, host) for miss in near for host in heapq.nsmallest(NEAREST, misses[miss]))
     return [
         f"{host} {f'would take {placed[host]}, and then ' if host in placed else ''}"
         f"{_numbers(trial, trial.cell.hosts[host], miss.why.rule)}"
         f"{'; room there is reserved for the queue' * bool(trial.cell.reservations_on[host])}"
-        for miss, host in heapq.nsmallest(NEAREST, zip(misses.values(), misses, strict=True))
-        if miss.missing_percent != _NO_MISS
+        for miss, host in islice(in_order, NEAREST)
     ]
 
 
@@ -135,37 +127,6 @@ def _cordons(trial: Trial) -> Iterator[str]:
                 yield f"{name} is {show_cordon(reason, is_maintenance=is_maintenance)}"
 
 
-def shortfalls(trial: Trial) -> dict[HostName, Shortfall]:
-    """Of the hosts that the filters admit, those that take no further member."""
-    admitted = trial.admission.admitted
-    placed = Counter(placement.host for placement in trial.placements)
-    # Most hosts are settled by their room alone, as the cell has it.
-    misses = dict(verdicts(trial.cell, _shortage, trial.shape))
-    for name in trial.admission.removed:
-        misses.pop(name, None)
-    if len(misses) == len(admitted) and not trial.group:
-        return misses
-    for name in admitted if trial.group else misses.keys() ^ admitted:
-        if miss := _shortfall(trial, trial.cell.hosts[name]):
-            misses[name] = miss._replace(fewer_members=-placed[name])
-    return misses
-
-
-def _shortfall(trial: Trial, host: Host) -> Shortfall | None:
-    miss = _shortage(trial.shape, trial.room(host.name))
-    if trial.group and trial.is_crowded(host) and not (miss and miss.missing_percent == _NO_MISS):
-        return _crowding(trial.group, trial.group_key)
-    return miss or _disk_shortage(trial, host)
-
-
-def _lacks(rule: Rule, *subjects: str) -> Shortfall:
-    return Shortfall(_NO_MISS, 0, Exclusion(rule, subjects))
-
-
-def _short_of(rule: Rule, covered_percent: int) -> Shortfall:
-    return Shortfall(100 - covered_percent, 0, _SHORT_OF[rule])
-
-
 def _describe(shape: Shape) -> str:
     gpus = " + ".join(f"{gpu.count} x {gpu.profile}" for gpu in shape.gpus)
     policy = {"any": "", "same-card": " on one card", "distinct-cards": " on distinct cards"}
@@ -173,54 +134,12 @@ def _describe(shape: Shape) -> str:
     return f"{size}, {gpus}{policy[shape.gpu_policy]}" if gpus else size
 
 
-def _crowding(group: str, key: str) -> Shortfall:
-    return _lacks("group-on-host", group) if key == "host" else _lacks("group-in-place", group, key)
-
-
-def _shortage(shape: Shape, room: Room) -> Shortfall | None:
-    if miss := _card_shortage(room.cards, shape.gpus, shape.gpu_policy):
-        return miss
-    if not room.copies_by_cpu(shape):
-        return _short_of("cpus", 100 * _free_vcpus(room) // shape.vcpus)
-    if not room.copies_by_memory(shape):
-        return _short_of("memory", 100 * _free_mib(room, shape) // shape.memory_mib)
-    return None
-
-
-@lru_cache(maxsize=1 << 15)
-def _card_shortage(cards: Cards, gpus: Gpus, policy: GpuPolicy) -> Shortfall | None:
-    if ways(cards, gpus, policy):
-        return None
-    places = [sum([vacancies(card, gpu.profile) for card in cards]) for gpu in gpus]
-    for gpu in gpus:
-        if not any(card.healthy and card.model.profile(gpu.profile) for card in cards):
-            offered = any(card.model.profile(gpu.profile) for card in cards)
-            return _lacks("no-healthy-card" if offered else "no-card", gpu.profile)
-    covered = min(100 * free // gpu.count for free, gpu in zip(places, gpus, strict=True))
-    # A card that is locked to another size is nearer than one that is full.
-    return _short_of("cards", min(covered, 98) + any(card.free > 0 for card in cards))
-
-
-def _disk_shortage(trial: Trial, host: Host) -> Shortfall | None:
-    need = trial.need
-    if why := first_failed(trial.takes_copies, host):
-        return _lacks(why.rule, *why.subjects)
-    if need.new_disks_mib:
-        free = trial.pools(host)
-        if max(free.values()) < need.new_disks_mib:
-            return _short_of("storage", 100 * max(*free.values(), 0) // need.new_disks_mib)
-    if trial.free_volumes(host) is not None:
-        return None
-    scarcest, _ = min(zip(need.volumes, trial.volumes(host), strict=True), key=lambda p: len(p[1]))
-    return _lacks("no-free-volume", scarcest[0].name)
-
-
 def _numbers(trial: Trial, host: Host, rule: Rule) -> str:
     shape, room = trial.shape, trial.room(host.name)
     if rule == "cpus":
-        return f"has {_free_vcpus(room)} vCPUs for one instance, of the {shape.vcpus} needed"
+        return f"has {free_vcpus(room)} vCPUs for one instance, of the {shape.vcpus} needed"
     if rule == "memory":
-        free, needed = _free_mib(room, shape), shape.memory_mib
+        free, needed = free_mib_for(room, shape), shape.memory_mib
         return f"has {free:,} MiB of memory for one instance, of the {needed:,} MiB needed"
     if rule == "storage":
         free, needed = max(*trial.pools(host).values(), 0), trial.need.new_disks_mib
@@ -277,12 +196,3 @@ def _is_locked_against(card: CardUse, name: str) -> bool:
     return bool(
         profile and card.free >= profile.size and card.locked_size not in (None, profile.size)
     )
-
-
-def _free_vcpus(room: Room) -> int:
-    return max(min(room.vcpus, room.terms.max_vcpus), 0)
-
-
-def _free_mib(room: Room, shape: Shape) -> int:
-    free = min(room.free_mib(pinned=bool(shape.gpus)), room.terms.max_memory_mib)
-    return max(free - room.terms.overhead_mib, 0)

@@ -13,7 +13,7 @@ from moorage.domain.ids import HostName, PoolId
 from moorage.domain.reasons import Exclusion
 from moorage.messages.wording import show_exclusion
 from moorage.planning.bids import bids
-from moorage.planning.explain.refusal import shortfalls
+from moorage.planning.explain.shortfalls import shortfalls
 from moorage.planning.scoring import shown_score
 from moorage.planning.trial import Trial
 
@@ -134,8 +134,9 @@ def _by_words(excluded: Mapping[HostName, Exclusion]) -> dict[str, list[HostName
 
 def survey(trial: Trial, best: int = 3) -> Survey:
     """For the trial's next member."""
-    cell, need, misses = trial.cell, trial.need, shortfalls(trial)
-    excluded = trial.admission.removed | {name: miss.why for name, miss in misses.items()}
+    cell, need = trial.cell, trial.need
+    misses = {name: miss.why for miss, names in shortfalls(trial).items() for name in names}
+    excluded = trial.admission.removed | misses
     candidates, ranks = [], []
     for bid in islice((bid for bid in bids(trial) if bid.host not in misses), best):
         score = shown_score(trial.policy, bid.score)

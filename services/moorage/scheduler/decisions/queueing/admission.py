@@ -60,12 +60,12 @@ def _count_within_quota(cell: Cell, command: CreateInstances, need: Need, least:
 
     def excess(count: int) -> Excess | None:
         running = to_run(cell, project, [shape] * count, is_firm=not command.preemptible)
-        return excess_of(cell, to_exist(count)) or excess_of(cell, running)
+        return excess_of(cell, running._replace(amounts=running.amounts | to_exist(count).amounts))
 
-    require_quota(cell, to_exist(least))
     if (past := excess(least)) is None:
         more = range(least + 1, command.members + 1)
         return least + bisect.bisect_left(more, True, key=lambda count: bool(excess(count)))
+    require_quota(cell, to_exist(least))
     if command.queue:
         return 0
     to_borrow = ["--preemptible to borrow idle cards"] * isinstance(past.of, Account)
