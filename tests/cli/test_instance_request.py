@@ -8,7 +8,7 @@ import pytest
 
 from moorage.cli.app import app
 from moorage.cli.commands.instance.request import build_request
-from moorage.cli.commands.placement import ANYWHERE
+from moorage.cli.placement import ANYWHERE
 from moorage.client import Constraint, CreateInstances, GpuRequest, Invalid
 from tests.keys import ED25519, RSA
 

@@ -2,14 +2,7 @@
 
 import pytest
 
-from moorage.client import (
-    Conflict,
-    CreateNetwork,
-    Invalid,
-    NicRequest,
-    NoCapacity,
-    UpdateInstances,
-)
+from moorage.client import Conflict, CreateNetwork, Invalid, NicRequest, NoCapacity, UpdateInstances
 from moorage.messages import operations as ops
 from moorage.messages.commands import DeleteNetwork
 from tests.harness import vm

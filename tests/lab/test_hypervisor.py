@@ -13,13 +13,7 @@ import pytest
 
 from moorage.agent.hypervisor.definition import Site, domain_xml
 from moorage.agent.ports import HostError, NotNow
-from tests.agent.hypervisor.contract import (
-    HypervisorContract,
-    ended,
-    eventually,
-    started,
-    state_of,
-)
+from tests.agent.hypervisor.contract import HypervisorContract, ended, eventually, started, state_of
 from tests.lab.rig import LabRig
 
 NETWORKS_PROGRAM = """

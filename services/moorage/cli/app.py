@@ -36,7 +36,7 @@ _BRANCHES = {
     ),
     "Try things out": (
         ("demo", "demo.command:demo", "Tell and check its stories in a throwaway cell."),
-        ("dev", "sim:dev", "Run a cell of simulated hosts on this machine."),
+        ("dev", "dev:dev", "Run a cell of simulated hosts on this machine."),
         ("sim", "sim:app", "Look inside a simulated host, or break it."),
         ("plan", "plan:plan", "Place a workload on a fleet, offline."),
         ("simulate", "simulate:simulate", "Run a workload on a fleet over time, offline."),

@@ -4,22 +4,24 @@ Importing the parser and a command, and laying out its flags, would take fifteen
 """
 
 import itertools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 FILE = Path(__file__).with_name("help.txt")
 BETWEEN_PAGES = "\n\f\n"
 
-_WITH_VALUES = ("--server", "--cell", "--credentials", "--project")
+_FLAG_WITH_VALUE = re.compile(r"^  (--\S+) [A-Z]", re.MULTILINE)
 
 
 def page_for(arguments: Sequence[str]) -> str:
     """That of the longest command that the arguments name."""
     texts = FILE.read_text(encoding="utf-8").rstrip().split(BETWEEN_PAGES)
     pages = {_command_of(page): page for page in texts}
+    with_values = _FLAG_WITH_VALUE.findall(pages[()])
     command: tuple[str, ...] = ()
     for before, word in itertools.pairwise(["", *arguments]):
-        if before not in _WITH_VALUES and (*command, word) in pages:
+        if before not in with_values and (*command, word) in pages:
             command += (word,)
     return pages[command]
 

@@ -1,13 +1,12 @@
 """What the global flags said, which every command is given."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Invocation:
+class Invocation(Struct, frozen=True, kw_only=True):
     server: str | None
     cell: str | None
     json: bool

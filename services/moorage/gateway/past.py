@@ -13,7 +13,8 @@ import structlog
 from moorage.client import History
 from moorage.domain.errors import Conflict, MoorageError, NotFound
 from moorage.gateway.prehistory import Prehistory
-from moorage.gateway.scout import READERS, RECENT, Scout, Stretch, ToldMoment
+from moorage.gateway.scout import READERS, RECENT, Scout, ToldMoment
+from moorage.gateway.stretch import Stretch
 from moorage.messages.points import Point, is_beyond
 from moorage.messages.records import Compacted, UnreadableLedger
 from moorage.replay.seeking import headers_of, nearest, start_in

@@ -3,7 +3,8 @@
 import asyncio
 
 from moorage.client import History
-from moorage.gateway.scout import MARKED, MARKS, Mark, Sample, Scout, Stretch, marks_in
+from moorage.gateway.scout import MARKED, MARKS, Mark, Sample, Scout, marks_in
+from moorage.gateway.stretch import Stretch
 from moorage.gateway.usage import usage_of
 from moorage.replay.seeking import beginning, load, start_in
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage.client import History, Refusal
+from moorage.client import History
 from moorage.domain.ids import InstanceId
 from moorage.domain.instances import Instance
 from moorage.domain.volumes import Volume
+from moorage.gateway.stretch import Stretch
 from moorage.gateway.usage import Usage, usage_of
 from moorage.messages import events as e
-from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
+from moorage.messages.checkpoints import CheckpointHeader
 from moorage.messages.history import Entry
 from moorage.messages.points import Point, is_past
 from moorage.messages.records import Record, UnreadableLedger
@@ -36,7 +37,6 @@ _CLOSEST_CHECKPOINTS = 64
 _EARLIER_EVERY = 256
 _SAMPLES = 512
 _SEQ = attrgetter("seq")
-_TURN_S = 0.005
 
 
 class Sample(Struct, frozen=True):
@@ -71,40 +71,6 @@ class ToldMoment(Moment):
         else:
             take(self.cell, record)
         self.date(record)
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """History up to a record, read in turns that leave the event loop to others."""
-
-    history: History
-    end: int | None = None
-
-    async def records(self, after: int = 0, *, follow: bool = False) -> AsyncIterator[Record]:
-        if self.end is not None and after >= self.end:
-            return
-        clock = asyncio.get_running_loop().time
-        began = clock()
-        async for record in self.history.records(after, follow=follow):
-            yield record
-            if record.seq == self.end:
-                return
-            if clock() - began > _TURN_S:
-                await asyncio.sleep(0)
-                began = clock()
-
-    async def refusals(self) -> AsyncIterator[Refusal]:
-        async for refusal in self.history.refusals():
-            if self.end is None or refusal.saw <= self.end:
-                yield refusal
-
-    async def checkpoints(self, about: str | None = None) -> list[ListedCheckpoint]:
-        listed = await self.history.checkpoints(about)
-        end = self.end
-        return [c for c in listed if end is None or c.header.seq <= end or c.header.is_base]
-
-    async def checkpoint_part(self, header: CheckpointHeader, name: PartName) -> bytes:
-        return await self.history.checkpoint_part(header, name)
 
 
 class Scout:

@@ -13,7 +13,8 @@ from litestar.config.compression import CompressionConfig
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_MESSAGE_BYTES
-from moorage.gateway.api.handlers import LOOKUPS, Api, handler
+from moorage.gateway.answering import handler
+from moorage.gateway.api.handlers import LOOKUPS, Api
 from moorage.gateway.api.openapi import document
 from moorage.gateway.dashboard.files import Files
 from moorage.gateway.dashboard.handlers import Dashboard

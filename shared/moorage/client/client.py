@@ -6,9 +6,7 @@ from moorage.client.calls.networks import NetworkCalls
 from moorage.client.calls.projects import ProjectCalls
 from moorage.client.calls.snapshots import SnapshotCalls
 from moorage.messages import history, operations
-from moorage.messages.commands import (
-    Request,
-)
+from moorage.messages.commands import Request
 
 
 class Client(SnapshotCalls, ConsoleCalls, NetworkCalls, HostCalls, ProjectCalls):

@@ -8,13 +8,7 @@ from moorage.domain.ids import RequestId
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.codec import encode, require_sendable
-from moorage.messages.records import (
-    FORMAT,
-    Decision,
-    Record,
-    decode_record,
-    encode_record,
-)
+from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
 from moorage.state.cell import Cell
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.draft import drafting, undone_on_error

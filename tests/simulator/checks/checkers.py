@@ -13,10 +13,7 @@ from tests.simulator.checks.data import Data
 from tests.simulator.checks.room import card_holds
 from tests.simulator.checks.violations import Violation, require
 from tests.simulator.checks.witnesses import Witnesses
-from tests.simulator.world import (
-    LOCAL_POOL_MIB,
-    SHARED_POOL_MIB,
-)
+from tests.simulator.world import LOCAL_POOL_MIB, SHARED_POOL_MIB
 
 
 class Checkers:

@@ -10,13 +10,7 @@ from moorage.domain.cards import Vgpu
 from moorage.domain.descriptions import Description
 from moorage.domain.images import Image
 from moorage.domain.instances import Order, Shape, Spec
-from moorage.domain.restores import (
-    HeldClaim,
-    HeldVolume,
-    HostMemory,
-    LastDesired,
-    SeenDomain,
-)
+from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, LastDesired, SeenDomain
 from moorage.domain.slots import Disk
 from moorage.domain.trimming import trimmed_claim
 from moorage.domain.urls import masked

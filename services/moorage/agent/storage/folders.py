@@ -11,12 +11,7 @@ import uuid
 from pathlib import Path
 
 from moorage.agent.ports import HostError
-from moorage.agent.storage.files import (
-    create_private,
-    ensure_folder,
-    is_present,
-    sync,
-)
+from moorage.agent.storage.files import create_private, ensure_folder, is_present, sync
 from moorage.agent.storage.settings import PoolSettings
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName, PoolId

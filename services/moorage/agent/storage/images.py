@@ -10,13 +10,7 @@ from typing import BinaryIO
 
 from moorage.agent.ports import HostError, ImageUrlLost
 from moorage.agent.storage.copying import Advance
-from moorage.agent.storage.files import (
-    blocks_of,
-    create_private,
-    is_present,
-    publish,
-    write_sparse,
-)
+from moorage.agent.storage.files import blocks_of, create_private, is_present, publish, write_sparse
 from moorage.agent.storage.folders import PoolFolder
 from moorage.agent.storage.image_files import PrivateFile, open_image_file
 from moorage.agent.storage.pins import disk_blocks, fetched_blocks, require_as_pinned

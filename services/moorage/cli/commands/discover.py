@@ -2,20 +2,32 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 from msgspec import to_builtins
 
+from moorage.agent.config import load_config
+from moorage.agent.gpus.capture import read_capture, take_capture
+from moorage.agent.gpus.devices import Gpus
+from moorage.agent.gpus.discovery import Discovery
+from moorage.agent.gpus.nvidia.processes import real_nvml
+from moorage.agent.gpus.preview import preview_cards
+from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.cli.flags import File
 from moorage.cli.invocation import Call
 from moorage.cli.render.cards import show_fits, tally
-from moorage.cli.render.output import folded, note, print_json, print_section, print_table, say
+from moorage.cli.render.output import (
+    counted,
+    folded,
+    note,
+    print_json,
+    print_section,
+    print_table,
+    say,
+)
 from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.errors import Invalid
-
-if TYPE_CHECKING:
-    from moorage.agent.gpus.discovery import Discovery
 
 
 def discover(
@@ -40,13 +52,6 @@ def discover(
     config
         The agent's file. A capture has its own host's.
     """
-    from moorage.agent.config import load_config
-    from moorage.agent.gpus.capture import read_capture
-    from moorage.agent.gpus.devices import Gpus
-    from moorage.agent.gpus.nvidia.processes import real_nvml
-    from moorage.agent.gpus.preview import preview_cards
-    from moorage.agent.gpus.sysfs import RealSysfs
-
     if sysfs and capture:
         raise Invalid("--sysfs and --capture each stand for a whole host; keep one")
     if sysfs is not None and not sysfs.is_dir():
@@ -79,11 +84,6 @@ def capture(file: File | None = None, /, *, config: File | None = None, call: Ca
     config
         The agent's file.
     """
-    from moorage.agent.config import load_config
-    from moorage.agent.gpus.capture import take_capture
-    from moorage.agent.gpus.nvidia.processes import real_nvml
-    from moorage.agent.gpus.sysfs import RealSysfs
-
     with real_nvml() as nvml:
         taken = take_capture(load_config(config, name=None), RealSysfs(), nvml)
     text = json.dumps(to_builtins(taken), indent=1) + "\n"
@@ -99,10 +99,10 @@ def capture(file: File | None = None, /, *, config: File | None = None, call: Ca
     if call.json:
         print_json({"file": str(file), "cards": cards})
     else:
-        say(f"wrote {file}, with {cards} card{'s' * (cards != 1)}")
+        say(f"wrote {file}, with {counted(cards, 'card')}")
 
 
-def _as_json(found: "Discovery") -> dict[str, object]:
+def _as_json(found: Discovery) -> dict[str, object]:
     cards = [
         {
             "id": card.id,
@@ -129,7 +129,7 @@ def _as_json(found: "Discovery") -> dict[str, object]:
     return {"cards": cards, "skipped": skipped, "attributes": found.attributes}
 
 
-def _show(found: "Discovery") -> None:
+def _show(found: Discovery) -> None:
     print_table(
         ("CARD", "MODEL", "KIND", "SHARING", "CAPACITY", "NUMA", "HOLDS", "PROBLEM"),
         (

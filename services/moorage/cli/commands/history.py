@@ -12,13 +12,13 @@ from cyclopts import Parameter
 from moorage.cli.flags import Repeated, Switch, Timeout
 from moorage.cli.invocation import Call, Invocation
 from moorage.cli.loop import until_stopped
+from moorage.cli.points import From, When, end_of, note_compacted, start_of
 from moorage.cli.render import history as shown
 from moorage.cli.render.output import note, print_json
 from moorage.cli.session import asking
 from moorage.cli.settings import project_named
 from moorage.client.history import History
 from moorage.domain.errors import Invalid
-from moorage.messages.points import Typed, parse_point
 from moorage.replay import explain as explaining
 from moorage.replay import redecide as redeciding
 from moorage.replay.entries import Selection, selected
@@ -28,34 +28,11 @@ from moorage.replay.seeking import headers_of, not_before_start, start_in
 from moorage.replay.source import locate
 from moorage.replay.states import Replay, changes
 
-When = Annotated[str | None, Parameter(metavar="POINT")]
 Name = Annotated[str | None, Parameter(metavar="NAME")]
-From = Annotated[
-    Path | None,
-    Parameter(
-        name="--from",
-        metavar="FILE",
-        allow_leading_hyphen=True,
-        help="Read an export instead of the cell; - is standard input.",
-    ),
-]
-
-
-def start_of(text: str | None) -> Typed | None:
-    return None if text is None else parse_point(text)
-
-
-def end_of(text: str | None) -> Typed | None:
-    return None if text is None else parse_point(text, is_end=True)
-
-
-def note_compacted(first: int) -> None:
-    if first > 1:
-        note(f"the records before {first} are compacted; read their archive with --from")
 
 
 @contextlib.asynccontextmanager
-async def reading(
+async def _reading(
     file: Path | None, call: Invocation, timeout: float | None
 ) -> AsyncIterator[History | Export]:
     if file is None:
@@ -129,7 +106,7 @@ async def events(
         raise Invalid("--refused takes only --request-id, --since and --until; try `explain NAME`")
     count = 0
     with until_stopped() if follow else contextlib.nullcontext():
-        async with reading(file, call, timeout) as source:
+        async with _reading(file, call, timeout) as source:
             past = await _members_past(source)
             start, end = await locate(past or source, first), await locate(past or source, last)
             selection = replace(selection, since=start, until=end)
@@ -190,7 +167,7 @@ async def replay(
     last, first = end_of(at), start_of(since)
     if policy is not None and not redecide:
         raise Invalid("--policy says how to decide again: add --redecide")
-    async with reading(file, call, timeout) as source:
+    async with _reading(file, call, timeout) as source:
         start, end = await locate(source, first), await locate(source, last)
         past = Replay(source)
         if redecide:
@@ -224,7 +201,7 @@ async def explain(
     subject
         An instance, a volume or a batch, even one that is gone; or a request id.
     """
-    async with reading(file, call, timeout) as source:
+    async with _reading(file, call, timeout) as source:
         if past := await _members_past(source):
             explanation = await past.explain(subject)
         else:

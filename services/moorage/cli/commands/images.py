@@ -8,9 +8,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
-from moorage.cli.commands.snapshots import Storage
 from moorage.cli.flags import WAIT, AllProjects, Change, Size, Switch, Timeout
 from moorage.cli.invocation import Call
+from moorage.cli.placement import CopyStorage
 from moorage.cli.render.output import print_json, print_table, say
 from moorage.cli.session import asking, changing, narrating
 from moorage.cli.stated_images import StatedImage
@@ -104,7 +104,7 @@ async def create(
     /,
     *,
     from_instance: Annotated[str, Parameter(metavar="INSTANCE")],
-    storage: Storage = None,
+    storage: CopyStorage = None,
     change: Change = WAIT,
     call: Call,
 ) -> None:

@@ -6,8 +6,11 @@ from cyclopts import Parameter
 
 from moorage.cli.flags import Timeout
 from moorage.cli.invocation import Call
-from moorage.cli.render.output import print_json, say
+from moorage.cli.render.output import counted, print_json, say
 from moorage.cli.session import Session
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stream import Stream
+from moorage.messages.records import FORMAT
 from moorage.runtime.logs import configure_logs
 
 
@@ -30,10 +33,6 @@ async def init(
     --json it prints {"cell", "created", "replicas", "format", "raised_from"}; the last is null
     unless this run raised the format.
     """
-    from moorage.ledger.initialising import initialise
-    from moorage.ledger.stream import Stream
-    from moorage.messages.records import FORMAT
-
     configure_logs("warning")
     async with Session(call, timeout, None).bus() as bus:
         bus.require_service("init")
@@ -51,7 +50,7 @@ async def init(
             }
         )
     else:
-        copies = "1 replica" if replicas == 1 else f"{replicas} replicas"
+        copies = counted(replicas or 0, "replica")
         say(f"cell {cell} {'is created' if created else 'exists already'}, with {copies}")
         if raised_from:
             say(f"its ledger is raised from format {raised_from} to format {FORMAT}")

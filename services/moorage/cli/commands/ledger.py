@@ -9,18 +9,17 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.doctor.findings import counted
-from moorage.cli.commands.history import From, When, end_of, note_compacted
 from moorage.cli.flags import WAIT, Change, Switch, Timeout, Whole
 from moorage.cli.invocation import Call, Invocation
-from moorage.cli.render.output import note, print_json, print_table, say
+from moorage.cli.points import From, When, end_of, note_compacted
+from moorage.cli.render.output import counted, note, print_json, print_table, say
 from moorage.cli.session import Session, asking, changing
 from moorage.client.history import History
 from moorage.domain.errors import Conflict
 from moorage.ledger.clock import nats_time
 from moorage.messages.event_wording import some
 from moorage.messages.points import parse_point
-from moorage.replay import exporting, restoring
+from moorage.replay import archiving, exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import is_archive, open_export
@@ -142,8 +141,6 @@ async def compact(
     archive
         It is written and read back before anything is dropped. One that exists is continued.
     """
-    from moorage.replay import archiving
-
     typed = parse_point(before)
     async with asking(call, timeout) as client:
         point = await locate(client.history, typed)

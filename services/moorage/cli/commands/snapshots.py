@@ -1,20 +1,18 @@
-"""moorage snapshot, and the other commands that copy or replace an instance's disks."""
+"""moorage snapshot"""
 
 from collections.abc import Sequence
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_instances, report
-from moorage.cli.flags import WAIT, AllProjects, Change, Timeout, Whole, parse_pairs
+from moorage.cli.commands.instance.changes import DryRun, report
+from moorage.cli.flags import WAIT, AllProjects, Change, Timeout, Whole
 from moorage.cli.invocation import Call
+from moorage.cli.placement import CopyStorage
 from moorage.cli.render.output import print_by_project, print_json, say
 from moorage.cli.session import asking, changing
 from moorage.client import (
-    Client,
     CreateSnapshot,
-    InstancesChanged,
-    RebuildInstances,
     RestoreSnapshot,
     SnapshotView,
 )
@@ -23,11 +21,6 @@ from moorage.messages.commands import DeleteSnapshot
 
 app = App(name="snapshot")
 
-Storage = Annotated[
-    str | None,
-    Parameter(metavar="POOL", help="By default a shared pool, if the instance's host has one."),
-]
-
 
 @app.command
 async def create(
@@ -35,7 +28,7 @@ async def create(
     /,
     *,
     name: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    storage: Storage = None,
+    storage: CopyStorage = None,
     keep: Whole | None = None,
     change: Change = WAIT,
     call: Call,
@@ -121,51 +114,6 @@ async def delete(instance: str, name: str, /, *, change: Change = WAIT, call: Ca
         print_json({"seq": changed.seq, "id": changed.id, "state": state})
     else:
         say(f"snapshot {name} of {instance} is {state}")
-
-
-async def rebuild(
-    *names: Name,
-    label: Labels = (),
-    image: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    dry_run: DryRun = False,
-    change: Change = WAIT,
-    call: Call,
-) -> None:
-    """Erase instances' boot disks, UEFI variables and TPM state, and start afresh from an image.
-
-    They keep their names, GPUs, addresses and other disks. Running guests restart.
-
-    The image must boot on the instance's firmware. An instance on a fenced host is rebuilt on
-    another, unless it has other disks there. Several instances are checked together, and then each
-    is rebuilt by itself.
-
-    Parameters
-    ----------
-    image
-        By default, each one's own.
-    """
-    labels = parse_pairs(label, "--label")
-    request = RebuildInstances(names=names, labels=labels, image=image, dry_run=dry_run)
-    async with changing(call, change) as (client, request_id):
-        rebuilt = await client.rebuild_instances(
-            request.with_id(request_id), wait=not change.no_wait
-        )
-        await report(client, rebuilt, call, dry_run=dry_run)
-
-
-async def cancel_copy(
-    *names: Name, label: Labels = (), dry_run: DryRun = False, change: Change = WAIT, call: Call
-) -> None:
-    """Give up instances' snapshots, captures, rebuilds or restores. They keep their old disks."""
-
-    async def action(
-        client: Client, *names: str, labels: dict[str, str], request_id: str, **_: object
-    ) -> InstancesChanged:
-        return await client.cancel_copies(
-            *names, labels=labels, dry_run=dry_run, request_id=request_id
-        )
-
-    await change_instances(action, names, label, change, call, dry_run=dry_run)
 
 
 def _print_snapshots(views: Sequence[SnapshotView]) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.cli.commands.history import From, When
 from moorage.cli.flags import Switch, Timeout
 from moorage.cli.invocation import Call
+from moorage.cli.points import From, When
 from moorage.cli.render.output import print_json
 from moorage.cli.render.usage import print_usage, print_usage_csv
 from moorage.cli.session import asking

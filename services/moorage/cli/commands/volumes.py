@@ -6,7 +6,6 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import replace
 
-from moorage.cli.commands.placement import ANYWHERE, Placement
 from moorage.cli.flags import (
     WAIT,
     AllProjects,
@@ -19,13 +18,8 @@ from moorage.cli.flags import (
     parse_pairs,
 )
 from moorage.cli.invocation import Call, Invocation
-from moorage.cli.render.output import (
-    print_by_project,
-    print_fields,
-    print_json,
-    say,
-    show_pairs,
-)
+from moorage.cli.placement import ANYWHERE, Placement
+from moorage.cli.render.output import print_by_project, print_fields, print_json, say, show_pairs
 from moorage.cli.session import asking, changing
 from moorage.client import CreateVolume, Invalid, VolumeView
 from moorage.domain.projects import DEFAULT_PROJECT

@@ -50,8 +50,8 @@ def print_reached(
         _note_effects(changed, dry_run=dry_run)
     if isinstance(changed, Replaced) and changed.erases:
         disks = ", ".join(each.volume for each in changed.erases)
-        erases = "would erase" if dry_run else "erases"
-        note(f"this {erases} {disks}, and any UEFI variables and TPM state")
+        erased = "would be erased" if dry_run else "are erased"
+        note(f"the old {disks} and any UEFI variables and TPM state {erased}")
     if dry_run:
         note("a dry run: nothing was changed")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.cli.render.output import note, print_table, say
+from moorage.cli.render.output import counted, note, print_table, say
 from moorage.messages.replies import Rebalanced, RoomMove
 
 
@@ -38,7 +38,7 @@ def print_rebalance(done: Rebalanced, *, dry_run: bool) -> None:
         ),
     )
     if cards := done.freed_cards:
-        note(f"this {'would free' if dry_run else 'frees'} {cards} card{'s' * (cards > 1)}")
+        note(f"this {'would free' if dry_run else 'frees'} {counted(cards, 'card')}")
     for line in _warnings(done.moves, is_bounded=done.is_bounded):
         note(line)
     if done.has_more:

@@ -142,6 +142,10 @@ def folded(lead: str, items: Sequence[str]) -> Iterator[str]:
     yield line
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def show_pairs(pairs: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={value}" for key, value in sorted(pairs.items()))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.cli.render.output import print_fields, print_section
+from moorage.cli.render.output import counted, print_fields, print_section
 from moorage.cli.render.plan import show_refusal
 from moorage.domain.errors import plain
 from moorage.domain.projects import full_name
@@ -56,7 +56,7 @@ def print_summary(simulation: Simulation) -> None:
 def _gpus(usage: Usage) -> dict[str, str]:
     if not (shares := usage.gpu_shares):
         return {}
-    mean, cards = sum(shares) / len(shares), f"{usage.cards:,} card{'s' * (usage.cards > 1)}"
+    mean, cards = sum(shares) / len(shares), counted(usage.cards, "card")
     return {
         "GPUs": f"{mean:.1%} of {cards} in use on average, {usage.peak_gpu_share:.1%} at most",
         "over time": " ".join(f"{share:.0%}" for share in shares),

@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 import re
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import replace
-from functools import wraps
 from typing import Any
 
-from litestar import Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.response import Stream
 from msgspec import Struct
@@ -19,19 +17,19 @@ from moorage.client import History, Patience
 from moorage.client.waiting import ask
 from moorage.domain.errors import Busy, Forbidden, Invalid, Unavailable
 from moorage.domain.names import require_text
+from moorage.gateway.answering import Answer, handler, not_for_members, point_in_query, point_of
 from moorage.gateway.api.events import EventsQuery, Happened, messages, narrated
 from moorage.gateway.api.openapi import Lookup
 from moorage.gateway.api.reading import query_of, request_of
-from moorage.gateway.api.routes import ROUTES, Method, Route
+from moorage.gateway.api.routes import ROUTES, Route
 from moorage.gateway.guard import Visit, caller_of
-from moorage.gateway.metrics import name_route
 from moorage.gateway.past import Past
-from moorage.gateway.scout import Stretch
+from moorage.gateway.stretch import Stretch
 from moorage.gateway.tokens import Caller, Tokens
 from moorage.messages.codec import encode
 from moorage.messages.history import Entry
 from moorage.messages.operations import Operation
-from moorage.messages.points import Point, Typed, parse_point
+from moorage.messages.points import Typed
 from moorage.replay.explain import Explanation, explain
 from moorage.replay.members import ProjectPast
 from moorage.replay.seeking import headers_of, not_before_start
@@ -42,8 +40,6 @@ MAX_STREAMS = 64
 
 # HTTP's callers and proxies give up after half a minute or so, and 503 tells them to come again.
 PATIENCE = Patience(busy_s=5, reply_s=15)
-
-_LOST_PLUS = re.compile(r"(:\d\d(?:[.,]\d+)?) (?=\d\d(?::?\d\d)?$)")
 
 
 class StateQuery(Struct, frozen=True, forbid_unknown_fields=True):
@@ -86,7 +82,7 @@ class Api:
         yield handler("GET", "/v1/state", not_for_members(self._state))
         yield handler("GET", "/v1/explain", self._explain)
 
-    def _relay(self, route: Route) -> Callable[[Visit], Awaitable[object]]:
+    def _relay(self, route: Route) -> Answer:
         async def relay(visit: Visit) -> object:
             caller = visit.user
             if caller and not _may_use(caller, route.operation):
@@ -134,7 +130,7 @@ class Api:
                 raise Unavailable("this gateway is stopping; connect again, with Last-Event-ID")
 
         query = query_of(visit, EventsQuery)
-        since = _point_in_query(query.since, is_end=False)
+        since = point_in_query(query.since, is_end=False)
         if last := visit.headers.get("last-event-id"):
             if not re.fullmatch(r"[0-9]{1,18}", last):
                 raise Invalid("Last-Event-ID must be the id of a message, which is a number")
@@ -180,46 +176,3 @@ def _may_use(caller: Caller, operation: Operation[Any, Any]) -> bool:
     if caller.role == "member":
         return operation.for_members != "never"
     return caller.role == "operator" or operation.for_viewers
-
-
-async def point_of(past: Past, text: str | None) -> Point | None:
-    return None if text is None else await locate(past.history, _point_in_query(text, is_end=True))
-
-
-def _point_in_query(text: str, *, is_end: bool) -> Typed:
-    """The plus of a time's offset, unless it is escaped, arrives as a space."""
-    return parse_point(_LOST_PLUS.sub(r"\1+", text), is_end=is_end)
-
-
-def not_for_members(
-    answer: Callable[[Visit], Awaitable[object]],
-) -> Callable[[Visit], Awaitable[object]]:
-    """For what the gateway answers from its own copy of the whole cell."""
-
-    @wraps(answer)
-    async def checked(visit: Visit) -> object:
-        if visit.user and visit.user.role == "member":
-            raise Forbidden(
-                f"member {visit.user.name} may not see the whole cell; use /v1/instances, "
-                "/v1/hosts and /v1/events"
-            )
-        return await answer(visit)
-
-    return checked
-
-
-def handler(
-    method: Method, path: str, answer: Callable[[Visit], Awaitable[object]]
-) -> HTTPRouteHandler:
-    """`answer` gives a response, JSON, or a value to encode."""
-
-    async def handle(request: Visit) -> Response[Any]:
-        name_route(request.scope, f"{method} {path}")
-        reply = await answer(request)
-        if isinstance(reply, Response):
-            return reply
-        body = reply if isinstance(reply, bytes) else encode(reply)
-        return Response(body, media_type="application/json")
-
-    typed = re.sub(r"\{(\w+)\}", r"{\1:str}", path)
-    return HTTPRouteHandler(typed, http_method=method, status_code=200)(handle)

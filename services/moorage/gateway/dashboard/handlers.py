@@ -1,28 +1,26 @@
 """What the dashboard asks for. Nothing under /dashboard is public API."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from moorage.domain.errors import NotFound, quoted
 from moorage.domain.instances import Claim
-from moorage.gateway.api.handlers import not_for_members, point_of
+from moorage.gateway.answering import Answer, not_for_members, point_of
 from moorage.gateway.api.reading import query_of
 from moorage.gateway.dashboard.files import Files
 from moorage.gateway.dashboard.finding import Found, find
 from moorage.gateway.dashboard.picture import Line, Painter, line_of
 from moorage.gateway.guard import Visit
 from moorage.gateway.past import Past
-from moorage.gateway.scout import Mark, Sample, Stretch
+from moorage.gateway.scout import Mark, Sample
+from moorage.gateway.stretch import Stretch
 from moorage.messages.events import InstanceDeletionOrdered
 from moorage.messages.replies import HostView, InstanceView
 from moorage.replay.explain import Placement, explain
 from moorage.state.views.hosts import host_view
 from moorage.state.views.instances import instance_view
-
-Answer = Callable[[Visit], Awaitable[object]]
 
 _PULSE_S = 0.5
 _MOST_FOUND = 100_000

@@ -7,13 +7,9 @@ from moorage.bus import connection
 from moorage.client.history import History
 from moorage.client.waiting import Patience, ask
 from moorage.client.watch import Listed, Listing, Watch, list_all
-from moorage.messages.commands import (
-    CommandInProject,
-)
+from moorage.messages.commands import CommandInProject
 from moorage.messages.operations import Ask, Operation, Reply
-from moorage.messages.replies import (
-    Page,
-)
+from moorage.messages.replies import Page
 
 Change = TypeVar("Change", bound=CommandInProject)
 

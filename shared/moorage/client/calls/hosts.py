@@ -14,11 +14,7 @@ from moorage.messages.commands import (
     RemoveHost,
     UncordonHost,
 )
-from moorage.messages.replies import (
-    DrainPlan,
-    HostView,
-    Rebalanced,
-)
+from moorage.messages.replies import DrainPlan, HostView, Rebalanced
 
 
 class HostCalls(Calls):

@@ -16,10 +16,7 @@ from moorage.messages.commands import (
     ResizeVolume,
 )
 from moorage.messages.operations import Operation
-from moorage.messages.replies import (
-    VolumeChanged,
-    VolumeView,
-)
+from moorage.messages.replies import VolumeChanged, VolumeView
 
 
 class VolumeCalls(Calls):

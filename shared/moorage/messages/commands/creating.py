@@ -17,10 +17,7 @@ from moorage.domain.limits import require_at_most, require_cpus, require_positiv
 from moorage.domain.names import require_name, require_pairs, require_text
 from moorage.domain.networks import NicRequest
 from moorage.messages.commands import guests
-from moorage.messages.commands.base import (
-    CommandInProject,
-    check_placement,
-)
+from moorage.messages.commands.base import CommandInProject, check_placement
 
 _SPREAD_BY = re.compile(r"host|meta\.[\w./-]{1,128}", re.ASCII)
 

@@ -5,10 +5,7 @@ from moorage.domain.errors import Invalid
 from moorage.domain.instances import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_size
 from moorage.domain.names import require_name, require_pairs
-from moorage.messages.commands.base import (
-    CommandInProject,
-    NamedInProject,
-)
+from moorage.messages.commands.base import CommandInProject, NamedInProject
 from moorage.messages.commands.guests import check_gpus
 
 

@@ -3,11 +3,7 @@
 from moorage.domain.constraints import Constraint
 from moorage.domain.limits import require_size
 from moorage.domain.names import require_name, require_pairs, require_text
-from moorage.messages.commands.base import (
-    CommandInProject,
-    NamedInProject,
-    check_placement,
-)
+from moorage.messages.commands.base import CommandInProject, NamedInProject, check_placement
 
 
 class CreateVolume(NamedInProject, frozen=True, kw_only=True):

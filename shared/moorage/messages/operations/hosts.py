@@ -2,13 +2,7 @@
 
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import (
-    DrainPlan,
-    HostView,
-    Page,
-    Rebalanced,
-    Recorded,
-)
+from moorage.messages.replies import DrainPlan, HostView, Page, Rebalanced, Recorded
 
 CORDON_HOST = Operation(
     "host.cordon",

@@ -2,11 +2,7 @@
 
 from moorage.messages import commands, history, queries, usage
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import (
-    Page,
-    ProjectView,
-    Recorded,
-)
+from moorage.messages.replies import Page, ProjectView, Recorded
 
 CREATE_PROJECT = Operation(
     "project.create",

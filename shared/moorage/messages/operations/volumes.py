@@ -3,12 +3,7 @@
 from moorage.domain.images import Image
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import (
-    Page,
-    Recorded,
-    VolumeChanged,
-    VolumeView,
-)
+from moorage.messages.replies import Page, Recorded, VolumeChanged, VolumeView
 
 CREATE_VOLUME = Operation(
     "volume.create",

@@ -9,10 +9,7 @@ from moorage.domain.instances import Claim, Instance, Order
 from moorage.domain.lifecycle import Phase
 from moorage.domain.queueing import Tenure, Unmade, Waiting
 from moorage.domain.slots import Disk
-from moorage.domain.volumes import (
-    Volume,
-    VolumeRules,
-)
+from moorage.domain.volumes import Volume, VolumeRules
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_at_creation

@@ -9,9 +9,7 @@ from msgspec.structs import replace
 from moorage.domain.instances import Action, Claim, Failure, Instance
 from moorage.domain.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
 from moorage.domain.queueing import Tenure
-from moorage.domain.volumes import (
-    is_shared,
-)
+from moorage.domain.volumes import is_shared
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_if_unknown

@@ -9,9 +9,7 @@ from moorage.domain.instances import Claim, ClaimStatus, Instance
 from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Trigger
 from moorage.domain.moves import MAX_MOVE_ATTEMPTS, Move
 from moorage.domain.reasons import FailedMove, HostSilent, WhyNotMoved
-from moorage.domain.volumes import (
-    VolumeStatus,
-)
+from moorage.domain.volumes import VolumeStatus
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import ended, ordered, store

@@ -1,12 +1,13 @@
 """What a story is told with."""
 
 import asyncio
-import dataclasses
 import shlex
 import shutil
 import textwrap
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from moorage.bus.connection import Bus
 from moorage.cli.app import bind
@@ -38,7 +39,7 @@ class Stage:
         """`--project` must come last, since it is the program's flag and no command's."""
         say("", f"$ moorage {command}")
         words, _, project = command.partition(" --project ")
-        call = dataclasses.replace(self._call, project=project or None)
+        call = replace(self._call, project=project or None)
         if work := bind(shlex.split(words), call)():
             await work
 

@@ -9,8 +9,9 @@ from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback
 from moorage.cli.commands.doctor.clocks import hearing_clocks, judge_clocks
 from moorage.cli.commands.doctor.fencing import judge_fencing
-from moorage.cli.commands.doctor.findings import Finding, counted, sampled
+from moorage.cli.commands.doctor.findings import Finding, sampled
 from moorage.cli.commands.doctor.nodes import check_nodes
+from moorage.cli.render.output import counted
 from moorage.domain.errors import Forbidden, MoorageError, Unavailable
 from moorage.domain.sizes import MIB
 from moorage.messages.checkups import Checkup, Copies, Fleet, Storage

@@ -8,7 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.bus.connection import Bus
-from moorage.cli.commands.doctor.findings import Finding, counted
+from moorage.cli.commands.doctor.findings import Finding
+from moorage.cli.render.output import counted
 from moorage.messages.checkups import Checkup, Clocks
 from moorage.messages.commands import Request
 from moorage.messages.operations import CHECKS

@@ -8,10 +8,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.cli.commands.doctor.findings import Finding, counted
+from moorage.agent.config import DEFAULT_FILE, load_config
+from moorage.agent.gpus.nvidia.processes import real_nvml
+from moorage.cli.commands.doctor.cell import check_cell
+from moorage.cli.commands.doctor.findings import Finding
+from moorage.cli.commands.doctor.host import check_host
 from moorage.cli.flags import File, Switch
 from moorage.cli.invocation import Call
-from moorage.cli.render.output import print_json, print_table, say
+from moorage.cli.render.output import counted, print_json, print_table, say
 from moorage.cli.settings import Settings, access_folder, locate_as_agent, locate_as_user
 
 _UNREACHABLE = 69
@@ -45,11 +49,6 @@ async def doctor(
     folder
         The cell's access folder, with which NATS tells whether it syncs.
     """
-    from moorage.agent.config import DEFAULT_FILE, load_config
-    from moorage.agent.gpus.nvidia.processes import real_nvml
-    from moorage.cli.commands.doctor.cell import check_cell
-    from moorage.cli.commands.doctor.host import check_host
-
     findings, own, is_unreachable = [], Settings(), False
     if host or config or os.access(DEFAULT_FILE, os.R_OK):
         loaded = load_config(config, name=None)

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from moorage.cli.commands.doctor.findings import Finding, counted, sampled
+from moorage.cli.commands.doctor.findings import Finding, sampled
+from moorage.cli.render.output import counted
 from moorage.messages.checkups import FenceAgents
 
 _CHECK = "fencing"

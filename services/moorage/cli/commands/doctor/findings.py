@@ -18,10 +18,6 @@ class Finding(Struct, frozen=True):
     """For `unknown`, how to find out."""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def sampled(level: Level, check: str, sample: Sample, how: str, cure: str) -> Iterator[Finding]:
     if sample.count:
         more = ["..."] * (sample.count > len(sample.first))

@@ -14,10 +14,11 @@ from moorage.agent.ports import HostError
 from moorage.agent.storage import threads
 from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback, parse_urls
-from moorage.cli.commands.doctor.findings import Finding, Level, counted
+from moorage.cli.commands.doctor.findings import Finding, Level
 from moorage.cli.commands.doctor.hypervisor import check_hypervisor
 from moorage.cli.commands.doctor.pools import check_nfs, check_pool, check_state_dir
 from moorage.cli.commands.doctor.shutdown import check_shutdown
+from moorage.cli.render.output import counted
 from moorage.domain.errors import Invalid
 
 LIMIT_S = 20.0

@@ -5,25 +5,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.cli.flags import (
-    Change,
-    Pairs,
-    Switch,
-    parse_pairs,
-)
+from moorage.cli.flags import Change, Pairs, Switch, parse_pairs
 from moorage.cli.invocation import Invocation
-from moorage.cli.render.instances import (
-    Reached,
-    print_reached,
-)
+from moorage.cli.render.instances import Reached, print_reached
 from moorage.cli.render.output import note
 from moorage.cli.session import changing
-from moorage.client import (
-    Client,
-    InstancesChanged,
-    InstanceView,
-    Relocation,
-)
+from moorage.client import Client, InstancesChanged, InstanceView, Relocation
 from moorage.messages.commands import InstanceCommand
 
 Name = Annotated[str, Parameter(name="NAME", help="One or more; or choose them by --label.")]

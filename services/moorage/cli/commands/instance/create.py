@@ -5,15 +5,10 @@ import dataclasses
 from msgspec.structs import replace
 
 from moorage.cli.commands.instance.request import InstanceFlags, build_request
-from moorage.cli.commands.placement import ANYWHERE, Placement
-from moorage.cli.flags import (
-    WAIT,
-    Change,
-)
+from moorage.cli.flags import WAIT, Change
 from moorage.cli.invocation import Call
-from moorage.cli.render.instances import (
-    print_batch,
-)
+from moorage.cli.placement import ANYWHERE, Placement
+from moorage.cli.render.instances import print_batch
 from moorage.cli.render.output import print_json
 from moorage.cli.session import changing
 

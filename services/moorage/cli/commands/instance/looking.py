@@ -5,23 +5,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from moorage.cli.commands.instance.changes import (
-    Labels,
-)
-from moorage.cli.flags import (
-    AllProjects,
-    Switch,
-    Timeout,
-    parse_pairs,
-)
+from moorage.cli.commands.instance.changes import Labels
+from moorage.cli.flags import AllProjects, Switch, Timeout, parse_pairs
 from moorage.cli.invocation import Call
 from moorage.cli.loop import until_stopped
 from moorage.cli.render.console import ConsolePrinter
-from moorage.cli.render.instances import (
-    print_instance,
-    print_instances,
-    with_loads,
-)
+from moorage.cli.render.instances import print_instance, print_instances, with_loads
 from moorage.cli.render.output import print_json
 from moorage.cli.session import asking
 from moorage.domain.errors import MoorageError

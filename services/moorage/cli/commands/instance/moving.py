@@ -5,10 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from msgspec.structs import replace
 
-from moorage.cli.commands.instance.changes import (
-    change_instances,
-    report,
-)
+from moorage.cli.commands.instance.changes import change_instances, report
 from moorage.cli.commands.instance.request import parse_gpu
 from moorage.cli.flags import (
     WAIT,
@@ -23,11 +20,7 @@ from moorage.cli.flags import (
 )
 from moorage.cli.invocation import Call
 from moorage.cli.session import changing
-from moorage.client import (
-    Client,
-    InstancesChanged,
-    Invalid,
-)
+from moorage.client import Client, InstancesChanged, Invalid
 from moorage.domain.instances import GpuPolicy
 from moorage.domain.sizes import parse_mib
 from moorage.messages.commands import MoveInstance, ResizeInstance

@@ -2,23 +2,10 @@
 
 from functools import partial
 
-from moorage.cli.commands.instance.changes import (
-    DryRun,
-    Labels,
-    Name,
-    change_instances,
-)
-from moorage.cli.flags import (
-    WAIT,
-    Change,
-    Grace,
-    Switch,
-    parse_pairs,
-)
+from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_instances
+from moorage.cli.flags import WAIT, Change, Grace, Switch, parse_pairs
 from moorage.cli.invocation import Call
-from moorage.client import (
-    Client,
-)
+from moorage.client import Client
 from moorage.messages.commands import ShutdownCommand
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from moorage.cli.commands.placement import PLACEMENT, Placement
 from moorage.cli.flags import (
     Duration,
     File,
@@ -19,6 +18,7 @@ from moorage.cli.flags import (
     parse_pairs,
     parse_whole,
 )
+from moorage.cli.placement import PLACEMENT, Placement
 from moorage.cli.written import Fields, WrittenInstances
 from moorage.client import CreateInstances, GpuRequest, Invalid, NicRequest
 from moorage.config.documents import read_document

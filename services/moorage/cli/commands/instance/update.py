@@ -8,7 +8,6 @@ from cyclopts import Parameter
 
 from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_instances
 from moorage.cli.commands.instance.request import NIC, parse_nic
-from moorage.cli.commands.placement import Placement
 from moorage.cli.flags import (
     WAIT,
     Change,
@@ -22,6 +21,7 @@ from moorage.cli.flags import (
     parse_pairs,
 )
 from moorage.cli.invocation import Call
+from moorage.cli.placement import Placement
 from moorage.client import Client, InstancesChanged, Invalid, UpdateInstances
 from moorage.config.ssh_keys import read_ssh_keys
 from moorage.config.user_data import read_user_data

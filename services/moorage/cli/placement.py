@@ -1,4 +1,4 @@
-"""The flags that say where an instance or a volume may go."""
+"""The flags that say where an instance, a volume or a copy may go."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,6 +9,11 @@ from moorage.cli.flags import Repeated
 from moorage.domain.constraints import Constraint
 
 PLACEMENT = Group("Placement", sort_key=1)
+
+CopyStorage = Annotated[
+    str | None,
+    Parameter(metavar="POOL", help="By default a shared pool, if the instance's host has one."),
+]
 
 
 @Parameter(name="*", group=PLACEMENT)
