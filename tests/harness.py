@@ -21,7 +21,7 @@ from moorage.ledger.refill import append_all
 from moorage.ledger.stream import Stream
 from moorage.messages.operations import Role
 from moorage.messages.records import decode_record
-from moorage.runtime.service import run_service
+from moorage.runtime.starting import run_service
 from moorage.simulation.fleet import parse_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from moorage.simulation.offline import OfflineCell

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.scheduler import user_data
 from moorage.supervisor.decisions import fencing
 from tests.cli.program import Program

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from moorage.client import Invalid
-from moorage.domain.hosts import Inventory, Resource
+from moorage.domain.fleet.hosts import Inventory, Resource
 from moorage.messages.reports import Desired, Report
 
 

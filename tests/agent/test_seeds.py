@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.reports import CloudInit
 from tests.harness import GIB, eventually, vm
 from tests.replay.stories import exported, recover, resume

@@ -10,7 +10,7 @@ import statistics
 import time
 
 from moorage.client import NoCapacity
-from moorage.domain import cards
+from moorage.domain.gpus import cards
 from moorage.planning import scoring
 from moorage.planning.explain import refusal
 from moorage.planning.gpus import packing, worth

@@ -18,8 +18,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from moorage.control.tables import COMMANDS
-from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import Stored, VolumeStatus
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.storage.volumes import Stored, VolumeStatus
 from moorage.ledger.composer import compose
 from moorage.messages.events import CellCreated, HostReported
 from moorage.messages.operations import OPERATIONS

@@ -17,7 +17,7 @@ from statistics import mean
 from typing import NamedTuple
 
 from moorage.client import NoCapacity
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 from moorage.messages.events import InstanceRemoved
 from moorage.runtime.garbage import collect_less_often
 from tests.harness import GIB, host, offline, vm

@@ -225,7 +225,7 @@ async def test_an_object_without_its_chunks_is_awaited_for_ever(server, tmp_path
 
     await eventually(is_waiting)
     await jetstream.account_info()
-    assert not task.done(), fixed("the timeout in ledger/cloud_init.py")
+    assert not task.done(), fixed("the timeout in ledger/side_stores/cloud_init.py")
     await end(task)
 
 

@@ -3,8 +3,8 @@ import sys
 from moorage.cli.render.cards import show_fits
 from moorage.cli.render.console import ConsolePrinter
 from moorage.cli.render.output import folded, table
-from moorage.domain.card_use import CardUse, vacancies
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.gpus.card_use import CardUse, vacancies
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 
 
 def test_a_table_cuts_nothing_and_obeys_nothing():

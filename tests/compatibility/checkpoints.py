@@ -9,11 +9,11 @@ import msgspec
 
 from moorage.messages.checkpoints import CHECKPOINT_FORMAT, CheckpointHeader
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import Checkpoint, checkpoint_of
-from moorage.state.checkpoint_parts import Answers, Packed, pack
-from moorage.state.concerns import own_terms
 from moorage.state.fold import fold
-from moorage.state.metering import Reading
+from moorage.state.history.checkpoint import Checkpoint, checkpoint_of
+from moorage.state.history.checkpoint_parts import Answers, Packed, pack
+from moorage.state.history.concerns import own_terms
+from moorage.state.sharing.metering import Reading
 from tests.compatibility.formats import FIXTURES, breaks, exports, schemas
 from tests.replay.stories import export_of
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import checkpoint_of
-from moorage.state.checkpoint_parts import may_hold, pack, unpack, unpack_answers
-from moorage.state.concerns import own_terms
 from moorage.state.fold import fold
+from moorage.state.history.checkpoint import checkpoint_of
+from moorage.state.history.checkpoint_parts import may_hold, pack, unpack, unpack_answers
+from moorage.state.history.concerns import own_terms
 from moorage.state.table import Index, Table
 from tests.compatibility import checkpoints, formats
 from tests.compatibility.checkpoints import AFRESH

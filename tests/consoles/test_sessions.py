@@ -13,7 +13,7 @@ from moorage.agent.link import inventory
 from moorage.bus.connection import Bus
 from moorage.client import Client, Conflict, Forbidden, NotFound, OutcomeUnknown, UpdateInstances
 from moorage.client.calls import consoles as calls
-from moorage.domain.consoles import MAX_BACKLOG_BYTES, MAX_SCREENS
+from moorage.domain.guests.consoles import MAX_BACKLOG_BYTES, MAX_SCREENS
 from moorage.gateway.tokens import Caller, Tokens, add_token
 from moorage.supervisor import consoles as relay
 from tests.access.secured import secured_cell

@@ -18,7 +18,7 @@ import pytest
 from moorage.bus import connection
 from moorage.client import connect
 from moorage.domain.errors import Conflict, NotFound
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.messages.commands import CreateInstances
 from moorage.simulation.controls import clone, inspect_host
 from tests.harness import eventually

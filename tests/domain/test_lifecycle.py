@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from moorage.domain.lifecycle import TRANSITIONS, Phase, Trigger
+from moorage.domain.guests.lifecycle import TRANSITIONS, Phase, Trigger
 
 
 def diagram():

@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from moorage.domain.images import Image
-from moorage.domain.urls import is_masked, mask_stored, masked
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.urls import is_masked, mask_stored, masked
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import derive_mac, derive_uuid, vgpu_id
-from moorage.domain.images import read_header
 from moorage.domain.sizes import MIB, parse_mib, show_mib
+from moorage.domain.storage.headers import read_header
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from moorage.agent.storage.images import prune
+from moorage.agent.storage.images.copies import prune
 from moorage.client import (
     CaptureImage,
     Conflict,

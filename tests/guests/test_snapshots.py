@@ -7,7 +7,7 @@ import pytest
 
 from moorage.agent.volumes import copies
 from moorage.client import Conflict, Failed, NoCapacity, OverQuota, UpdateInstances
-from moorage.domain.snapshots import Snapshot
+from moorage.domain.storage.snapshots import Snapshot
 from moorage.volume_placer.decisions import snapshots
 from tests.guests.copies import desk, held_up, nothing_leaks, read, restore, snapshot, write
 from tests.harness import GIB, eventually, volume

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.client import Conflict, Constraint, Invalid, OverQuota, UpdateInstances
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from tests.harness import GIB, eventually, vm
 from tests.keys import ED25519 as KEY
 from tests.sharing.fleet import Fleet

@@ -3,8 +3,8 @@
 import subprocess
 import uuid
 
+from moorage.agent.domains import DiskSource, DomainDisk, GuestFiles
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
-from moorage.agent.ports import DiskSource, DomainDisk, GuestFiles
 from tests.agent.hypervisor.contract import eventually
 from tests.agent.hypervisor.specs import domain_spec
 from tests.lab.hosts import BRIDGE, LIBVIRT_GUESTS

@@ -8,9 +8,9 @@ from xml.etree.ElementTree import SubElement, fromstring, tostring
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import DomainNic
+from moorage.agent.domains import DomainNic
 from moorage.agent.storage.seeds import build_seed
-from moorage.domain.slots import NEW_TOPOLOGY, pci_address
+from moorage.domain.guests.slots import NEW_TOPOLOGY, pci_address
 from moorage.messages.reports import CloudInit
 from tests.agent.hypervisor.contract import ended, eventually, started
 from tests.lab.rig import LabRig, by_address

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import fromstring
 import libvirt
 import pytest
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor.definition import Site, domain_xml
-from moorage.agent.ports import HostError, NotNow
 from tests.agent.hypervisor.contract import HypervisorContract, ended, eventually, started, state_of
 from tests.lab.rig import LabRig
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import DiskSource, HostError
+from moorage.agent.domains import DiskSource
+from moorage.agent.errors import HostError
 from moorage.domain.sizes import MIB
 from tests.agent.storage import rig
 from tests.agent.storage.rig import created, host_storage, new_id, pool

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.domains import DomainNic
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor.downloads import RANGE_BYTES
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
-from moorage.agent.ports import DomainNic, HostError, NotNow
 from moorage.agent.storage.copying import describe
 from moorage.agent.transfers.port import LibvirtTransfers
 from moorage.domain.sizes import MIB
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.volumes import VolumeStatus
 from tests.agent.hypervisor.contract import eventually, started, state_of
 from tests.agent.storage.rig import created, host_storage, new_id, pool, write_plugin
 from tests.lab.hosts import BRIDGE

@@ -9,8 +9,8 @@ import pytest
 
 from moorage.client import Failed, NoCapacity
 from moorage.control.roles import serve_roles
-from moorage.domain import liveness
 from moorage.domain.errors import Internal
+from moorage.domain.fleet import liveness
 from moorage.messages.events import CellWentBack
 from moorage.supervisor import agents
 from moorage.supervisor.decisions.desired import desired_state

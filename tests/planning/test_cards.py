@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.client import Invalid, NoCapacity
-from moorage.domain.cards import Card, CardSet
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.gpus.cards import Card, CardSet
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 from moorage.messages.events import HostReported
 from moorage.state.views.instances import instance_view
 from tests.harness import cards_of, host, offline, vm

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.client import NoCapacity
-from moorage.domain.card_use import CardUse, holding
-from moorage.domain.cards import CardModel, Profile
-from moorage.domain.instances import GpuRequest
+from moorage.domain.gpus.card_use import CardUse, holding
+from moorage.domain.gpus.cards import CardModel, Profile
+from moorage.domain.guests.specs import GpuRequest
 from moorage.planning.gpus.packing import most_members
 from tests.harness import GIB, host, offline, pool, vm
 from tests.planning.brute_force import card_is_sound, most_in_fleet, most_on_cards, obeys

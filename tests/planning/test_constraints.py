@@ -6,7 +6,7 @@ import pytest
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid
-from moorage.domain.hosts import Claimant, Host, Inventory, Resource
+from moorage.domain.fleet.hosts import Claimant, Host, Inventory, Resource
 from moorage.planning.constraints.operators import compile_constraint, parse_constraint
 
 

@@ -5,8 +5,8 @@ import msgspec
 import pytest
 
 from moorage.client import Constraint, GpuRequest, NoCapacity
-from moorage.domain.instances import Shape
-from moorage.domain.room import room_left
+from moorage.domain.fleet.room import room_left
+from moorage.domain.guests.specs import Shape
 from moorage.messages import events
 from moorage.planning import trial
 from moorage.planning.explain.survey import watching

@@ -19,9 +19,9 @@ from moorage.messages.commands import (
 from moorage.replay.rerun import again
 from moorage.simulation.inputs import read_inputs
 from moorage.simulation.simulate import Simulation
-from moorage.state.checkpoint import cell_of, checkpoint_of
+from moorage.state.deciding.draft import drafting
 from moorage.state.deciding.tables import propose_command
-from moorage.state.draft import drafting
+from moorage.state.history.checkpoint import cell_of, checkpoint_of
 from moorage.state.requests import Committed
 from tests.harness import host, offline, vm, volume
 

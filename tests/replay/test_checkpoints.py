@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from moorage.client import NoCapacity, NotFound, ResizeInstance
 from moorage.domain import limits
-from moorage.domain.images import Image
-from moorage.ledger import checkpointing
-from moorage.ledger.checkpoints import Checkpoints
+from moorage.domain.storage.images import Image
 from moorage.ledger.initialising import lone_record
 from moorage.ledger.names import checkpoint_stream, checkpoint_subject
+from moorage.ledger.side_stores import checkpointing
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
 from moorage.messages.checkpoints import CHECKPOINT_FORMAT
 from moorage.messages.events import ImageAdded

@@ -9,8 +9,8 @@ import pytest
 
 from moorage.client import Busy, Conflict, Invalid, NotFound
 from moorage.ledger import compaction, cuts
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.initialising import initialise
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
 from moorage.messages.records import Compacted
 from moorage.replay import archiving

@@ -11,7 +11,7 @@ from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.seeds import build_seed, read_seed
 from moorage.agent.storage.settings import PoolSettings
 from moorage.client import Failed
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.reports import CloudInit
 from tests.harness import GIB, eventually, vm
 from tests.keys import ED25519

@@ -8,7 +8,7 @@ import pytest
 from moorage.cli.render.history import print_explanation
 from moorage.client import Client, Invalid, NoCapacity, NotFound, ResizeInstance
 from moorage.domain.reasons import Cause
-from moorage.ledger import refusals
+from moorage.ledger.side_stores import refusals
 from moorage.messages import events
 from moorage.messages.points import Instant, parse_point
 from moorage.replay.direct import Direct

@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from moorage.agent.ports import NotNow
+from moorage.agent.errors import NotNow
 from moorage.client import Conflict
 from moorage.messages.events import CellWentBack
 from moorage.replay.redecide import redecide

@@ -1,7 +1,7 @@
 """The room is reserved while moves run, and no longer than they can still come off."""
 
-from moorage.domain.instances import ClaimStatus
-from moorage.domain.queueing import MAX_PLANS
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.guests.queueing import MAX_PLANS
 from moorage.domain.reasons import HostFailed
 from moorage.messages import events as e
 from tests.room.fleet import Fleet, t4s

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.client import Conflict, Constraint, NoCapacity, Undecided
-from moorage.domain.instances import ClaimStatus
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.messages import events as e
 from moorage.messages import operations
 from moorage.messages.answers import reply_to

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.client import Conflict, Constraint, Invalid, ResizeInstance
-from moorage.domain.volumes import BootPlatform
+from moorage.domain.storage.volumes import BootPlatform
 from moorage.replay.redecide import redecide
 from moorage.replay.states import Replay
 from tests.compatibility.formats import FIXTURES

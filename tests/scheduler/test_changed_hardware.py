@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import NotNow
+from moorage.agent.errors import NotNow
 from moorage.client import NoCapacity, ResizeInstance
 from tests.harness import GIB, eventually, pool, vm
 from tests.scheduler.changing import hardware_finding, returns, running

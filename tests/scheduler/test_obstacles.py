@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.client import Constraint, NoCapacity
-from moorage.domain.cards import CardSet
+from moorage.domain.gpus.cards import CardSet
 from moorage.messages import events as e
 from moorage.state.views.instances import instance_view
 from tests.harness import host, offline, vm

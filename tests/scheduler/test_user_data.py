@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.client import Conflict, NoCapacity
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.records import Asked
 from tests.harness import eventually, vm
 from tests.keys import ED25519

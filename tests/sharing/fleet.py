@@ -10,7 +10,7 @@ from moorage.messages.records import Decision
 from moorage.replay.rerun import again, is_placement, recorded
 from moorage.scheduler.decisions.instances.queries import list_queue
 from moorage.simulation.obedient_hosts import ObedientHosts
-from moorage.state.checkpoint import cell_of, checkpoint_of
+from moorage.state.history.checkpoint import cell_of, checkpoint_of
 from moorage.state.views.instances import instance_view
 from moorage.state.views.sharing import project_view
 from tests.harness import host, offline, vm

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.client import Conflict, GpuRequest, OverQuota
-from moorage.domain.holdups import Holdup
+from moorage.domain.guests.holdups import Holdup
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops

@@ -11,8 +11,8 @@ from moorage.messages import events as e
 from moorage.messages import operations as ops
 from moorage.scheduler.decisions.placing.released import like_with_like
 from moorage.scheduler.decisions.queueing.queue import QUEUE
-from moorage.state.checkpoint import cell_of, checkpoint_of
-from moorage.state.queue import queue_of
+from moorage.state.history.checkpoint import cell_of, checkpoint_of
+from moorage.state.sharing.queue import queue_of
 from moorage.state.views.sharing import project_view
 from tests.harness import GIB, volume
 from tests.sharing.fleet import DAY_S, MIN_RUN_S, Fleet

@@ -3,10 +3,10 @@ import pytest
 
 from moorage.agent.gpus.memory import BLANK
 from moorage.agent.link.inventory import take_inventory
-from moorage.domain.cards import CardModel, Profile
-from moorage.domain.catalogue import BUILT_IN_CARDS
 from moorage.domain.errors import Invalid
-from moorage.domain.hosts import Resource
+from moorage.domain.fleet.hosts import Resource
+from moorage.domain.gpus.cards import CardModel, Profile
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 from moorage.simulation.fleet import DEFAULT_FLEET, parse_fleet, read_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine
 from tests.agent.gpus.rig import PARTITIONS, card, simulated

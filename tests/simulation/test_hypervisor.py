@@ -3,7 +3,9 @@ import uuid
 import msgspec
 import pytest
 
-from moorage.agent.ports import Capabilities, DiskSource, DomainDisk, HostError
+from moorage.agent.domains import DiskSource, DomainDisk
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Capabilities
 from moorage.simulation.hardware.domains import SimDomains
 from moorage.simulation.hardware.hypervisor import SimHypervisor
 from moorage.simulation.hardware.locks import ImageLocks

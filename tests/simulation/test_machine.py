@@ -1,12 +1,13 @@
 import msgspec
 import pytest
 
+from moorage.agent.domains import DomainSpec, GuestFiles
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.memory import BLANK
-from moorage.agent.ports import DomainSpec, GuestFiles, HostError
 from moorage.domain.errors import Failed
+from moorage.domain.guests.slots import Topology
+from moorage.domain.guests.specs import Platform
 from moorage.domain.ids import derive_uuid
-from moorage.domain.instances import Platform
-from moorage.domain.slots import Topology
 from moorage.messages.reports import DesiredVgpu, DesiredVolume
 from moorage.simulation.fleet import DEFAULT_FLEET
 from moorage.simulation.hardware.machine import SharedPools, SimMachine

@@ -3,8 +3,9 @@ from functools import partial
 
 import pytest
 
-from moorage.agent.ports import HostError, PciDevices
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.agent.domains import PciDevices
+from moorage.agent.errors import HostError
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 from moorage.simulation.hardware.cards import numbered
 from tests.agent.gpus.contract import CardContract, PositionedContract, VgpuContract
 from tests.agent.gpus.mdev_contract import MdevContract

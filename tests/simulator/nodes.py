@@ -7,7 +7,7 @@ from moorage.bus.connection import Bus
 from moorage.control.roles import start_role
 from moorage.ledger.stream import Stream
 from moorage.messages.subjects import Subjects
-from moorage.runtime.service import run_service
+from moorage.runtime.starting import run_service
 from tests.simulator.clocks import Clock
 from tests.simulator.loop import Process
 

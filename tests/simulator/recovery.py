@@ -6,7 +6,7 @@ import contextlib
 import structlog
 
 from moorage.domain.errors import Busy, Conflict, MoorageError, NotFound
-from moorage.domain.images import Image
+from moorage.domain.storage.images import Image
 from tests.simulator import machines
 
 log = structlog.get_logger()

@@ -92,8 +92,11 @@ class _Run:
         self._patch("moorage.supervisor.fence_agents._run", world.run_fence_agent)
         self._patch("moorage.agent.gpus.refusals.monotonic", world.network.loop.time)
 
-        self._patch("moorage.ledger.checkpointing.EVERY_EVENTS", self._dice.choice([30, 90, 4096]))
-        self._patch("moorage.ledger.checkpointing.EVENTS_PER_ROW", 0)
+        self._patch(
+            "moorage.ledger.side_stores.checkpointing.EVERY_EVENTS",
+            self._dice.choice([30, 90, 4096]),
+        )
+        self._patch("moorage.ledger.side_stores.checkpointing.EVENTS_PER_ROW", 0)
 
         bus = world.users_bus
         client = await self._open_cell(bus)

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from moorage.agent.ports import VolumeMissing
+from moorage.agent.errors import VolumeMissing
 from moorage.client import Conflict, Failed, Invalid, VolumeView
-from moorage.domain.slots import Topology
+from moorage.domain.guests.slots import Topology
 from moorage.scheduler.decisions.instances import create
 from tests.harness import GIB, eventually, pool, vm, volume
 

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from moorage.domain.cards import Vgpu
 from moorage.domain.errors import Internal
-from moorage.domain.volumes import VolumeRules
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.storage.volumes import VolumeRules
 from moorage.messages import events as e
 from moorage.scheduler.decisions.instances.create import create
-from moorage.state.draft import rehearse
+from moorage.state.deciding.draft import rehearse
 from tests.harness import host, offline, pool, vm
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from moorage.client import Invalid, MoorageError, NotFound
 from moorage.domain.times import CellTime
-from moorage.ledger.readings import Readings
+from moorage.ledger.side_stores.readings import Readings
 from moorage.messages import commands
 from moorage.messages import events as e
 from moorage.messages import operations as ops
 from moorage.messages.usage import ListUsage
 from moorage.replay.usage import usage_in
 from moorage.simulation import offline
-from moorage.state.checkpoint import checkpoint_of
-from moorage.state.checkpoint_parts import pack
 from moorage.state.fold import fold
-from moorage.state.metering import Meter
-from moorage.state.usage import usage_rows
+from moorage.state.history.checkpoint import checkpoint_of
+from moorage.state.history.checkpoint_parts import pack
+from moorage.state.sharing.metering import Meter
+from moorage.state.sharing.usage import usage_rows
 from moorage.state.views.instances import instance_view
 from tests.compatibility import formats
 from tests.harness import GIB

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings
 from moorage.client import AddImage, Busy, Conflict, Failed, Invalid, describe_image
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.scheduler import user_data
 from tests.harness import eventually, vm
 from tests.replay.stories import QUICK, exported, recover, resume

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import PoolUnreachable
+from moorage.agent.errors import PoolUnreachable
 from moorage.client import Conflict, Constraint, Failed, Invalid, NoCapacity, VolumeView
 from moorage.messages import events
 from moorage.messages.events import HostReported

@@ -15,7 +15,7 @@ from moorage.bus.connection import Bus, connect
 from moorage.bus.credentials import Credentials
 from moorage.bus.tasks import cancellable
 from moorage.domain.errors import Failed, Forbidden, MoorageError
-from moorage.ledger.revocations import store_revocations
+from moorage.ledger.side_stores.revocations import store_revocations
 
 Verdict = Literal["admits", "refuses", "unreachable"]
 

@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from prometheus_client.core import Metric
 
 from moorage.agent.consoles.sessions import Sessions
+from moorage.agent.errors import NotNow
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.guests.addresses import GuestAddresses
@@ -28,7 +29,7 @@ from moorage.agent.link.image_urls import with_url
 from moorage.agent.link.loads import measure_loads
 from moorage.agent.link.questions import Questions
 from moorage.agent.notes import Notes
-from moorage.agent.ports import Machine, NotNow
+from moorage.agent.ports import Machine
 from moorage.agent.settings import HostSettings
 from moorage.agent.surveys import Surveyor
 from moorage.agent.turns import Turns
@@ -41,9 +42,9 @@ from moorage.bus.backoff import pauses
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Responder, responding
 from moorage.domain.errors import Conflict, MoorageError
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.domain.ids import InstanceId, PoolId, VolumeId
-from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.volumes import VolumeStatus
 from moorage.messages.reports import (
     ClaimReport,
     Desired,

@@ -9,13 +9,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.agent.errors import NotNow
 from moorage.agent.gpus.memory import BLANK, GpuMemory
-from moorage.agent.ports import Notebook, NotNow
+from moorage.agent.ports import Notebook
 from moorage.domain.errors import Conflict, Invalid
+from moorage.domain.guests.moves import Handover
 from moorage.domain.ids import InstanceId, RequestId, VolumeId
-from moorage.domain.moves import Handover
 from moorage.domain.restores import HistoryPoint, LastDesired, Restore
-from moorage.domain.urls import mask_stored
+from moorage.domain.storage.urls import mask_stored
 from moorage.messages.reports import DesiredClaim, DesiredVolume
 
 FORMAT = 1

@@ -7,66 +7,27 @@ No method blocks the event loop, except those of `Sysfs`, which go through `Mach
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from moorage.domain.consoles import ConsoleKind
-from moorage.domain.ids import InstanceId, VgpuId, VolumeId
-from moorage.domain.images import DiskFormat, Image
-from moorage.domain.instances import Platform
-from moorage.domain.pauses import PauseCause
-from moorage.domain.transfers import TargetPaths, TransferManifest
-from moorage.domain.volumes import Pool, Stored
-from moorage.messages.reports import CloudInit, DesiredNic, DesiredVolume
+from moorage.agent.domains import (
+    NO_FACTS,
+    DiskSource,
+    Domain,
+    DomainDisk,
+    DomainSpec,
+    GuestFiles,
+    SeedFacts,
+)
+from moorage.domain.guests.consoles import ConsoleKind
+from moorage.domain.guests.transfers import TargetPaths, TransferManifest
+from moorage.domain.ids import InstanceId, VolumeId
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import Pool, Stored
+from moorage.messages.reports import CloudInit, DesiredVolume
 
 T = TypeVar("T")
-
-
-class HostError(Exception):
-    """The machine refused. The message is for the operator, and shows on the instance or volume."""
-
-
-class PoolUnreachable(HostError):
-    """The call did nothing, since it never got to the pool."""
-
-
-class VolumeMissing(HostError):
-    """The pool is there, and the volume is not."""
-
-
-class GuestFilesMissing(HostError):
-    """The guest's folder is in none of the places where it could be."""
-
-    def __init__(self, folder: str) -> None:
-        super().__init__(
-            f"its TPM state is missing from {folder}; put that back, or stop the instance and "
-            "run `moorage instance evacuate --accept-data-loss` on it"
-        )
-
-
-class DiskLocked(HostError):
-    """Another QEMU has the file open, or had it open when its host died."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(f"another process holds the lock on {path}")
-
-
-class ImageUrlLost(HostError):
-    def __init__(self, image: str) -> None:
-        super().__init__(
-            f"the cell has lost the query or login of the URL of the image {image}; "
-            f"run `moorage image add {image}` again, with the whole URL and the same flags"
-        )
-
-
-class NotNow(Exception):
-    """The machine cannot be asked at present, as while libvirtd restarts. Look again later."""
-
-
-class HostShuttingDown(NotNow):
-    def __init__(self) -> None:
-        super().__init__("the host is shutting down: libvirt-guests has been stopped")
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -83,108 +44,6 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """Changes when the host reboots."""
     address: str = ""
     """The URI at which other hosts reach its libvirt."""
-
-
-class DiskSource(Struct, frozen=True):
-    """Where a volume's bytes are on this host. No format is ever probed."""
-
-    path: str
-    format: DiskFormat
-    block: bool = False
-    backing: "DiskSource | None" = None
-
-
-class DomainDisk(Struct, frozen=True):
-    source: DiskSource
-    slot: int
-    serial: str
-    boot: bool = False
-
-
-class DomainNic(Struct, frozen=True):
-    network: str
-    mac: str
-
-
-class PciDevices(Struct, frozen=True):
-    """Devices of the host that share one port of a guest, as its functions in this order."""
-
-    addresses: tuple[str, ...]
-    managed: bool
-    """libvirt binds them to vfio-pci for as long as the guest runs."""
-
-
-Hostdev = VgpuId | PciDevices
-"""A GPU as a domain is given it: an mdev by its UUID, a virtual function, or a whole card."""
-
-
-class GuestFiles(Struct, frozen=True):
-    """What a guest keeps on its host beside its disks."""
-
-    folder: str
-    """Holds its UEFI variables and TPM state. It exists, and outlives the domain."""
-    seed: str | None = None
-    """The NoCloud image."""
-
-
-class SeedFacts(Struct, frozen=True):
-    """What a seed says beside the user data and keys."""
-
-    id: str = ""
-    """For cloud-init, in place of the instance's."""
-    nics: tuple[DesiredNic, ...] = ()
-    """Those with no address ask for one by DHCP."""
-    is_clone: bool = False
-    """Its boot disk starts as another guest's, whose identity it must shed."""
-
-
-NO_FACTS = SeedFacts()
-
-
-class DomainSpec(Struct, frozen=True, kw_only=True):
-    """A domain, whole. NICs and vGPUs take their ports in the order given."""
-
-    id: InstanceId
-    name: str
-    """The instance's name."""
-    vcpus: int
-    memory_mib: int
-    machine: str
-    platform: Platform
-    files: GuestFiles
-    disks: tuple[DomainDisk, ...] = ()
-    nics: tuple[DomainNic, ...] = ()
-    vgpus: tuple[Hostdev, ...] = ()
-    media: tuple[str | None, ...] = ()
-    """The path of the medium in each CD-ROM drive."""
-
-
-class Domain(Struct, frozen=True, kw_only=True):
-    """A domain as it is now: the live one if it is active, otherwise its definition."""
-
-    id: str
-    name: str
-    state: Literal["running", "paused", "off", "crashed"]
-    """`off` if the guest shut down, never started, or nobody saw how it ended. `crashed` if it
-    is known to have ended in any other way, such as a killed QEMU or its power being cut."""
-    migrated: bool = False
-    """It is off because it has left by a live move."""
-    vcpus: int
-    memory_mib: int
-    disks: dict[int, str] = {}
-    """The serial in each disk slot. Meaningful only for the agent's own domains."""
-    vgpus: tuple[VgpuId, ...] = ()
-    """Its mdevs."""
-    pci: tuple[str, ...] = ()
-    """The addresses of the host's PCI devices that it has."""
-    media: tuple[str, ...] = ()
-    """For each CD-ROM drive, the name of the file in it, or nothing."""
-    pause: PauseCause | None = None
-    """None also in the moments for which libvirt pauses a domain that starts or shuts down."""
-
-    @property
-    def active(self) -> bool:
-        return self.state in ("running", "paused")
 
 
 class ConsoleStream(Protocol):

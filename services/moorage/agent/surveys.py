@@ -7,18 +7,19 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.link.differences import starts_reports
 from moorage.agent.link.inventory import coarsened, take_inventory
 from moorage.agent.link.memory import host_memory_of
 from moorage.agent.notes import Notes
-from moorage.agent.ports import HostError, Machine, NotNow
+from moorage.agent.ports import Machine
 from moorage.agent.settings import HostSettings
-from moorage.domain.hosts import Inventory
+from moorage.domain.fleet.hosts import Inventory
+from moorage.domain.fleet.trimming import trimmed_inventory
 from moorage.domain.ids import HostName, PoolId
 from moorage.domain.restores import HostMemory
-from moorage.domain.trimming import trimmed_inventory
 from moorage.messages.reports import Desired, DesiredClaim
 
 _SURVEY_EVERY_BEATS = 6

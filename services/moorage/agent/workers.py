@@ -15,10 +15,10 @@ from typing import Any, Generic, Protocol, TypeVar
 import structlog
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError, NotNow
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.turns import Turns
 from moorage.bus.backoff import pauses
-from moorage.domain.holdups import Holdup
+from moorage.domain.guests.holdups import Holdup
 from moorage.domain.ids import RequestId
 
 log = structlog.get_logger()

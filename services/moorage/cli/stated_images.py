@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from moorage.client import AddImage, Invalid, describe_image
 from moorage.client.images import absolute_source
-from moorage.domain.checksums import parse_checksum
-from moorage.domain.images import DiskFormat, Firmware, GuestOs
 from moorage.domain.names import require_name
+from moorage.domain.storage.checksums import parse_checksum
+from moorage.domain.storage.images import DiskFormat, Firmware, GuestOs
 from moorage.messages.commands import require_bootable
 
 _COMPRESSED = re.compile(r"\.(?:gz|xz|zst|bz2)(?:\?|$)", re.IGNORECASE)

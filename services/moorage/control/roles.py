@@ -14,8 +14,9 @@ from moorage.messages.commands import Request
 from moorage.messages.operations import CHECKS, Role
 from moorage.runtime.checkup import check_up
 from moorage.runtime.metrics import WatchedStream, measure_cell, measure_service
-from moorage.runtime.service import Service, run_service
+from moorage.runtime.service import Service
 from moorage.runtime.sharing_metrics import measure_sharing
+from moorage.runtime.starting import run_service
 from moorage.runtime.vitals import Vitals
 from moorage.scheduler import service as scheduler
 from moorage.state.deciding.context import DEFAULT_POLICY

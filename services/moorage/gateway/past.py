@@ -19,8 +19,8 @@ from moorage.messages.points import Point, is_beyond
 from moorage.messages.records import Compacted, UnreadableLedger
 from moorage.replay.seeking import headers_of, nearest, start_in
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import cell_of, checkpoint_of
-from moorage.state.moments import Moment
+from moorage.state.history.checkpoint import cell_of, checkpoint_of
+from moorage.state.history.moments import Moment
 
 _KEEP_NEAR_S = 300
 

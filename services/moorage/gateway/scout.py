@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from moorage.client import History
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance
-from moorage.domain.volumes import Volume
+from moorage.domain.storage.volumes import Volume
 from moorage.gateway.stretch import Stretch
 from moorage.gateway.usage import Usage, usage_of
 from moorage.messages import events as e
@@ -23,9 +23,9 @@ from moorage.messages.points import Point, is_past
 from moorage.messages.records import Record, UnreadableLedger
 from moorage.replay.entries import narrate
 from moorage.replay.seeking import Headers, headers_of, nearest, start_in, take
-from moorage.state.checkpoint import Checkpoint, cell_of, checkpoint_of
-from moorage.state.concerns import kind_of
-from moorage.state.moments import Moment
+from moorage.state.history.checkpoint import Checkpoint, cell_of, checkpoint_of
+from moorage.state.history.concerns import kind_of
+from moorage.state.history.moments import Moment
 
 RECENT = 8
 READERS = 3

@@ -7,10 +7,10 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Shape
-from moorage.domain.room import Room
 from moorage.planning.filters import first_failed, host_filters
 from moorage.planning.gpus.stranding import GpuUse, gpu_use
 from moorage.state.cell import Cell

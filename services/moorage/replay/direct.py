@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 
 from moorage.bus.connection import Bus
 from moorage.domain.times import CellTime
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
-from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_records, read_stored
-from moorage.ledger.refusals import Refusals
+from moorage.ledger.side_stores.checkpoints import Checkpoints
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.refusals import Refusals
 from moorage.ledger.stream import Stream
 from moorage.messages.checkpoints import CheckpointHeader, ListedCheckpoint, PartName
 from moorage.messages.history import Refusal

@@ -15,9 +15,9 @@ from moorage.messages.records import Decision, Record
 from moorage.replay.seeking import stretches, take, up_to
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.concerns import Concerns, kind_of, look_up, of_members, project_asked
-from moorage.state.entries import entry_of
-from moorage.state.moments import Moment
+from moorage.state.history.concerns import Concerns, kind_of, look_up, of_members, project_asked
+from moorage.state.history.entries import entry_of
+from moorage.state.history.moments import Moment
 
 KINDS = tuple(str(kind.__struct_config__.tag) for kind in get_args(e.Event))
 

@@ -32,8 +32,8 @@ from moorage.replay.rerun import (
 from moorage.replay.seeking import headers_of, start_in, stretches, up_to
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.concerns import named_in, project_asked
-from moorage.state.draft import drafting
+from moorage.state.deciding.draft import drafting
+from moorage.state.history.concerns import named_in, project_asked
 
 _MOST_PLACEMENTS = 5
 _MOST_REFUSALS = 3

@@ -14,7 +14,7 @@ from moorage.messages.history import Entry, ProjectHistoryPage
 from moorage.messages.points import is_beyond
 from moorage.replay.entries import Selection, narrow
 from moorage.replay.explain import Denial, Explanation, refusals_of, selections_about
-from moorage.state.concerns import Concerns
+from moorage.state.history.concerns import Concerns
 
 
 class ProjectPast:

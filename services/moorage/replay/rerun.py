@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.control.tables import COMMANDS, RECONCILERS
-from moorage.domain.cards import Vgpu
 from moorage.domain.errors import MoorageError
+from moorage.domain.gpus.cards import Vgpu
 from moorage.domain.projects import full_name
 from moorage.domain.reasons import Cause
 from moorage.messages import events as e
@@ -22,8 +22,8 @@ from moorage.planning.scoring import require_policy
 from moorage.replay.format1 import reconciled_in
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.draft import drafting, rehearse
 from moorage.state.deciding.tables import propose_command
-from moorage.state.draft import drafting, rehearse
 from moorage.state.fold import Stamp, apply
 
 _PLACING = (

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Failed, Invalid
-from moorage.ledger.checkpointing import Checkpointer
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
-from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.initialising import lone_record
 from moorage.ledger.refill import append_all, refilling, require_empty
-from moorage.ledger.refusals import Refusals
+from moorage.ledger.side_stores.checkpointing import Checkpointer
+from moorage.ledger.side_stores.checkpoints import Checkpoints
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.refusals import Refusals
 from moorage.messages.checkpoints import CheckpointHeader, PartName
 from moorage.messages.events import CellRestored
 from moorage.messages.history import Refusal
@@ -33,7 +33,7 @@ from moorage.replay.seeking import (
     start_in,
     take,
 )
-from moorage.state.checkpoint_parts import Packed, key_of
+from moorage.state.history.checkpoint_parts import Packed, key_of
 from moorage.state.secrets import images_lacking, instances_lacking
 
 

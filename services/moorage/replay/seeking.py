@@ -11,9 +11,9 @@ from moorage.messages.points import Point, is_beyond, is_past
 from moorage.messages.records import Compacted, Record, UnreadableLedger
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.checkpoint_parts import unpack
 from moorage.state.fold import SETS_THE_TIME, fold
-from moorage.state.moments import Moment
+from moorage.state.history.checkpoint_parts import unpack
+from moorage.state.history.moments import Moment
 
 Headers = Sequence[CheckpointHeader]
 

@@ -9,11 +9,11 @@ from msgspec import Struct, to_builtins
 from moorage.domain.names import natural_order
 from moorage.domain.projects import full_name
 from moorage.messages.points import Point
-from moorage.messages.replies import HostView, InstanceView, VolumeView
+from moorage.messages.views import HostView, InstanceView, VolumeView
 from moorage.replay.seeking import advance, headers_of, nearest
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.moments import Moment
+from moorage.state.history.moments import Moment
 from moorage.state.views.hosts import host_view
 from moorage.state.views.instances import instance_view
 from moorage.state.views.volumes import volume_view

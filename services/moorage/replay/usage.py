@@ -1,10 +1,10 @@
 """Usage from an export or an archive, which ends with its last record."""
 
-from moorage.ledger.readings import Readings
+from moorage.ledger.side_stores.readings import Readings
 from moorage.messages.usage import ListUsage, UsageRow
 from moorage.replay.exports import Export
 from moorage.replay.seeking import advance, beginning, headers_of
-from moorage.state.usage import usage_rows
+from moorage.state.sharing.usage import usage_rows
 
 
 async def usage_in(export: Export, query: ListUsage) -> list[UsageRow]:

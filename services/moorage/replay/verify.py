@@ -7,10 +7,10 @@ from moorage.messages.records import Record
 from moorage.replay.seeking import beginning, take, unfoldable
 from moorage.replay.source import Source
 from moorage.state.cell import Cell
-from moorage.state.concerns import kind_of
-from moorage.state.draft import drafting
+from moorage.state.deciding.draft import drafting
+from moorage.state.deciding.invariants import violations
 from moorage.state.fold import Stamp, apply
-from moorage.state.invariants import violations
+from moorage.state.history.concerns import kind_of
 
 
 class Verified(Struct, frozen=True):

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import NotFound
-from moorage.domain.instances import Instance
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.domain.guests.instances import Instance
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.queries import CompareInstances
-from moorage.messages.replies import Differing
 from moorage.messages.reports import CloudInit
+from moorage.messages.views import Differing
 from moorage.planning.gpus.profiles import resolve_gpus
 from moorage.runtime.service import Service
 from moorage.state.secrets import own_copy_name

@@ -22,7 +22,7 @@ from moorage.runtime.service import Service
 from moorage.scheduler import table
 from moorage.scheduler.comparing import compare
 from moorage.scheduler.user_data import SEEDING, UserData
-from moorage.state.creations import require_undeleted
+from moorage.state.deciding.creations import require_undeleted
 
 
 async def start(service: Service) -> None:

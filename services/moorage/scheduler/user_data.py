@@ -10,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict, MoorageError, NotFound, OutcomeUnknown
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.events import (
     InstanceRemoved,
     InstancesCreated,

@@ -4,8 +4,8 @@ from itertools import count
 from pathlib import Path
 
 from moorage.agent.gpus.capture import read_capture
-from moorage.domain.cards import CardModel, profile_key
 from moorage.domain.errors import Invalid
+from moorage.domain.gpus.cards import CardModel, profile_key
 from moorage.simulation.fleet import Fleet, parse_fleet
 
 _HOST = {"name": "captured", "cpus": 128, "memory_mib": 1 << 20, "storage": [{"name": "local"}]}

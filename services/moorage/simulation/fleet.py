@@ -9,13 +9,13 @@ from moorage.agent.gpus.discovery import in_sets
 from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import convert, read_document
-from moorage.domain.abilities import ABILITIES
-from moorage.domain.cards import Card, profile_key
-from moorage.domain.catalogue import gpu_attributes, whole_card
 from moorage.domain.errors import NotFound, quoted
-from moorage.domain.hosts import Inventory, Resource
+from moorage.domain.fleet.abilities import ABILITIES
+from moorage.domain.fleet.hosts import Inventory, Resource
+from moorage.domain.gpus.cards import Card, profile_key
+from moorage.domain.gpus.catalogue import gpu_attributes, whole_card
 from moorage.domain.ids import CardId, HostName
-from moorage.domain.volumes import Pool
+from moorage.domain.storage.volumes import Pool
 from moorage.simulation.controls import Refit
 from moorage.simulation.fleet_file import FleetFile, GpuEntry, HostEntry
 from moorage.simulation.hardware.cards import Mode, SimCard, numbered, partitionable, with_mig_types

@@ -12,9 +12,9 @@ from moorage.agent.gpus.nvidia.types import partition_of, shares_partition
 from moorage.agent.gpus.settings import CardEntry, require_amount, require_labels
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import Mistake
-from moorage.domain.cards import CardModel, profile_key
-from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_CARDS, MIXED_SIZE_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
+from moorage.domain.gpus.cards import CardModel, profile_key
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS, MIG_CARDS, MIXED_SIZE_CARDS
 from moorage.domain.limits import MAX_CPUS, MAX_GPUS, require_at_most, require_duration
 from moorage.domain.names import require_name, require_pairs
 from moorage.domain.projects import DEFAULT_PROJECT, Limit

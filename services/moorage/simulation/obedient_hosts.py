@@ -6,11 +6,12 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.claims import Claim, ClaimStatus
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES, ClaimRole
+from moorage.domain.guests.moves import Handover
 from moorage.domain.ids import HostName, InstanceId, VolumeId
-from moorage.domain.instances import Claim, ClaimStatus, Instance
-from moorage.domain.lifecycle import TOMBSTONES, ClaimRole
-from moorage.domain.moves import Handover
-from moorage.domain.volumes import Stored, Volume, VolumeStatus
+from moorage.domain.storage.volumes import Stored, Volume, VolumeStatus
 from moorage.messages.reports import ClaimReport, Report, VolumeReport
 from moorage.simulation.offline import OfflineCell
 from moorage.supervisor.table import REPORTS

@@ -5,21 +5,22 @@ from datetime import UTC, datetime
 from typing import Any
 
 from moorage.control.tables import COMMANDS, RECONCILERS
-from moorage.domain.hosts import Inventory
+from moorage.domain.fleet.hosts import Inventory
 from moorage.domain.ids import HostName, RequestId
 from moorage.messages.answers import reply_to
 from moorage.messages.commands import Command, CreateInstances
 from moorage.messages.events import Event, HostReported
 from moorage.messages.operations import CREATE_INSTANCES, Operation, Reply
 from moorage.messages.records import FORMAT, Decision, Record
-from moorage.messages.replies import Batch, HostView
+from moorage.messages.replies import Batch
+from moorage.messages.views import HostView
 from moorage.planning.scoring import require_policy
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import DEFAULT_POLICY, Context
+from moorage.state.deciding.draft import drafting
 from moorage.state.deciding.dry_runs import dry_run
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import propose_command
-from moorage.state.draft import drafting
 from moorage.state.fold import fold
 from moorage.state.requests import Committed
 from moorage.state.views.hosts import host_view

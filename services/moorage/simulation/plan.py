@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from moorage.domain.errors import Invalid, MoorageError, NoCapacity, OverQuota, Undecided
-from moorage.domain.instances import Shape
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.guests.specs import Shape
 from moorage.messages.commands import CreateInstances
 from moorage.messages.replies import Batch
 from moorage.planning.explain.refusal import ran_out

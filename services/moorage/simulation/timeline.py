@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Claim, Instance
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.messages import events as e
 from moorage.messages.replies import PlacedGpu

@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import Busy, Conflict, Invalid, OutcomeUnknown, Unavailable
-from moorage.domain.hosts import Claimant
+from moorage.domain.fleet.hosts import Claimant
 from moorage.domain.ids import HostName
 from moorage.domain.limits import MAX_REPORTED_CHARS, require_short
 from moorage.domain.names import require_name, require_text
@@ -19,11 +19,11 @@ from moorage.messages.operations import READ_CONSOLE, SHOW_LOAD
 from moorage.messages.pieces import page_or_piece
 from moorage.messages.queries import ReadConsole, ShowInstance
 from moorage.messages.records import Record
-from moorage.messages.replies import ConsoleText, GpuLoads
 from moorage.messages.reports import Desired, FetchConsole, FetchLoads, Heartbeat, Report
+from moorage.messages.views import ConsoleText, GpuLoads
 from moorage.runtime.service import Service
-from moorage.state.authorization import authorize
-from moorage.state.concerns import kind_of
+from moorage.state.deciding.authorization import authorize
+from moorage.state.history.concerns import kind_of
 from moorage.supervisor.decisions.admission import admitted
 from moorage.supervisor.decisions.binding import require_bound
 from moorage.supervisor.decisions.desired import desired_state

@@ -7,8 +7,8 @@ import structlog
 
 from moorage.bus.responder import DEFAULT_TIMEOUT_S, Call
 from moorage.domain.errors import Busy, Forbidden
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.compaction import Compactor
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.messages import operations
 from moorage.messages.checkpoints import (
     CheckpointList,

@@ -12,9 +12,9 @@ from moorage.bus.backoff import pauses
 from moorage.bus.connection import Absent
 from moorage.bus.responder import Call
 from moorage.domain.errors import MoorageError, NotFound
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Instance
-from moorage.ledger.cloud_init import CloudInitStore, digest_of
+from moorage.ledger.side_stores.cloud_init import CloudInitStore, digest_of
 from moorage.messages.records import Record
 from moorage.messages.reports import CloudInit, FetchCloudInit
 from moorage.runtime.service import Service

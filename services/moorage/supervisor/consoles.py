@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any, cast
 
 from moorage.bus.responder import MAX_IN_PROGRESS, Call
-from moorage.domain.consoles import OPEN_WITHIN_S
 from moorage.domain.errors import Busy, Conflict, NotFound, OutcomeUnknown, Unavailable
+from moorage.domain.guests.consoles import OPEN_WITHIN_S
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Instance
 from moorage.messages.consoles import (
     Attach,
     Attached,
@@ -36,7 +36,7 @@ from moorage.messages.operations import (
 )
 from moorage.messages.subjects import SessionTopic
 from moorage.runtime.service import Service
-from moorage.state.authorization import authorize
+from moorage.state.deciding.authorization import authorize
 from moorage.supervisor.decisions.consoles import require_reachable
 
 _WAIT_S = 3.0

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import Conflict, MoorageError
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.liveness import TICK_S, FencingPolicy
 from moorage.domain.ids import HostName, RequestId
-from moorage.domain.liveness import TICK_S, FencingPolicy
 from moorage.messages.commands import FenceHost
 from moorage.messages.events import FencingBegun
 from moorage.messages.operations import FENCE_HOST

@@ -7,13 +7,13 @@ from msgspec import Raw
 
 from moorage.bus.responder import Call
 from moorage.domain.times import CellTime
-from moorage.ledger.cloud_init import CloudInitStore
 from moorage.ledger.pages import read_page
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages import operations
 from moorage.messages.history import LedgerPage, ListRefusals, ReadLedger, ReadUserData, RefusalPage
 from moorage.messages.reports import CloudInit
 from moorage.runtime.service import Service
-from moorage.state.authorization import sees_refusal
+from moorage.state.deciding.authorization import sees_refusal
 from moorage.supervisor.checkpoints import serve_checkpoints
 from moorage.supervisor.project_history import ProjectHistory
 from moorage.supervisor.usage import Usage

@@ -3,8 +3,8 @@
 from moorage.bus.responder import Call
 from moorage.domain.errors import NotFound
 from moorage.domain.ids import HostName
-from moorage.domain.images import Image
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.domain.storage.images import Image
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.reports import FetchImageUrl, ImageUrl
 from moorage.runtime.service import Service
 from moorage.state.cell import Cell

@@ -6,8 +6,8 @@ import math
 import structlog
 
 from moorage.domain.errors import MoorageError
-from moorage.domain.hosts import Host
-from moorage.domain.liveness import TICK_S, Heartbeats
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.liveness import TICK_S, Heartbeats
 from moorage.messages.events import HostEvent
 from moorage.messages.records import Record
 from moorage.messages.reports import Heartbeat

@@ -12,11 +12,11 @@ from moorage.messages.history import Entry, ProjectHistoryPage, ReadProjectHisto
 from moorage.messages.operations import READ_PROJECT_HISTORY
 from moorage.messages.paging import PAGE_BYTES
 from moorage.runtime.service import Service
-from moorage.state.authorization import authorize
 from moorage.state.cell import Cell
-from moorage.state.checkpoint_parts import unpack
-from moorage.state.entries import entries_by_project
+from moorage.state.deciding.authorization import authorize
 from moorage.state.fold import fold
+from moorage.state.history.checkpoint_parts import unpack
+from moorage.state.history.entries import entries_by_project
 
 _RECORDS_A_PAGE = 2000
 _RECORDS_KEPT = 256

@@ -11,14 +11,14 @@ import contextlib
 import structlog
 
 from moorage.domain.errors import Busy, MoorageError
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.liveness import TICK_S, Heartbeats
 from moorage.domain.ids import HostName
-from moorage.domain.liveness import TICK_S, Heartbeats
 from moorage.domain.restores import HistoryPoint
 from moorage.ledger.points import holds
 from moorage.messages.reports import Heartbeat
 from moorage.runtime.service import Service
-from moorage.state.rollbacks import ROLLBACKS, Witness, is_unaccounted
+from moorage.state.deciding.rollbacks import ROLLBACKS, Witness, is_unaccounted
 
 _CALL_EVERY_TICKS = 4
 # An older state may have a host as silent that has long been back.

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from moorage.bus.responder import Call
-from moorage.ledger.revocations import newest_revocations
+from moorage.ledger.side_stores.revocations import newest_revocations
 from moorage.messages.history import Resume, Resumption
 from moorage.messages.operations import FENCE_HOST, OPEN_CONSOLE, READ_CONSOLE, RESUME, SHOW_LOAD
 from moorage.messages.reports import FetchRevocations, Report, Revocations

@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 from moorage.bus.responder import Call
 from moorage.domain.errors import Busy
 from moorage.domain.times import CellTime
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.pages import read_records
-from moorage.ledger.readings import Readings
+from moorage.ledger.side_stores.checkpoints import Checkpoints
+from moorage.ledger.side_stores.readings import Readings
 from moorage.messages.paging import page_of
 from moorage.messages.records import Record
-from moorage.messages.replies import Page
 from moorage.messages.usage import ListUsage, UsageRow
+from moorage.messages.views import Page
 from moorage.runtime.service import Service
-from moorage.state.authorization import require_member
-from moorage.state.usage import Period, usage_rows
+from moorage.state.deciding.authorization import require_member
+from moorage.state.sharing.usage import Period, usage_rows
 
 _MOST_SUMS = 8
 

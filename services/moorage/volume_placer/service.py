@@ -4,14 +4,14 @@ import contextlib
 
 from moorage.bus.responder import Call
 from moorage.domain.errors import Failed, MoorageError
-from moorage.domain.urls import masked
-from moorage.ledger.cloud_init import CloudInitStore
+from moorage.domain.storage.urls import masked
+from moorage.ledger.side_stores.cloud_init import CloudInitStore
 from moorage.messages.answers import reply_to
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.operations import ADD_IMAGE, DELETE_IMAGE
 from moorage.messages.replies import Recorded
 from moorage.runtime.service import Service
-from moorage.state.creations import require_undeleted
+from moorage.state.deciding.creations import require_undeleted
 from moorage.state.secrets import url_name, url_names
 from moorage.volume_placer import table
 

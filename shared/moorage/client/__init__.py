@@ -22,9 +22,9 @@ from moorage.domain.errors import (
     Unavailable,
     Undecided,
 )
-from moorage.domain.images import Image
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.domain.networks import NicRequest
+from moorage.domain.storage.images import Image
 from moorage.messages.commands import (
     AddImage,
     CaptureImage,
@@ -43,23 +43,25 @@ from moorage.messages.queries import CompareInstances
 from moorage.messages.records import Record
 from moorage.messages.replies import (
     Batch,
+    InstancesChanged,
+    Rebalanced,
+    Relocation,
+    Replaced,
+    Started,
+)
+from moorage.messages.usage import UsageRow
+from moorage.messages.views import (
     Differing,
     DrainPlan,
     GpuLoad,
     HostView,
-    InstancesChanged,
     InstanceView,
     NetworkView,
     ProjectView,
     QueuedView,
-    Rebalanced,
-    Relocation,
-    Replaced,
     SnapshotView,
-    Started,
     VolumeView,
 )
-from moorage.messages.usage import UsageRow
 
 __all__ = [
     "AddImage",

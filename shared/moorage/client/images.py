@@ -7,13 +7,14 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.domain.checksums import Checksum, parse_checksum
 from moorage.domain.errors import Invalid
-from moorage.domain.images import MAX_UNPACKED_MIB, DiskFormat, longest_file_mib, read_header
 from moorage.domain.names import require_name
 from moorage.domain.sizes import show_mib
-from moorage.domain.urls import masked
-from moorage.domain.whole_disks import is_iso, whole_disk
+from moorage.domain.storage.checksums import Checksum, parse_checksum
+from moorage.domain.storage.headers import read_header
+from moorage.domain.storage.images import MAX_UNPACKED_MIB, DiskFormat, longest_file_mib
+from moorage.domain.storage.urls import masked
+from moorage.domain.storage.whole_disks import is_iso, whole_disk
 from moorage.fetching.blocks import Tally, TooLong
 from moorage.fetching.sources import open_source
 from moorage.messages.commands import AddImage, require_image_source

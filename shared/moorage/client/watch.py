@@ -9,23 +9,23 @@ from msgspec.structs import replace
 from moorage.bus.connection import Bus
 from moorage.client.waiting import Patience, ask, until_done
 from moorage.domain.errors import Busy, Failed, MoorageError, OutcomeUnknown, plain
-from moorage.domain.images import Image
 from moorage.domain.names import natural_order
 from moorage.domain.projects import full_name
+from moorage.domain.storage.images import Image
 from moorage.messages import operations, queries
 from moorage.messages.operations import Operation
-from moorage.messages.replies import (
+from moorage.messages.replies import RoomMove
+from moorage.messages.usage import UsageRow
+from moorage.messages.views import (
     HostView,
     InstanceView,
     NetworkView,
     Page,
     ProjectView,
     QueuedView,
-    RoomMove,
     SnapshotView,
     VolumeView,
 )
-from moorage.messages.usage import UsageRow
 
 Listed = TypeVar(
     "Listed",

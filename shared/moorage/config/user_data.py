@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from moorage.config.files import read_text
+from moorage.config.files import name_of, read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.limits import MAX_USER_DATA_BYTES, require_at_most
 
@@ -63,7 +63,7 @@ _SLIPS = (
 def read_user_data(path: Path) -> str:
     text = read_text(path)
     require_at_most(len(text.encode()), MAX_USER_DATA_BYTES, "bytes of user data")
-    require_user_data(text, "standard input" if str(path) == "-" else str(path))
+    require_user_data(text, name_of(path))
     return text
 
 

@@ -9,14 +9,15 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.domain.cards import Vgpu
-from moorage.domain.descriptions import Description
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.claims import ClaimStatus, Order
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.slots import Disk
+from moorage.domain.guests.specs import GpuPolicy
 from moorage.domain.ids import InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, GpuPolicy, Order
-from moorage.domain.slots import Disk
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Stored
 
 
 class HistoryPoint(Struct, frozen=True):

@@ -13,19 +13,19 @@ from msgspec.structs import replace
 from moorage.domain.errors import Busy, Conflict, Invalid
 from moorage.domain.sizes import MIB
 from moorage.ledger import cuts
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.follower import Follower
 from moorage.ledger.pages import read_records
-from moorage.ledger.readings import Readings
+from moorage.ledger.side_stores.checkpoints import Checkpoints
+from moorage.ledger.side_stores.readings import Readings
 from moorage.messages.checkpoints import CheckpointHeader, Compaction, CompactLedger
 from moorage.messages.events import Event, LedgerCompacted
 from moorage.messages.records import decode_record
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import checkpoint_of
-from moorage.state.checkpoint_parts import Answers, Packed, pack, unpack_answers
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.proposal import Proposal
 from moorage.state.deciding.tables import Observer
+from moorage.state.history.checkpoint import checkpoint_of
+from moorage.state.history.checkpoint_parts import Answers, Packed, pack, unpack_answers
 from moorage.state.requests import SavedRequests
 
 MOST_IN_A_CUT = 100_000

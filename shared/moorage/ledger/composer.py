@@ -10,8 +10,8 @@ from moorage.ledger.stream import CODE_VERSION
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.records import FORMAT, Decision, Record, decode_record, encode_record
 from moorage.state.cell import Cell
+from moorage.state.deciding.draft import drafting, undone_on_error
 from moorage.state.deciding.proposal import Proposal
-from moorage.state.draft import drafting, undone_on_error
 from moorage.state.requests import Committed
 
 _ENVELOPE_BYTES = 512

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
 from moorage.domain.ids import RequestId
-from moorage.ledger.checkpointing import bring_up_to_date
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.clock import nats_time
 from moorage.ledger.jetstream import jetstream
+from moorage.ledger.side_stores.checkpointing import bring_up_to_date
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import CODE_VERSION, NoLedger, Stream, check_server
 from moorage.messages.events import CellCreated, Event, FormatRaised
 from moorage.messages.records import (

@@ -12,8 +12,8 @@ from nats.js import api
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Conflict, Unavailable
 from moorage.domain.sizes import MIB
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.jetstream import jetstream
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import RESTORING, Stream, check_server
 
 _MOST_IN_FLIGHT = 128

@@ -17,7 +17,7 @@ from moorage.domain.errors import Invalid, Unavailable
 from moorage.domain.limits import MAX_MESSAGE_BYTES
 from moorage.ledger import stores
 from moorage.ledger.names import checkpoint_stream, checkpoint_subject
-from moorage.ledger.refusals import Refusals
+from moorage.ledger.side_stores.refusals import Refusals
 from moorage.messages.records import Compacted, UnreadableLedger
 
 CODE_VERSION = version("moorage")

@@ -14,9 +14,9 @@ from moorage.bus.backoff import pauses
 from moorage.domain.errors import Busy, Internal, OutcomeUnknown, Unavailable
 from moorage.domain.ids import RequestId
 from moorage.ledger import cuts
-from moorage.ledger.checkpoints import Checkpoints
 from moorage.ledger.composer import Composition, compose
 from moorage.ledger.follower import Follower
+from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import WHY_SILENT
 from moorage.ledger.turns import Turns
 from moorage.messages.events import Event

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.slots import pci_address
 from moorage.domain.projects import full_name, split_name
-from moorage.domain.slots import pci_address
 from moorage.messages import events as e
 from moorage.messages.operations import Operation, Reply
 from moorage.messages.replies import (

@@ -6,8 +6,8 @@ be lost or repeated, and no byte is missed or typed twice.
 
 from msgspec import Struct
 
-from moorage.domain.consoles import MAX_WRITE_BYTES, ConsoleKind
 from moorage.domain.errors import Invalid
+from moorage.domain.guests.consoles import MAX_WRITE_BYTES, ConsoleKind
 from moorage.domain.ids import InstanceId
 from moorage.domain.limits import require_at_most
 from moorage.domain.names import require_text

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import to_builtins
 from msgspec.json import encode
 
-from moorage.domain.cards import Vgpu
-from moorage.domain.hosts import Inventory
-from moorage.domain.instances import Shape
+from moorage.domain.fleet.hosts import Inventory
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.specs import Shape
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
 from moorage.messages.replies import PlacedGpu

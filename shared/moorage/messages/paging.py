@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from moorage.messages.codec import encode
-from moorage.messages.replies import Page
+from moorage.messages.views import Page
 
 Row = TypeVar("Row")
 Item = TypeVar("Item")

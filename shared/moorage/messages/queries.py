@@ -1,7 +1,7 @@
 """Requests that change nothing. Each is answered at the ledger's head."""
 
 from moorage.domain.errors import Invalid
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.domain.limits import MAX_INSTANCES, require_at_most
 from moorage.domain.names import require_name, require_pairs, require_text
 from moorage.messages.commands import Request, RosterRow, guests

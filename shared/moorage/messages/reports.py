@@ -8,18 +8,19 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from moorage.domain.cards import Start
-from moorage.domain.hosts import Claimant, Inventory
+from moorage.domain.fleet.hosts import Claimant, Inventory
+from moorage.domain.gpus.cards import Start
+from moorage.domain.guests.claims import ClaimStatus, Order
+from moorage.domain.guests.moves import MovePhase
+from moorage.domain.guests.specs import GpuPolicy, Platform, Rules
+from moorage.domain.guests.transfers import TargetPaths, TransferManifest
 from moorage.domain.ids import CardId, InstanceId, PoolId, RequestId, VgpuId, VolumeId
-from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, GpuPolicy, Order, Platform, Rules
-from moorage.domain.moves import MovePhase
 from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.restores import HistoryPoint, HostMemory, Restore
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.transfers import TargetPaths, TransferManifest
-from moorage.domain.volumes import Contents, VolumeStatus, serial_of
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Contents, VolumeStatus, serial_of
 
 
 class FromHost(Struct, frozen=True, kw_only=True, omit_defaults=True):

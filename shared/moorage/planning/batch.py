@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from moorage.domain.errors import Undecided
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.domain.ids import HostName, PoolId
 from moorage.planning.bids import bids
 from moorage.planning.explain.survey import show_member, show_watcher

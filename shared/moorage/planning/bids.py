@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.domain.ids import HostName
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.planning.gpus.packing import Choice
 from moorage.planning.scoring import Offer, Score
 from moorage.planning.trial import Trial

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from moorage.domain.fleet.room import Room, room_left
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, Instance, Shape
-from moorage.domain.room import Room, room_left
 from moorage.planning.batch import plan
 from moorage.planning.fits import Fit
 from moorage.planning.gpus.packing import Cards, most_members

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.state.cell import Cell
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.domain.constraints import Constraint
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.domain.reasons import Exclusion, Rule
 from moorage.planning.constraints.operators import compile_constraint
 from moorage.state.cell import Cell

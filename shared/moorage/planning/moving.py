@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from moorage.domain.constraints import Constraint
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Claim, Instance, Shape, Spec
-from moorage.domain.lifecycle import Phase
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
+from moorage.domain.guests.specs import Shape, Spec
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.planning.trial import Need
 from moorage.state.cell import Cell
 

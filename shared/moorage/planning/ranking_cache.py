@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room
 from moorage.domain.ids import HostName
 from moorage.domain.reasons import Exclusion
-from moorage.domain.room import Room
 from moorage.planning.filters import Filter, first_failed
 from moorage.state.cell import Cell
 from moorage.state.mix import Mix

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from moorage.domain.cards import WHOLE_CARD, Amount, ratio
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.instances import Shape, Spec
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.cards import WHOLE_CARD, Amount, ratio
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.planning.gpus.packing import Cards, Choice, ways
 from moorage.planning.gpus.worth import worth
 from moorage.state.mix import Mix

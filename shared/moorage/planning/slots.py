@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from moorage.domain.errors import Invalid
-from moorage.domain.slots import Topology
+from moorage.domain.guests.slots import Topology
 
 
 def lowest_free_slot(topology: Topology, taken: Collection[int], instance: str) -> int:

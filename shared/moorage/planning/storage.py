@@ -10,7 +10,7 @@ from moorage.domain.ids import HostName, PoolId, VolumeId
 from moorage.domain.projects import full_name
 from moorage.domain.reasons import Exclusion
 from moorage.domain.sizes import show_mib
-from moorage.domain.volumes import Volume, VolumeRules, is_shared, name_scope
+from moorage.domain.storage.volumes import Volume, VolumeRules, is_shared, name_scope
 from moorage.messages.events import Event, VolumeHandedOver
 from moorage.planning.explain.refusal import NEAREST, Refused, tally
 from moorage.planning.explain.survey import Candidate, Survey, tell_watcher

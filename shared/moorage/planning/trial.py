@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from moorage.domain.abilities import CDROMS
-from moorage.domain.card_use import held_on, vgpus_on
-from moorage.domain.cards import Vgpu
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.abilities import CDROMS
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import held_on, vgpus_on
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.domain.ids import HostName, PoolId, VolumeId
-from moorage.domain.images import Image
-from moorage.domain.instances import Shape, Spec
-from moorage.domain.room import Room
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.planning.filters import Filter, excluding, first_failed, host_filters
 from moorage.planning.gpus.packing import Choice, after
 from moorage.planning.ranking_cache import Admission, admission, ranking

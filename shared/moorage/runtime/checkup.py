@@ -9,9 +9,9 @@ from nats.js import api
 
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call
-from moorage.domain.cards import profile_key
 from moorage.domain.errors import Unavailable, first_and_more
-from moorage.domain.instances import Instance
+from moorage.domain.gpus.cards import profile_key
+from moorage.domain.guests.instances import Instance
 from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.names import checkpoint_stream
@@ -22,7 +22,7 @@ from moorage.planning.explain.census import UnhealthyCard, held_up, paused_guest
 from moorage.runtime.service import Service
 from moorage.state import mismatches
 from moorage.state.cell import Cell
-from moorage.state.shares import Account
+from moorage.state.sharing.shares import Account
 from moorage.state.views.hosts import show_rival
 from moorage.state.views.instances import instance_view, shown_state
 from moorage.state.views.sharing import why_not_honoured

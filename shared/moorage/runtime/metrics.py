@@ -12,8 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Unavailable
-from moorage.domain.hosts import HostState
-from moorage.domain.pauses import PauseCause
+from moorage.domain.fleet.hosts import HostState
+from moorage.domain.guests.pauses import PauseCause
 from moorage.ledger.stream import Stream
 from moorage.planning.explain.census import (
     GpuCensus,

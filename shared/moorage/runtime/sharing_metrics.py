@@ -10,9 +10,9 @@ from moorage.messages.events import InstanceEvicted
 from moorage.messages.records import Record
 from moorage.runtime.service import Service
 from moorage.runtime.vitals import Vitals
-from moorage.state.borrowing import debts
 from moorage.state.cell import Cell
-from moorage.state.shares import Account, shares_of
+from moorage.state.sharing.borrowing import debts
+from moorage.state.sharing.shares import Account, shares_of
 from moorage.state.views.sharing import why_not_honoured
 
 

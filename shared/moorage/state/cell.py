@@ -7,18 +7,19 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from moorage.domain.errors import Conflict, NotFound, quoted, suggestion
-from moorage.domain.hosts import Host, HostState
+from moorage.domain.fleet.hosts import Host, HostState
+from moorage.domain.fleet.room import Room, room_left
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image, image_key
-from moorage.domain.instances import Claim, Instance
 from moorage.domain.networks import Network
 from moorage.domain.projects import DEFAULT_PROJECT, Project, full_name
 from moorage.domain.restores import HostMemory, Restore
-from moorage.domain.room import Room, room_left
-from moorage.domain.slots import Disk
-from moorage.domain.snapshots import Snapshot, subject_of
+from moorage.domain.storage.images import Image, image_key
+from moorage.domain.storage.snapshots import Snapshot, subject_of
+from moorage.domain.storage.volumes import Pool, Volume, is_shared
 from moorage.domain.times import TimeSetting
-from moorage.domain.volumes import Pool, Volume, is_shared
 from moorage.state.mix import Demand
 from moorage.state.requests import Requests
 from moorage.state.rooms import Rooms

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from moorage.domain.abilities import SNAPSHOTS
 from moorage.domain.errors import Busy, Conflict
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.abilities import SNAPSHOTS
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.ids import HostName
-from moorage.domain.images import Image
-from moorage.domain.instances import Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.reasons import (
     Deleted,
     FailedCopy,
@@ -18,8 +17,9 @@ from moorage.domain.reasons import (
     WhyNotCopied,
 )
 from moorage.domain.sizes import show_mib
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import Volume, is_shared, spare_serial
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Volume, is_shared, spare_serial
 from moorage.messages.events import CopyAbandoned
 from moorage.state.cell import Cell
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from moorage.domain.errors import Conflict
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.state.cell import Cell
 
 

@@ -6,14 +6,15 @@ All of it follows from what the host last reported, so a mismatch ends when the 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from moorage.domain import shortages
 from moorage.domain.errors import Conflict, first_and_more
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import TOMBSTONES
-from moorage.domain.room import Room, room_left
+from moorage.domain.fleet import shortages
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room, room_left
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES
 from moorage.domain.sizes import show_mib
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.state.cell import Cell
 
 _MOST_LINES = 20

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from moorage.domain.instances import Shape
+from moorage.domain.guests.specs import Shape
 
 _COMMONEST = 60
 _REMEMBERED = 1000

@@ -5,8 +5,8 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from moorage.domain.errors import Conflict, Invalid, NoCapacity
+from moorage.domain.guests.instances import Instance, Nic
 from moorage.domain.ids import InstanceId, derive_mac
-from moorage.domain.instances import Instance, Nic
 from moorage.domain.networks import Network, NicRequest
 from moorage.state.cell import Cell
 from moorage.state.table import Index

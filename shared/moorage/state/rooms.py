@@ -4,10 +4,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Footprint, Room, room_after, room_left
+from moorage.domain.guests.claims import Claim
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim
-from moorage.domain.room import Footprint, Room, room_after, room_left
 from moorage.state.table import Table
 
 _CHANGES_A_HOST = 8

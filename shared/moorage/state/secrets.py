@@ -8,9 +8,9 @@ import hashlib
 import msgspec
 
 from moorage.domain.ids import InstanceId
-from moorage.domain.images import Image
 from moorage.domain.names import natural_order
-from moorage.domain.urls import is_masked, masked
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.urls import is_masked, masked
 from moorage.state.cell import Cell
 
 

@@ -11,10 +11,11 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.domains import PciDevices
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import CardNotReady
-from moorage.agent.ports import HostError, PciDevices
-from moorage.domain.card_use import NO_START, CardUse, holding, open_starts, vacancies
-from moorage.domain.cards import Vgpu
+from moorage.domain.gpus.card_use import NO_START, CardUse, holding, open_starts, vacancies
+from moorage.domain.gpus.cards import Vgpu
 from tests.agent.gpus.rig import Fuse, wanted
 
 

@@ -6,8 +6,8 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError
-from moorage.domain.card_use import CardUse, holding, vacancies
+from moorage.agent.errors import HostError
+from moorage.domain.gpus.card_use import CardUse, holding, vacancies
 from tests.agent.gpus.contract import VgpuContract, as_many_as_fit, largest, smallest
 from tests.agent.gpus.rig import wanted
 

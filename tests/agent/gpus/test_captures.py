@@ -11,8 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.agent.gpus.nvidia.types import partition_of
-from moorage.domain.cards import without_vendor
-from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES
+from moorage.domain.gpus.cards import without_vendor
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS, MIG_TYPES
 from tests.agent.gpus.trees import Tree, fits
 
 

@@ -5,9 +5,9 @@ import errno
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.domains import PciDevices
 from moorage.agent.gpus.memory import BLANK
 from moorage.agent.gpus.tools import run_tool
-from moorage.agent.ports import PciDevices
 from moorage.client import Constraint, NoCapacity, ResizeInstance
 from tests.agent.gpus.rig import PARTITIONS, card
 from tests.harness import cards_of, eventually, vm

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from moorage.agent.agent import Agent
-from moorage.agent.ports import PciDevices
+from moorage.agent.domains import PciDevices
 from tests.agent.gpus.rig import Fuse, card, gpus_of
 from tests.harness import end, eventually, vm
 

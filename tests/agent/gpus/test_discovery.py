@@ -5,13 +5,13 @@ import uuid
 
 import pytest
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.gpus.memory import BLANK, GpuMemory
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, TypeFacts
 from moorage.agent.gpus.nvidia.types import partition_of
-from moorage.agent.ports import HostError
-from moorage.domain.cards import CardModel, Profile, Vgpu
 from moorage.domain.errors import Invalid
+from moorage.domain.gpus.cards import CardModel, Profile, Vgpu
 from moorage.messages.reports import DesiredVgpu
 from tests.agent.gpus.trees import ID, Says, a10, counts, fits, nvidia
 

@@ -4,10 +4,10 @@ import errno
 
 import pytest
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus import refusals
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.gpus.memory import BLANK
-from moorage.agent.ports import HostError
 from tests.agent.gpus.rig import Rig, card, simulated, wanted
 from tests.agent.gpus.trees import a10
 from tests.harness import cards_of, vm

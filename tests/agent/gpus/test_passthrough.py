@@ -2,9 +2,9 @@
 
 import pytest
 
+from moorage.agent.domains import PciDevices
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.gpus.memory import BLANK, GpuMemory
-from moorage.agent.ports import PciDevices
 from tests.agent.gpus.rig import wanted
 from tests.agent.gpus.trees import a10, fits
 

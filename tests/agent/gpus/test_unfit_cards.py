@@ -3,14 +3,14 @@
 import pytest
 
 from moorage.agent.config import AgentConfig
+from moorage.agent.errors import HostError
 from moorage.agent.gpus import preview
 from moorage.agent.gpus.kind import CardNotReady
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, PartitionProfile, TypeFacts
 from moorage.agent.gpus.sysfs import RealSysfs
-from moorage.agent.ports import HostError
 from moorage.client import NoCapacity
 from moorage.domain.errors import Invalid
-from moorage.domain.positions import Run
+from moorage.domain.gpus.positions import Run
 from tests.agent.gpus.rig import Rig, card, simulated, wanted
 from tests.agent.gpus.trees import Says, a10, fits, nvidia
 from tests.harness import vm

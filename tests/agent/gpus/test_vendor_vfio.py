@@ -7,10 +7,10 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.memory import GpuMemory
-from moorage.agent.ports import HostError
-from moorage.domain.cards import Vgpu
-from moorage.domain.catalogue import BUILT_IN_CARDS
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS
 from tests.agent.gpus.rig import wanted
 from tests.agent.gpus.trees import a10, fits
 

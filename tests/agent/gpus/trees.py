@@ -4,7 +4,7 @@ from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.settings import GpuSettings
 from moorage.agent.gpus.sysfs import RealSysfs
 from moorage.config.documents import convert
-from moorage.domain.card_use import CardUse, vacancies
+from moorage.domain.gpus.card_use import CardUse, vacancies
 
 ID = "0b1c2d3e-0000-4000-8000-000000000001"
 

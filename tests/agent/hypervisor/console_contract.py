@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from moorage.agent.ports import HostError, NotNow
+from moorage.agent.errors import HostError, NotNow
 from tests.agent.hypervisor.contract import eventually, started
 
 LIMIT = 4096

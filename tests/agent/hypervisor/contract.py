@@ -19,14 +19,8 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import (
-    DiskLocked,
-    DiskSource,
-    DomainNic,
-    HostError,
-    HostShuttingDown,
-    NotNow,
-)
+from moorage.agent.domains import DiskSource, DomainNic
+from moorage.agent.errors import DiskLocked, HostError, HostShuttingDown, NotNow
 
 
 async def eventually(condition):

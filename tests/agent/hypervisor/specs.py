@@ -4,9 +4,9 @@ import uuid
 
 from msgspec.structs import replace
 
-from moorage.agent.ports import DomainSpec, GuestFiles, PciDevices
-from moorage.domain.instances import Platform
-from moorage.domain.slots import NEW_TOPOLOGY
+from moorage.agent.domains import DomainSpec, GuestFiles, PciDevices
+from moorage.domain.guests.slots import NEW_TOPOLOGY
+from moorage.domain.guests.specs import Platform
 
 LINUX = Platform(
     os="linux",

@@ -2,9 +2,9 @@ from xml.etree.ElementTree import fromstring, tostring
 
 import pytest
 
+from moorage.agent.domains import DiskSource, DomainDisk, DomainNic, GuestFiles
 from moorage.agent.hypervisor.definition import Site, disk_target, disk_xml, domain_xml
-from moorage.agent.ports import DiskSource, DomainDisk, DomainNic, GuestFiles
-from moorage.domain.slots import Topology
+from moorage.domain.guests.slots import Topology
 from tests.agent.hypervisor.specs import EVERY_KIND, domain_spec
 
 SITE = Site(

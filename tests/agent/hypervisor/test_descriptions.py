@@ -1,7 +1,7 @@
 import pytest
 
+from moorage.agent.domains import Domain
 from moorage.agent.hypervisor import descriptions
-from moorage.agent.ports import Domain
 
 
 def capabilities(machines="", cpu=""):

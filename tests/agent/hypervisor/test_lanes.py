@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from moorage.agent.errors import NotNow
 from moorage.agent.hypervisor.lanes import Lanes
-from moorage.agent.ports import NotNow
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@ from xml.etree.ElementTree import canonicalize
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.domains import DiskSource, DomainDisk, DomainNic, GuestFiles
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor.definition import Site, domain_xml
 from moorage.agent.hypervisor.target_paths import fitted_xml, paths_for
-from moorage.agent.ports import DiskSource, DomainDisk, DomainNic, GuestFiles, HostError
 from tests.agent.hypervisor.specs import domain_spec
 
 WEB = domain_spec(firmware="uefi", tpm=True, nics=(DomainNic("lan", "02:00:00:00:00:0a"),))

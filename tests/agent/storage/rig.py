@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from moorage.agent.storage.limits import TimeLimits
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings
-from moorage.domain.images import HEADER_BYTES, Image, read_header
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.headers import HEADER_BYTES, read_header
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import VolumeStatus
 from moorage.messages.reports import DesiredVolume
 
 MAKE_DIRECTORY = """

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import GuestFilesMissing, HostError
+from moorage.agent.errors import GuestFilesMissing, HostError
 from moorage.agent.storage.folders import mark_shared
-from moorage.domain.volumes import Pool
+from moorage.domain.storage.volumes import Pool
 from moorage.messages.reports import CloudInit
 from moorage.simulation.hardware.storage import SimFiles, SimStorage
 from tests.agent.storage import rig

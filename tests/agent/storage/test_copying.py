@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage import threads
 from moorage.agent.storage.copying import Copier, describe
 from moorage.agent.transfers.progress import pulsing
+from moorage.domain.guests.transfers import PackedVolume, TransferManifest
 from moorage.domain.sizes import MIB
-from moorage.domain.transfers import PackedVolume, TransferManifest
 from tests.agent.storage.rig import host_storage, pool, until, volume
 
 

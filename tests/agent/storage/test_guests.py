@@ -5,7 +5,8 @@ import pycdlib
 import pytest
 import yaml
 
-from moorage.agent.ports import HostError, SeedFacts
+from moorage.agent.domains import SeedFacts
+from moorage.agent.errors import HostError
 from moorage.messages.reports import CloudInit, DesiredNic
 from tests.agent.storage.rig import created, host_storage, new_id
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.folders import PoolFolder, mark_shared
-from moorage.agent.storage.images import link_base
-from moorage.domain.images import Image
+from moorage.agent.storage.images.copies import link_base
 from moorage.domain.sizes import MIB
+from moorage.domain.storage.images import Image
 from tests.agent.storage.rig import created, host_storage, pool, raw_image, until, volume
 from tests.disks import mbr_disk, qcow2_disk
 

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.domain.sizes import MIB
 from tests.agent.storage.rig import (
     MAKE_DIRECTORY,

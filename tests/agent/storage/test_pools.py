@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.folders import MARKER_FILE, mark_shared
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.settings import PoolSettings

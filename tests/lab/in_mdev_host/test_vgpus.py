@@ -8,10 +8,10 @@ import libvirt
 import libvirt_qemu
 import pytest
 
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
 from moorage.agent.hypervisor.settings import LibvirtSettings
-from moorage.agent.ports import HostError
-from moorage.domain.slots import NEW_TOPOLOGY
+from moorage.domain.guests.slots import NEW_TOPOLOGY
 from tests.agent.hypervisor.contract import eventually, started
 from tests.agent.hypervisor.specs import domain_spec
 

@@ -8,7 +8,7 @@ from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests.devices import Devices
 from moorage.agent.guests.moves import Moves
 from moorage.agent.workers import Found
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from tests.simulator import workload
 from tests.simulator.bugs.planting import caught_as
 

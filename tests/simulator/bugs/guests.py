@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from moorage.agent.errors import DiskLocked
 from moorage.agent.guests.pauses import Pauses, Tended
 from moorage.agent.guests.shutdowns import Shutdowns
 from moorage.agent.guests.start_waits import StartWait
 from moorage.agent.guests.steps import Guests
 from moorage.agent.notes import Notes
-from moorage.agent.ports import DiskLocked
 from tests.simulator import workload
 from tests.simulator.bugs.ambushes import ambush
 from tests.simulator.bugs.planting import caught_as

@@ -3,12 +3,12 @@
 import contextlib
 from unittest.mock import patch
 
+from moorage.agent.errors import PoolUnreachable
 from moorage.agent.guests.admission import Admission
-from moorage.agent.ports import PoolUnreachable
 from moorage.agent.volumes.leftovers import Leftovers
 from moorage.agent.volumes.steps import Volumes
 from moorage.agent.workers import Found
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.volumes import VolumeStatus
 from tests.simulator import workload
 from tests.simulator.bugs.planting import caught_as
 from tests.simulator.faults import hardware

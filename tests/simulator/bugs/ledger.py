@@ -4,7 +4,8 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.ledger import checkpointing, compaction, cuts
+from moorage.ledger import compaction, cuts
+from moorage.ledger.side_stores import checkpointing
 from moorage.ledger.stream import Stream
 from moorage.ledger.writer import Writer
 from tests.simulator import workload

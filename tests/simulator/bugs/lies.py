@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from moorage.domain.hosts import Claimant
+from moorage.domain.fleet.hosts import Claimant
 from moorage.supervisor.decisions.restore_merge import RestoreMerge
 from moorage.supervisor.roll_call import RollCall
 from tests.simulator import workload
@@ -33,7 +33,7 @@ def forgetting_what_a_service_has_read():
     async def go_on(service, point):
         pass
 
-    return patch("moorage.runtime.service._pause_if_lost", go_on)
+    return patch("moorage.runtime.starting._pause_if_lost", go_on)
 
 
 @caught_as("paused for nothing", [network.echoes], _MOVES)

@@ -3,8 +3,8 @@
 from functools import partial
 from unittest.mock import patch
 
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Spec
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.guests.specs import Spec
 from moorage.messages import events
 from moorage.scheduler.decisions.hosts import maintenance
 from moorage.scheduler.decisions.queueing import queue

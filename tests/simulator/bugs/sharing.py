@@ -6,12 +6,12 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from moorage.domain.instances import Instance
+from moorage.domain.guests.instances import Instance
 from moorage.messages import events
 from moorage.scheduler.decisions.instances import leases
 from moorage.scheduler.decisions.queueing import queue, reserving
-from moorage.state import quotas
 from moorage.state.cell import Cell
+from moorage.state.sharing import quotas
 from tests.simulator import teams
 from tests.simulator.bugs import planting
 from tests.simulator.bugs.planting import changing

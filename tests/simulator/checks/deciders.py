@@ -12,8 +12,8 @@ from moorage.replay.rerun import is_placement
 from moorage.runtime.reconciling import SWEEP_EVERY_S
 from moorage.scheduler.decisions.queueing.queue import QUEUE
 from moorage.state.cell import Cell
-from moorage.state.checkpoint import checkpoint_of
 from moorage.state.fold import fold
+from moorage.state.history.checkpoint import checkpoint_of
 from moorage.state.table import Table
 from tests.simulator.checks.violations import Violation, require
 from tests.simulator.randomness import drawing_for

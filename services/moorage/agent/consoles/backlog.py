@@ -2,8 +2,8 @@
 
 import asyncio
 
-from moorage.agent.ports import HostError
-from moorage.domain.consoles import MAX_BACKLOG_BYTES
+from moorage.agent.errors import HostError
+from moorage.domain.guests.consoles import MAX_BACKLOG_BYTES
 
 
 class Backlog:

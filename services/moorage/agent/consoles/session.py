@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 import structlog
 
-from moorage.agent.ports import ConsoleStream, HostError, Hypervisor, NotNow
+from moorage.agent.errors import HostError, NotNow
+from moorage.agent.ports import ConsoleStream, Hypervisor
 from moorage.bus.tasks import race
-from moorage.domain.consoles import LEASE_S, MAX_READ_BYTES
 from moorage.domain.errors import Busy, Conflict, Invalid
+from moorage.domain.guests.consoles import LEASE_S, MAX_READ_BYTES
 from moorage.messages.consoles import Attach, Attached, Exchange, Written
-from moorage.messages.replies import ConsoleText
+from moorage.messages.views import ConsoleText
 
 _PACE_S = 0.02
 """Between two reads, and two writes. A flood then costs the cell 50 messages a second."""

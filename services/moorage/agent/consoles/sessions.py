@@ -9,8 +9,8 @@ import structlog
 from moorage.agent.consoles.session import Session
 from moorage.agent.ports import Hypervisor
 from moorage.bus.responder import Call, Responder
-from moorage.domain.consoles import LEASE_S, MAX_RECENT_SESSIONS, MAX_SCREENS, MAX_SESSIONS
 from moorage.domain.errors import Conflict, NotFound
+from moorage.domain.guests.consoles import LEASE_S, MAX_RECENT_SESSIONS, MAX_SCREENS, MAX_SESSIONS
 from moorage.messages.consoles import Attach, Attached, Exchange
 from moorage.messages.subjects import Subjects
 

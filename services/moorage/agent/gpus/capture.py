@@ -14,12 +14,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.agent.config import AgentConfig
+from moorage.agent.errors import HostError
 from moorage.agent.gpus import preview
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Nvml, VgpuLoad
 from moorage.agent.gpus.settings import GpuSettings
-from moorage.agent.ports import HostError, Sysfs
+from moorage.agent.ports import Sysfs
 from moorage.config.files import read_text
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import CardId

@@ -12,13 +12,15 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain, Hostdev
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.gpus.devices import Gpus, serves
 from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import CardNotReady, Device
 from moorage.agent.gpus.memory import GpuMemory, Holding, OwnPartition, Xid
 from moorage.agent.gpus.turns import CardTurns
 from moorage.agent.notes import Notes
-from moorage.agent.ports import Domain, Hostdev, HostError, Machine, NotNow
+from moorage.agent.ports import Machine
 from moorage.domain.ids import CardId, InstanceId, VgpuId, derive_uuid
 from moorage.messages.reports import DesiredClaim, DesiredVgpu
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain, Hostdev
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.discovery import EXCLUDED, GONE, Discovery, Listing, Located, Look, Seen
 from moorage.agent.gpus.finder import Finder, cause_of
 from moorage.agent.gpus.kind import NO_ROOM, CardNotReady, Device, Refused
@@ -19,8 +21,8 @@ from moorage.agent.gpus.nvidia.placements import free_below, start_for
 from moorage.agent.gpus.refusals import Refusals
 from moorage.agent.gpus.set_up import SetUp
 from moorage.agent.gpus.settings import GpuSettings
-from moorage.agent.ports import Domain, Hostdev, HostError, RunTool, Sysfs
-from moorage.domain.cards import Vgpu, profile_key
+from moorage.agent.ports import RunTool, Sysfs
+from moorage.domain.gpus.cards import Vgpu, profile_key
 from moorage.domain.ids import CardId
 from moorage.messages.reports import DesiredVgpu
 

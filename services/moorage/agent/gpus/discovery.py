@@ -7,7 +7,7 @@ from msgspec import Struct
 from moorage.agent.gpus.kind import Device, KindName, Reading, Traits
 from moorage.agent.gpus.memory import Holding, OwnPartition
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition, VgpuLoad
-from moorage.domain.cards import Card, CardModel, CardSet, Vgpu
+from moorage.domain.gpus.cards import Card, CardModel, CardSet, Vgpu
 from moorage.domain.ids import CardId, VgpuId
 
 GONE = "there is no such card at present: it has left the bus, or its driver is not loaded"

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.discovery import (
     DORMANT,
     EXCLUDED,
@@ -31,9 +32,9 @@ from moorage.agent.gpus.pci import Pci
 from moorage.agent.gpus.settings import GpuSettings
 from moorage.agent.gpus.sysfs import text_of
 from moorage.agent.gpus.vendor_vfio import VendorVfio
-from moorage.agent.ports import HostError, Sysfs
-from moorage.domain.cards import Card, Profile, Vgpu, profile_key
-from moorage.domain.catalogue import gpu_attributes
+from moorage.agent.ports import Sysfs
+from moorage.domain.gpus.cards import Card, Profile, Vgpu, profile_key
+from moorage.domain.gpus.catalogue import gpu_attributes
 from moorage.domain.ids import CardId
 
 _IDLE = "it holds nothing and offers nothing: its driver is not ready, or MIG has no partitions"

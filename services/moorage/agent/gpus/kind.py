@@ -5,9 +5,10 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from moorage.agent.domains import Hostdev
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia.nvml import CardFacts
-from moorage.agent.ports import Hostdev, HostError
-from moorage.domain.cards import CardModel, Profile, Vgpu
+from moorage.domain.gpus.cards import CardModel, Profile, Vgpu
 from moorage.domain.ids import CardId, VgpuId
 
 KindName = Literal["mdev", "vendor-vfio", "passthrough"]

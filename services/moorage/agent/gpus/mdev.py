@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
+from moorage.agent.domains import Hostdev
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import NO_ROOM, Device, Reading, Refused, Traits
 from moorage.agent.gpus.models import Models
 from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.sysfs import count_in, names_in, target_of, text_of
-from moorage.agent.ports import Hostdev, HostError, Sysfs
+from moorage.agent.ports import Sysfs
 from moorage.domain.ids import CardId, VgpuId
 
 _PARENTS = "class/mdev_bus"

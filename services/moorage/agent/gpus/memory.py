@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from moorage.agent.gpus.kind import Device, Traits
-from moorage.domain.cards import CardSet
+from moorage.domain.gpus.cards import CardSet
 from moorage.domain.ids import CardId, InstanceId, VgpuId
 
 

@@ -10,15 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import Offer
 from moorage.agent.gpus.nvidia import mig, mixed_sizes
 from moorage.agent.gpus.nvidia import types as nvidia
 from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.settings import GpuSettings
-from moorage.agent.ports import HostError
-from moorage.domain.cards import CardModel, Profile, profile_key
-from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES
+from moorage.domain.gpus.cards import CardModel, Profile, profile_key
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS, MIG_TYPES
 from moorage.domain.ids import CardId
 
 # The kernel's sample drivers: what each type takes from its parent's one pool.

@@ -5,14 +5,15 @@ An address outlives the card that it was written down for, so the device is veri
 
 from collections.abc import Collection, Sequence
 
+from moorage.agent.domains import Hostdev, PciDevices
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import Device, Offer, Reading, Traits
 from moorage.agent.gpus.mdev import Mdevs
 from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.gpus.pci import DEVICES, Pci
 from moorage.agent.gpus.settings import WholeCard
-from moorage.agent.ports import Hostdev, HostError, PciDevices
-from moorage.domain.cards import profile_key
-from moorage.domain.catalogue import PCI_MODELS, whole_card
+from moorage.domain.gpus.cards import profile_key
+from moorage.domain.gpus.catalogue import PCI_MODELS, whole_card
 from moorage.domain.ids import CardId, VgpuId
 
 _FUNCTIONS_OF_A_PORT = 8

@@ -1,10 +1,11 @@
 """The cards that this host's agent would find, for commands that run beside it."""
 
 from moorage.agent.config import AgentConfig
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.gpus.nvidia.nvml import Nvml
-from moorage.agent.ports import HostError, NotNow, Sysfs
+from moorage.agent.ports import Sysfs
 
 
 def preview_cards(config: AgentConfig, sysfs: Sysfs, nvml: Nvml | None) -> Discovery:

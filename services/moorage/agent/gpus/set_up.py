@@ -4,13 +4,14 @@ card has functions, and enabling those clears its partitions and its mixed-size 
 import contextlib
 from collections.abc import Collection
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.discovery import DORMANT, MIG, MIXED
 from moorage.agent.gpus.finder import Finder, cause_of
 from moorage.agent.gpus.memory import GpuMemory
 from moorage.agent.gpus.nvidia.nvml import Nvml
 from moorage.agent.gpus.nvidia.types import partition_of
 from moorage.agent.gpus.settings import GpuSettings
-from moorage.agent.ports import HostError, RunTool
+from moorage.agent.ports import RunTool
 from moorage.domain.ids import CardId
 from moorage.messages.reports import DesiredVgpu
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from moorage.config.documents import Mistake
-from moorage.domain.cards import CardModel, Profile, Sharing, profile_key, require_starts
 from moorage.domain.errors import Invalid, is_text, quoted
+from moorage.domain.gpus.cards import CardModel, Profile, Sharing, profile_key, require_starts
 from moorage.domain.limits import MAX_GPUS
 
 MAX_AMOUNT = 10**12

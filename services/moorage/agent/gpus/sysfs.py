@@ -4,7 +4,8 @@ import errno
 import os
 from pathlib import Path
 
-from moorage.agent.ports import HostError, Sysfs
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Sysfs
 from moorage.domain.errors import quoted
 
 _SYS = Path("/sys")

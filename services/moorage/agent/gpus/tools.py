@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.programs import excerpt, run
 
 

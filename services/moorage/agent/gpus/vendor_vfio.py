@@ -6,13 +6,15 @@ Nothing on the host says who gave it one, and a function lists only the types th
 import re
 from collections.abc import Collection, Sequence
 
+from moorage.agent.domains import Hostdev, PciDevices
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import NO_ROOM, Device, Reading, Refused, Traits
 from moorage.agent.gpus.models import Models
 from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.gpus.nvidia.types import VgpuType
 from moorage.agent.gpus.pci import DEVICES, Pci
 from moorage.agent.gpus.sysfs import count_in, names_in, text_of
-from moorage.agent.ports import Hostdev, HostError, PciDevices, Sysfs
+from moorage.agent.ports import Sysfs
 from moorage.domain.ids import CardId, VgpuId
 
 _CURRENT, _CREATABLE = "current_vgpu_type", "creatable_vgpu_types"

@@ -9,7 +9,8 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.agent.ports import HostError, Hypervisor, NotNow
+from moorage.agent.errors import HostError, NotNow
+from moorage.agent.ports import Hypervisor
 from moorage.domain.ids import InstanceId
 from moorage.domain.networks import reachable
 from moorage.messages.reports import DesiredClaim

@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.link.inventory import as_foreign, inventory_of
-from moorage.agent.ports import HostError, Hypervisor
+from moorage.agent.ports import Hypervisor
 from moorage.agent.settings import HostSettings
-from moorage.domain import shortages
-from moorage.domain.hosts import ForeignDomain, Inventory
-from moorage.domain.room import room_left
+from moorage.domain.fleet import shortages
+from moorage.domain.fleet.hosts import ForeignDomain, Inventory
+from moorage.domain.fleet.room import room_left
 from moorage.messages.reports import DesiredClaim
 
 

@@ -6,27 +6,22 @@ from collections.abc import Awaitable, Callable
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain, DomainDisk, DomainNic, DomainSpec, GuestFiles, SeedFacts
+from moorage.agent.errors import (
+    GuestFilesMissing,
+    HostError,
+    NotNow,
+    PoolUnreachable,
+    VolumeMissing,
+)
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests.media import Drives
 from moorage.agent.notes import Notes
-from moorage.agent.ports import (
-    Domain,
-    DomainDisk,
-    DomainNic,
-    DomainSpec,
-    GuestFiles,
-    GuestFilesMissing,
-    HostError,
-    Machine,
-    NotNow,
-    PoolUnreachable,
-    SeedFacts,
-    VolumeMissing,
-)
+from moorage.agent.ports import Machine
 from moorage.agent.volumes.leftovers import Leftovers
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import CloudInit, DesiredClaim, DesiredDisk
 
 log = structlog.get_logger()

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from moorage.agent.domains import Domain
+from moorage.agent.errors import HostError
 from moorage.agent.jobs import Jobs, Unfinished
-from moorage.agent.ports import Domain, HostError, Machine
+from moorage.agent.ports import Machine
 from moorage.domain.ids import InstanceId
-from moorage.domain.images import Image
+from moorage.domain.storage.images import Image
 from moorage.messages.reports import DesiredClaim, FetchImageUrl
 
 Media = tuple[Image | None, ...]

@@ -1,26 +1,20 @@
-"""A host's part in a move. `moorage.domain.moves` has the phases."""
+"""A host's part in a move. `moorage.domain.guests.moves` has the phases."""
 
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.domains import GuestFiles
+from moorage.agent.errors import GuestFilesMissing, HostError, NotNow, PoolUnreachable
 from moorage.agent.gpus.custody import Custody
 from moorage.agent.guests.admission import Admission
 from moorage.agent.guests.devices import Devices
 from moorage.agent.guests.steps import Guests, Step
 from moorage.agent.notes import Notes, Part, Run
-from moorage.agent.ports import (
-    GuestFiles,
-    GuestFilesMissing,
-    HostError,
-    Machine,
-    NotNow,
-    PoolUnreachable,
-    Pulse,
-)
+from moorage.agent.ports import Machine, Pulse
 from moorage.agent.workers import Found
-from moorage.domain.moves import Handover
-from moorage.domain.transfers import TargetPaths
-from moorage.domain.volumes import is_shared
+from moorage.domain.guests.moves import Handover
+from moorage.domain.guests.transfers import TargetPaths
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import DesiredClaim, DesiredMove
 
 _LOOK_EVERY_S = 1.0

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import structlog
 
-from moorage.agent.ports import Domain, HostError, Hypervisor
+from moorage.agent.domains import Domain
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Hypervisor
+from moorage.domain.guests.pauses import PauseCause
 from moorage.domain.ids import InstanceId
-from moorage.domain.pauses import PauseCause
 
 log = structlog.get_logger()
 

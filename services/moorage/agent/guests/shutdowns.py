@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import structlog
 
+from moorage.agent.errors import HostError
 from moorage.agent.notes import Notes, PowerCut
-from moorage.agent.ports import HostError, Hypervisor
+from moorage.agent.ports import Hypervisor
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import DesiredClaim
 

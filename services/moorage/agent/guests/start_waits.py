@@ -3,18 +3,18 @@
 import asyncio
 from dataclasses import dataclass
 
-from moorage.agent.gpus.kind import CardNotReady
-from moorage.agent.guests.admission import HostLacks
-from moorage.agent.ports import (
+from moorage.agent.errors import (
     DiskLocked,
     GuestFilesMissing,
     HostError,
     PoolUnreachable,
     VolumeMissing,
 )
-from moorage.domain.holdups import Holdup
-from moorage.domain.instances import ClaimStatus
-from moorage.domain.volumes import is_shared
+from moorage.agent.gpus.kind import CardNotReady
+from moorage.agent.guests.admission import HostLacks
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.guests.holdups import Holdup
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import DesiredClaim
 
 PATIENCE_S = 120

@@ -14,6 +14,8 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.guests.addresses import GuestAddresses
 from moorage.agent.guests.admission import Admission
 from moorage.agent.guests.devices import Devices
@@ -23,11 +25,11 @@ from moorage.agent.guests.shutdowns import Shutdowns
 from moorage.agent.guests.start_waits import StartWait
 from moorage.agent.jobs import Unfinished
 from moorage.agent.notes import Notes, Run
-from moorage.agent.ports import Domain, HostError, Hypervisor, NotNow
+from moorage.agent.ports import Hypervisor
 from moorage.agent.settings import HostSettings
 from moorage.agent.workers import Found
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import ClaimStatus
 from moorage.messages.reports import DesiredClaim
 
 MAX_RESTARTS = 3

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import libvirt
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor import handles
 from moorage.agent.hypervisor.definition import disk_target
-from moorage.agent.ports import HostError, NotNow
 from moorage.domain.ids import InstanceId, VolumeId
 
 _GONE = "the guest went down while its disks were being copied"

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import libvirt
 
-from moorage.agent.ports import DiskLocked, HostError, NotNow
+from moorage.agent.errors import DiskLocked, HostError, NotNow
 
 T = TypeVar("T")
 

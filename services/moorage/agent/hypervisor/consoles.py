@@ -15,7 +15,7 @@ from moorage.agent.consoles.backlog import Backlog
 from moorage.agent.hypervisor import handles
 from moorage.agent.ports import ConsoleStream
 from moorage.agent.storage import threads
-from moorage.domain.consoles import ConsoleKind
+from moorage.domain.guests.consoles import ConsoleKind
 from moorage.domain.ids import InstanceId
 
 Ask = Callable[[Callable[[libvirt.virConnect], Any]], Awaitable[Any]]

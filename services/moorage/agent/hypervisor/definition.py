@@ -12,18 +12,18 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from msgspec import Struct
 
-from moorage.agent.hypervisor.settings import DomainType
-from moorage.agent.ports import (
+from moorage.agent.domains import (
     DiskSource,
     DomainDisk,
     DomainNic,
     DomainSpec,
     GuestFiles,
-    HostError,
     PciDevices,
 )
-from moorage.domain.instances import Platform
-from moorage.domain.slots import Topology
+from moorage.agent.errors import HostError
+from moorage.agent.hypervisor.settings import DomainType
+from moorage.domain.guests.slots import Topology
+from moorage.domain.guests.specs import Platform
 
 DISK_ALIAS_PREFIX = "ua-disk-"
 """With a slot's number, the name of its disk. libvirt keeps aliases that start with ua-."""

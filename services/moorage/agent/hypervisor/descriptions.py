@@ -5,13 +5,13 @@ from pathlib import PurePath
 from typing import Literal
 from xml.etree.ElementTree import Element, fromstring
 
+from moorage.agent.domains import Domain
 from moorage.agent.hypervisor.definition import (
     DISK_ALIAS_PREFIX,
     DRIVE_ALIAS_PREFIX,
     GUEST_AGENT_CHANNEL,
     PCI_ADDRESS_PARTS,
 )
-from moorage.agent.ports import Domain
 from moorage.domain.ids import VgpuId
 from moorage.domain.names import natural_order
 

@@ -11,10 +11,10 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import libvirt
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
+from moorage.domain.guests.transfers import FileDigest
 from moorage.domain.ids import InstanceId
 from moorage.domain.sizes import MIB
-from moorage.domain.transfers import FileDigest
 
 # libvirt's client keeps in memory all that arrives faster than it is written. This bounds that.
 RANGE_BYTES = 128 * MIB

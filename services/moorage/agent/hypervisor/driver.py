@@ -14,6 +14,8 @@ from typing import TypeVar
 import libvirt
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain, DomainDisk, DomainSpec
+from moorage.agent.errors import HostError, HostShuttingDown
 from moorage.agent.hypervisor import (
     apparmor,
     consoles,
@@ -31,18 +33,10 @@ from moorage.agent.hypervisor.events import Subscription
 from moorage.agent.hypervisor.files import ConsoleLogs, TpmLinks, is_host_shutting_down, tpm_folder
 from moorage.agent.hypervisor.lanes import Lanes
 from moorage.agent.hypervisor.settings import LibvirtSettings
-from moorage.agent.ports import (
-    Capabilities,
-    ConsoleStream,
-    Domain,
-    DomainDisk,
-    DomainSpec,
-    HostError,
-    HostShuttingDown,
-)
-from moorage.domain.consoles import ConsoleKind
+from moorage.agent.ports import Capabilities, ConsoleStream
+from moorage.domain.guests.consoles import ConsoleKind
+from moorage.domain.guests.transfers import TargetPaths
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import TargetPaths
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 import libvirt
 import structlog
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor.connection import KEEPALIVE_MISSES, KEEPALIVE_S, connected
-from moorage.agent.ports import HostError, NotNow
 
 log = structlog.get_logger()
 

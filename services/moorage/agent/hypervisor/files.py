@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.files import ensure_folder, is_present, remove_tree
 from moorage.domain.ids import InstanceId
 

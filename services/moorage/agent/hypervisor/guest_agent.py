@@ -2,8 +2,8 @@
 
 import libvirt
 
+from moorage.agent.errors import NotNow
 from moorage.agent.hypervisor import descriptions, handles
-from moorage.agent.ports import NotNow
 from moorage.domain.ids import InstanceId
 
 _ANSWERS_WITHIN_S = 15

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import libvirt
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor import descriptions
 from moorage.agent.hypervisor.endings import Endings, Reason
-from moorage.agent.ports import Domain, HostError, NotNow
+from moorage.domain.guests.pauses import PauseCause
 from moorage.domain.ids import InstanceId
-from moorage.domain.pauses import PauseCause
 
 _REASONS: dict[int, Reason] = {
     libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN: "forgotten",

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import libvirt
 
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor import descriptions
 from moorage.agent.hypervisor.definition import Site
 from moorage.agent.hypervisor.settings import DomainType
 from moorage.agent.nameplate import boot_id
-from moorage.agent.ports import Capabilities, HostError
+from moorage.agent.ports import Capabilities
 
 
 def read_capabilities(

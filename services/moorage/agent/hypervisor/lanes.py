@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from moorage.agent.ports import NotNow
+from moorage.agent.errors import NotNow
 from moorage.agent.storage import threads
 
 T = TypeVar("T")

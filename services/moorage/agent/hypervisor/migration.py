@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import libvirt
 
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor import handles
 from moorage.agent.hypervisor.target_paths import fitted_xml
-from moorage.agent.ports import HostError
+from moorage.domain.guests.transfers import TargetPaths
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import TargetPaths
 
 _FLAGS = (
     libvirt.VIR_MIGRATE_LIVE

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, fromstring, tostring
 
+from moorage.agent.domains import DiskSource, DomainSpec
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor.definition import SEED_SERIAL, Site, bridge_of, nvram_path
-from moorage.agent.ports import DiskSource, DomainSpec, HostError
-from moorage.domain.transfers import TargetPaths
+from moorage.domain.guests.transfers import TargetPaths
 
 
 def paths_for(spec: DomainSpec, site: Site) -> TargetPaths:

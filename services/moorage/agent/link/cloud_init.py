@@ -1,6 +1,7 @@
 """How the agent comes by a guest's user data and keys, and hands them back."""
 
-from moorage.agent.ports import HostError, NotNow, Storage
+from moorage.agent.errors import HostError, NotNow
+from moorage.agent.ports import Storage
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call, Responder
 from moorage.domain.errors import MoorageError, NotFound

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 from typing import TypeVar
 
-from moorage.domain.cards import Vgpu
+from moorage.domain.fleet.trimming import trimmed_claim, trimmed_volume
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.domain.ids import VolumeId
-from moorage.domain.instances import ClaimStatus
 from moorage.domain.limits import MAX_STATUS_BYTES
-from moorage.domain.trimming import trimmed_claim, trimmed_volume
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.volumes import VolumeStatus
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
 from moorage.messages.reports import (

@@ -12,7 +12,7 @@ from moorage.agent.notes import Notes
 from moorage.agent.ports import Nameplate
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Conflict
-from moorage.domain.hosts import Inventory
+from moorage.domain.fleet.hosts import Inventory
 from moorage.domain.restores import HostMemory
 from moorage.messages.codec import encode
 from moorage.messages.pieces import Pieces

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from moorage.agent.ports import NotNow
+from moorage.agent.errors import NotNow
 from moorage.bus.connection import Bus
 from moorage.domain.errors import MoorageError, NotFound
-from moorage.domain.images import Image
-from moorage.domain.urls import is_masked
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.urls import is_masked
 from moorage.messages.reports import FetchImageUrl, ImageUrl
 
 _TIMEOUT_S = 10

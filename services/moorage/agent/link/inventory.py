@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain
 from moorage.agent.gpus.discovery import Discovery
-from moorage.agent.ports import Capabilities, Domain
+from moorage.agent.ports import Capabilities
 from moorage.agent.settings import HostSettings
-from moorage.domain.abilities import ABILITIES
-from moorage.domain.hosts import ForeignDomain, Inventory, Resource
-from moorage.domain.volumes import Pool
+from moorage.domain.fleet.abilities import ABILITIES
+from moorage.domain.fleet.hosts import ForeignDomain, Inventory, Resource
+from moorage.domain.storage.volumes import Pool
 from moorage.messages.reports import DesiredClaim
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from moorage.agent.gpus.discovery import Discovery
-from moorage.domain.cards import profile_key
+from moorage.domain.gpus.cards import profile_key
 from moorage.domain.sizes import MIB
-from moorage.messages.replies import GpuLoad
 from moorage.messages.reports import DesiredClaim
+from moorage.messages.views import GpuLoad
 
 _LABELS = ("project", "instance_name", "gpu", "card", "profile")
 """Prometheus keeps `instance` for the target that it scrapes."""

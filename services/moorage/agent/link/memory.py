@@ -5,15 +5,16 @@ from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
-from moorage.agent.ports import Domain
-from moorage.domain.cards import Vgpu
-from moorage.domain.descriptions import Description
-from moorage.domain.images import Image
-from moorage.domain.instances import Order, Shape, Spec
+from moorage.agent.domains import Domain
+from moorage.domain.fleet.trimming import trimmed_claim
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.claims import Order
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.slots import Disk
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, LastDesired, SeenDomain
-from moorage.domain.slots import Disk
-from moorage.domain.trimming import trimmed_claim
-from moorage.domain.urls import masked
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.urls import masked
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
 from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.gpus.discovery import Discovery
 from moorage.agent.link.loads import loads_of
-from moorage.agent.ports import HostError, Hypervisor, NotNow
+from moorage.agent.ports import Hypervisor
 from moorage.bus.responder import Call, Responder
 from moorage.domain.errors import Unavailable
-from moorage.messages.replies import ConsoleText, GpuLoads
 from moorage.messages.reports import DesiredClaim, FetchConsole, FetchLoads
 from moorage.messages.subjects import Subjects
+from moorage.messages.views import ConsoleText, GpuLoads
 
 _CONSOLE_BYTES = 256 * 1024
 

@@ -10,7 +10,7 @@ import structlog
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPublicKeyTypes
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage import threads
 from moorage.agent.storage.files import replacing
 from moorage.agent.storage.programs import run_tool

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.copying import Copier
 from moorage.agent.storage.disks import BASE_NAMES, DISK_NAMES, Base, backing_name
 from moorage.domain.errors import Invalid
-from moorage.domain.images import HEADER_BYTES, DiskFormat, Image, read_header
-from moorage.domain.transfers import PackedVolume
+from moorage.domain.guests.transfers import PackedVolume
+from moorage.domain.storage.headers import HEADER_BYTES, read_header
+from moorage.domain.storage.images import DiskFormat, Image
 from moorage.messages.reports import DesiredVolume
 
 _VERSION_AND_LENGTH = struct.Struct(">4xI92xI")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.files import BLOCK_BYTES, create_private, is_blank
-from moorage.domain.transfers import FileDigest
+from moorage.domain.guests.transfers import FileDigest
 
 Advance = Callable[[], None]
 """Called after each bit of progress. It raises `HostError` if the work is no longer wanted."""

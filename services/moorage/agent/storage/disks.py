@@ -10,7 +10,8 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.agent.ports import DiskSource, HostError, VolumeMissing
+from moorage.agent.domains import DiskSource
+from moorage.agent.errors import HostError, VolumeMissing
 from moorage.agent.storage.copying import Advance
 from moorage.agent.storage.files import (
     PRIVATE_FILE,
@@ -22,8 +23,8 @@ from moorage.agent.storage.files import (
     write_sparse,
 )
 from moorage.agent.storage.programs import run_tool
-from moorage.domain.images import DiskFormat
 from moorage.domain.sizes import MIB
+from moorage.domain.storage.images import DiskFormat
 
 DISK_NAMES: dict[DiskFormat, str] = {"qcow2": "disk.qcow2", "raw": "disk.raw"}
 BASE_NAMES: dict[DiskFormat, str] = {"qcow2": "base.qcow2", "raw": "base.raw"}

@@ -10,12 +10,12 @@ import shlex
 import uuid
 from pathlib import Path
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.files import create_private, ensure_folder, is_present, sync
 from moorage.agent.storage.settings import PoolSettings
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName, PoolId
-from moorage.domain.volumes import Pool
+from moorage.domain.storage.volumes import Pool
 
 MARKER_FILE = ".moorage-shared"
 

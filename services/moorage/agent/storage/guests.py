@@ -5,7 +5,8 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from moorage.agent.ports import GuestFilesMissing, HostError, SeedFacts
+from moorage.agent.domains import SeedFacts
+from moorage.agent.errors import GuestFilesMissing, HostError
 from moorage.agent.storage.copying import Advance, Copier, describe
 from moorage.agent.storage.files import (
     create_private,
@@ -21,8 +22,8 @@ from moorage.agent.storage.files import (
 from moorage.agent.storage.programs import run_tool
 from moorage.agent.storage.seeds import build_seed, read_seed, read_seed_id
 from moorage.domain.errors import quoted
+from moorage.domain.guests.transfers import FileDigest
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.transfers import FileDigest
 from moorage.messages.reports import CloudInit
 
 _COPY_S = 120

@@ -7,15 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from moorage.agent.ports import (
-    NO_FACTS,
-    DiskSource,
-    GuestFiles,
-    HostError,
-    PoolUnreachable,
-    SeedFacts,
-    VolumeMissing,
-)
+from moorage.agent.domains import NO_FACTS, DiskSource, GuestFiles, SeedFacts
+from moorage.agent.errors import HostError, PoolUnreachable, VolumeMissing
 from moorage.agent.storage import threads
 from moorage.agent.storage.arrivals import Arrival
 from moorage.agent.storage.copying import Advance, Copier, describe
@@ -23,19 +16,19 @@ from moorage.agent.storage.disks import Base
 from moorage.agent.storage.files import remove_tree
 from moorage.agent.storage.folders import PoolFolder
 from moorage.agent.storage.guests import GuestFolders, pack_folder
-from moorage.agent.storage.images import ImageCache, link_base
+from moorage.agent.storage.images.copies import ImageCache, link_base
 from moorage.agent.storage.limits import TimeLimits
-from moorage.agent.storage.plugin_volumes import PluginVolumes
-from moorage.agent.storage.plugins import Plugin
+from moorage.agent.storage.plugins.calls import Plugin
+from moorage.agent.storage.plugins.volumes import PluginVolumes
 from moorage.agent.storage.probing import PoolProber
 from moorage.agent.storage.settings import PoolSettings, require_consistent
 from moorage.agent.storage.volumes import DirectoryVolumes, Located, PoolVolumes
 from moorage.domain.errors import quoted
+from moorage.domain.guests.transfers import PackedVolume, TransferManifest
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image
 from moorage.domain.sizes import show_mib
-from moorage.domain.transfers import PackedVolume, TransferManifest
-from moorage.domain.volumes import Pool, Stored, is_shared
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import Pool, Stored, is_shared
 from moorage.messages.reports import CloudInit, DesiredVolume
 
 T = TypeVar("T")

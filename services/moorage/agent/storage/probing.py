@@ -12,14 +12,14 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage import threads
 from moorage.agent.storage.folders import PoolFolder
-from moorage.agent.storage.images import prune
+from moorage.agent.storage.images.copies import prune
 from moorage.agent.storage.limits import TimeLimits
-from moorage.agent.storage.plugins import find_plugins, fingerprint
+from moorage.agent.storage.plugins.calls import find_plugins, fingerprint
 from moorage.agent.storage.space import Usage, apportion, measure
-from moorage.domain.volumes import Pool
+from moorage.domain.storage.volumes import Pool
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.domain.errors import is_text
 
 MAX_OUTPUT_BYTES = 1 << 20

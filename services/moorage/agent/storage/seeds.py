@@ -9,7 +9,8 @@ import pycdlib
 import yaml
 from pycdlib.pycdlibexception import PyCdlibException
 
-from moorage.agent.ports import NO_FACTS, HostError, SeedFacts
+from moorage.agent.domains import NO_FACTS, SeedFacts
+from moorage.agent.errors import HostError
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit, DesiredNic
 

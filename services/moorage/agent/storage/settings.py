@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.images import DiskFormat
 from moorage.domain.names import require_name, require_text
 from moorage.domain.sizes import parse_mib
+from moorage.domain.storage.images import DiskFormat
 
 PLUGIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 

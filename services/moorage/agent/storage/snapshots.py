@@ -12,7 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.agent.ports import DiskSource, GuestFilesMissing, HostError
+from moorage.agent.domains import DiskSource
+from moorage.agent.errors import GuestFilesMissing, HostError
 from moorage.agent.storage.arrivals import Arrival
 from moorage.agent.storage.copying import Copier, data_blocks
 from moorage.agent.storage.disks import DISK_NAMES, Base, convert, disk_mib
@@ -26,12 +27,12 @@ from moorage.agent.storage.files import (
     remove_tree,
 )
 from moorage.agent.storage.guests import portable_files
-from moorage.agent.storage.images import keep_copy, link_base
+from moorage.agent.storage.images.copies import keep_copy, link_base
 from moorage.agent.storage.pools import HostStorage
+from moorage.domain.guests.transfers import FileDigest, PackedVolume
 from moorage.domain.sizes import MIB
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.transfers import FileDigest, PackedVolume
-from moorage.domain.volumes import Contents, SavedFile, Stored
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Contents, SavedFile, Stored
 from moorage.messages.reports import DesiredOrigin, DesiredVolume
 
 Write = Callable[[int, bytes], None]

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from moorage.agent.ports import DiskSource, HostError
+from moorage.agent.domains import DiskSource
+from moorage.agent.errors import HostError
 from moorage.agent.storage.arrivals import Arrival
 from moorage.agent.storage.disks import (
     Base,
@@ -16,7 +17,7 @@ from moorage.agent.storage.disks import (
 )
 from moorage.agent.storage.files import draft_of, is_present, making, remove_tree
 from moorage.agent.storage.folders import PoolFolder
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 
 FetchBase = Callable[[DesiredVolume], Base | None]

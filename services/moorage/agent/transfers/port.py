@@ -5,19 +5,21 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from moorage.agent.domains import DomainSpec, GuestFiles
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.hypervisor import downloads, migration
 from moorage.agent.hypervisor.addresses import is_socket, require_address
 from moorage.agent.hypervisor.connection import visiting
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
 from moorage.agent.hypervisor.lanes import Lanes
-from moorage.agent.ports import DomainSpec, GuestFiles, HostError, NotNow, Pulse
+from moorage.agent.ports import Pulse
 from moorage.agent.storage.copying import Copier
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.transfers.progress import UNWANTED, pulsing
 from moorage.domain.errors import Invalid
+from moorage.domain.guests.transfers import FileDigest, TargetPaths, TransferManifest
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.transfers import FileDigest, TargetPaths, TransferManifest
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 
 _PROBE_S = 20.0

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from moorage.agent.ports import HostError, Pulse
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Pulse
 from moorage.agent.storage.copying import Advance
 
 T = TypeVar("T")

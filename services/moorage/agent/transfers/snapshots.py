@@ -6,19 +6,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from moorage.agent.errors import HostError
 from moorage.agent.hypervisor import backups, downloads
 from moorage.agent.hypervisor.connection import visiting
 from moorage.agent.hypervisor.driver import LibvirtHypervisor
-from moorage.agent.ports import HostError, Progress
+from moorage.agent.ports import Progress
 from moorage.agent.storage.copying import Advance
 from moorage.agent.storage.pools import HostStorage
 from moorage.agent.storage.snapshots import Copied, SnapshotFolder, SnapshotReader, Write
 from moorage.agent.transfers.port import require_peer
 from moorage.agent.transfers.progress import UNWANTED, pulsing
 from moorage.bus.backoff import pauses
+from moorage.domain.guests.transfers import FileDigest
 from moorage.domain.ids import InstanceId
-from moorage.domain.transfers import FileDigest
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredOrigin, DesiredVolume
 
 T = TypeVar("T")

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.jobs import Jobs
-from moorage.agent.ports import HostError, Machine, NotNow, Progress
+from moorage.agent.ports import Machine, Progress
 from moorage.agent.volumes.freezing import Freezer
 from moorage.domain.ids import VolumeId
 from moorage.domain.sizes import MIB
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 
 TELL_EVERY_S = 3.0

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
+from moorage.agent.errors import HostError, NotNow
 from moorage.agent.notes import Notes
-from moorage.agent.ports import HostError, Hypervisor, NotNow
+from moorage.agent.ports import Hypervisor
 from moorage.bus.backoff import pauses
 from moorage.domain.ids import InstanceId
 

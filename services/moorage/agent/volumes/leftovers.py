@@ -3,10 +3,11 @@
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.errors import PoolUnreachable
 from moorage.agent.notes import Notes
-from moorage.agent.ports import PoolUnreachable, Storage
+from moorage.agent.ports import Storage
 from moorage.domain.ids import PoolId, VolumeId
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import DesiredVolume
 
 log = structlog.get_logger()

@@ -3,13 +3,14 @@
 import structlog
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError, PoolUnreachable, VolumeMissing
 from moorage.agent.jobs import Unfinished
-from moorage.agent.ports import HostError, Machine, PoolUnreachable, VolumeMissing
+from moorage.agent.ports import Machine
 from moorage.agent.volumes.copies import Copies, is_copy
 from moorage.agent.volumes.leftovers import Leftovers
 from moorage.agent.workers import Found
 from moorage.domain.ids import PoolId, VolumeId
-from moorage.domain.volumes import Stored, VolumeStatus, is_shared
+from moorage.domain.storage.volumes import Stored, VolumeStatus, is_shared
 from moorage.messages.reports import DesiredVolume
 
 _RETRY_S = 10.0

@@ -26,8 +26,8 @@ from moorage.cli.render.output import (
     print_table,
     say,
 )
-from moorage.domain.card_use import CardUse, vacancies
 from moorage.domain.errors import Invalid
+from moorage.domain.gpus.card_use import CardUse, vacancies
 
 
 def discover(

@@ -15,8 +15,8 @@ from moorage.cli.render.output import print_json, print_table, say
 from moorage.cli.session import asking, changing, narrating
 from moorage.cli.stated_images import StatedImage
 from moorage.client import AddImage, Busy, CaptureImage, Image
-from moorage.domain.images import DiskFormat, Firmware, GuestOs
 from moorage.domain.sizes import parse_mib, show_mib
+from moorage.domain.storage.images import DiskFormat, Firmware, GuestOs
 
 app = App(name="image")
 

@@ -11,11 +11,7 @@ from moorage.cli.invocation import Call
 from moorage.cli.placement import CopyStorage
 from moorage.cli.render.output import print_by_project, print_json, say
 from moorage.cli.session import asking, changing
-from moorage.client import (
-    CreateSnapshot,
-    RestoreSnapshot,
-    SnapshotView,
-)
+from moorage.client import CreateSnapshot, RestoreSnapshot, SnapshotView
 from moorage.domain.sizes import show_mib
 from moorage.messages.commands import DeleteSnapshot
 

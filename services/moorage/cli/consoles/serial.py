@@ -18,7 +18,7 @@ from moorage.bus.tasks import race
 from moorage.cli.render.console import ConsolePrinter
 from moorage.cli.render.output import note
 from moorage.client import Conflict, Console
-from moorage.domain.consoles import MAX_WRITE_BYTES
+from moorage.domain.guests.consoles import MAX_WRITE_BYTES
 
 _STDIN, _STDOUT = 0, 1
 _LEAVE = b"\x1d"

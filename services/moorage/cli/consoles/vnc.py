@@ -9,7 +9,7 @@ from moorage.bus.tasks import race
 from moorage.cli.consoles import peers
 from moorage.cli.render.output import note, print_json, say
 from moorage.client import Client, Conflict, Console, Invalid, MoorageError
-from moorage.domain.consoles import MAX_WRITE_BYTES
+from moorage.domain.guests.consoles import MAX_WRITE_BYTES
 
 _LOOPBACK = "127.0.0.1"
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from moorage.domain.names import natural_order
-from moorage.messages.replies import CardView
+from moorage.messages.views import CardView
 
 _SERIES = re.compile(r"(.*-\d+)([A-Z]\w*)")
 

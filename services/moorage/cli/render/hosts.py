@@ -16,7 +16,7 @@ from moorage.cli.render.output import (
 )
 from moorage.domain.errors import plain
 from moorage.domain.sizes import show_mib
-from moorage.messages.replies import DrainPlan, HostView
+from moorage.messages.views import DrainPlan, HostView
 from moorage.messages.wording import show_cordon
 
 

@@ -28,7 +28,8 @@ from moorage.client import (
 from moorage.domain.projects import DEFAULT_PROJECT, full_name
 from moorage.domain.sizes import show_mib
 from moorage.messages.event_wording import show_gpus
-from moorage.messages.replies import GpuLoad, NicView
+from moorage.messages.replies import NicView
+from moorage.messages.views import GpuLoad
 
 
 class Reached(Struct, frozen=True):

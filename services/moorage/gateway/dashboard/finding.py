@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance
 from moorage.domain.names import natural_order
-from moorage.domain.volumes import Volume
+from moorage.domain.storage.volumes import Volume
 from moorage.state.cell import Cell
 from moorage.state.views.instances import instance_view, shown_state
 from moorage.state.views.volumes import volume_view

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from moorage.domain.errors import NotFound, quoted
-from moorage.domain.instances import Claim
+from moorage.domain.guests.claims import Claim
 from moorage.gateway.answering import Answer, not_for_members, point_of
 from moorage.gateway.api.reading import query_of
 from moorage.gateway.dashboard.files import Files
@@ -17,7 +17,7 @@ from moorage.gateway.past import Past
 from moorage.gateway.scout import Mark, Sample
 from moorage.gateway.stretch import Stretch
 from moorage.messages.events import InstanceDeletionOrdered
-from moorage.messages.replies import HostView, InstanceView
+from moorage.messages.views import HostView, InstanceView
 from moorage.replay.explain import Placement, explain
 from moorage.state.views.hosts import host_view
 from moorage.state.views.instances import instance_view

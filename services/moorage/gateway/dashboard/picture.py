@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from moorage.domain.card_use import CardUse, all_vacancies
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Shape
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.gpus.card_use import CardUse, all_vacancies
+from moorage.domain.guests.specs import Shape
 from moorage.domain.names import natural_order
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.gateway.dashboard.finding import Row, in_trouble, rows_of, states_of
 from moorage.gateway.scout import ToldMoment
 from moorage.gateway.usage import HostUsage, Usage, added_up, hosts_of, usage_of_host, uses_in

@@ -11,9 +11,9 @@ from moorage.messages import events as e
 from moorage.messages.commands import CreateNetwork, DeleteNetwork
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
-from moorage.messages.replies import HeldAddress, NetworkView, Page
-from moorage.state.authorization import sees_instance
+from moorage.messages.views import HeldAddress, NetworkView, Page
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import sees_instance
 from moorage.state.deciding.context import Context
 from moorage.state.nics import addressed_in
 

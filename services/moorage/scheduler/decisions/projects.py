@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.domain.cards import profile_key
 from moorage.domain.errors import Conflict, Invalid, NotFound, quoted, suggestion
+from moorage.domain.gpus.cards import profile_key
 from moorage.domain.ids import VolumeId
 from moorage.domain.limits import MAX_MEMBERS, require_at_most
 from moorage.domain.projects import DEFAULT_PROJECT
@@ -18,11 +18,11 @@ from moorage.messages.commands import (
 )
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
-from moorage.messages.replies import Page, ProjectView
-from moorage.state.authorization import require_member, sees_project
+from moorage.messages.views import Page, ProjectView
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import require_member, sees_project
 from moorage.state.deciding.context import Context
-from moorage.state.shares import exactly, shares_of
+from moorage.state.sharing.shares import exactly, shares_of
 from moorage.state.views.sharing import project_view
 
 

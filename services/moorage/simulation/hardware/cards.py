@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.agent.gpus.nvidia import types as nvidia
-from moorage.domain.cards import CardModel, Profile
-from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_TYPES, MIXED_SIZE_CARDS, PCI_MODELS
+from moorage.domain.gpus.cards import CardModel, Profile
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS, MIG_TYPES, MIXED_SIZE_CARDS, PCI_MODELS
 from moorage.domain.ids import CardId
 
 CardKind = Literal["mdev", "sriov-mdev", "vendor-vfio", "passthrough"]

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Generator
 
 from moorage.agent.consoles.backlog import Backlog
-from moorage.domain.consoles import ConsoleKind
+from moorage.domain.guests.consoles import ConsoleKind
 from moorage.simulation.hardware.domains import SimDomain
 
 _MAX_LINE_BYTES = 4096

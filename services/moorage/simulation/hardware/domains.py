@@ -5,8 +5,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ports import Capabilities, Domain, DomainDisk, DomainSpec, HostError, PciDevices
-from moorage.domain.pauses import PauseCause
+from moorage.agent.domains import Domain, DomainDisk, DomainSpec, PciDevices
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Capabilities
+from moorage.domain.guests.pauses import PauseCause
 
 
 class SimGuestAgent(Struct):

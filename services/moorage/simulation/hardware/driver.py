@@ -13,8 +13,9 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ports import HostError, PciDevices
-from moorage.domain.cards import Profile
+from moorage.agent.domains import PciDevices
+from moorage.agent.errors import HostError
+from moorage.domain.gpus.cards import Profile
 from moorage.simulation.controls import Fault
 from moorage.simulation.hardware.cards import SimCard, bus_of
 from moorage.simulation.hardware.slots import SimPartition, free_starts, room_for

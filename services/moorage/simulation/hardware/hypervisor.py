@@ -7,21 +7,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from moorage.agent.ports import (
-    Capabilities,
-    ConsoleStream,
-    DiskLocked,
-    Domain,
-    DomainDisk,
-    DomainSpec,
-    HostError,
-    HostShuttingDown,
-    NotNow,
-    PciDevices,
-)
-from moorage.domain.consoles import ConsoleKind
+from moorage.agent.domains import Domain, DomainDisk, DomainSpec, PciDevices
+from moorage.agent.errors import DiskLocked, HostError, HostShuttingDown, NotNow
+from moorage.agent.ports import Capabilities, ConsoleStream
+from moorage.domain.guests.consoles import ConsoleKind
+from moorage.domain.guests.pauses import PauseCause
 from moorage.domain.ids import InstanceId, VgpuId, derive_uuid
-from moorage.domain.pauses import PauseCause
 from moorage.simulation.hardware.consoles import SimConsoles
 from moorage.simulation.hardware.domains import (
     SimDomain,

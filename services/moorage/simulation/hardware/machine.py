@@ -8,12 +8,13 @@ from typing import ClassVar
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
+from moorage.agent.domains import Domain, PciDevices
 from moorage.agent.gpus.devices import Gpus
 from moorage.agent.gpus.discovery import Discovery, Listing, Look
 from moorage.agent.gpus.kind import Device
 from moorage.agent.gpus.memory import GpuMemory
 from moorage.agent.gpus.nvidia.nvml import Nvml
-from moorage.agent.ports import Capabilities, Domain, Machine, Nameplate, PciDevices, Sysfs
+from moorage.agent.ports import Capabilities, Machine, Nameplate, Sysfs
 from moorage.domain.ids import CardId, HostName, derive_uuid
 from moorage.simulation.controls import Inspection, SeenDomain, SeenPartition, SeenVgpu
 from moorage.simulation.fleet import FleetHost

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import count
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia.nvml import (
     CardBroken,
     CardFacts,
@@ -12,7 +13,6 @@ from moorage.agent.gpus.nvidia.nvml import (
     TypeFacts,
     VgpuLoad,
 )
-from moorage.agent.ports import HostError
 from moorage.domain.ids import CardId
 from moorage.simulation.hardware.cards import SimCard
 from moorage.simulation.hardware.driver import SimDriver

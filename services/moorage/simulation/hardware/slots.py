@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from moorage.domain.cards import Profile
+from moorage.domain.gpus.cards import Profile
 
 
 class SimPartition(Struct, frozen=True):

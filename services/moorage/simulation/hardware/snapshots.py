@@ -3,11 +3,12 @@
 import hashlib
 import itertools
 
-from moorage.agent.ports import GuestFilesMissing, HostError, NotNow, Progress
+from moorage.agent.errors import GuestFilesMissing, HostError, NotNow
+from moorage.agent.ports import Progress
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.domain.sizes import MIB
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import Contents, SavedFile, Stored
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import Contents, SavedFile, Stored
 from moorage.messages.reports import DesiredOrigin, DesiredVolume
 from moorage.simulation.hardware.hypervisor import SimHypervisor
 from moorage.simulation.hardware.storage import SimSnapshot, SimVolume

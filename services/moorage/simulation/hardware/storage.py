@@ -6,22 +6,19 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ports import (
-    NO_FACTS,
-    DiskSource,
-    GuestFiles,
+from moorage.agent.domains import NO_FACTS, DiskSource, GuestFiles, SeedFacts
+from moorage.agent.errors import (
     GuestFilesMissing,
     HostError,
     ImageUrlLost,
     PoolUnreachable,
-    SeedFacts,
     VolumeMissing,
 )
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import DiskFormat, Image
 from moorage.domain.sizes import show_mib
-from moorage.domain.urls import is_masked
-from moorage.domain.volumes import Pool, Stored, is_shared
+from moorage.domain.storage.images import DiskFormat, Image
+from moorage.domain.storage.urls import is_masked
+from moorage.domain.storage.volumes import Pool, Stored, is_shared
 from moorage.messages.reports import CloudInit, DesiredVolume
 
 Operation = Literal["create", "grow", "delete"]

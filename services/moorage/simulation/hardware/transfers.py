@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 
-from moorage.agent.ports import DomainSpec, GuestFiles, HostError, Pulse
+from moorage.agent.domains import DomainSpec, GuestFiles
+from moorage.agent.errors import HostError
+from moorage.agent.ports import Pulse
+from moorage.domain.guests.transfers import TargetPaths, TransferManifest
 from moorage.domain.ids import InstanceId, VolumeId
-from moorage.domain.transfers import TargetPaths, TransferManifest
-from moorage.domain.volumes import Stored
+from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredVolume
 from moorage.simulation.hardware.hypervisor import SimHypervisor
 from moorage.simulation.hardware.storage import SimStorage, SimVolume

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Busy, Conflict
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Instance
-from moorage.domain.lifecycle import Phase
 from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.projects import as_arguments
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.messages.commands import AttachVolume, DetachVolume
 from moorage.messages.events import BootDiskChosen, DiskAttached, DiskDetachOrdered, Event
 from moorage.planning.finalizing import finalize

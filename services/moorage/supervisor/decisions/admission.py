@@ -4,10 +4,10 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.domain import limits
-from moorage.domain.hosts import Host
-from moorage.domain.inventories import require_sound
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.inventories import require_sound
+from moorage.domain.fleet.trimming import trimmed_claim, trimmed_inventory, trimmed_volume
 from moorage.domain.limits import require_at_most, require_short
-from moorage.domain.trimming import trimmed_claim, trimmed_inventory, trimmed_volume
 from moorage.messages.codec import encode
 from moorage.messages.reports import Report
 

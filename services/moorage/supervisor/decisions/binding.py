@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict
-from moorage.domain.hosts import MISSED_BEATS, Claimant, Host
+from moorage.domain.fleet.hosts import MISSED_BEATS, Claimant, Host
 from moorage.domain.ids import HostName
 from moorage.messages.commands import RebindHost
 from moorage.messages.events import Event, HostBound

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from moorage.domain.abilities import CONSOLES
 from moorage.domain.errors import Conflict
+from moorage.domain.fleet.abilities import CONSOLES
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Instance
 from moorage.messages.consoles import OpenConsole
 from moorage.messages.events import ConsoleOpened, Event
 from moorage.state.cell import Cell

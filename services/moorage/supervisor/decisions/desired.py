@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.ids import HostName, vgpu_id
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HistoryPoint
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.messages.paging import page_of
 from moorage.messages.reports import (
     Desired,

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from moorage.domain.projects import name_on_host
-from moorage.domain.volumes import Origin, Volume
+from moorage.domain.storage.volumes import Origin, Volume
 from moorage.messages.reports import DesiredOrigin, DesiredVolume
 from moorage.state.cell import Cell
 

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from moorage.domain.errors import Busy, Conflict
-from moorage.domain.hosts import MISSED_BEATS, Host
+from moorage.domain.fleet.hosts import MISSED_BEATS, Host
+from moorage.domain.fleet.liveness import Heartbeats
 from moorage.domain.ids import HostName, RequestId
-from moorage.domain.liveness import Heartbeats
 from moorage.messages.commands import FenceHost
 from moorage.messages.events import Event, FencingBegun, FencingFailed, HostFenced
 from moorage.state.cell import Cell

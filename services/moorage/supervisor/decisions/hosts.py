@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Conflict, NotFound, first_and_more, quoted
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.domain.ids import CardId
-from moorage.domain.volumes import Volume
+from moorage.domain.storage.volumes import Volume
 from moorage.messages.commands import CordonHost, RemoveHost, UncordonHost
 from moorage.messages.event_wording import some
 from moorage.messages.events import (

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from moorage.domain.hosts import Host
-from moorage.domain.liveness import Heartbeats
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.liveness import Heartbeats
 from moorage.messages.events import (
     Event,
     HostCaughtUp,

@@ -4,11 +4,11 @@ from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import RENEWED_SEEDS
-from moorage.domain.descriptions import Description
 from moorage.domain.errors import NoCapacity
+from moorage.domain.fleet.abilities import RENEWED_SEEDS
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import InstanceId, derive_uuid
-from moorage.domain.instances import Instance
 from moorage.domain.networks import NicRequest
 from moorage.messages import events as e
 from moorage.state.cell import Cell

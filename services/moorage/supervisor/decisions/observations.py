@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.domain.hosts import Inventory
+from moorage.domain.fleet.hosts import Inventory
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.ids import HostName
-from moorage.domain.instances import ClaimStatus, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES, ClaimRole
 from moorage.domain.restores import HostMemory
 from moorage.messages import events as e
 from moorage.messages.reports import ClaimReport, Report, StartsReport, VolumeReport

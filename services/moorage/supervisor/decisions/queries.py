@@ -2,7 +2,7 @@
 
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListQuery, Show
-from moorage.messages.replies import HostView, Page
+from moorage.messages.views import HostView, Page
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.views.hosts import host_view

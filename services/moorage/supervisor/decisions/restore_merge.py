@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.domain.descriptions import Description
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import ClaimRole
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import HostName, InstanceId, VolumeId
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import ClaimRole
 from moorage.domain.names import spare_name
 from moorage.domain.projects import full_name, name_from_host, split_name
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
-from moorage.domain.slots import Disk
-from moorage.domain.volumes import VolumeStatus, serial_of
+from moorage.domain.storage.volumes import VolumeStatus, serial_of
 from moorage.messages import events as e
 from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot

@@ -5,9 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.domain.errors import Conflict
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING
 from moorage.domain.ids import HostName, InstanceId, VolumeId
-from moorage.domain.instances import Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING
 from moorage.domain.names import natural_order, spare_name
 from moorage.domain.projects import name_from_host
 from moorage.domain.reasons import CellPaused
@@ -19,7 +19,7 @@ from moorage.messages.paging import in_parts
 from moorage.state.cell import Cell
 from moorage.state.copies import abandon, captured_image
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.supervisor.decisions.lost_updates import as_remembered, untangle
 from moorage.supervisor.decisions.restore_merge import RestoreMerge
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from moorage.domain.errors import Conflict, Forbidden, first_and_more
-from moorage.domain.instances import Instance
+from moorage.domain.guests.instances import Instance
 from moorage.domain.projects import as_arguments
-from moorage.domain.urls import masked
+from moorage.domain.storage.urls import masked
 from moorage.messages.commands import AddImage, DeleteImage
 from moorage.messages.events import Event, ImageAdded, ImageDeleted
 from moorage.state.cell import Cell

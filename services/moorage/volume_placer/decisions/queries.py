@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from moorage.domain.ids import VolumeId
-from moorage.domain.images import Image
 from moorage.domain.sizes import show_mib
+from moorage.domain.storage.images import Image
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListInProject, ListSnapshots, ShowVolume
-from moorage.messages.replies import Page, SnapshotView, VolumeView
-from moorage.state.authorization import project_listed, sees_project
+from moorage.messages.views import Page, SnapshotView, VolumeView
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import project_listed, sees_project
 from moorage.state.deciding.context import Context
 from moorage.state.views.volumes import volume_view
 

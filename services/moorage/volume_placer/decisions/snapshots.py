@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from moorage.domain.descriptions import Description
 from moorage.domain.errors import Busy, Conflict, NoCapacity
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import PoolId, VolumeId, derive_uuid
-from moorage.domain.images import image_key
-from moorage.domain.instances import Instance
 from moorage.domain.reasons import Cancelled
 from moorage.domain.sizes import show_mib
-from moorage.domain.slots import Disk
-from moorage.domain.snapshots import SavedDisk, Snapshot
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.images import image_key
+from moorage.domain.storage.snapshots import SavedDisk, Snapshot
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import CaptureImage, CreateSnapshot, DeleteSnapshot
 from moorage.planning.storage import ensure_keeper
@@ -30,7 +30,7 @@ from moorage.state.copies import (
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.mismatches import require_present
-from moorage.state.quotas import Ask, require_quota
+from moorage.state.sharing.quotas import Ask, require_quota
 
 
 def create(cell: Cell, command: CreateSnapshot, context: Context) -> Iterator[e.Event]:

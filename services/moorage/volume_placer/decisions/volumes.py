@@ -8,7 +8,7 @@ from moorage.domain.limits import require_size
 from moorage.domain.projects import file_mark, full_name
 from moorage.domain.reasons import Cause
 from moorage.domain.sizes import show_mib
-from moorage.domain.volumes import MAX_PLACEMENTS, Volume, VolumeRules
+from moorage.domain.storage.volumes import MAX_PLACEMENTS, Volume, VolumeRules
 from moorage.messages import events as e
 from moorage.messages.commands import CreateVolume, DeleteVolume, ResizeVolume
 from moorage.planning.constraints.slips import require_no_slip
@@ -18,7 +18,7 @@ from moorage.state.copies import require_let_go
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
 from moorage.state.mismatches import require_present
-from moorage.state.quotas import Ask, require_quota
+from moorage.state.sharing.quotas import Ask, require_quota
 
 
 def create(cell: Cell, command: CreateVolume, context: Context) -> Iterator[e.Event]:

@@ -9,7 +9,7 @@ from moorage.client.waiting import Patience, ask
 from moorage.client.watch import Listed, Listing, Watch, list_all
 from moorage.messages.commands import CommandInProject
 from moorage.messages.operations import Ask, Operation, Reply
-from moorage.messages.replies import Page
+from moorage.messages.views import Page
 
 Change = TypeVar("Change", bound=CommandInProject)
 

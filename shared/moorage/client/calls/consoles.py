@@ -8,8 +8,8 @@ from typing import Any, Self
 from moorage.bus.connection import Bus
 from moorage.client.calls.base import Calls
 from moorage.client.waiting import Patience, ask
-from moorage.domain.consoles import LEASE_S, MAX_WRITE_BYTES, ConsoleKind
 from moorage.domain.errors import Busy, Forbidden, MoorageError, Unavailable
+from moorage.domain.guests.consoles import LEASE_S, MAX_WRITE_BYTES, ConsoleKind
 from moorage.messages.consoles import (
     ConsoleSession,
     InSession,

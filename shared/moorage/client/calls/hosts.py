@@ -1,7 +1,7 @@
 """Calls on hosts."""
 
 from moorage.client.calls.base import Calls
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
@@ -14,7 +14,8 @@ from moorage.messages.commands import (
     RemoveHost,
     UncordonHost,
 )
-from moorage.messages.replies import DrainPlan, HostView, Rebalanced
+from moorage.messages.replies import Rebalanced
+from moorage.messages.views import DrainPlan, HostView
 
 
 class HostCalls(Calls):

@@ -24,17 +24,8 @@ from moorage.messages.commands import (
     UpdateInstances,
 )
 from moorage.messages.operations import Operation
-from moorage.messages.replies import (
-    Batch,
-    Differing,
-    GpuLoad,
-    InstancesChanged,
-    InstanceView,
-    PlacedInstance,
-    QueuedView,
-    Relocation,
-    Started,
-)
+from moorage.messages.replies import Batch, InstancesChanged, PlacedInstance, Relocation, Started
+from moorage.messages.views import Differing, GpuLoad, InstanceView, QueuedView
 
 Changed = TypeVar("Changed", bound=InstancesChanged)
 Labels = Mapping[str, str] | None

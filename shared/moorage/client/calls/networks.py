@@ -3,7 +3,7 @@
 from moorage.client.calls.base import Calls
 from moorage.messages import operations, queries
 from moorage.messages.commands import CreateNetwork, DeleteNetwork
-from moorage.messages.replies import NetworkView
+from moorage.messages.views import NetworkView
 
 
 class NetworkCalls(Calls):

@@ -7,8 +7,8 @@ from moorage.client.calls.base import Calls
 from moorage.domain.projects import Limit
 from moorage.messages import operations, queries
 from moorage.messages.commands import ChangeMember, CreateProject, DeleteProject, UpdateProject
-from moorage.messages.replies import ProjectView
 from moorage.messages.usage import ListUsage, UsageRow
+from moorage.messages.views import ProjectView
 
 When = int | datetime | str | None
 

@@ -8,8 +8,8 @@ from moorage.client.calls.base import Change
 from moorage.client.calls.instances import InstanceCalls, Labels
 from moorage.client.calls.volumes import VolumeCalls
 from moorage.domain.errors import Failed, NotFound, deleted_since, plain
-from moorage.domain.images import Image
 from moorage.domain.names import natural_order
+from moorage.domain.storage.images import Image
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
     CancelCopies,
@@ -20,13 +20,8 @@ from moorage.messages.commands import (
     RestoreSnapshot,
 )
 from moorage.messages.operations import Operation
-from moorage.messages.replies import (
-    InstancesChanged,
-    InstanceView,
-    Replaced,
-    SnapshotChanged,
-    SnapshotView,
-)
+from moorage.messages.replies import InstancesChanged, Replaced, SnapshotChanged
+from moorage.messages.views import InstanceView, SnapshotView
 
 
 class SnapshotCalls(InstanceCalls, VolumeCalls):

@@ -4,7 +4,7 @@ import contextlib
 
 from moorage.client.calls.base import Calls, Change
 from moorage.domain.errors import Failed, NotFound
-from moorage.domain.images import Image
+from moorage.domain.storage.images import Image
 from moorage.messages import operations, queries
 from moorage.messages.commands import (
     AddImage,
@@ -16,7 +16,8 @@ from moorage.messages.commands import (
     ResizeVolume,
 )
 from moorage.messages.operations import Operation
-from moorage.messages.replies import VolumeChanged, VolumeView
+from moorage.messages.replies import VolumeChanged
+from moorage.messages.views import VolumeView
 
 
 class VolumeCalls(Calls):

@@ -6,11 +6,11 @@ What depends on the cell's state, such as whether a profile exists, is checked b
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, is_text, quoted
-from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
-from moorage.domain.instances import GpuPolicy, GpuRequest
+from moorage.domain.guests.specs import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
 from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
-from moorage.domain.urls import masked
+from moorage.domain.storage.images import DiskFormat, Firmware, GuestOs, Image
+from moorage.domain.storage.urls import masked
 from moorage.messages.commands.base import (
     Command,
     CommandInProject,

@@ -9,9 +9,9 @@ from msgspec.structs import force_setattr
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid
-from moorage.domain.images import Firmware
 from moorage.domain.limits import require_at_most
 from moorage.domain.names import require_name, require_request_id, require_text
+from moorage.domain.storage.images import Firmware
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):

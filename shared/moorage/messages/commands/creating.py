@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from moorage.domain import limits
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, quoted
-from moorage.domain.images import Firmware, GuestOs
-from moorage.domain.instances import GpuPolicy, GpuRequest
+from moorage.domain.guests.specs import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
 from moorage.domain.names import require_name, require_pairs, require_text
 from moorage.domain.networks import NicRequest
+from moorage.domain.storage.images import Firmware, GuestOs
 from moorage.messages.commands import guests
 from moorage.messages.commands.base import CommandInProject, check_placement
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from moorage.domain import limits
 from moorage.domain.errors import Invalid, is_text, quoted
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_name, require_text
 from moorage.domain.networks import NicRequest, as_requests

@@ -2,7 +2,7 @@
 
 from moorage.domain import limits
 from moorage.domain.errors import Invalid
-from moorage.domain.instances import GpuRequest
+from moorage.domain.guests.specs import GpuRequest
 from moorage.domain.limits import require_at_most, require_positive
 from moorage.domain.names import require_text
 from moorage.messages.commands.base import Command, NamedCommand

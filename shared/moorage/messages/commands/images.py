@@ -7,10 +7,10 @@ from msgspec import convert
 
 from moorage.domain import limits
 from moorage.domain.errors import Invalid, is_text, quoted
-from moorage.domain.images import DiskFormat, Firmware, GuestOs, Image
 from moorage.domain.limits import require_at_most, require_size
 from moorage.domain.names import require_text
-from moorage.domain.urls import masked
+from moorage.domain.storage.images import DiskFormat, Firmware, GuestOs, Image
+from moorage.domain.storage.urls import masked
 from moorage.messages.commands.base import NamedCommand, NamedInProject, require_bootable
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")

@@ -2,7 +2,7 @@
 
 from moorage.domain import limits
 from moorage.domain.errors import Invalid
-from moorage.domain.instances import GpuPolicy, GpuRequest
+from moorage.domain.guests.specs import GpuPolicy, GpuRequest
 from moorage.domain.limits import require_at_most, require_cpus, require_size
 from moorage.domain.names import require_name, require_pairs
 from moorage.messages.commands.base import CommandInProject, NamedInProject

@@ -2,8 +2,8 @@
 
 from typing import get_args
 
-from moorage.domain.cards import profile_key
 from moorage.domain.errors import Invalid, quoted
+from moorage.domain.gpus.cards import profile_key
 from moorage.domain.limits import (
     MAX_SHARE,
     MAX_SHARES,

@@ -1,15 +1,16 @@
 """The facts that a ledger holds. A tag keeps its meaning for good; a new meaning gets a new tag."""
 
-from moorage.domain.cards import Vgpu
-from moorage.domain.descriptions import Description
-from moorage.domain.hosts import Claimant, Inventory
+from moorage.domain.fleet.hosts import Claimant, Inventory
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.guests.descriptions import Description
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
-from moorage.domain.images import Image
-from moorage.domain.instances import ClaimStatus, Shape, Spec
 from moorage.domain.projects import DEFAULT_PROJECT
 from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
-from moorage.domain.volumes import VolumeRules, VolumeStatus
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import VolumeRules, VolumeStatus
 from moorage.messages.events.base import BaseEvent
 from moorage.messages.events.cell import (
     CellCreated,

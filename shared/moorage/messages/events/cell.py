@@ -1,6 +1,6 @@
 """Events of the ledger itself, and of a restore."""
 
-from moorage.domain.descriptions import Description
+from moorage.domain.guests.descriptions import Description
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
 from moorage.messages.events.base import BaseEvent

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from moorage.domain.consoles import ConsoleKind
+from moorage.domain.guests.consoles import ConsoleKind
 from moorage.domain.ids import HostName, InstanceId
 from moorage.messages.events.base import BaseEvent
 

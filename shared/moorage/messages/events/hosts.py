@@ -1,6 +1,6 @@
 """Events of hosts."""
 
-from moorage.domain.hosts import Claimant, Inventory
+from moorage.domain.fleet.hosts import Claimant, Inventory
 from moorage.domain.ids import CardId, HostName, RequestId
 from moorage.messages.events.base import BaseEvent
 

@@ -5,10 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.domain.cards import Vgpu
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.claims import ClaimStatus
+from moorage.domain.guests.queueing import NewDisk
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.instances import ClaimStatus, Shape, Spec
-from moorage.domain.queueing import NewDisk
 from moorage.domain.reasons import Obstacle, WhyNotStarted
 from moorage.messages.events.base import BaseEvent
 

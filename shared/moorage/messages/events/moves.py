@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from moorage.domain.cards import Vgpu
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.instances import Shape
 from moorage.domain.reasons import WhyNotMoved
 from moorage.messages.events.base import BaseEvent
 

@@ -1,8 +1,8 @@
 """Events of the queue. None names another instance, since that may be another project's."""
 
-from moorage.domain.cards import Vgpu
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.guests.queueing import Ground
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.queueing import Ground
 from moorage.messages.events.base import BaseEvent
 
 

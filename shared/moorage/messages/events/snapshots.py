@@ -2,8 +2,8 @@
 
 from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.reasons import FailedCopy
-from moorage.domain.replacements import Replacement
-from moorage.domain.snapshots import Snapshot
+from moorage.domain.storage.replacements import Replacement
+from moorage.domain.storage.snapshots import Snapshot
 from moorage.messages.events.base import BaseEvent
 
 

@@ -1,9 +1,9 @@
 """Events of volumes, of the disks that they are to instances, and of images."""
 
 from moorage.domain.ids import HostName, InstanceId, PoolId, VolumeId
-from moorage.domain.images import Image
 from moorage.domain.projects import DEFAULT_PROJECT
-from moorage.domain.volumes import VolumeRules, VolumeStatus
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import VolumeRules, VolumeStatus
 from moorage.messages.events.base import BaseEvent
 
 

@@ -5,7 +5,7 @@ NATS's permissions, the gateway's routes and its OpenAPI document all derive fro
 
 from typing import Any, get_args
 
-from moorage.domain.images import Image
+from moorage.domain.storage.images import Image
 from moorage.messages import checkpoints, commands, history, queries
 from moorage.messages.checkups import Checkup
 from moorage.messages.operations.base import Ask, MemberRule, Operation, Reply, Role
@@ -96,21 +96,17 @@ from moorage.messages.operations.volumes import (
     RESIZE_VOLUME,
     SHOW_VOLUME,
 )
-from moorage.messages.replies import (
-    Batch,
+from moorage.messages.replies import Batch, InstancesChanged, Recorded, Relocation, VolumeChanged
+from moorage.messages.reports import CloudInit
+from moorage.messages.views import (
     ConsoleText,
     DrainPlan,
     HostView,
-    InstancesChanged,
     InstanceView,
     Page,
     ProjectView,
-    Recorded,
-    Relocation,
-    VolumeChanged,
     VolumeView,
 )
-from moorage.messages.reports import CloudInit
 
 __all__ = [
     "ADD_IMAGE",

@@ -2,7 +2,7 @@
 
 from moorage.messages import consoles
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import ConsoleText
+from moorage.messages.views import ConsoleText
 
 OPEN_CONSOLE = Operation(
     "instance.console",

@@ -2,7 +2,8 @@
 
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import DrainPlan, HostView, Page, Rebalanced, Recorded
+from moorage.messages.replies import Rebalanced, Recorded
+from moorage.messages.views import DrainPlan, HostView, Page
 
 CORDON_HOST = Operation(
     "host.cordon",

@@ -2,18 +2,8 @@
 
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import (
-    Batch,
-    ConsoleText,
-    Differing,
-    GpuLoads,
-    InstancesChanged,
-    InstanceView,
-    Page,
-    QueuedView,
-    Relocation,
-    Started,
-)
+from moorage.messages.replies import Batch, InstancesChanged, Relocation, Started
+from moorage.messages.views import ConsoleText, Differing, GpuLoads, InstanceView, Page, QueuedView
 
 CREATE_INSTANCES = Operation(
     "instance.create",

@@ -2,7 +2,8 @@
 
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import NetworkView, Page, Recorded
+from moorage.messages.replies import Recorded
+from moorage.messages.views import NetworkView, Page
 
 CREATE_NETWORK = Operation(
     "network.create",

@@ -2,7 +2,8 @@
 
 from moorage.messages import commands, history, queries, usage
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import Page, ProjectView, Recorded
+from moorage.messages.replies import Recorded
+from moorage.messages.views import Page, ProjectView
 
 CREATE_PROJECT = Operation(
     "project.create",

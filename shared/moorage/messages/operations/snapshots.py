@@ -2,7 +2,8 @@
 
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import InstancesChanged, Page, Replaced, SnapshotChanged, SnapshotView
+from moorage.messages.replies import InstancesChanged, Replaced, SnapshotChanged
+from moorage.messages.views import Page, SnapshotView
 
 CREATE_SNAPSHOT = Operation(
     "snapshot.create",

@@ -1,9 +1,10 @@
 """Operations on volumes and images."""
 
-from moorage.domain.images import Image
+from moorage.domain.storage.images import Image
 from moorage.messages import commands, queries
 from moorage.messages.operations.base import Operation
-from moorage.messages.replies import Page, Recorded, VolumeChanged, VolumeView
+from moorage.messages.replies import Recorded, VolumeChanged
+from moorage.messages.views import Page, VolumeView
 
 CREATE_VOLUME = Operation(
     "volume.create",

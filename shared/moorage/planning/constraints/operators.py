@@ -9,7 +9,7 @@ import re2
 
 from moorage.domain.constraints import Constraint
 from moorage.domain.errors import Invalid, quoted, suggestion
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.planning.constraints.ordering import (
     compile_order,
     compile_version_order,

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage.domain.holdups import Holdup
+from moorage.domain.fleet.room import Room
+from moorage.domain.guests.holdups import Holdup
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES
+from moorage.domain.guests.pauses import PauseCause
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import CardId, HostName
-from moorage.domain.instances import Instance, Shape
-from moorage.domain.lifecycle import TOMBSTONES
-from moorage.domain.pauses import PauseCause
-from moorage.domain.room import Room
 from moorage.planning.gpus.stranding import GpuUse, gpu_use, total
 from moorage.state.cell import Cell
 from moorage.state.views.instances import pause_of, shown_state

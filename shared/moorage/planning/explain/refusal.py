@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 
-from moorage.domain.card_use import CardUse, vacancies
-from moorage.domain.cards import Profile
 from moorage.domain.errors import NoCapacity, plain, shortened
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Shape, Spec
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.gpus.card_use import CardUse, vacancies
+from moorage.domain.gpus.cards import Profile
+from moorage.domain.guests.specs import Shape, Spec
 from moorage.domain.limits import MAX_TEXT_CHARS
 from moorage.domain.reasons import Excluded, Exclusion, NoRoom, Rule
 from moorage.domain.sizes import show_mib

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-from moorage.domain.card_use import vacancies
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import vacancies
+from moorage.domain.guests.specs import GpuPolicy, Shape
 from moorage.domain.ids import HostName
-from moorage.domain.instances import GpuPolicy, Shape
 from moorage.domain.reasons import Exclusion, Rule
-from moorage.domain.room import Room
 from moorage.planning.filters import first_failed
 from moorage.planning.gpus.packing import Cards, Gpus, ways
 from moorage.planning.ranking_cache import hosts_by

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from moorage.domain.cards import Vgpu
+from moorage.domain.gpus.cards import Vgpu
 from moorage.domain.ids import HostName, PoolId
 from moorage.domain.reasons import Exclusion
 from moorage.messages.wording import show_exclusion

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from moorage.domain.card_use import (
+from moorage.domain.errors import Undecided
+from moorage.domain.gpus.card_use import (
     NO_START,
     CardUse,
     Spot,
@@ -18,8 +19,7 @@ from moorage.domain.card_use import (
     taking,
     vacancies,
 )
-from moorage.domain.errors import Undecided
-from moorage.domain.instances import GpuPolicy, GpuRequest
+from moorage.domain.guests.specs import GpuPolicy, GpuRequest
 
 Cards = tuple[CardUse, ...]
 Gpus = tuple[GpuRequest, ...]

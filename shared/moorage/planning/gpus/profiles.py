@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from moorage.domain.cards import CardModel, Profile, profile_key
-from moorage.domain.catalogue import BUILT_IN_CARDS, MIG_CARDS
 from moorage.domain.errors import Invalid, quoted, suggestion
-from moorage.domain.instances import GpuRequest
+from moorage.domain.gpus.cards import CardModel, Profile, profile_key
+from moorage.domain.gpus.catalogue import BUILT_IN_CARDS, MIG_CARDS
+from moorage.domain.guests.specs import GpuRequest
 from moorage.state.cell import Cell
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
-from moorage.domain.card_use import CardUse, vacancies
-from moorage.domain.instances import Shape
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import CardUse, vacancies
+from moorage.domain.guests.specs import Shape
 from moorage.planning.gpus.packing import ways
 
 Cause = Literal["fragments", "cpu", "memory", "health"]

@@ -11,9 +11,9 @@ from operator import mul
 
 from msgspec import Struct
 
-from moorage.domain.card_use import CardUse, vacancies
-from moorage.domain.cards import WHOLE_CARD, Amount
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import CardUse, vacancies
+from moorage.domain.gpus.cards import WHOLE_CARD, Amount
 from moorage.planning.gpus.packing import Cards, Gpus
 from moorage.state.mix import Mix
 

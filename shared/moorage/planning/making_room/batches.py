@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import itemgetter
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
 from moorage.domain.ids import HostName
 from moorage.planning.making_room.conflicts import floors, on_card
 from moorage.planning.making_room.costs import NEVER, Cost, Floors

@@ -6,10 +6,18 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from moorage.domain.card_use import NO_START, CardUse, Held, open_starts, taking, vacancies, without
-from moorage.domain.instances import Shape
-from moorage.domain.positions import slots
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import (
+    NO_START,
+    CardUse,
+    Held,
+    open_starts,
+    taking,
+    vacancies,
+    without,
+)
+from moorage.domain.gpus.positions import slots
+from moorage.domain.guests.specs import Shape
 from moorage.planning.gpus.packing import Cards
 from moorage.planning.making_room.costs import NEVER, Cost, least_to_free
 from moorage.planning.making_room.occupancy import Holder

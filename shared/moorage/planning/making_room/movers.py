@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room
 from moorage.domain.ids import HostName
 from moorage.domain.reasons import HostSilent
-from moorage.domain.room import Room
 from moorage.planning.filters import first_failed
 from moorage.planning.gpus.packing import Choice, every_way, ways
 from moorage.planning.making_room.costs import OLDER_DRIVER, Cost
@@ -19,7 +19,7 @@ from moorage.planning.scoring import best_offer
 from moorage.planning.trial import Trial
 from moorage.state.cell import Cell
 from moorage.state.groups import place_of
-from moorage.state.shares import cards_of, shares_of
+from moorage.state.sharing.shares import cards_of, shares_of
 
 _PLENTY = 8
 

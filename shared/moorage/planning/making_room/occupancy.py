@@ -4,13 +4,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from moorage.domain.card_use import Held, held_on, vacancies
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.room import Room, room_left
+from moorage.domain.gpus.card_use import Held, held_on, vacancies
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import ClaimRole
 from moorage.domain.ids import HostName, InstanceId, VolumeId
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import ClaimRole
-from moorage.domain.room import Room, room_left
-from moorage.domain.volumes import Volume
+from moorage.domain.storage.volumes import Volume
 from moorage.planning.making_room.costs import COLD, MOVE, OTHER_HOST, RESTART, Cost, Floors
 from moorage.planning.moving import local_volumes, why_not_live
 from moorage.state.cell import Cell

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.domain.card_use import CardUse, card_use, holding, vacancies
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.gpus.card_use import CardUse, card_use, holding, vacancies
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Instance
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.planning.making_room.conflicts import Conflict, on_card, on_host
 from moorage.planning.making_room.costs import NEVER, Cost, whole_moves
 from moorage.planning.making_room.movers import Mover

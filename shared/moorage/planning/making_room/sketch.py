@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from moorage.domain.card_use import holding, without
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import holding, without
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Shape
-from moorage.domain.room import Room
 from moorage.planning.gpus.packing import Choice
 from moorage.planning.making_room.costs import Cost
 from moorage.planning.making_room.movers import Mover

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import chain
 
-from moorage.domain.card_use import CardUse
-from moorage.domain.instances import Shape
-from moorage.domain.room import Room
+from moorage.domain.fleet.room import Room
+from moorage.domain.gpus.card_use import CardUse
+from moorage.domain.guests.specs import Shape
 
 
 def could_hold(rooms: Collection[Room], shape: Shape, count: int) -> bool:

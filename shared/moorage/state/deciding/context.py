@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from moorage.domain.fleet.liveness import FencingPolicy, Heartbeats
 from moorage.domain.ids import RequestId
-from moorage.domain.liveness import FencingPolicy, Heartbeats
 from moorage.messages.events import Event
 
 DEFAULT_POLICY = "usable"

@@ -8,10 +8,10 @@ from moorage.domain.ids import InstanceId
 from moorage.messages.answers import reply_to
 from moorage.messages.operations import Operation, Reply
 from moorage.messages.replies import Batch, Started
-from moorage.state.borrowing import is_on_loan
 from moorage.state.cell import Cell
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.state.deciding.proposal import Proposal
-from moorage.state.draft import drafting, try_events
+from moorage.state.sharing.borrowing import is_on_loan
 from moorage.state.views.sharing import wait_of
 
 
@@ -20,12 +20,9 @@ def dry_run(cell: Cell, operation: Operation[Any, Reply], proposal: Proposal) ->
     with drafting(cell):
         events = try_events(cell, proposal.decide(cell, context), context)
         answer = reply_to(operation, seq, events, context.member)
-        reply: Reply = _foreseen(cell, answer) if isinstance(answer, Batch | Started) else answer
-        return reply
-
-
-def _foreseen(cell: Cell, answer: Batch | Started) -> Any:
-    instances = [cell.instances[InstanceId(each.id)] for each in answer.instances]
-    wait = next(filter(None, (wait_of(cell, each) for each in instances)), None)
-    borrows = any(is_on_loan(cell, each) for each in instances)
-    return replace(answer, waits=wait.words if wait else "", borrows=borrows)
+        if not isinstance(answer, Batch | Started):
+            return answer
+        instances = [cell.instances[InstanceId(each.id)] for each in answer.instances]
+        wait = next(filter(None, (wait_of(cell, each) for each in instances)), None)
+        borrows = any(is_on_loan(cell, each) for each in instances)
+        return replace(answer, waits=wait.words if wait else "", borrows=borrows)

@@ -13,7 +13,7 @@ from moorage.messages.events import Event, InstancesCreated
 from moorage.messages.records import Asked, Basis, Decision, request_key
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import try_events
+from moorage.state.deciding.draft import try_events
 from moorage.state.requests import Committed
 
 

@@ -13,11 +13,11 @@ from moorage.messages.commands import Command, CommandInProject, EvacuateInstanc
 from moorage.messages.events import Event
 from moorage.messages.operations import Operation
 from moorage.messages.records import Asked
-from moorage.state.authorization import authorize
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import authorize
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.proposal import Proposal
-from moorage.state.quotas import has_quota, within_quota
+from moorage.state.sharing.quotas import has_quota, within_quota
 
 Input = TypeVar("Input")
 Key = TypeVar("Key", bound=str)

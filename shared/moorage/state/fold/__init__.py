@@ -7,7 +7,7 @@ either: whatever follows from an event is an event of its own.
 from collections.abc import Callable
 from typing import Any, get_args
 
-from moorage.domain.images import image_key
+from moorage.domain.storage.images import image_key
 from moorage.domain.times import MOST_SETTINGS, TimeSetting
 from moorage.messages import events as e
 from moorage.messages.records import Record, UnreadableLedger

@@ -3,9 +3,9 @@ instances that had the disk, and so is known of every ledger's volumes."""
 
 from msgspec.structs import replace
 
-from moorage.domain.instances import Instance
-from moorage.domain.slots import Disk
-from moorage.domain.volumes import BootPlatform
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.slots import Disk
+from moorage.domain.storage.volumes import BootPlatform
 from moorage.state.cell import Cell
 
 

@@ -4,10 +4,10 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import SNAPSHOTS
-from moorage.domain.instances import Instance
-from moorage.domain.replacements import Replacement
-from moorage.domain.volumes import Volume, VolumeRules, spare_serial
+from moorage.domain.fleet.abilities import SNAPSHOTS
+from moorage.domain.guests.instances import Instance
+from moorage.domain.storage.replacements import Replacement
+from moorage.domain.storage.volumes import Volume, VolumeRules, spare_serial
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.disks import by_slot

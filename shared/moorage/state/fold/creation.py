@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.claims import Claim, Order
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
+from moorage.domain.guests.queueing import Tenure, Unmade, Waiting
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import HostName, PoolId, VolumeId
-from moorage.domain.instances import Claim, Instance, Order
-from moorage.domain.lifecycle import Phase
-from moorage.domain.queueing import Tenure, Unmade, Waiting
-from moorage.domain.slots import Disk
-from moorage.domain.volumes import Volume, VolumeRules
+from moorage.domain.storage.volumes import Volume, VolumeRules
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_at_creation

@@ -4,8 +4,8 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.slots import Disk
-from moorage.domain.volumes import Volume
+from moorage.domain.guests.slots import Disk
+from moorage.domain.storage.volumes import Volume
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import store

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.hosts import Claimant, Fencing, Host, Maintenance
+from moorage.domain.fleet.hosts import Claimant, Fencing, Host, Maintenance
 from moorage.domain.ids import HostName
 from moorage.domain.reasons import Cause
 from moorage.domain.restores import HostMemory

@@ -6,10 +6,11 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.instances import Action, Claim, Failure, Instance
-from moorage.domain.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
-from moorage.domain.queueing import Tenure
-from moorage.domain.volumes import is_shared
+from moorage.domain.guests.claims import Action, Claim, Failure
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import ROLE_ONCE_ENDED, ClaimRole, Phase, Trigger, after
+from moorage.domain.guests.queueing import Tenure
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_if_unknown

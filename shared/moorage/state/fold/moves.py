@@ -4,12 +4,13 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.claims import Claim, ClaimStatus
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES, ClaimRole, Trigger
+from moorage.domain.guests.moves import MAX_MOVE_ATTEMPTS, Move
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, ClaimStatus, Instance
-from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Trigger
-from moorage.domain.moves import MAX_MOVE_ATTEMPTS, Move
 from moorage.domain.reasons import FailedMove, HostSilent, WhyNotMoved
-from moorage.domain.volumes import VolumeStatus
+from moorage.domain.storage.volumes import VolumeStatus
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import ended, ordered, store

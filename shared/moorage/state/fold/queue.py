@@ -5,9 +5,9 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from moorage.domain.guests.lifecycle import Trigger
+from moorage.domain.guests.queueing import Reservation, Waiting
 from moorage.domain.ids import InstanceId, derive_uuid
-from moorage.domain.lifecycle import Trigger
-from moorage.domain.queueing import Reservation, Waiting
 from moorage.domain.reasons import NoRoomMade
 from moorage.messages import events as e
 from moorage.state.cell import Cell

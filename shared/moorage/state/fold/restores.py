@@ -6,13 +6,15 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.cards import profile_key
+from moorage.domain.gpus.cards import profile_key
+from moorage.domain.guests.claims import Claim, Order
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import ClaimRole, Phase, Trigger
+from moorage.domain.guests.specs import GpuRequest, Shape
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, GpuRequest, Instance, Order, Shape
-from moorage.domain.lifecycle import ClaimRole, Phase, Trigger
 from moorage.domain.projects import name_from_host, split_name
 from moorage.domain.restores import HeldClaim, Restore
-from moorage.domain.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
+from moorage.domain.storage.volumes import Volume, VolumeRules, VolumeStatus, unseen_pool
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.instances import has_its_disks, having_run, seen_running, store

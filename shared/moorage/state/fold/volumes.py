@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from moorage.domain.volumes import MAX_PLACEMENTS, Attempt, Volume, VolumeStatus
+from moorage.domain.storage.volumes import MAX_PLACEMENTS, Attempt, Volume, VolumeStatus
 from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold import disks

@@ -4,22 +4,22 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from moorage.domain.card_use import all_vacancies
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.gpus.card_use import all_vacancies
 from moorage.domain.ids import CardId
-from moorage.domain.volumes import is_shared
-from moorage.messages import replies
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.codec import encode
 from moorage.messages.paging import PAGE_BYTES
+from moorage.messages.views import CardView, HeldVgpu, HostView, PoolView
 from moorage.state import mismatches
-from moorage.state.authorization import sees_instance
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import sees_instance
 
 
-def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.HostView:
+def host_view(cell: Cell, host: Host, member: str | None = None) -> HostView:
     """A member sees its capacity, and nothing that may name another's guests or volumes."""
     inventory, room = host.inventory, cell.unclaimed(host.name)
-    view = replies.HostView(
+    view = HostView(
         name=host.name,
         state=host.state,
         problem=host.problem,
@@ -35,7 +35,7 @@ def host_view(cell: Cell, host: Host, member: str | None = None) -> replies.Host
         cards=_card_views(cell, host, member),
         fits=all_vacancies(cell.rooms[host.name].cards),
         storage=tuple(
-            replies.PoolView(
+            PoolView(
                 name=pool.name,
                 shared=is_shared(id),
                 size_mib=cell.pools[id].size_mib,
@@ -69,8 +69,8 @@ def show_rival(host: Host) -> str:
     return f"another machine ({host.rival.hardware or host.rival.identity}) has {copy}"
 
 
-def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.CardView, ...]:
-    held: defaultdict[CardId, list[replies.HeldVgpu]] = defaultdict(list)
+def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[CardView, ...]:
+    held: defaultdict[CardId, list[HeldVgpu]] = defaultdict(list)
     claims = (
         (instance.full_name if sees_instance(cell, member, instance) else None, claim)
         for instance, claim in cell.claims_on(host.name)
@@ -78,13 +78,13 @@ def _card_views(cell: Cell, host: Host, member: str | None) -> tuple[replies.Car
     # Those with no name go by what they hold, or their order would tell of their names.
     for name, claim in sorted(claims, key=lambda p: (p[0] is None, p[0] or str(p[1].gpus))):
         for vgpu in claim.gpus:
-            held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, name, vgpu.start))
+            held[vgpu.card].append(HeldVgpu(vgpu.profile, vgpu.size, name, vgpu.start))
     for vgpu in host.inventory.foreign_vgpus:
-        held[vgpu.card].append(replies.HeldVgpu(vgpu.profile, vgpu.size, None, vgpu.start))
+        held[vgpu.card].append(HeldVgpu(vgpu.profile, vgpu.size, None, vgpu.start))
     size = len(encode(list(held.values())))
     shown = {card: vgpus[: len(vgpus) * PAGE_BYTES // size] for card, vgpus in held.items()}
     return tuple(
-        replies.CardView(
+        CardView(
             id=card.id,
             model=model.name,
             healthy=not card.problem,

@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import shortened
-from moorage.domain.holdups import Holdup
-from moorage.domain.hosts import Host
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.fleet.trimming import trimmed_failure
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.holdups import Holdup
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.guests.pauses import PauseCause
+from moorage.domain.guests.slots import Disk, pci_address
 from moorage.domain.limits import MAX_DETAIL_CHARS
-from moorage.domain.pauses import PauseCause
-from moorage.domain.slots import Disk, pci_address
-from moorage.domain.trimming import trimmed_failure
-from moorage.messages import replies
+from moorage.messages.replies import NicView
+from moorage.messages.views import DiskView, GpuView, InstanceView
 from moorage.messages.wording import show_cordon, show_reason
 from moorage.state import mismatches
-from moorage.state.borrowing import is_borrowing
 from moorage.state.cell import Cell
 from moorage.state.copies import progress_of
+from moorage.state.sharing.borrowing import is_borrowing
 from moorage.state.views.sharing import wait_of
 
 _HOST_STATES = {
@@ -61,7 +63,7 @@ def pause_of(cell: Cell, instance: Instance) -> PauseCause | None:
     return claim.status.paused if claim and cell.hosts[claim.host].state == "ready" else None
 
 
-def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
+def instance_view(cell: Cell, instance: Instance) -> InstanceView:
     spec, platform = instance.spec, instance.spec.platform
     claim = shown_claim(instance)
     target = instance.claim_at(instance.move.target) if instance.move else None
@@ -105,7 +107,7 @@ def instance_view(cell: Cell, instance: Instance) -> replies.InstanceView:
         detail = f"host {claim.host}: {problem}"
     elif instance.deleting and not claim:
         detail = next((volume.status.problem for volume in volumes if volume.status.problem), "")
-    return replies.InstanceView(
+    return InstanceView(
         id=instance.id,
         name=instance.name,
         state=state,
@@ -169,15 +171,13 @@ def _of_cordons(host: Host, instance: Instance, claim: Claim) -> Iterator[str]:
             yield f"card {gpu.card} is {show_cordon(host.cordoned_cards[gpu.card])}"
 
 
-def _nic_views(instance: Instance) -> tuple[replies.NicView, ...]:
+def _nic_views(instance: Instance) -> tuple[NicView, ...]:
     said, bus = (
         instance.claim.status.addresses if instance.claim else {},
         instance.spec.platform.topology.nic_bus,
     )
     return tuple(
-        replies.NicView(
-            network, mac, pci_address(bus(index)), (address,) if address else said.get(mac, ())
-        )
+        NicView(network, mac, pci_address(bus(index)), (address,) if address else said.get(mac, ()))
         for index, (network, mac, address) in enumerate(instance.nics)
     )
 
@@ -217,10 +217,10 @@ def _of_moving(instance: Instance, target: Claim | None) -> str:
     return show_reason(instance.failed_moves[-1]) if instance.failed_moves else ""
 
 
-def _gpu_views(cell: Cell, instance: Instance, claim: Claim) -> tuple[replies.GpuView, ...]:
+def _gpu_views(cell: Cell, instance: Instance, claim: Claim) -> tuple[GpuView, ...]:
     problems = {card.id: card.problem for card, _ in cell.hosts[claim.host].inventory.cards}
     return tuple(
-        replies.GpuView(
+        GpuView(
             gpu.card,
             gpu.profile,
             gpu.start,
@@ -237,11 +237,11 @@ def _host_says(claim: Claim) -> str:
     return "; ".join(filter(None, [claim.status.detail, *refusals, seed]))
 
 
-def disk_view(cell: Cell, instance: Instance, disk: Disk) -> replies.DiskView:
+def disk_view(cell: Cell, instance: Instance, disk: Disk) -> DiskView:
     volume, claim = cell.volumes[disk.volume], instance.claim
     # A guest that is not running gets its disks when it starts.
     awaited = claim and instance.phase is Phase.RUNNING and disk.slot not in claim.status.slots
-    return replies.DiskView(
+    return DiskView(
         volume=volume.id,
         name=volume.name,
         slot=disk.slot,

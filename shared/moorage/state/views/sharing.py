@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from moorage.domain.instances import Instance
+from moorage.domain.guests.instances import Instance
 from moorage.domain.projects import Limit, Project
-from moorage.messages import replies
-from moorage.state.borrowing import debts
+from moorage.messages.views import CardsView, ProjectView
 from moorage.state.cell import Cell
-from moorage.state.holdings import holdings_of
-from moorage.state.queue import Gang, queue_of
-from moorage.state.quotas import excess_of
-from moorage.state.shares import Account, added, min_run_s, shares_of
+from moorage.state.sharing.borrowing import debts
+from moorage.state.sharing.holdings import holdings_of
+from moorage.state.sharing.queue import Gang, queue_of
+from moorage.state.sharing.quotas import excess_of
+from moorage.state.sharing.shares import Account, added, min_run_s, shares_of
 
 _EVICTED = "it was evicted, since its project was past its share and another took its own back"
 
@@ -50,9 +50,9 @@ def _wait_of_gang(cell: Cell, gang: Gang) -> Wait:
     return Wait("room", f"it waits for room{together}")
 
 
-def project_view(cell: Cell, project: Project) -> replies.ProjectView:
+def project_view(cell: Cell, project: Project) -> ProjectView:
     holdings, own = holdings_of(cell), cell.instances_in[project.name]
-    return replies.ProjectView(
+    return ProjectView(
         name=project.name,
         members=project.members,
         instances=len(own),
@@ -88,13 +88,13 @@ def why_not_honoured(cell: Cell, account: Account) -> str:
     return ""
 
 
-def _cards_views(cell: Cell, project: Project) -> Iterator[replies.CardsView]:
+def _cards_views(cell: Cell, project: Project) -> Iterator[CardsView]:
     shares, holdings = shares_of(cell), holdings_of(cell)
     held = added(map(holdings.staying, cell.instances_in[project.name]))
     owed = debts(cell, held)
     for model in sorted({*held, *shares.given}):
         account = shares.account(project.name, model)
-        yield replies.CardsView(
+        yield CardsView(
             model=shares.names[model],
             share=float(shares.of(account)),
             has_own_share=account.project is not None,

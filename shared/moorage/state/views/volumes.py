@@ -2,14 +2,14 @@
 
 from moorage.domain.errors import shortened
 from moorage.domain.limits import MAX_DETAIL_CHARS
-from moorage.domain.volumes import Volume, is_shared
-from moorage.messages import replies
+from moorage.domain.storage.volumes import Volume, is_shared
+from moorage.messages.views import VolumeView
 from moorage.state import mismatches
 from moorage.state.cell import Cell
 from moorage.state.views.instances import disk_view, holdup_of
 
 
-def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
+def volume_view(cell: Cell, volume: Volume) -> VolumeView:
     holder = cell.holder(volume.id)
     disk = holder and holder.disk(volume.id)
     as_disk = disk_view(cell, holder, disk) if holder and disk else None
@@ -30,7 +30,7 @@ def volume_view(cell: Cell, volume: Volume) -> replies.VolumeView:
             problems = [holdup.cause]
     elif missing:
         problems = [f"{missing}; bring that back, or delete the volume"]
-    return replies.VolumeView(
+    return VolumeView(
         id=volume.id,
         name=volume.name,
         state="missing" if missing else volume.state,

@@ -8,7 +8,7 @@ import struct
 from collections import Counter
 from itertools import count
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 
 UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 1, 2, 3, 6
 INSUFFICIENT_SIZE, TIMEOUT, GPU_IS_LOST, IN_USE = 7, 10, 15, 19

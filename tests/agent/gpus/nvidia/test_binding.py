@@ -7,10 +7,10 @@ import threading
 import pynvml
 import pytest
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia import processes
 from moorage.agent.gpus.nvidia.binding import Binding
 from moorage.agent.gpus.nvidia.nvml import CardBroken, VgpuLoad
-from moorage.agent.ports import HostError
 from tests.agent.gpus.contract import PositionedContract
 from tests.agent.gpus.nvidia.library import Library
 from tests.agent.gpus.rig import PARTITIONS, Rig, card, simulated, wanted

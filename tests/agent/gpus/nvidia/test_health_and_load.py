@@ -3,8 +3,8 @@
 import pytest
 
 from moorage.agent.agent import Agent
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia.nvml import CardBroken, CardFacts, TypeFacts
-from moorage.agent.ports import HostError
 from moorage.client import GpuLoad
 from moorage.simulation.hardware.nvml import SimNvml
 from tests.agent.gpus.nvidia.handing_over import CARD, rig_of

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.client import NoCapacity
-from moorage.domain.catalogue import MIXED_SIZE_CARDS
+from moorage.domain.gpus.catalogue import MIXED_SIZE_CARDS
 from tests.agent.gpus.nvidia.handing_over import QUICK, hand_over, placed
 from tests.agent.gpus.rig import card, simulated
 from tests.harness import eventually, vm

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import pynvml as nv
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia.nvml import (
     CardBroken,
     CardFacts,
@@ -18,8 +19,7 @@ from moorage.agent.gpus.nvidia.nvml import (
     TypeFacts,
     VgpuLoad,
 )
-from moorage.agent.ports import HostError
-from moorage.domain.positions import Run
+from moorage.domain.gpus.positions import Run
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from moorage.agent.gpus.kind import CardNotReady, Offer
 from moorage.agent.gpus.memory import GpuMemory, OwnPartition
 from moorage.agent.gpus.nvidia.nvml import CardFacts, Partition
 from moorage.agent.gpus.nvidia.types import SHARES_ITS_PARTITION, positioned, rank
-from moorage.domain.cards import Profile, without_vendor
-from moorage.domain.catalogue import family_of
-from moorage.domain.positions import side_by_side
+from moorage.domain.gpus.cards import Profile, without_vendor
+from moorage.domain.gpus.catalogue import family_of
+from moorage.domain.gpus.positions import side_by_side
 
 
 def on_demand(facts: CardFacts) -> Offer:

@@ -7,8 +7,8 @@ from moorage.agent.gpus.discovery import Seen
 from moorage.agent.gpus.kind import Offer, Reading
 from moorage.agent.gpus.nvidia.nvml import CardFacts
 from moorage.agent.gpus.nvidia.types import partition_of, positioned, rank
-from moorage.domain.cards import Profile, without_vendor
-from moorage.domain.catalogue import family_of
+from moorage.domain.gpus.cards import Profile, without_vendor
+from moorage.domain.gpus.catalogue import family_of
 
 
 def in_any_mix(facts: CardFacts) -> Offer:

@@ -4,9 +4,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
+from moorage.domain.gpus.positions import Run
 from moorage.domain.ids import CardId
-from moorage.domain.positions import Run
 
 
 class CardBroken(HostError):

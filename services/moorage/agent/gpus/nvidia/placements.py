@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.discovery import Seen
 from moorage.agent.gpus.kind import NO_ROOM, Kind
-from moorage.agent.ports import HostError, Sysfs
-from moorage.domain.card_use import card_use, held_on, open_starts
-from moorage.domain.cards import Vgpu
-from moorage.domain.positions import MAX_SLOTS, Run, side_by_side, slots
+from moorage.agent.ports import Sysfs
+from moorage.domain.gpus.card_use import card_use, held_on, open_starts
+from moorage.domain.gpus.cards import Vgpu
+from moorage.domain.gpus.positions import MAX_SLOTS, Run, side_by_side, slots
 from moorage.messages.reports import DesiredVgpu
 
 _PARTITION, _START = "nvidia/gpu_instance_id", "nvidia/placement_id"

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any, cast
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.nvidia.nvml import CardBroken, CardFacts, VgpuLoad
-from moorage.agent.ports import HostError
 from moorage.domain.ids import CardId
 
 _PROGRAM = (sys.executable, "-P", "-m", "moorage.agent.gpus.nvidia.binding")

@@ -7,12 +7,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.kind import Offer
 from moorage.agent.gpus.nvidia.nvml import TypeFacts
-from moorage.agent.ports import HostError
-from moorage.domain.cards import CardModel, Profile, profile_key, require_starts, without_vendor
-from moorage.domain.catalogue import family_of, parse_profile
 from moorage.domain.errors import Invalid
+from moorage.domain.gpus.cards import (
+    CardModel,
+    Profile,
+    profile_key,
+    require_starts,
+    without_vendor,
+)
+from moorage.domain.gpus.catalogue import family_of, parse_profile
 
 SHARES_ITS_PARTITION = (
     "several of it share a partition, which the driver picks; only the types that take a whole "

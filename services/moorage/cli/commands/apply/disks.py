@@ -8,7 +8,7 @@ from moorage.cli.commands.apply.resources import grow
 from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
 from moorage.client import Client, Conflict, CreateInstances, InstanceView
 from moorage.domain.projects import as_arguments, full_name
-from moorage.messages.replies import DiskView
+from moorage.messages.views import DiskView
 
 
 def is_listed(disk: DiskView, wanted: CreateInstances) -> bool:

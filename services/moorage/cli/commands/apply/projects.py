@@ -7,7 +7,7 @@ from typing import Any
 from moorage.cli.commands.apply.file import Entry, WantedProject
 from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
 from moorage.client import ProjectView
-from moorage.domain.cards import profile_key
+from moorage.domain.gpus.cards import profile_key
 
 
 def lower_shares(entry: Entry[WantedProject], present: Present) -> Iterator[Step]:

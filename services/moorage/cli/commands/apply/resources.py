@@ -12,8 +12,8 @@ from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
 from moorage.cli.stated_images import StatedImage
 from moorage.client import Conflict, CreateNetwork, CreateVolume, MoorageError, VolumeView
 from moorage.domain.sizes import show_mib
-from moorage.domain.urls import masked
-from moorage.messages.replies import DiskView
+from moorage.domain.storage.urls import masked
+from moorage.messages.views import DiskView
 
 
 def network_steps(entry: Entry[CreateNetwork], present: Present) -> Iterator[Step]:

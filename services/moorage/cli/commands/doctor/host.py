@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from moorage.agent.config import AgentConfig
+from moorage.agent.errors import HostError
 from moorage.agent.gpus.discovery import DORMANT, EXCLUDED
 from moorage.agent.gpus.nvidia.nvml import Nvml
 from moorage.agent.gpus.preview import preview_cards
 from moorage.agent.gpus.sysfs import RealSysfs, names_in, text_of
-from moorage.agent.ports import HostError
 from moorage.agent.storage import threads
 from moorage.bus.credentials import Credentials
 from moorage.bus.servers import is_loopback, parse_urls

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from moorage.agent.config import AgentConfig
-from moorage.agent.ports import Capabilities, HostError, NotNow
+from moorage.agent.errors import HostError, NotNow
+from moorage.agent.ports import Capabilities
 from moorage.cli.commands.doctor.findings import Finding
 
 _OLDEST_MAJOR = 9

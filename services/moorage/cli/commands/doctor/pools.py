@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from moorage.agent.config import AgentConfig
-from moorage.agent.ports import HostError
+from moorage.agent.errors import HostError
 from moorage.agent.storage.files import is_present
 from moorage.agent.storage.folders import read_marker
 from moorage.agent.storage.settings import PoolSettings

@@ -14,7 +14,7 @@ from moorage.cli.render.instances import print_instance, print_instances, with_l
 from moorage.cli.render.output import print_json
 from moorage.cli.session import asking
 from moorage.domain.errors import MoorageError
-from moorage.messages.replies import GpuLoad
+from moorage.messages.views import GpuLoad
 
 
 async def list_instances(

@@ -21,7 +21,7 @@ from moorage.cli.flags import (
 from moorage.cli.invocation import Call
 from moorage.cli.session import changing
 from moorage.client import Client, InstancesChanged, Invalid
-from moorage.domain.instances import GpuPolicy
+from moorage.domain.guests.specs import GpuPolicy
 from moorage.domain.sizes import parse_mib
 from moorage.messages.commands import MoveInstance, ResizeInstance
 

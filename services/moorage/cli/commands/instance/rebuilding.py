@@ -8,11 +8,7 @@ from moorage.cli.commands.instance.changes import DryRun, Labels, Name, change_i
 from moorage.cli.flags import WAIT, Change, parse_pairs
 from moorage.cli.invocation import Call
 from moorage.cli.session import changing
-from moorage.client import (
-    Client,
-    InstancesChanged,
-    RebuildInstances,
-)
+from moorage.client import Client, InstancesChanged, RebuildInstances
 
 
 async def rebuild(

@@ -26,9 +26,9 @@ from moorage.config.rosters import read_roster
 from moorage.config.ssh_keys import read_ssh_keys
 from moorage.config.user_data import read_user_data
 from moorage.domain.errors import quoted
-from moorage.domain.images import Firmware, GuestOs
-from moorage.domain.instances import GpuPolicy
+from moorage.domain.guests.specs import GpuPolicy
 from moorage.domain.sizes import parse_mib
+from moorage.domain.storage.images import Firmware, GuestOs
 
 _BATCH = Group("Size and number", sort_key=0.1)
 _DEVICES = Group("Disks and networks", sort_key=0.2)

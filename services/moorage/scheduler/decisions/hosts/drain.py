@@ -10,16 +10,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.domain.errors import Busy, Conflict, shortened
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.moves import MAX_MOVE_ATTEMPTS
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.moves import MAX_MOVE_ATTEMPTS
 from moorage.domain.names import natural_order
 from moorage.domain.reasons import Cause, HostSilent, MissingDisk, Obstacle
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import DrainHost
 from moorage.messages.queries import Show
-from moorage.messages.replies import DrainPlan, PlannedMove
+from moorage.messages.views import DrainPlan, PlannedMove
 from moorage.messages.wording import show_older_driver, show_reason
 from moorage.planning.fits import NoFit
 from moorage.planning.moving import why_not_live
@@ -34,8 +35,8 @@ from moorage.scheduler.decisions.moving.moves import (
 from moorage.scheduler.decisions.queueing.displacing import displacing
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.state.deciding.tables import Reconciler
-from moorage.state.draft import drafting, try_events
 from moorage.state.mismatches import missing_disks
 
 _CHARS_OF_ALL_OBSTACLES = 128 * 1024

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from moorage.domain.errors import Busy, Conflict
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, TOMBSTONES
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import HostName, InstanceId, VolumeId
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, TOMBSTONES
 from moorage.domain.reasons import Cause, HostOff, LocalDisk, LocalTpm
-from moorage.domain.slots import Disk
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.messages import events as e
 from moorage.messages.commands import EvacuateInstance
 from moorage.planning.batch import plan

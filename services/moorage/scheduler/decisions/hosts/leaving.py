@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, InstanceId
-from moorage.domain.instances import Claim, Instance
 from moorage.domain.reasons import NoRoom, Obstacle
 from moorage.messages.events import EvacuationBlocked, Event
 from moorage.state.cell import Cell

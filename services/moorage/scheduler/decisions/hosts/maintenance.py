@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Busy, Conflict
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance
-from moorage.domain.lifecycle import Phase
 from moorage.messages import events as e
 from moorage.messages.commands import MaintainHost
 from moorage.messages.wording import show_cordon

@@ -5,18 +5,18 @@ from itertools import repeat
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import CDROMS, FULL_SEEDS, RENEWED_SEEDS
 from moorage.domain.errors import Busy, Conflict, Invalid, NoCapacity
+from moorage.domain.fleet.abilities import CDROMS, FULL_SEEDS, RENEWED_SEEDS
+from moorage.domain.guests.queueing import NewDisk
+from moorage.domain.guests.slots import NEW_TOPOLOGY
+from moorage.domain.guests.specs import Platform, Rules, Shape, Spec
 from moorage.domain.ids import HostName, InstanceId, VolumeId, derive_uuid
-from moorage.domain.images import Image
-from moorage.domain.instances import Platform, Rules, Shape, Spec
 from moorage.domain.limits import require_memory_to_boot
 from moorage.domain.networks import as_requests
 from moorage.domain.projects import DEFAULT_PROJECT, file_mark, full_name
-from moorage.domain.queueing import NewDisk
 from moorage.domain.sizes import show_mib
-from moorage.domain.slots import NEW_TOPOLOGY
-from moorage.domain.volumes import BootPlatform, Volume
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import BootPlatform, Volume
 from moorage.messages.answers import batch_of
 from moorage.messages.codec import encode, require_sendable
 from moorage.messages.commands import CreateInstances, require_bootable

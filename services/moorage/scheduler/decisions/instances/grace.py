@@ -1,7 +1,7 @@
 """A command's own grace period, which an agent of release 0.1 would ignore."""
 
-from moorage.domain.abilities import GRACE_PERIODS
 from moorage.domain.errors import Conflict
+from moorage.domain.fleet.abilities import GRACE_PERIODS
 from moorage.domain.ids import HostName
 from moorage.state.cell import Cell
 

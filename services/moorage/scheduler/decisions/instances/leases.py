@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from moorage.domain.errors import Conflict
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.moves import Move
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance
 from moorage.domain.limits import require_duration
-from moorage.domain.moves import Move
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.messages.commands import UpdateInstances

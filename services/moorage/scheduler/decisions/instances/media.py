@@ -1,8 +1,8 @@
 """Which images go into a CD-ROM drive, and which a disk starts from."""
 
 from moorage.domain.errors import Conflict, Invalid
-from moorage.domain.images import Image
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.volumes import is_shared
 from moorage.state.cell import Cell
 
 

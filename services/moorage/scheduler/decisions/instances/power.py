@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Conflict, OverQuota
+from moorage.domain.guests.claims import Action, Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase, Trigger
 from moorage.domain.ids import InstanceId, derive_uuid
-from moorage.domain.instances import Action, Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger
 from moorage.domain.projects import as_arguments
 from moorage.domain.reasons import Deleted
 from moorage.messages import commands
@@ -36,7 +37,7 @@ from moorage.scheduler.decisions.placing.released import (
 from moorage.scheduler.decisions.queueing.queue import refused, wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.quotas import excess_of, has_quota, to_start
+from moorage.state.sharing.quotas import excess_of, has_quota, to_start
 
 
 def start(cell: Cell, command: commands.StartInstances, context: Context) -> Iterator[Event]:

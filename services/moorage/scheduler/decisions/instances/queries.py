@@ -5,21 +5,21 @@ from collections.abc import Hashable, Iterable
 from msgspec.structs import replace
 
 from moorage.domain.errors import MoorageError, shortened
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance
 from moorage.domain.limits import MAX_DETAIL_CHARS
 from moorage.messages.paging import page_of
 from moorage.messages.queries import ListInstances, ListQueue, ShowInstance
-from moorage.messages.replies import InstanceView, Page, QueuedView
+from moorage.messages.views import InstanceView, Page, QueuedView
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit
 from moorage.scheduler.decisions.instances.selection import has_labels
 from moorage.scheduler.decisions.placing.changed_hosts import require_disks
 from moorage.scheduler.decisions.placing.released import place_released, require_at_rest
-from moorage.state.authorization import project_listed, sees_instance
 from moorage.state.cell import Cell
+from moorage.state.deciding.authorization import project_listed, sees_instance
 from moorage.state.deciding.context import Context
-from moorage.state.queue import Gang, in_turn, queue_of
+from moorage.state.sharing.queue import Gang, in_turn, queue_of
 from moorage.state.views.instances import instance_view
 from moorage.state.views.sharing import Wait, wait_of
 

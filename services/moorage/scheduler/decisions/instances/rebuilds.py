@@ -7,19 +7,26 @@ from itertools import starmap, zip_longest
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import RENEWED_SEEDS, SNAPSHOTS
 from moorage.domain.errors import Busy, Conflict, NoCapacity
-from moorage.domain.hosts import Host
+from moorage.domain.fleet.abilities import RENEWED_SEEDS, SNAPSHOTS
+from moorage.domain.fleet.hosts import Host
+from moorage.domain.guests.instances import Instance, Nic
+from moorage.domain.guests.slots import Disk
 from moorage.domain.ids import InstanceId, PoolId, VolumeId, derive_uuid
-from moorage.domain.images import Image
-from moorage.domain.instances import Instance, Nic
 from moorage.domain.names import spare_name
 from moorage.domain.projects import full_name
-from moorage.domain.replacements import NewVolume, Replacement
 from moorage.domain.sizes import show_mib
-from moorage.domain.slots import Disk
-from moorage.domain.snapshots import Snapshot
-from moorage.domain.volumes import BootPlatform, Contents, Origin, Volume, is_shared, serial_of
+from moorage.domain.storage.images import Image
+from moorage.domain.storage.replacements import NewVolume, Replacement
+from moorage.domain.storage.snapshots import Snapshot
+from moorage.domain.storage.volumes import (
+    BootPlatform,
+    Contents,
+    Origin,
+    Volume,
+    is_shared,
+    serial_of,
+)
 from moorage.messages import events as e
 from moorage.messages.commands import RebuildInstances, RestoreSnapshot
 from moorage.planning.batch import plan

@@ -1,15 +1,16 @@
-"""Seeing a rebuild or a restore through. `moorage.domain.replacements` has its phases."""
+"""Seeing a rebuild or a restore through. `moorage.domain.storage.replacements` has its phases."""
 
 from collections.abc import Iterator
 
 from moorage.domain.errors import Conflict
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.ids import HostName, InstanceId, derive_uuid
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.projects import full_name
 from moorage.domain.reasons import Cancelled, HostFailed, InstanceChanged, WhyNotCopied
-from moorage.domain.replacements import NewVolume, Replacement
-from moorage.domain.volumes import Volume, name_scope
+from moorage.domain.storage.replacements import NewVolume, Replacement
+from moorage.domain.storage.volumes import Volume, name_scope
 from moorage.messages import events as e
 from moorage.messages.commands import CancelCopies
 from moorage.planning.storage import ensure_keeper

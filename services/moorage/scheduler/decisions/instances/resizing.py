@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Conflict, Invalid, NoCapacity, Undecided
-from moorage.domain.instances import Claim, Instance, Shape
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.specs import Shape
 from moorage.domain.limits import require_cpus, require_memory_to_boot, require_size
 from moorage.domain.sizes import show_mib
 from moorage.messages import events as e
@@ -28,9 +30,9 @@ from moorage.scheduler.decisions.placing.placing_again import restart_in_place
 from moorage.scheduler.decisions.placing.released import require_possible
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
-from moorage.state.queue import queue_of
-from moorage.state.quotas import has_quota, require_quota, to_grow
+from moorage.state.deciding.draft import drafting, try_events
+from moorage.state.sharing.queue import queue_of
+from moorage.state.sharing.quotas import has_quota, require_quota, to_grow
 
 
 def resize(cell: Cell, command: ResizeInstance, context: Context) -> Iterator[e.Event]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from moorage.domain.errors import Invalid, NotFound
-from moorage.domain.instances import Instance
+from moorage.domain.guests.instances import Instance
 from moorage.domain.limits import MAX_INSTANCES
 from moorage.domain.names import natural_order
 from moorage.messages import commands

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from moorage.domain.abilities import CDROMS, RENEWED_SEEDS
 from moorage.domain.errors import Conflict
+from moorage.domain.fleet.abilities import CDROMS, RENEWED_SEEDS
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
+from moorage.domain.guests.specs import Spec
 from moorage.domain.ids import derive_uuid
-from moorage.domain.instances import Instance, Spec
-from moorage.domain.lifecycle import Phase
 from moorage.domain.names import require_pairs
 from moorage.domain.networks import NicRequest, as_requests
 from moorage.messages import events as e
@@ -22,7 +23,7 @@ from moorage.scheduler.decisions.queueing.displacing import unreserve
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.nics import NicGiver, Nics
-from moorage.state.queue import queue_of
+from moorage.state.sharing.queue import queue_of
 
 
 def update(cell: Cell, command: UpdateInstances, context: Context) -> Iterator[e.Event]:

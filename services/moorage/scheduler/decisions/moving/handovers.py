@@ -1,4 +1,4 @@
-"""Seeing a move through, on what its two hosts say. `moorage.domain.moves` has the phases.
+"""Seeing a move through, on what its two hosts say. `moorage.domain.guests.moves` has the phases.
 
 Two rules keep the guest from running twice. The instance is switched to the target only when the
 source has said that the guest no longer runs there, or is fenced. And once the target may have
@@ -7,10 +7,11 @@ started it, the source gets it back only if the target says that it did not, or 
 
 from collections.abc import Iterator
 
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES
+from moorage.domain.guests.moves import Handover, Move
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import TOMBSTONES
-from moorage.domain.moves import Handover, Move
 from moorage.domain.reasons import (
     Cancelled,
     Cause,

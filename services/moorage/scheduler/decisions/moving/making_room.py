@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from moorage.domain.card_use import vgpus_on
 from moorage.domain.errors import MoorageError
+from moorage.domain.gpus.card_use import vgpus_on
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import Phase
+from moorage.domain.guests.moves import MAX_MOVE_ATTEMPTS
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Instance
-from moorage.domain.lifecycle import Phase
-from moorage.domain.moves import MAX_MOVE_ATTEMPTS
 from moorage.messages import events as e
 from moorage.planning.batch import plan
 from moorage.planning.explain.survey import watching
@@ -26,9 +26,9 @@ from moorage.scheduler.decisions.placing.placing_again import restart_in_place
 from moorage.scheduler.decisions.placing.steering import steered, within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.state.mismatches import host_lacks, missing_disks
-from moorage.state.shares import min_run_s
+from moorage.state.sharing.shares import min_run_s
 
 
 class RoomPlan(NamedTuple):

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from moorage.domain.errors import Busy, Conflict
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, Instance, Shape
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase, Trigger, allows
 from moorage.domain.reasons import FailedDisk
 from moorage.messages import events as e
 from moorage.messages.commands import CancelMove, MoveInstance

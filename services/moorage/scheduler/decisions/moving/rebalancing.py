@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from moorage.domain.errors import NoCapacity, Undecided
-from moorage.domain.instances import Platform, Rules, Shape, Spec
+from moorage.domain.guests.slots import NEW_TOPOLOGY
+from moorage.domain.guests.specs import Platform, Rules, Shape, Spec
 from moorage.domain.limits import MAX_PARALLEL_MOVES, MIN_BOOT_MEMORY_MIB
-from moorage.domain.slots import NEW_TOPOLOGY
 from moorage.messages import events as e
 from moorage.messages.commands import Rebalance
 from moorage.planning.gpus.profiles import resolve_gpus

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from moorage.domain.errors import Busy, Conflict, NoCapacity
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import MAY_BE_RUNNING, Phase
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import MAY_BE_RUNNING, Phase
 from moorage.domain.projects import as_arguments
 from moorage.domain.reasons import MissingDisk
-from moorage.domain.volumes import Volume
+from moorage.domain.storage.volumes import Volume
 from moorage.messages import events as e
 from moorage.messages.wording import show_reason
 from moorage.planning.fits import NoFit, require_fit
@@ -20,9 +21,9 @@ from moorage.scheduler.decisions.placing.placing_again import (
 )
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.state.mismatches import host_lacks, missing_disks
-from moorage.state.quotas import require_quota, to_start
+from moorage.state.sharing.quotas import require_quota, to_start
 
 
 def require_startable(cell: Cell, instance: Instance) -> None:

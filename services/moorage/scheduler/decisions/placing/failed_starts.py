@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+from moorage.domain.guests.instances import MAX_START_ATTEMPTS
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import MAX_START_ATTEMPTS
 from moorage.domain.reasons import Cause, NamedHost, NoOtherHost, TiedDisk, TooManyAttempts
-from moorage.domain.volumes import is_shared
+from moorage.domain.storage.volumes import is_shared
 from moorage.messages.events import Event, StartAbandoned
 from moorage.planning.fits import Fit
 from moorage.scheduler.decisions.placing.placing_again import (

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from moorage.domain.errors import Conflict
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, VolumeId, derive_uuid
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.volumes import Volume, name_scope
+from moorage.domain.storage.volumes import Volume, name_scope
 from moorage.messages.events import (
     ClaimEnded,
     ClaimPlaced,

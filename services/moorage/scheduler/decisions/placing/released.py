@@ -7,11 +7,11 @@ from functools import partial
 from msgspec import structs
 
 from moorage.domain.errors import Busy, Conflict, Undecided
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.queueing import Unmade
 from moorage.domain.ids import VolumeId, derive_uuid
-from moorage.domain.instances import Instance
 from moorage.domain.projects import full_name
-from moorage.domain.queueing import Unmade
-from moorage.domain.volumes import Volume, is_shared
+from moorage.domain.storage.volumes import Volume, is_shared
 from moorage.messages.events import Event, InstanceProvisioned
 from moorage.planning.batch import plan
 from moorage.planning.empty_fleet import empty_fleet
@@ -21,7 +21,7 @@ from moorage.scheduler.decisions.placing.placing_again import new_claim, require
 from moorage.scheduler.decisions.placing.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
+from moorage.state.deciding.draft import drafting, try_events
 
 _MOST_ORDERS_TRIED = 8
 

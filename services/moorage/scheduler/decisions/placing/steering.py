@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from moorage.domain.constraints import Constraint
-from moorage.domain.instances import Claim
+from moorage.domain.guests.claims import Claim
 from moorage.planning.fits import Fit, NoFit
 from moorage.planning.trial import Need
 from moorage.state.cell import Cell
-from moorage.state.quotas import models_within_share
-from moorage.state.shares import cards_of, shares_of
+from moorage.state.sharing.quotas import models_within_share
+from moorage.state.sharing.shares import cards_of, shares_of
 
 Plan = Callable[[Need], Fit | NoFit]
 

@@ -17,8 +17,8 @@ from moorage.scheduler.decisions.placing.released import require_fit_when_empty
 from moorage.scheduler.decisions.placing.steering import within_share_first
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.quotas import Ask, Excess, excess_of, has_quota, require_quota, to_run
-from moorage.state.shares import Account
+from moorage.state.sharing.quotas import Ask, Excess, excess_of, has_quota, require_quota, to_run
+from moorage.state.sharing.shares import Account
 
 
 class Verdict(NamedTuple):

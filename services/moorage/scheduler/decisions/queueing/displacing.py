@@ -6,8 +6,8 @@ from moorage.messages.events import Event, ReservationEnded
 from moorage.planning.fits import Fit, NoFit
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
-from moorage.state.queue import Gang, queue_of
+from moorage.state.deciding.draft import drafting, try_events
+from moorage.state.sharing.queue import Gang, queue_of
 
 
 def displacing(

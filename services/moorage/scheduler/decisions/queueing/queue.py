@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from moorage.domain.errors import MoorageError
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.queueing import PATIENCE, Ground
+from moorage.domain.guests.specs import Shape
 from moorage.domain.ids import InstanceId
-from moorage.domain.instances import Instance, Shape
-from moorage.domain.queueing import PATIENCE, Ground
 from moorage.messages import events as e
 from moorage.messages.codec import encode, require_sendable
 from moorage.planning.fits import NoFit
@@ -27,15 +28,15 @@ from moorage.scheduler.decisions.queueing.reserving import (
     reserve_by_moving,
     still_stands,
 )
-from moorage.state.borrowing import debts, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.deciding.draft import drafting, rehearse, try_events
 from moorage.state.deciding.tables import Reconciler
-from moorage.state.draft import drafting, rehearse, try_events
-from moorage.state.holdings import holdings_of
-from moorage.state.queue import Gang, in_turn, queue_of
-from moorage.state.quotas import excess_of, is_within_share, within_quota
-from moorage.state.shares import shares_of
+from moorage.state.sharing.borrowing import debts, safe_until
+from moorage.state.sharing.holdings import holdings_of
+from moorage.state.sharing.queue import Gang, in_turn, queue_of
+from moorage.state.sharing.quotas import excess_of, is_within_share, within_quota
+from moorage.state.sharing.shares import shares_of
 
 _WHOLE_QUEUE = "queue"
 _SPARE_BYTES = 2048

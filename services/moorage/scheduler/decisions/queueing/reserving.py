@@ -6,11 +6,12 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple, get_args
 
-from moorage.domain.cards import Amount
+from moorage.domain.gpus.cards import Amount
+from moorage.domain.guests.claims import Claim
+from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import TOMBSTONES, ClaimRole, Phase
+from moorage.domain.guests.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
 from moorage.domain.ids import HostName
-from moorage.domain.instances import Claim, Instance
-from moorage.domain.lifecycle import TOMBSTONES, ClaimRole, Phase
-from moorage.domain.queueing import LONGEST_WAIT_FOR_A_GUEST, Ground
 from moorage.domain.reasons import Cancelled
 from moorage.messages import events as e
 from moorage.planning.batch import plan
@@ -22,14 +23,14 @@ from moorage.scheduler.decisions.moving.making_room import as_if_gone, find_room
 from moorage.scheduler.decisions.placing.released import Alike, like_with_like
 from moorage.scheduler.decisions.placing.steering import steered
 from moorage.scheduler.decisions.queueing.displacing import unreserve
-from moorage.state.borrowing import debts, held_since, in_eviction_order, safe_until
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.draft import drafting, try_events
+from moorage.state.deciding.draft import drafting, try_events
 from moorage.state.groups import group_key, place_of
-from moorage.state.holdings import holdings_of
-from moorage.state.queue import Gang, queue_of
-from moorage.state.shares import Account, shares_of
+from moorage.state.sharing.borrowing import debts, held_since, in_eviction_order, safe_until
+from moorage.state.sharing.holdings import holdings_of
+from moorage.state.sharing.queue import Gang, queue_of
+from moorage.state.sharing.shares import Account, shares_of
 
 
 class _Choice(NamedTuple):
@@ -132,7 +133,9 @@ def still_stands(cell: Cell, gang: Gang, context: Context) -> bool:
     batches = like_with_like(cell, gang.members)
     there = [Occupant(*each) for host in sorted(hosts) for each in cell.claims_on(host)]
     if gang.ground == "clearing":
-        return _fits_without(cell, batches, _released(o for o in there if _is_leaving(*o)), context)
+        return _fits_without(
+            cell, batches, _released(o for o in there if _is_ending_soon(*o)), context
+        )
     if gang.ground == "moves":
         if any(_is_coming_back(cell, gang, each.instance) for each in there):
             return True
@@ -188,7 +191,7 @@ def awaited_until(gang: Gang, instance: Instance) -> datetime:
 
 
 def _is_awaited(gang: Gang, occupant: Occupant, now: datetime) -> bool:
-    return now < awaited_until(gang, occupant.instance) or _is_leaving(*occupant)
+    return now < awaited_until(gang, occupant.instance) or _is_ending_soon(*occupant)
 
 
 def _fits_without(
@@ -250,7 +253,7 @@ class _Candidates:
                     (None, Occupant(instance, claim))
                     for instance in leaving
                     for claim in instance.claims
-                    if _is_leaving(instance, claim)
+                    if _is_ending_soon(instance, claim)
                 ],
             )
             self._found += (
@@ -287,7 +290,12 @@ def _anyone(cell: Cell, gang: Gang, now: datetime) -> _Choice:
     def staying_power(occupant: Occupant) -> tuple[bool, bool, float, str]:
         instance = occupant.instance
         may_stay = not (instance.spec.preemptible or instance.has_lease)
-        return not _is_leaving(*occupant), may_stay, -held_since(instance).timestamp(), instance.id
+        return (
+            not _is_ending_soon(*occupant),
+            may_stay,
+            -held_since(instance).timestamp(),
+            instance.id,
+        )
 
     hosts = (host.name for host in cell.hosts.values())
     everyone = (Occupant(*each) for host in hosts for each in cell.claims_on(host))
@@ -304,7 +312,7 @@ def _can_be_evicted(instance: Instance, claim: Claim) -> bool:
     return not (is_switched or claim.status.holdup or claim.status.tpm_missing)
 
 
-def _is_leaving(instance: Instance, claim: Claim) -> bool:
+def _is_ending_soon(instance: Instance, claim: Claim) -> bool:
     """A guest that is stuck, or was given a grace period of its own, may take any time."""
     is_quick = not claim.status.holdup and (instance.order.force or not instance.order.grace_s)
     return claim.role is ClaimRole.ENDED and is_quick

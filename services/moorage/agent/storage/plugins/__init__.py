@@ -1,0 +1,1 @@
+"""Pools whose volumes an external program makes."""

@@ -1,0 +1,1 @@
+"""Cards, their profiles, and what they hold."""

@@ -1,0 +1,1 @@
+"""Instances and their claims, from the request to the last move."""

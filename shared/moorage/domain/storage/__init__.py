@@ -1,0 +1,1 @@
+"""Volumes, images and snapshots, and the formats of their files."""

@@ -1,0 +1,1 @@
+"""Projects side by side: shares, quotas, borrowing, the queue and usage."""
