@@ -7,6 +7,7 @@ import pytest
 
 from moorage.client import Busy, Conflict, NoCapacity, OutcomeUnknown
 from moorage.domain.errors import Internal
+from moorage.domain.storage.volumes import VolumeRules
 from moorage.ledger.composer import compose
 from moorage.ledger.writer import Writer
 from moorage.messages import events
@@ -189,7 +190,7 @@ async def test_slow_writer_is_not_starved_by_quick_ones(cell):
 def test_decision_that_breaks_an_invariant_is_stopped_and_leaves_no_trace():
     planner = offline(host("gpu-1", storage=[{"name": "local", "size_gib": 1}]))
     before = planner.hosts()
-    rules = events.VolumeRules()
+    rules = VolumeRules()
 
     def overfill(cell, context):
         yield events.HostCordoned("gpu-1")

@@ -98,6 +98,11 @@ def require_size(mib: int, field: str, *, or_zero: bool = False) -> None:
     _require_within(mib, MAX_SIZE_MIB, "MiB (1 ZiB)", field, or_zero=or_zero)
 
 
+def require_offset(offset: int) -> None:
+    if not 0 <= offset < 2**63:
+        raise Invalid(f"offset must be 0, or that of an earlier reply, not {offset}")
+
+
 def require_grace(grace_s: float | None) -> None:
     if grace_s is not None and not 0 <= grace_s <= MAX_GRACE_S:
         raise Invalid(f"the grace period must be from 0 to {MAX_GRACE_S:,} s (24 hours)")

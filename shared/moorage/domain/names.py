@@ -32,6 +32,11 @@ def require_request_id(text: str) -> None:
         )
 
 
+def require_hex(text: str, field: str, digits: int) -> None:
+    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", text):
+        raise Invalid(f"{field} must be {digits} lower-case hex digits")
+
+
 def require_text(text: str, field: str) -> None:
     require_at_most(len(text), MAX_TEXT_CHARS, f"characters in {field}")
     if not is_text(text):

@@ -11,7 +11,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from moorage.domain.errors import Invalid
-from moorage.domain.names import require_text
+from moorage.domain.names import require_hex, require_text
 from moorage.messages.commands import Request
 from moorage.messages.history import require_number
 from moorage.messages.records import UnreadableLedger
@@ -96,7 +96,7 @@ class ReadCheckpoint(Request, frozen=True, kw_only=True):
         require_number(self.page, "page")
         if not re.fullmatch(r"[0-9a-z-]{1,64}", self.key):
             raise Invalid("key must be that of a listed checkpoint")
-        _require_hex(self.digest, "digest", 64)
+        require_hex(self.digest, "digest", 64)
 
 
 class CheckpointPage(Struct, frozen=True):
@@ -118,7 +118,7 @@ class CompactLedger(Request, frozen=True, kw_only=True):
         require_number(self.before, "before")
         if self.before < 2:
             raise Invalid("before must be 2 or more: no record comes before the first")
-        _require_hex(self.archived_id, "archived_id", 32)
+        require_hex(self.archived_id, "archived_id", 32)
 
 
 class Compaction(Struct, frozen=True):
@@ -128,8 +128,3 @@ class Compaction(Struct, frozen=True):
 
 def pages_of(data: bytes) -> list[bytes]:
     return [data[at : at + PAGE_BYTES] for at in range(0, len(data), PAGE_BYTES)]
-
-
-def _require_hex(text: str, field: str, digits: int) -> None:
-    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", text):
-        raise Invalid(f"{field} must be {digits} lower-case hex digits")

@@ -6,10 +6,9 @@ be lost or repeated, and no byte is missed or typed twice.
 
 from msgspec import Struct
 
-from moorage.domain.errors import Invalid
 from moorage.domain.guests.consoles import MAX_WRITE_BYTES, ConsoleKind
 from moorage.domain.ids import InstanceId
-from moorage.domain.limits import require_at_most
+from moorage.domain.limits import require_at_most, require_offset
 from moorage.domain.names import require_text
 from moorage.messages.commands import NamedInProject
 from moorage.messages.queries import ShowInstance
@@ -40,7 +39,7 @@ class ReadSession(InSession, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        _require_offset(self.offset)
+        require_offset(self.offset)
 
 
 class WriteSession(InSession, frozen=True, kw_only=True):
@@ -51,18 +50,13 @@ class WriteSession(InSession, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        _require_offset(self.offset)
+        require_offset(self.offset)
         require_at_most(len(self.data), MAX_WRITE_BYTES, "bytes in a write")
 
 
 class Written(Struct, frozen=True):
     offset: int
     """How many bytes the host has taken in all. Send the others again."""
-
-
-def _require_offset(offset: int) -> None:
-    if not 0 <= offset < 2**63:
-        raise Invalid(f"offset must be 0, or that of an earlier reply, not {offset}")
 
 
 class Attach(Struct, frozen=True, kw_only=True):

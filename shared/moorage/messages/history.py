@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import RequestId
+from moorage.domain.names import require_hex
 from moorage.domain.times import CellTime
 from moorage.messages.commands import Command, Request
 from moorage.messages.events import Event
@@ -112,8 +113,7 @@ class ReadUserData(Request, frozen=True, kw_only=True):
     digest: str
 
     def check(self) -> None:
-        if len(self.digest) != 64 or self.digest.strip("0123456789abcdef"):
-            raise Invalid("digest must be 64 lower-case hex digits")
+        require_hex(self.digest, "digest", 64)
 
 
 class Resume(Command, frozen=True, kw_only=True):

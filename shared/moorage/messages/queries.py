@@ -2,7 +2,7 @@
 
 from moorage.domain.errors import Invalid
 from moorage.domain.guests.specs import GpuRequest
-from moorage.domain.limits import MAX_INSTANCES, require_at_most
+from moorage.domain.limits import MAX_INSTANCES, require_at_most, require_offset
 from moorage.domain.names import require_name, require_pairs, require_text
 from moorage.messages.commands import Request, RosterRow, guests
 
@@ -116,5 +116,4 @@ class ReadConsole(ShowInstance, frozen=True, kw_only=True):
 
     def check(self) -> None:
         super().check()
-        if not 0 <= self.offset < 2**63:
-            raise Invalid(f"offset must be 0, or that of an earlier reply, not {self.offset}")
+        require_offset(self.offset)

@@ -156,12 +156,11 @@ class Trial:
         host = self.cell.hosts.get(placement.host)
         if host is None or not self.is_open(host):
             return False
-        cards = {card.id: (i, model) for i, (card, model) in enumerate(host.inventory.cards)}
         choice = []
         for vgpu in placement.gpus:
-            if vgpu.card not in cards:
+            if (index := host.inventory.card_indexes.get(vgpu.card)) is None:
                 return False
-            index, model = cards[vgpu.card]
+            _, model = host.inventory.cards[index]
             if (vgpu.start is None) == (model.sharing == "positioned"):
                 return False
             choice.append((index, held_on(model, vgpu)[2]))

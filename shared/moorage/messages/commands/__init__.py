@@ -3,14 +3,6 @@
 What depends on the cell's state, such as whether a profile exists, is checked by the decision.
 """
 
-from moorage.domain import limits
-from moorage.domain.constraints import Constraint
-from moorage.domain.errors import Invalid, is_text, quoted
-from moorage.domain.guests.specs import GpuPolicy, GpuRequest
-from moorage.domain.limits import require_at_most, require_cpus, require_positive, require_size
-from moorage.domain.names import require_name, require_pairs, require_request_id, require_text
-from moorage.domain.storage.images import DiskFormat, Firmware, GuestOs, Image
-from moorage.domain.storage.urls import masked
 from moorage.messages.commands.base import (
     Command,
     CommandInProject,
@@ -79,7 +71,6 @@ __all__ = [
     "ChangeMember",
     "Command",
     "CommandInProject",
-    "Constraint",
     "CordonHost",
     "CreateInstances",
     "CreateNetwork",
@@ -93,17 +84,10 @@ __all__ = [
     "DeleteSnapshot",
     "DeleteVolume",
     "DetachVolume",
-    "DiskFormat",
     "DrainHost",
     "EvacuateInstance",
     "FenceHost",
-    "Firmware",
-    "GpuPolicy",
-    "GpuRequest",
-    "GuestOs",
-    "Image",
     "InstanceCommand",
-    "Invalid",
     "MaintainHost",
     "MoveInstance",
     "NamedCommand",
@@ -127,18 +111,6 @@ __all__ = [
     "UpdateProject",
     "VolumeCommand",
     "check_placement",
-    "is_text",
-    "limits",
-    "masked",
-    "quoted",
-    "require_at_most",
     "require_bootable",
-    "require_cpus",
     "require_image_source",
-    "require_name",
-    "require_pairs",
-    "require_positive",
-    "require_request_id",
-    "require_size",
-    "require_text",
 ]

@@ -1,16 +1,5 @@
 """The facts that a ledger holds. A tag keeps its meaning for good; a new meaning gets a new tag."""
 
-from moorage.domain.fleet.hosts import Claimant, Inventory
-from moorage.domain.gpus.cards import Vgpu
-from moorage.domain.guests.claims import ClaimStatus
-from moorage.domain.guests.descriptions import Description
-from moorage.domain.guests.specs import Shape, Spec
-from moorage.domain.ids import CardId, HostName, InstanceId, PoolId, RequestId, VolumeId
-from moorage.domain.projects import DEFAULT_PROJECT
-from moorage.domain.reasons import Obstacle, WhyNotMoved, WhyNotStarted
-from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory
-from moorage.domain.storage.images import Image
-from moorage.domain.storage.volumes import VolumeRules, VolumeStatus
 from moorage.messages.events.base import BaseEvent
 from moorage.messages.events.cell import (
     CellCreated,
@@ -142,11 +131,9 @@ from moorage.messages.events.volumes import (
 )
 
 __all__ = [
-    "DEFAULT_PROJECT",
     "BaseEvent",
     "BootDiskChosen",
     "CardCordoned",
-    "CardId",
     "CardUncordoned",
     "CellCreated",
     "CellRestored",
@@ -158,12 +145,9 @@ __all__ = [
     "ClaimPlaced",
     "ClaimReleased",
     "ClaimShifted",
-    "ClaimStatus",
-    "Claimant",
     "ConsoleOpened",
     "CopyAbandoned",
     "CopyEvent",
-    "Description",
     "DiskAttached",
     "DiskDetachOrdered",
     "DiskDetached",
@@ -179,8 +163,6 @@ __all__ = [
     "FencingFailed",
     "FormatRaised",
     "GuestPoweredOff",
-    "HeldClaim",
-    "HeldVolume",
     "HostBound",
     "HostCaughtUp",
     "HostCordoned",
@@ -190,16 +172,13 @@ __all__ = [
     "HostEvent",
     "HostFellBehind",
     "HostFenced",
-    "HostMemory",
     "HostMemoryReported",
-    "HostName",
     "HostQuarantined",
     "HostRecovered",
     "HostRemoved",
     "HostReported",
     "HostSuspected",
     "HostUncordoned",
-    "Image",
     "ImageAdded",
     "ImageDeleted",
     "InstanceAdopted",
@@ -207,7 +186,6 @@ __all__ = [
     "InstanceEvent",
     "InstanceEvicted",
     "InstanceFound",
-    "InstanceId",
     "InstanceMakesWay",
     "InstanceProvisioned",
     "InstanceQueued",
@@ -218,7 +196,6 @@ __all__ = [
     "InstanceUpdated",
     "InstancesCreated",
     "InstancesQueued",
-    "Inventory",
     "LeaseChanged",
     "LeaseEnded",
     "LedgerCompacted",
@@ -236,9 +213,7 @@ __all__ = [
     "MoveSwitched",
     "NetworkCreated",
     "NetworkDeleted",
-    "Obstacle",
     "OwnerChanged",
-    "PoolId",
     "PowerOrdered",
     "ProjectCreated",
     "ProjectDeleted",
@@ -248,26 +223,21 @@ __all__ = [
     "RebalanceOrdered",
     "ReplacementBegun",
     "ReplacementFinished",
-    "RequestId",
     "ReservationEnded",
     "RestoreEvent",
     "RoomReserved",
-    "Shape",
     "SnapshotBegun",
     "SnapshotFinished",
     "SnapshotResumed",
-    "Spec",
     "StaleClaimRemoved",
     "StartAbandoned",
     "StartFailed",
-    "Vgpu",
     "VolumeAbandoned",
     "VolumeDeletionOrdered",
     "VolumeEvent",
     "VolumeFound",
     "VolumeFreed",
     "VolumeHandedOver",
-    "VolumeId",
     "VolumeKept",
     "VolumeObserved",
     "VolumePlaced",
@@ -275,11 +245,7 @@ __all__ = [
     "VolumeResizeFailed",
     "VolumeResized",
     "VolumeRetried",
-    "VolumeRules",
-    "VolumeStatus",
     "WaitAbandoned",
-    "WhyNotMoved",
-    "WhyNotStarted",
 ]
 Event = (
     CellCreated

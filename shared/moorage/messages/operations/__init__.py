@@ -5,9 +5,8 @@ NATS's permissions, the gateway's routes and its OpenAPI document all derive fro
 
 from typing import Any, get_args
 
-from moorage.domain.storage.images import Image
-from moorage.messages import checkpoints, commands, history, queries
 from moorage.messages.checkups import Checkup
+from moorage.messages.commands import Request
 from moorage.messages.operations.base import Ask, MemberRule, Operation, Reply, Role
 from moorage.messages.operations.consoles import (
     CLOSE_SESSION,
@@ -96,17 +95,6 @@ from moorage.messages.operations.volumes import (
     RESIZE_VOLUME,
     SHOW_VOLUME,
 )
-from moorage.messages.replies import Batch, InstancesChanged, Recorded, Relocation, VolumeChanged
-from moorage.messages.reports import CloudInit
-from moorage.messages.views import (
-    ConsoleText,
-    DrainPlan,
-    HostView,
-    InstanceView,
-    Page,
-    ProjectView,
-    VolumeView,
-)
 
 __all__ = [
     "ADD_IMAGE",
@@ -183,27 +171,10 @@ __all__ = [
     "UPDATE_PROJECT",
     "WRITE_SESSION",
     "Ask",
-    "Batch",
-    "CloudInit",
-    "ConsoleText",
-    "DrainPlan",
-    "HostView",
-    "Image",
-    "InstanceView",
-    "InstancesChanged",
     "MemberRule",
     "Operation",
-    "Page",
-    "ProjectView",
-    "Recorded",
-    "Relocation",
     "Reply",
     "Role",
-    "VolumeChanged",
-    "VolumeView",
-    "checkpoints",
-    "history",
-    "queries",
 ]
 
 OPERATIONS: dict[str, Operation[Any, Any]] = {
@@ -212,7 +183,7 @@ OPERATIONS: dict[str, Operation[Any, Any]] = {
 """The public ones, by verb."""
 
 CHECKS = {
-    role: Operation(f"{role}.check", role, commands.Request, Checkup, for_viewers=True)
+    role: Operation(f"{role}.check", role, Request, Checkup, for_viewers=True)
     for role in get_args(Role)
 }
 """What `moorage doctor` asks of each service."""

@@ -56,7 +56,7 @@ class Occupancy:
     @cached_property
     def holders(self) -> list[Holder]:
         """The cheapest to move comes first."""
-        indexes = {card.id: index for index, (card, _) in enumerate(self.host.inventory.cards)}
+        indexes = self.host.inventory.card_indexes
         holders = []
         for instance, claim in self._staying:
             if claim.role is ClaimRole.ACTIVE and not instance.move:

@@ -3,7 +3,7 @@
 import { allIn, around, arrange, byId, h, keepingFocus, update } from "../kit/dom.js";
 import { fail, isOperating } from "../kit/frame.js";
 import { unloaded } from "../kit/gateway.js";
-import { badge, quiet } from "../kit/parts.js";
+import { badge, quiet, total } from "../kit/parts.js";
 import { link } from "../kit/view.js";
 import { conditionOf, count, naturally, number, percent, sum } from "../kit/words.js";
 import { foundPanels } from "./finder.js";
@@ -152,17 +152,8 @@ function totalsOf({ usage, hosts: all, states }, conditions) {
   const { cards, allocated, stranded, unavailable } = usage;
   const free = Math.max(cards - allocated - stranded - unavailable, 0);
   const instances = sum(Object.values(states));
-  /** @param {string} label @param {string} value @param {Child} notes */
-  const total = (label, value, notes) =>
-    h(
-      "div.panel",
-      { "data-total": label },
-      h("h2", {}, label),
-      h("strong", {}, value),
-      quiet(notes),
-    );
   /** @param {string} label @param {number} part */
-  const ofCards = (label, part) => total(label, percent(part, cards), count(part, "card"));
+  const ofCards = (label, part) => total(label, percent(part, cards), quiet(count(part, "card")));
   /** @param {Record<string, number>} counts */
   const badges = (counts) =>
     Object.entries(counts)
@@ -173,8 +164,8 @@ function totalsOf({ usage, hosts: all, states }, conditions) {
     ofCards("Free", free),
     ofCards("Stranded", stranded),
     ofCards("Unavailable", unavailable),
-    total("Hosts", number(all.length), badges(conditions)),
-    total("Instances", number(instances), badges(states)),
+    total("Hosts", number(all.length), quiet(badges(conditions))),
+    total("Instances", number(instances), quiet(badges(states))),
   ];
 }
 

@@ -15,6 +15,10 @@ export const panelWith = (heading, controls, ...children) =>
     children,
   );
 
+/** @param {string} label @param {string} value @param {Child[]} rest */
+export const total = (label, value, ...rest) =>
+  h("div.panel", { "data-total": label }, h("h2", {}, label), h("strong", {}, value), rest);
+
 /** @param {string} name @param {Child[]} rest */
 export const title = (name, ...rest) => h("div.title", {}, h("h1", {}, name), rest);
 

@@ -1,7 +1,7 @@
 // What projects hold of their shares and limits, and who borrows from whom.
 
 import { h } from "../kit/dom.js";
-import { fewOf, meter, panel, quiet, table } from "../kit/parts.js";
+import { fewOf, meter, panel, quiet, table, total } from "../kit/parts.js";
 import { toProject } from "../kit/view.js";
 import { cards, naturally, number, share, size, sum } from "../kit/words.js";
 
@@ -13,10 +13,6 @@ const LIMITS = [
   ["memory_mib", "Memory", size],
   ["storage_mib", "Storage", size],
 ];
-
-/** @param {string} label @param {string} value @param {Child[]} rest */
-const total = (label, value, ...rest) =>
-  h("div.panel", { "data-total": label }, h("h2", {}, label), h("strong", {}, value), rest);
 
 /** @param {api.CardsView} of */
 function cardsTotal({ model, held, share: given, borrowed, has_own_share, problem }) {
