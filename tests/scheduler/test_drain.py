@@ -2,12 +2,13 @@ import pytest
 
 from moorage.client import Conflict, Failed, OutcomeUnknown
 from moorage.messages import events
-from tests.harness import vm, volume
+from tests.harness import eventually, vm, volume
 from tests.scheduler.moving import (
     FOREVER_S,
     IMPATIENT,
     add_hosts,
     is_empty_again,
+    lose,
     recorded,
     runs_on,
     says,
@@ -117,3 +118,20 @@ async def test_drain_outlives_a_target_that_falls_silent(cell, returns):
     await (cell.start_agent("first") if returns else add_hosts(cell, "second"))
 
     await runs_on(cell, "web", "first" if returns else "second")
+
+
+@pytest.mark.parametrize("is_fenced", [False, True])
+async def test_move_that_waits_for_a_dead_target_takes_no_turn_from_the_others(cell, is_fenced):
+    _, first = await add_hosts(cell, "old", "first")
+    await cell.client.create_instances(vm("web", image="tiny", storage="local", host="old"))
+    await cell.client.create_instances(vm("worker", host="old"))
+    first.hypervisor.stall("web")
+    await cell.client.move_instance("web", to="first", wait=False)
+    await eventually(lambda: recorded(cell, events.MoveSwitched))
+    await (lose(cell, "first") if is_fenced else cell.power_off("first"))
+    await add_hosts(cell, "second")
+    await cell.client.cordon_host("first")
+
+    await cell.client.drain_host("old", parallel=1, wait=False)
+
+    await runs_on(cell, "worker", "second")
