@@ -1,3 +1,4 @@
+import asyncio
 import codecs
 import gzip
 import io
@@ -12,8 +13,9 @@ from moorage.messages.records import decode_record, encode_record
 from moorage.replay.exports import FORMAT, ExportWriter, Header, open_export
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export
+from tests.cli.program import Program
 from tests.harness import vm
-from tests.replay.stories import add_hosts, export_of, exported
+from tests.replay.stories import add_hosts, export_of, exported, go_back
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +111,25 @@ async def test_user_data_is_exported_only_when_asked_for(cell):
     (kept,) = export_of(await exported(cell, with_user_data=True)).user_data()
     assert kept.content.user_data == "#!password"
     assert (await verify(export_of(await exported(cell, until=2)))).seq == 2
+
+
+@pytest.mark.parametrize("loss", ["all", "all, and it grew again", "the last records", "none"])
+async def test_new_export_never_costs_records_that_only_the_old_one_has(cell, tmp_path, loss):
+    early = await cell.stored()
+    await cell.client.create_project("lab")
+    (backups := tmp_path / "backups").mkdir()
+    (backup := backups / "cell.jsonl").write_bytes(old := await exported(cell))
+    if loss != "none":
+        await go_back(cell, early if loss == "the last records" else [])
+    if loss in ("all, and it grew again", "none"):
+        for name in ("a", "b", "c"):
+            await cell.client.create_project(name)
+
+    _, notes = await asyncio.to_thread(
+        Program(cell.nats.url, tmp_path).run, f"ledger export {backup}"
+    )
+
+    kept = [each for each in backups.iterdir() if each != backup]
+    assert [each.read_bytes() for each in kept] == ([] if loss == "none" else [old])
+    assert all(each.name in notes for each in kept)
+    assert (await verify(export_of(backup.read_bytes()))).seq == await cell.head()

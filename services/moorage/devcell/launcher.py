@@ -139,7 +139,7 @@ async def _require_their_ledger(bus: Bus, machines: Path) -> None:
     except NoLedger as error:
         raise Conflict(
             f"{machines} has the hosts of a cell whose ledger is gone; restore it from an export, "
-            "as in the rehearsal in docs/guides/backup.md, or choose another --dir"
+            "as in docs/guides/backup.md, or choose another --dir"
         ) from error
 
 

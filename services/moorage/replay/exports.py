@@ -138,6 +138,13 @@ class Export:
     def user_data(self) -> Iterator[UserData]:
         return (line for line in self._beside_the_records() if isinstance(line, UserData))
 
+    def header(self) -> Header | None:
+        line = _decode_line(next(self._numbered_lines(), (1, b""))[1])
+        return line if isinstance(line, Header) else None
+
+    def end(self) -> End:
+        return next(line for line in self._beside_the_records() if isinstance(line, End))
+
     def _opening(self) -> Iterator[Record | Line]:
         lines = (each for each, _ in self._read(0))
         return takewhile(lambda each: isinstance(each, Base | BasePage), lines)
@@ -240,14 +247,18 @@ def open_export(path: Path) -> Iterator[Export]:
         yield Export(file, name)
 
 
+def header_of(path: Path) -> Header | None:
+    """Nothing, unless the file starts as an export does."""
+    with contextlib.suppress(OSError, Invalid, UnreadableLedger):
+        if path.is_file():
+            with open_export(path) as export:
+                return export.header()
+    return None
+
+
 def is_archive(path: Path) -> bool:
     """Whether compaction wrote the file, which may then be the only copy of its records."""
-    with contextlib.suppress(OSError, UnreadableLedger):
-        if path.is_file():
-            with path.open("rb") as file:
-                header = _decode_line(file.readline(_LONGEST_LINE))
-            return isinstance(header, Header) and header.is_archive
-    return False
+    return (header := header_of(path)) is not None and header.is_archive
 
 
 def _decode_line(data: bytes) -> Line:

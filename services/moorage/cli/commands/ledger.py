@@ -23,6 +23,7 @@ from moorage.replay import archiving, exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import is_archive, open_export
+from moorage.replay.keeping import set_aside_unless_covered
 from moorage.replay.replacing import replacing
 from moorage.replay.source import locate
 from moorage.runtime.logs import configure_logs
@@ -65,7 +66,8 @@ async def export(
     Parameters
     ----------
     file
-        It is replaced once the export is whole, unless it is an archive. - is standard output.
+        It is replaced once the export is whole, unless it is an archive. If it has records that
+        the new export lacks, it is kept, with its time in its name. - is standard output.
     at
         End at this record or time.
     with_user_data
@@ -82,6 +84,8 @@ async def export(
         async with _live(call, timeout, direct=direct) as live:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
+            if str(file) != "-" and (kept := await set_aside_unless_covered(file, live, done.seq)):
+                note(f"{file} had records that the new export lacks, so it is kept as {kept}")
     if str(file) != "-":
         if call.json:
             print_json(done)
