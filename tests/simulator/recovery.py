@@ -141,11 +141,11 @@ class Operator:
                     del held[path]
 
     def _is_left_for_the_operator(self, host, volume, is_listed):
-        """The other copy of a disk whose move a resume has ended; or, in a pool that was away, an
-        empty volume that its host never reported, or one whose deletion the host has forgotten."""
+        """The other copy of a disk whose move a resume has ended or doubted; or, in a pool that was
+        away, an empty volume that its host never reported, or one whose deletion it forgot."""
         world, history = self._world, self._history
         is_unwanted = is_listed or volume.id in history.given_up
-        if volume.id in history.found and is_unwanted:
+        if is_unwanted and (volume.id in history.found or (host.name, volume.id) in history.spared):
             return True
         if host.name not in world.changed_hosts:
             return False

@@ -114,6 +114,8 @@ class History(Records):
     """Those that the cell has given up where they were first placed."""
     found: set = field(default_factory=set)
     """The volumes of the instances that a resume has brought up to date."""
+    spared: set = field(default_factory=set)
+    """Each host and volume where a move left a copy, and that host was unheard at a resume."""
     booted_no_more: set = field(default_factory=set)
     """The disks of instances that were restored from a snapshot with no boot disk."""
     kept: set = field(default_factory=set)
@@ -124,6 +126,9 @@ class History(Records):
     """The last that each instance's user asked for."""
     _copies: dict = field(default_factory=dict)
     """The id of each snapshot and captured image, by its name."""
+    _moved: dict = field(default_factory=dict)
+    """Of each instance's last move: its epoch, its two hosts, and the disks that it copies."""
+    _left_behind: dict = field(default_factory=dict)
     _found_instances: set = field(default_factory=set)
     _moments: list = field(default_factory=list)
 
@@ -146,6 +151,7 @@ class History(Records):
                 log.info(f"record {record['seq']}: {event['event']}", **_facts(event))
                 for listener in self.listeners:
                     listener(event)
+                self._follow_copies_of_moves(event)
                 self._follow(event, is_resize and asked["command"].get("vcpus"))
                 self._follow_sharing(event, decision["decider"])
                 self._follow_copies(event)
@@ -247,6 +253,22 @@ class History(Records):
                 wish.name = event["name"]
             case "instance.found":
                 self._find(wish, event)
+
+    def _follow_copies_of_moves(self, event):
+        id, epoch = event.get("instance"), event.get("epoch")
+        match event["event"]:
+            case "move.begun":
+                hosts = self.wishes[id].host, event["host"]
+                self._moved[id] = epoch, hosts, event.get("copies", ())
+            case "claim.left-behind" if id in self._moved:
+                target_epoch, (source, target), copies = self._moved[id]
+                self._left_behind[id, epoch] = target if epoch == target_epoch else source, copies
+            case "claim.stale-removed":
+                self._left_behind.pop((id, epoch), None)
+            case "cell.resumed":
+                for host, copies in self._left_behind.values():
+                    if host not in self.accounted:
+                        self.spared.update((host, volume) for volume in copies)
 
     def _follow_sharing(self, event, decider):
         """`Sharing` judges whether an eviction, a move for room or the end of a lease was right."""
