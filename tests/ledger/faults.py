@@ -7,11 +7,11 @@ from moorage.ledger.stream import Stream
 
 
 class Interrupted(Stream):
-    """Lets something else happen between a decision and its first append."""
+    """Lets something else happen between a decision and its first append, or each of the first."""
 
-    def __init__(self, bus, meanwhile):
+    def __init__(self, bus, meanwhile, times=1):
         super().__init__(bus)
-        self._meanwhile = [meanwhile]
+        self._meanwhile = [meanwhile] * times
 
     async def append(self, data, after):
         if self._meanwhile:

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import json
 from datetime import UTC, datetime
 from functools import partial
 
@@ -185,6 +186,25 @@ async def test_slow_writer_is_not_starved_by_quick_ones(cell):
 
     assert batch.seq > head + 1
     assert 1 <= (await basis_of(cell, batch)).conflicts <= 10
+
+
+async def test_writer_that_loses_again_keeps_its_place(cell):
+    await cell.add_host("gpu-1", inert=True)
+    names, said = map("image-{}".format, itertools.count()), []
+
+    async def hear(message):
+        said.append(json.loads(message.data))
+
+    await replace_scheduler(
+        cell, partial(Interrupted, meanwhile=lambda: cell.add_image(next(names)), times=3)
+    )
+    async with cell.bus.subscribed(cell.bus.subjects.turns, hear):
+        batch = await cell.client.create_instances(vm("web"), wait=False)
+        await eventually(lambda: any(each["seq"] == batch.seq for each in said))
+
+    *asks, done = (each for each in said if each["writer"] == said[0]["writer"])
+    assert [(each["seq"], bool(each["pause_ms"])) for each in asks] == [(asks[0]["seq"], True)] * 3
+    assert (done["seq"], done["pause_ms"]) == (batch.seq, 0)
 
 
 def test_decision_that_breaks_an_invariant_is_stopped_and_leaves_no_trace():

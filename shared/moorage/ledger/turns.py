@@ -33,6 +33,7 @@ class Turns:
         self._bus = follower.stream.bus
         self._name = uuid.uuid4().hex
         self._own: _Ask | None = None
+        self._has_lost = False
         self._others: dict[str, tuple[_Ask, float]] = {}
         self._courteous_until = 0.0
         self._heard = asyncio.Event()
@@ -56,11 +57,18 @@ class Turns:
                     await self._heard.wait()
 
     async def lost(self, attempt_s: float) -> None:
+        self._has_lost = True
         self._courteous_until = asyncio.get_running_loop().time() + _COURTEOUS_FOR_S
         await self._ask(min(_SHORTEST_TURN_S + 3 * attempt_s, _LONGEST_PAUSE_S))
 
+    async def sending(self, seq: int) -> None:
+        """Pass the turn on early, unless it has lost before: it would then lose its place too."""
+        if not self._has_lost:
+            await self.done(seq)
+
     async def done(self, seq: int) -> None:
         """The next writer may go once it has that record, which need not be stored yet."""
+        self._has_lost = False
         if self._own:
             self._own = None
             await self._say(_Ask(seq, self._name, 0))

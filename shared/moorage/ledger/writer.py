@@ -132,7 +132,7 @@ class Writer:
             return True
         self._in_flight = {decision.request_key for decision in composition.record.decisions}
         try:
-            await self._turns.done(composition.record.seq)
+            await self._turns.sending(composition.record.seq)
             stored = await self._append(composition.record.seq, composition.data)
         except _Unsent:
             self._is_away = True
@@ -146,6 +146,7 @@ class Writer:
         if stored:
             self._follower.take(composition.record, composition.data)
             self._answer(jobs, composition)
+            await self._turns.done(composition.record.seq)
         else:
             self.conflicts += 1
             for job in jobs:
