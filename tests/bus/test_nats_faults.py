@@ -151,18 +151,21 @@ async def test_a_cancellation_is_swallowed_while_it_flushes(server):
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="asyncio.wait_for has been fixed")
 async def test_a_cancellation_is_lost_when_it_comes_with_the_reply(server):
     await server.start()
-    client = await server.connect()
-    questions = await client.subscribe("ask")
-    task = asyncio.create_task(client.request("ask", timeout=30))
-    question = await questions.next_msg(30)
-    (reply,) = client._resp_map.values()
-    reply.add_done_callback(lambda _: task.cancel())
+    plain, patched = await server.connect(), await server.connect(PatchedNats)
 
-    await question.respond(b"")
-    await asyncio.wait([task])
+    async def is_cancelled(client, replies):
+        questions = await client.subscribe(subject := client.new_inbox())
+        task = asyncio.create_task(client.request(subject, timeout=30))
+        question = await questions.next_msg(30)
+        (reply,) = getattr(client, replies).values()
+        reply.set_result(question)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
 
-    assert task.cancelling()
-    assert not task.cancelled(), fixed("what PatchedNats.request says of Python 3.12")
+    assert not await is_cancelled(plain, "_resp_map"), fixed("the first reason of `request`")
+    assert await is_cancelled(patched, "_replies")
+    assert not patched._replies
 
 
 async def test_the_servers_id_is_not_public(server):

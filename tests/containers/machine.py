@@ -82,8 +82,11 @@ class Machine:
         self._token = self.moorage(f"serve gateway add-token viewer ada --tokens {tokens}")["token"]
         self.env["MOORAGE_CREDENTIALS"] = f"{self.cell}/access/credentials/operator-admin.pem"
 
+    def compose(self, file, command):
+        self.run(f"podman-compose --in-pod false --file {DEPLOY / file} {command}")
+
     def up(self, file):
-        self.run(f"podman-compose --in-pod false --file {DEPLOY / file} up --detach")
+        self.compose(file, "up --detach")
 
     def containers(self):
         """What podman knows of each, by its name in the compose file."""

@@ -87,6 +87,26 @@ def test_a_guest_outlasts_a_restart_of_every_container(machine, guest_image):
     assert machine.host.holdings() == []
 
 
+def test_a_cell_is_restored_as_the_guide_says(machine):
+    machine.make_cell(4222)
+    machine.up("compose.yaml")
+    machine.wait_for_health()
+    machine.moorage("project create lab")
+    machine.moorage(f"ledger export {(backup := machine.folder / 'cell.jsonl')}")
+    machine.moorage("project create later")
+
+    machine.compose("compose.yaml", "stop")
+    machine.run(f"mv {machine.cell}/ledger/jetstream {machine.cell}/lost-store")
+    machine.compose("compose.yaml", "start nats")
+    credentials = machine.cell / "access/credentials/service-services.pem"
+    machine.moorage(f"ledger restore {backup} --credentials {credentials}")
+    machine.compose("compose.yaml", "start")
+    machine.wait_for_health()
+    machine.moorage("ledger resume")
+
+    assert {each["name"] for each in machine.moorage("project list")} == {"default", "lab"}
+
+
 @pytest.fixture
 def neighbour(machine, scratch):
     """A second host, wired to the first one's bridge."""

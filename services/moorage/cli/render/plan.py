@@ -1,6 +1,6 @@
 """What `moorage plan` tells people: a line for each request, and a summary."""
 
-from moorage.cli.render.output import print_fields
+from moorage.cli.render.output import counted, print_fields
 from moorage.domain.errors import MoorageError
 from moorage.domain.projects import full_name
 from moorage.domain.sizes import show_mib
@@ -58,8 +58,7 @@ def print_summary(summary: Summary, cell: Cell) -> None:
 
 def _shortages(summary: Summary) -> str:
     named = [
-        f"{resource}, for {count:,} request{'s' * (count > 1)} "
-        f"from line {summary.first_shortage[resource]}"
+        f"{resource}, for {counted(count, 'request')} from line {summary.first_shortage[resource]}"
         for resource, count in summary.shortages.most_common(_NAMED_SHORTAGES)
     ]
     if more := len(summary.shortages) - len(named):
@@ -81,6 +80,6 @@ def _gpus(summary: Summary) -> dict[str, str]:
     if useless > stranded:
         words += f"; {useless / cards:.1%} is free, but of no use to the refused requests"
     return {
-        "GPUs": f"{allocated / cards:.1%} of {cards:,} card{'s' * (cards > 1)}",
+        "GPUs": f"{allocated / cards:.1%} of {counted(cards, 'card')}",
         "stranded": words,
     }

@@ -10,6 +10,7 @@ from moorage.cli.commands.apply.disks import disk_steps
 from moorage.cli.commands.apply.file import Entry
 from moorage.cli.commands.apply.resources import require_same
 from moorage.cli.commands.apply.steps import Change, Present, Step, show_change
+from moorage.cli.render.output import counted
 from moorage.client import (
     CompareInstances,
     Conflict,
@@ -83,7 +84,7 @@ def _the_rest(
 def _create(entry: Entry[CreateInstances], request: CreateInstances, present: Present) -> Step:
     shape = ", ".join(
         [
-            f"{request.vcpus} vCPU{'s' * (request.vcpus > 1)}",
+            counted(request.vcpus, "vCPU"),
             show_mib(request.memory_mib),
             *_show_gpus(request.gpus),
         ]
