@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.client import ResizeInstance
-from moorage.messages.events import HostMemoryReported, MoveSwitched
+from moorage.messages.events import ClaimReleased, HostMemoryReported, MoveSwitched
 from moorage.state.cell import Cell
 from moorage.state.fold.hosts import new_generation
 from tests.harness import GIB, eventually, vm
@@ -298,3 +298,23 @@ async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(ce
     await resume(cell)
 
     await eventually(cell.client.instances, holds=lambda instances: not instances)
+
+
+@pytest.mark.parametrize("storage", ["local", "nfs"])
+async def test_source_that_has_not_cleaned_up_does_not_get_a_deleted_instance_back(cell, storage):
+    old, _ = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(vm("web", image="tiny", storage=storage, host="old"))
+    await cell.client.stop_instances("web")
+    data = await exported(cell)
+    old.hypervisor.stall("web", "busy")
+    await cell.client.move_instance("web", to="new")
+    await cell.client.delete_instances("web", wait=False)
+    await eventually(lambda: moving.recorded(cell, ClaimReleased))
+
+    await recover(cell, data)
+
+    assert ("web", "missing") in await resume(cell)
+    old.hypervisor.unstall()
+    await cell.host_reaches("old", lambda host: not host.instances)
+    await cell.client.start_instances("web")
+    assert (await cell.client.instance("web")).state == "running"

@@ -207,7 +207,7 @@ class RestoreMerge:
             return None
         best = self._best(instance.id, [s for s in sightings if _is_current(instance, s)])
         own = instance.claim
-        if best or (own and self._is_forgotten(instance.id, own, but_for_its_domain=True)):
+        if best or (own and self._has_left(instance, own)):
             own = None
         # On the guest's own host, a tombstone would end it: claims of one instance share a domain.
         # That is right only for a resize that is still under way, by the account that is believed.
@@ -271,6 +271,12 @@ class RestoreMerge:
             ),
             default=None,
         )
+
+    def _has_left(self, instance: Instance, claim: Claim) -> bool:
+        """A move's source remembers the claim until it has cleaned up, but the disks are gone."""
+        disks = (self.volumes.get(disk.volume) for disk in instance.disks)
+        is_moved = any(seen and seen.is_news and seen.host != claim.host for seen in disks)
+        return is_moved or self._is_forgotten(instance.id, claim, but_for_its_domain=True)
 
     def _is_forgotten(
         self, id: InstanceId, claim: Claim, *, but_for_its_domain: bool = False
