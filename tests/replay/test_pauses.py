@@ -300,6 +300,22 @@ async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(ce
     await eventually(cell.client.instances, holds=lambda instances: not instances)
 
 
+async def test_migration_is_in_the_way_though_its_guest_is_being_deleted(cell):
+    old, _ = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+    await cell.stop_agent("old")
+    await cell.client.delete_instances("web", wait=False)
+    old.hypervisor.stall("web")
+    await cell.start_agent("old")
+    await has_heard(cell, old)
+
+    await go_back(cell, before)
+
+    await eventually(lambda: plan_with(cell, 1), holds=lambda it: "migrating" in it.obstacles[0])
+
+
 @pytest.mark.parametrize("storage", ["local", "nfs"])
 async def test_source_that_has_not_cleaned_up_does_not_get_a_deleted_instance_back(cell, storage):
     old, _ = await moving.add_hosts(cell, "old", "new")

@@ -18,7 +18,7 @@ from moorage.agent.ports import Machine
 from moorage.agent.settings import HostSettings
 from moorage.domain.fleet.hosts import Inventory
 from moorage.domain.fleet.trimming import trimmed_inventory
-from moorage.domain.ids import HostName, PoolId
+from moorage.domain.ids import HostName, InstanceId, PoolId
 from moorage.domain.restores import HostMemory
 from moorage.messages.reports import Desired, DesiredClaim
 
@@ -85,6 +85,11 @@ class Surveyor:
                 async with asyncio.timeout(wait_s):
                     await self._is_due.wait()
 
+    def _perhaps_migrating(self) -> list[InstanceId]:
+        """A tombstone names no move, but one that was submitted before it can still arrive."""
+        pages = self._notes.pages
+        return [*pages.parts, *(claim.instance for claim in pages.memory.claims if claim.ended)]
+
     async def _survey(self) -> Inventory:
         claims_before = self._claims
         capabilities = await self._machine.hypervisor.capabilities()
@@ -94,7 +99,7 @@ class Surveyor:
         self.cards = discovery = await self._gpus.discover(claims_before)
         is_paused = (desired := self._desired()) and desired.paused
         # Before the domains, or one that has just left would pass for one that stays.
-        moving = list(self._notes.pages.parts) if is_paused else []
+        moving = self._perhaps_migrating() if is_paused else []
         migrating = [id for id in moving if await self._machine.transfers.is_migrating(id)]
         domains = await self._machine.hypervisor.domains()
         if is_paused:
