@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import re
+from collections import Counter
 
 import structlog
 
@@ -11,12 +13,15 @@ from tests.simulator import machines
 
 log = structlog.get_logger()
 
+_MOST_WAITS = 30
+
 
 class Operator:
     def __init__(self, world, client):
         self._world = world
         self._client = client
         self._history = world.history
+        self._waits = Counter()
         self._is_patient = world.dice.random() < 0.7
 
     async def resume_whenever_paused(self):
@@ -27,6 +32,15 @@ class Operator:
                     await self._try_to_resume()
             except MoorageError as error:
                 log.info("not resumed", cause=error.message)
+                await self._fence_if_waiting_does_not_help(error.message)
+
+    async def _fence_if_waiting_does_not_help(self, obstacle):
+        """A guest that has migrated is never reported by a target that has lost its domains."""
+        if advice := re.search(r"wait, or fence (\S+)", obstacle):
+            self._waits[host := advice[1]] += 1
+            if self._waits[host] > _MOST_WAITS:
+                with contextlib.suppress(MoorageError):
+                    await self._client.fence_host(host, wait=False)
 
     async def _try_to_resume(self):
         world, client, history = self._world, self._client, self._history
