@@ -6,6 +6,8 @@ from unittest.mock import AsyncMock
 import pytest
 
 from moorage.agent.errors import NotNow
+from moorage.agent.link.exchange import Link
+from moorage.agent.notes import Notes
 from moorage.client import Conflict
 from moorage.messages.events import CellWentBack
 from moorage.replay.redecide import redecide
@@ -427,3 +429,16 @@ async def test_tombstone_of_a_fenced_host_takes_no_shared_disk_from_its_instance
     await resume(cell)
 
     assert (await cell.client.instance("db")).disks == before.disks
+
+
+async def test_host_that_the_ledger_has_lost_is_a_witness_of_a_second_loss_too(cell):
+    before = await cell.stored()
+    machine = (await add_hosts(cell, "late"))[0].machine
+    await cell.stop_agent("late")
+    await (notes := Notes(machine.notebook)).load("late", None)
+    link = Link(cell.bus, "late", notes, machine.nameplate())
+
+    for _ in range(2):
+        await go_back(cell, before)
+        # With no inventory yet, it does not join again.
+        assert (await link.exchange(None, None, (), (), ())).paused

@@ -75,7 +75,10 @@ class Link:
         if desired.ledger != pages.ledger:
             self._notes.forget_deletions()
         pages.ledger, pages.generation = desired.ledger, desired.generation
-        pages.point, pages.restore = desired.point, desired.restore
+        pages.restore = desired.restore
+        # A paused cell that lacks this host has no point for it, and its store may go back again.
+        if desired.point or not desired.paused:
+            pages.point = desired.point
         if not desired.paused:
             pages.memory, pages.hardware = gist_of(desired), self._nameplate.hardware
         await self._notes.save()
