@@ -134,7 +134,7 @@ class _Run:
     async def _share(self, client):
         """In half of the seeds, days of waiting pass in seconds."""
         if self._dice.random() < 0.5:
-            for module in ("state.queue", "scheduler.decisions.queueing.queue"):
+            for module in ("state.sharing.queue", "scheduler.decisions.queueing.queue"):
                 self._patch(f"moorage.{module}.PATIENCE", timedelta(seconds=15))
             longest = "moorage.scheduler.decisions.queueing.reserving.LONGEST_WAIT_FOR_A_GUEST"
             self._patch(longest, timedelta(seconds=50))
