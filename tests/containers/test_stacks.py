@@ -96,7 +96,7 @@ def test_a_cell_is_restored_as_the_guide_says(machine):
     machine.moorage("project create later")
 
     machine.compose("compose.yaml", "stop")
-    machine.run(f"mv {machine.cell}/ledger/jetstream {machine.cell}/lost-store")
+    machine.run(f"mv {machine.cell}/ledger/nats-1 {machine.cell}/lost-store")
     machine.compose("compose.yaml", "start nats")
     credentials = machine.cell / "access/credentials/service-services.pem"
     machine.moorage(f"ledger restore {backup} --credentials {credentials}")
