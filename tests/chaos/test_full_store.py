@@ -5,12 +5,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from nats.js.errors import NoStreamResponseError
 
 from moorage import client
 from tests.chaos.cell import running
 from tests.chaos.cluster import Cluster, Process
 from tests.chaos.load import Load
 from tests.chaos.verdict import judge
+from tests.harness import eventually
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -37,8 +39,13 @@ async def filled(cell, seed, taken_mib=0):
     await cell.serve(roles=["all"])
     js = cell.bus.nats.jetstream()
     await js.add_stream(name="other", num_replicas=len(cell.cluster.nodes))
+
+    async def takes_ballast():
+        with contextlib.suppress(NoStreamResponseError):  # A new leader does not listen at once.
+            return await js.publish("other", bytes(2**19))
+
     for _ in range(2 * taken_mib):
-        await js.publish("other", bytes(2**19))
+        await eventually(takes_ballast)
     load = Load(cell.cluster.url, seed)
     async with load.running():
         await load.gets_on(60)
