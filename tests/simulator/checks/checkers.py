@@ -91,8 +91,7 @@ class Checkers:
     def _without_strays(self, volumes):
         """A real pool counts what the ledger does not know as taken from outside."""
         history, copies = self._history, Counter(each.id for each in volumes)
-        doubled = history.found | {id for _, id in history.spared}
-        strays = {id for id in doubled if copies[id] > 1 or id in history.given_up}
+        strays = {id for id in history.found if copies[id] > 1 or id in history.given_up}
         return [v for v in volumes if v.id not in history.in_doubt and v.id not in strays]
 
     def _no_address_is_used_twice(self, guests):

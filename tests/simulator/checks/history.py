@@ -260,7 +260,7 @@ class History(Records):
             case "move.begun":
                 hosts = self.wishes[id].host, event["host"]
                 self._moved[id] = epoch, hosts, event.get("copies", ())
-            case "claim.left-behind" if id in self._moved:
+            case "claim.left-behind" if id in self._moved and epoch <= self._moved[id][0]:
                 target_epoch, (source, target), copies = self._moved[id]
                 self._left_behind[id, epoch] = target if epoch == target_epoch else source, copies
             case "claim.stale-removed":
