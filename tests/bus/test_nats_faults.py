@@ -161,6 +161,7 @@ async def test_a_cancellation_is_lost_when_it_comes_with_the_reply(server):
         reply.set_result(question)
         task.cancel()
         await asyncio.wait([task])
+        assert task.cancelling()
         return task.cancelled()
 
     assert not await is_cancelled(plain, "_resp_map"), fixed("the first reason of `request`")

@@ -282,13 +282,19 @@ async def test_a_cell_is_not_resumed_on_an_account_from_before_a_guest_arrived(c
     assert (old.hypervisor.inspect(), new.hypervisor.inspect()) == ([], [("web", "running")])
 
 
-async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(cell):
+async def delete_in_a_migration(cell):
+    """The source's agent is stopped. Gives both machines, and the records before the move."""
     old, new = await moving.add_hosts(cell, "old", "new")
     await cell.client.create_instances(shared())
     before = await cell.stored()
     await hold_in(cell, "sending", live=True)
     await cell.stop_agent("old")
     await cell.client.delete_instances("web", wait=False)
+    return old, new, before
+
+
+async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(cell):
+    old, new, before = await delete_in_a_migration(cell)
     old.transfers.takes_s = 0
     await eventually(new.hypervisor.inspect)
     await has_heard(cell, new)
@@ -301,12 +307,7 @@ async def test_a_deletion_that_waited_for_a_migration_is_finished_by_a_resume(ce
 
 
 async def test_migration_is_in_the_way_though_its_guest_is_being_deleted(cell):
-    old, _ = await moving.add_hosts(cell, "old", "new")
-    await cell.client.create_instances(shared())
-    before = await cell.stored()
-    await hold_in(cell, "sending", live=True)
-    await cell.stop_agent("old")
-    await cell.client.delete_instances("web", wait=False)
+    old, _, before = await delete_in_a_migration(cell)
     old.hypervisor.stall("web")
     await cell.start_agent("old")
     await has_heard(cell, old)
