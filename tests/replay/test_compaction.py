@@ -1,6 +1,7 @@
 """Old records move to an archive, and the cell goes on as if they had not."""
 
 import asyncio
+import itertools
 import json
 from datetime import timedelta
 
@@ -285,14 +286,15 @@ async def test_limit_that_reaches_nats_late_drops_nothing(cell, web, archive, mo
     assert (await first_stored(cell), meanwhile) == (web.seq, [])
 
 
-async def test_late_limit_drops_nothing_after_the_late_end_of_an_earlier_cut(cell, web, archive):
+async def test_late_limit_drops_nothing_after_two_late_ends_of_an_earlier_cut(cell, web, archive):
     js, names = cell.bus.nats.jetstream(), list(cuts.cut_subjects(cell.bus, "any"))
     before = [(await js.stream_info(name)).config for name in names]
     await compact(cell, archive, web.seq)
     *_, cut = [record async for record in cell.client.history.records(after=web.seq - 1)]
 
-    for config in before:
-        await js.update_stream(config)
+    for late in itertools.combinations(before, 2):
+        for config in late:
+            await js.update_stream(config)
         with pytest.raises(Busy, match="each other's way"):
             await cuts.drop(cell.bus, cut.seq, cut.id, cut.seq)
         await cuts.end(cell.bus, cut.id)

@@ -71,7 +71,8 @@ class JetStream:
         return consumer
 
     async def create_object_store(self, bucket, replicas):
-        await self.add_stream(api.StreamConfig(name=f"OBJ_{bucket}", num_replicas=replicas))
+        config = api.StreamConfig(f"OBJ_{bucket}", subjects=[f"$O.{bucket}.{n}.>" for n in "CM"])
+        await self.add_stream(config, num_replicas=replicas)
 
     async def object_store(self, bucket):
         await self.stream_info(f"OBJ_{bucket}")

@@ -10,8 +10,9 @@ and that drops the right ones only while none is appended. So a **cut** goes lik
 A request for the limit could arrive after that, and drop records that no archive has. NATS gives
 no subject to two streams, so the limit claims a subject that is named after the record of step 1,
 and a cut ends by giving that subject to another stream. The end of an earlier cut could arrive late
-too, and take the subject from that stream again. So there are two subjects and two streams, of
-which a process that stalls can set back only one.
+too, and take the subject from that stream again. No change of a stream's settings can be made
+final, so there are three subjects and three streams. A process that stalls sets back only one, and
+the limit needs them all.
 """
 
 import asyncio
@@ -63,9 +64,10 @@ async def end(bus: Bus, id: str) -> None:
         for stream, subject in cut_subjects(bus, id).items():
             with _unless_taken(), contextlib.suppress(nats.js.errors.NotFoundError):
                 other = (await js.stream_info(stream)).config
-                own, *ended = other.subjects or []
+                ended = _cut_subjects_of(other)
                 if subject not in ended:
-                    await js.update_stream(other, subjects=[own, *ended[-_MOST_ENDED:], subject])
+                    own = [each for each in other.subjects or () if each not in ended]
+                    await js.update_stream(other, subjects=[*own, *ended[-_MOST_ENDED:], subject])
 
 
 async def wait_for_end(bus: Bus, id: str) -> None:
@@ -82,7 +84,11 @@ async def wait_for_end(bus: Bus, id: str) -> None:
 
 
 def is_cutting(ledger: api.StreamConfig) -> bool:
-    return any(subject.split(".")[2:3] == ["cut"] for subject in ledger.subjects or ())
+    return bool(_cut_subjects_of(ledger))
+
+
+def _cut_subjects_of(stream: api.StreamConfig) -> list[str]:
+    return [each for each in stream.subjects or () if each.split(".")[2:3] == ["cut"]]
 
 
 @contextlib.contextmanager

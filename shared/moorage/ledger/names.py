@@ -17,5 +17,5 @@ def refusal_stream(bus: Bus) -> str:
 
 def cut_subjects(bus: Bus, id: str) -> dict[str, str]:
     """By the stream that has it once the cut has ended. Nothing is ever sent to these."""
-    streams = checkpoint_stream(bus), refusal_stream(bus)
+    streams = checkpoint_stream(bus), refusal_stream(bus), f"OBJ_{bus.subjects.cloud_init_bucket}"
     return {name: f"moorage.{bus.subjects.cell}.cut.{n}.{id}" for n, name in enumerate(streams)}

@@ -8,7 +8,7 @@ from moorage.domain.errors import MoorageError
 from tests.simulator.faults.storm import fault
 
 _PATIENCE = Patience(busy_s=5, reply_s=12, absent_s=1)
-_STEPS = 13
+_STEPS = 14
 """About as many changes as one compaction makes in JetStream."""
 
 
