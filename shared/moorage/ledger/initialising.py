@@ -13,6 +13,7 @@ from moorage.ledger.clock import nats_time
 from moorage.ledger.jetstream import jetstream
 from moorage.ledger.side_stores.checkpointing import bring_up_to_date
 from moorage.ledger.side_stores.checkpoints import Checkpoints
+from moorage.ledger.stores import TooFewNodes
 from moorage.ledger.stream import CODE_VERSION, NoLedger, Stream, check_server
 from moorage.messages.events import CellCreated, Event, FormatRaised
 from moorage.messages.records import (
@@ -40,13 +41,14 @@ async def initialise(bus: Bus, replicas: int | None = None) -> Initialised:
     created = CellCreated(bus.subjects.cell, uuid.uuid4().hex)
     # A cluster that has just started, or whose replicas change, first elects its leaders.
     clock = asyncio.get_running_loop().time
-    give_up = clock() + (_ELECTION_S if len(bus.nats.servers) > 1 else 0)
+    has_the_nodes = len(bus.nats.servers) >= max(replicas or 0, 2)
+    give_up = clock() + (_ELECTION_S if has_the_nodes else 0)
     while True:
         try:
             stream = Stream(bus)
             is_new = await _begin(stream, created, replicas)
             return Initialised(is_new, await _raise_format(stream))
-        except Unavailable:
+        except (Unavailable, TooFewNodes):
             if clock() >= give_up:
                 raise
             await asyncio.sleep(0.5)

@@ -21,6 +21,10 @@ class NotACluster(Invalid):
     """The server is on its own by design, unlike a cluster that lacks some of its nodes."""
 
 
+class TooFewNodes(Invalid):
+    """A cluster that has just started says so too, until its leader has heard from them all."""
+
+
 async def ensure_stream(bus: Bus, config: api.StreamConfig, replicas: int) -> None:
     """Make the stream. If it exists, only its replicas change."""
     if not await _amend(bus, config.name or "", replicas):
@@ -82,7 +86,7 @@ def _placing(replicas: int) -> Iterator[None]:
             raise _not_a_cluster(replicas) from error
         if replicas == 1 or error.err_code != _TOO_FEW_NODES:
             raise
-        raise Invalid(
+        raise TooFewNodes(
             f"{replicas} replicas need a NATS cluster with as many nodes running "
             f"({error.description}); start them, or ask for fewer with --replicas. "
             "If they all run, restart them one at a time"
