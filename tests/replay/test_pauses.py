@@ -17,6 +17,7 @@ from tests.replay.stories import (
     add_hosts,
     exported,
     go_back,
+    lose,
     plan_with,
     recover,
     resume,
@@ -335,3 +336,40 @@ async def test_source_that_has_not_cleaned_up_does_not_get_a_deleted_instance_ba
     await cell.host_reaches("old", lambda host: not host.instances)
     await cell.client.start_instances("web")
     assert (await cell.client.instance("web")).state == "running"
+
+
+async def test_target_of_a_lost_move_cleans_up_though_another_move_has_its_epoch(cell):
+    _, new, _ = await moving.add_hosts(cell, "old", "new", "third")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+    await has_heard(cell, new)
+    assert new.storage.local.guests
+    for name in ("old", "new", "third"):
+        await cell.stop_agent(name)
+    await go_back(cell, before)
+    await cell.client.move_instance("web", to="third", wait=False)
+    cell.machines["old"].reboot()
+    for name in ("old", "new", "third"):
+        await cell.start_agent(name, wait=False)
+
+    await resume(cell)
+
+    await eventually(lambda: not new.storage.local.guests)
+
+
+async def test_disk_that_was_deleted_while_its_witness_was_off_is_not_adopted(cell):
+    await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await cell.client.stop_instances("web")
+    await cell.stop_agent("old")
+    await go_back(cell, before)
+    await lose(cell, "old")
+    await cell.client.delete_instances("web")
+    await cell.start_agent("old", wait=False)
+
+    await plan_with(cell)
+    await cell.client.resume()
+
+    assert await cell.client.volumes() == []

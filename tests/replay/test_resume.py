@@ -4,7 +4,9 @@ from unittest.mock import AsyncMock, patch
 
 import pytest
 
+from moorage.agent.link.exchange import Link
 from moorage.client import UpdateInstances
+from moorage.domain.errors import Unavailable
 from tests.harness import GIB, eventually, vm
 from tests.replay.stories import exported, lose, lose_streams, recover, resume
 from tests.scheduler.moving import add_hosts, runs_on, says
@@ -159,3 +161,30 @@ async def test_guest_whose_lease_was_renewed_after_the_export_runs_for_one_more_
 
     await cell.host_reaches("old", lambda host: not host.instances)
     assert (await cell.client.instance("desk")).lease_ends > ended
+
+
+@pytest.mark.parametrize(("live", "home"), [(False, "old"), (True, "new")])
+async def test_guest_is_adopted_whole_if_only_its_source_has_heard_of_the_switch(cell, live, home):
+    old, new = await add_hosts(cell, "old", "new")
+    data = await exported(cell)
+    await cell.client.create_instances(shared() if live else local())
+    write(old, "precious")
+    before = await cell.client.instance("web")
+    real = Link._whole
+
+    async def deaf_to_the_switch(link, desired):
+        if any(each.move and each.move.task == "starting" for each in desired.claims):
+            raise Unavailable("the reply is lost")
+        return await real(link, desired)
+
+    with patch.object(Link, "_whole", deaf_to_the_switch):
+        await cell.client.move_instance("web", to="new", live=live, wait=False)
+        await says(cell, "web", "starting")
+        await has_heard(cell, old)
+        await recover(cell, data)
+    await resume(cell)
+
+    assert (await runs_on(cell, "web", home)).disks == before.disks
+    assert {each.host for each in await cell.client.volumes()} == {home}
+    assert len(old.hypervisor.inspect() + new.hypervisor.inspect()) == 1
+    assert contents(old) == ([] if live else ["precious"] * 2)

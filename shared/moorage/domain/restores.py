@@ -75,6 +75,8 @@ class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     own_serial: str = ""
     set_aside_by: InstanceId | None = None
     snapshot: Snapshot | None = None
+    standby: bool = False
+    """It is a disk of a standby claim, and in the care of the move's other host."""
     generation: int
 
 

@@ -21,10 +21,13 @@ from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
 
 
 def gist_of(desired: Desired) -> LastDesired:
-    claims, volumes = map(_claim, desired.claims), map(_volume, desired.volumes)
-    return LastDesired(
-        desired.ledger, desired.generation, tuple(claims), tuple(volumes), desired.point
+    claims = tuple(map(_claim, desired.claims))
+    standbys = (claim for claim in desired.claims if claim.standby and not claim.ended)
+    volumes = (
+        *map(_volume, desired.volumes),
+        *(replace(_volume(disk.volume), standby=True) for each in standbys for disk in each.disks),
     )
+    return LastDesired(desired.ledger, desired.generation, claims, volumes, desired.point)
 
 
 def host_memory_of(

@@ -36,6 +36,15 @@ class Sighting(NamedTuple):
     def is_resized_to(self, other: "Sighting") -> bool:
         return self.held.ended and not self.held.standby and self.held.epoch < other.held.epoch
 
+    def has_outrun(self, other: "Sighting") -> bool:
+        """This is a move's source, which has heard of the switch before the other, its target."""
+        return (
+            other.held.standby
+            and self.ledger == other.ledger
+            and self.held.epoch < other.held.epoch
+            and self.held.generation > other.held.generation
+        )
+
     def overrules(self, other: "Sighting") -> bool:
         """The other's host fell silent, and never heard that the instance went back."""
         return (
@@ -68,15 +77,24 @@ class RestoreMerge:
         self.volumes: dict[VolumeId, VolumeSighting] = {}
         self.claims: defaultdict[InstanceId, list[Sighting]] = defaultdict(list)
         self._domain_names: dict[str, str] = {}
+        self._standby_disks: list[VolumeSighting] = []
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
-        # An instance that is left only as a tombstone was deleted, and is not unheard of.
-        known = {id for (id, _), _ in cell.stale.items()}
-        unknown = (id for id in list(self.claims) if id not in cell.instances and id not in known)
+        # An instance or a disk that is left only in a tombstone was deleted, and is not unheard of.
+        known = {each.id for each in cell.stale.values()}
+        for disk in (disk for each in cell.stale.values() for disk in each.disks):
+            if disk.volume not in cell.volumes:
+                self.volumes.pop(disk.volume, None)
+        self._unknown = [id for id in self.claims if id not in cell.instances and id not in known]
+        # Once a move is switched, no host lists its disks until the target has heard so.
+        for seen in self._standby_disks:
+            id = seen.held.instance
+            if id and (best := self._best(id, self.claims[id])) and best.host == seen.host:
+                self.volumes.setdefault(seen.held.id, seen)
         self.adoptions = {
             id: best
-            for id in unknown
+            for id in self._unknown
             if (best := self._best(id, self.claims[id])) and best.is_news and best.held.description
         }
         """The instances that the ledger has never heard of."""
@@ -111,7 +129,9 @@ class RestoreMerge:
             serial = volume.own_serial or serial_of(volume.id)
             user = None if volume.set_aside_by else users.get(serial)
             seen = VolumeSighting(host, volume, is_news, user)
-            if volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
+            if volume.standby:
+                self._standby_disks.append(seen)
+            elif volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
                 self.volumes[volume.id] = seen
 
     def descriptions(self) -> dict[InstanceId, Description]:
@@ -218,6 +238,7 @@ class RestoreMerge:
             if (claim.host != home or (own and claim.role is ClaimRole.ENDED))
             and claim.epoch != (best and best.held.epoch)
             and not self._is_forgotten(instance.id, claim)
+            and not self._has_lost_twin(cell, instance.id, claim)
         )
         taken = {*ended, best and best.held.epoch, own and own.epoch}
         leftovers = {
@@ -257,13 +278,7 @@ class RestoreMerge:
         """The claim under which it runs, or else the newest one that may run."""
         active = self.domains[id]
         return max(
-            (
-                each
-                for each in candidates
-                if not each.held.left_behind
-                # The target of a live move has the guest before it is told so.
-                if not each.held.standby or (active.get(each.host) and not each.held.ended)
-            ),
+            filter(self._may_run, candidates),
             key=lambda each: (
                 active.get(each.host, False),
                 not any(other.overrules(each) for other in self.claims[id]),
@@ -272,11 +287,27 @@ class RestoreMerge:
             default=None,
         )
 
+    def _may_run(self, sighting: Sighting) -> bool:
+        held = sighting.held
+        if held.left_behind or (held.standby and held.ended):
+            return False
+        # The target of a live move has the guest before it is told so.
+        if not held.standby or self.domains[held.instance].get(sighting.host):
+            return True
+        is_outrun = any(map(sighting.has_outrun, self.claims[held.instance]))
+        return is_outrun and held.instance in self._unknown
+
     def _has_left(self, instance: Instance, claim: Claim) -> bool:
         """A move's source remembers the claim until it has cleaned up, but the disks are gone."""
         disks = (self.volumes.get(disk.volume) for disk in instance.disks)
         is_moved = any(seen and seen.is_news and seen.host != claim.host for seen in disks)
         return is_moved or self._is_forgotten(instance.id, claim, but_for_its_domain=True)
+
+    def _has_lost_twin(self, cell: Cell, id: InstanceId, claim: Claim) -> bool:
+        """A lost record gave its epoch to another host, which needs the tombstone. Its own host
+        has never heard of it."""
+        hosts = {each.host for each in self.claims[id] if each.held.epoch == claim.epoch}
+        return bool(hosts) and claim.host not in hosts and not cell.is_unheard(claim.host)
 
     def _is_forgotten(
         self, id: InstanceId, claim: Claim, *, but_for_its_domain: bool = False
