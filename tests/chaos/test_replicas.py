@@ -3,6 +3,9 @@ import asyncio
 import nats.js.errors
 import pytest
 
+from moorage.ledger.initialising import initialise
+from moorage.ledger.stores import TooFewNodes
+from moorage.ledger.stream import Stream
 from tests.chaos.cell import running
 from tests.chaos.cluster import Cluster
 
@@ -45,6 +48,25 @@ async def test_cluster_that_lacks_a_node_gets_one_replica_only_when_asked(tmp_pa
         assert "--replicas" in message
         assert await cell.bus.nats.jetstream().streams_info() == []
         assert await init(cell, "--replicas 1") == (True, 1)
+
+
+async def test_init_waits_for_a_node_that_is_late(tmp_path, monkeypatch):
+    cluster = Cluster(tmp_path, 3)
+    late, real = [cluster.nodes.pop()], Stream.ensure_exists
+
+    async def starting_it_once_it_is_missed(stream, replicas):
+        try:
+            await real(stream, replicas)
+        except TooFewNodes:
+            if late:
+                cluster.nodes.append(late.pop())
+                await cluster.nodes[-1].start()
+            raise
+
+    monkeypatch.setattr(Stream, "ensure_exists", starting_it_once_it_is_missed)
+    async with running(tmp_path, cluster) as cell:
+        assert (await initialise(cell.bus)).created
+        assert (late, await Stream(cell.bus).replicas()) == ([], 3)
 
 
 async def test_one_server_keeps_one_replica_which_cannot_be_purged_and_never_expires(tmp_path):

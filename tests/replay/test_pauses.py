@@ -344,7 +344,7 @@ async def test_target_of_a_lost_move_cleans_up_though_another_move_has_its_epoch
     before = await cell.stored()
     await hold_in(cell, "sending", live=True)
     await has_heard(cell, new)
-    assert new.storage.local.guests
+    assert new.storage.local.seeds
     for name in ("old", "new", "third"):
         await cell.stop_agent(name)
     await go_back(cell, before)
@@ -355,7 +355,7 @@ async def test_target_of_a_lost_move_cleans_up_though_another_move_has_its_epoch
 
     await resume(cell)
 
-    await eventually(lambda: not new.storage.local.guests)
+    await eventually(lambda: not new.storage.local.seeds)
 
 
 async def test_disk_that_was_deleted_while_its_witness_was_off_is_not_adopted(cell):
