@@ -135,3 +135,21 @@ async def test_move_that_waits_for_a_dead_target_takes_no_turn_from_the_others(c
     await cell.client.drain_host("old", parallel=1, wait=False)
 
     await runs_on(cell, "worker", "second")
+
+
+async def test_move_takes_its_turn_though_an_earlier_target_is_still_silent(cell):
+    old, _ = await add_hosts(cell, "old", "first")
+    for name in ("web", "worker"):
+        await cell.client.create_instances(vm(name, image="tiny", storage="local", host="old"))
+    old.transfers.takes_s = FOREVER_S
+    await cell.client.move_instance("web", to="first", wait=False)
+    await says(cell, "web", "receiving")
+    await cell.power_off("first")
+    await eventually(lambda: recorded(cell, events.MoveAbandoned))
+    await runs_on(cell, "web", "old")
+    await add_hosts(cell, "second")
+
+    await cell.client.drain_host("old", parallel=1, wait=False)
+
+    await says(cell, "web", "receiving")
+    assert [each.name for each in await recorded(cell, events.MoveBegun)] == ["web", "web"]

@@ -155,11 +155,15 @@ def _ready(cell: Cell, name: str) -> HostName:
 def _moves_under_way(cell: Cell, host: HostName) -> int:
     """A move that is held up does not count, or it would keep the others waiting."""
     moving = (cell.instances[id] for id in cell.instances_moving if id in cell.instances_on[host])
-    return sum(not any(_holds_up(cell, claim) for claim in each.claims) for each in moving)
+    return sum(not _is_held_up(cell, each) for each in moving)
 
 
-def _holds_up(cell: Cell, claim: Claim) -> bool:
-    return bool(claim.status.holdup) or cell.hosts[claim.host].state != "ready"
+def _is_held_up(cell: Cell, instance: Instance) -> bool:
+    sides = (instance.move.source, instance.move.target) if instance.move else ()
+    return any(
+        claim.status.holdup or (claim.epoch in sides and cell.hosts[claim.host].state != "ready")
+        for claim in instance.claims
+    )
 
 
 def _rank(cell: Cell, id: InstanceId) -> tuple[int, list[str]]:
