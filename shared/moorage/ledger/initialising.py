@@ -41,8 +41,7 @@ async def initialise(bus: Bus, replicas: int | None = None) -> Initialised:
     created = CellCreated(bus.subjects.cell, uuid.uuid4().hex)
     # A cluster that has just started, or whose replicas change, first elects its leaders.
     clock = asyncio.get_running_loop().time
-    has_the_nodes = len(bus.nats.servers) >= max(replicas or 0, 2)
-    give_up = clock() + (_ELECTION_S if has_the_nodes else 0)
+    give_up = clock() + (_ELECTION_S if len(bus.nats.servers) > 1 else 0)
     while True:
         try:
             stream = Stream(bus)
