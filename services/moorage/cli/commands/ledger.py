@@ -84,6 +84,7 @@ async def export(
         async with _live(call, timeout, direct=direct) as live:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
+            output.flush()  # A full disk shows here, while the old file has its name.
             if str(file) != "-" and (kept := await set_aside_unless_covered(file, live, done.seq)):
                 note(f"{file} had records that the new export lacks, so it is kept as {kept}")
     if str(file) != "-":
