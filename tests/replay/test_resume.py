@@ -3,6 +3,7 @@
 from unittest.mock import AsyncMock, patch
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.agent.link.exchange import Link
 from moorage.client import UpdateInstances
@@ -164,10 +165,20 @@ async def test_guest_whose_lease_was_renewed_after_the_export_runs_for_one_more_
 
 
 @pytest.mark.parametrize(("live", "home"), [(False, "old"), (True, "new")])
-async def test_guest_is_adopted_whole_if_only_its_source_has_heard_of_the_switch(cell, live, home):
-    old, new = await add_hosts(cell, "old", "new")
+@pytest.mark.parametrize("exported_on", [None, "old", "first"])
+async def test_guest_stays_whole_if_only_its_source_has_heard_of_the_switch(
+    cell, live, home, exported_on
+):
+    old, new, _ = await add_hosts(cell, "old", "new", "first")
     data = await exported(cell)
-    await cell.client.create_instances(shared() if live else local())
+    await cell.client.create_instances(
+        replace(shared() if live else local(), host=exported_on or "old")
+    )
+    if exported_on:
+        data = await exported(cell)
+    if exported_on == "first":
+        await cell.client.move_instance("web", to="old")
+        await cell.host_reaches("first", lambda host: not host.instances)
     write(old, "precious")
     before = await cell.client.instance("web")
     real = Link._whole
@@ -182,8 +193,8 @@ async def test_guest_is_adopted_whole_if_only_its_source_has_heard_of_the_switch
         await says(cell, "web", "starting")
         await has_heard(cell, old)
         await recover(cell, data)
-    await resume(cell)
 
+    assert "missing" not in {outcome for _, outcome in await resume(cell)}
     assert (await runs_on(cell, "web", home)).disks == before.disks
     assert {each.host for each in await cell.client.volumes()} == {home}
     assert len(old.hypervisor.inspect() + new.hypervisor.inspect()) == 1

@@ -81,6 +81,10 @@ def volumes_known_to(host):
     return noted | {volume.id for volume in local_files(host).volumes.values()}
 
 
+def standby_disks(host):
+    return {volume["id"] for volume in _last_desired(host).get("standby_disks", ())}
+
+
 def volumes_set_aside(host):
     """By the agent's notes."""
     return {v["id"] for v in _last_desired(host).get("volumes", ()) if v.get("set_aside_by")}

@@ -75,8 +75,6 @@ class HeldVolume(Struct, frozen=True, kw_only=True, omit_defaults=True):
     own_serial: str = ""
     set_aside_by: InstanceId | None = None
     snapshot: Snapshot | None = None
-    standby: bool = False
-    """It is a disk of a standby claim, and in the care of the move's other host."""
     generation: int
 
 
@@ -88,6 +86,8 @@ class LastDesired(Struct, frozen=True, omit_defaults=True):
     claims: tuple[HeldClaim, ...] = ()
     volumes: tuple[HeldVolume, ...] = ()
     point: HistoryPoint | None = None
+    standby_disks: tuple[HeldVolume, ...] = ()
+    """Those of its standby claims, which are in the care of each move's other host."""
 
 
 class SeenDomain(Struct, frozen=True, omit_defaults=True):
@@ -128,5 +128,6 @@ class HostMemory(Struct, frozen=True, omit_defaults=True):
             self.memory,
             claims=self.memory.claims + page.memory.claims,
             volumes=self.memory.volumes + page.memory.volumes,
+            standby_disks=self.memory.standby_disks + page.memory.standby_disks,
         )
         return replace(page, memory=memory, domains=self.domains + page.domains)

@@ -94,6 +94,7 @@ class Witnesses:
         history, world = self._history, self._world
         ids = {volume.id for volume in machines.shared_files(world).volumes.values()}
         ids = ids.difference(*map(machines.volumes_known_to, world.hosts.values()))
+        ids = ids.difference(*map(machines.standby_disks, world.hosts.values()))
         lost = (e for r in history.lost.values() for d in r["decisions"] for e in d["events"])
         grown = {event["volume"] for event in lost if event["event"] == "volume.resized"}
         history.grown_unseen |= ids & grown

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,13 +22,15 @@ from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
 
 
 def gist_of(desired: Desired) -> LastDesired:
-    claims = tuple(map(_claim, desired.claims))
     standbys = (claim for claim in desired.claims if claim.standby and not claim.ended)
-    volumes = (
-        *map(_volume, desired.volumes),
-        *(replace(_volume(disk.volume), standby=True) for each in standbys for disk in each.disks),
+    return LastDesired(
+        desired.ledger,
+        desired.generation,
+        claims=tuple(map(_claim, desired.claims)),
+        volumes=tuple(map(_volume, desired.volumes)),
+        point=desired.point,
+        standby_disks=tuple(_volume(disk.volume) for each in standbys for disk in each.disks),
     )
-    return LastDesired(desired.ledger, desired.generation, claims, volumes, desired.point)
 
 
 def host_memory_of(
@@ -48,23 +51,22 @@ def host_memory_of(
 
 
 def pages_of(whole: HostMemory) -> list[HostMemory]:
-    items = (*whole.memory.claims, *whole.memory.volumes, *whole.domains)
-    parts = in_parts(items, lambda item: len(encode(item))) or [[]]
+    memory = whole.memory
+    lists = memory.claims, memory.volumes, memory.standby_disks, whole.domains
+    items = [(kind, item) for kind, listed in enumerate(lists) for item in listed]
+    parts = in_parts(items, lambda each: len(encode(each[1]))) or [[]]
     digest = hashlib.sha256(encode(whole)).hexdigest()[:32]
     return [
-        HostMemory(
-            replace(
-                whole.memory,
-                claims=tuple(each for each in part if isinstance(each, HeldClaim)),
-                volumes=tuple(each for each in part if isinstance(each, HeldVolume)),
-            ),
-            tuple(each for each in part if isinstance(each, SeenDomain)),
-            page=number,
-            pages=len(parts),
-            digest=digest,
-        )
+        replace(_page(memory, part), page=number, pages=len(parts), digest=digest)
         for number, part in enumerate(parts, 1)
     ]
+
+
+def _page(memory: LastDesired, part: list[tuple[int, Any]]) -> HostMemory:
+    claims, volumes, disks, domains = (
+        tuple(item for kind, item in part if kind == wanted) for wanted in range(4)
+    )
+    return HostMemory(replace(memory, claims=claims, volumes=volumes, standby_disks=disks), domains)
 
 
 def _claim(claim: DesiredClaim) -> HeldClaim:

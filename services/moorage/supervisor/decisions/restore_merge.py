@@ -40,6 +40,7 @@ class Sighting(NamedTuple):
         """This is a move's source, which has heard of the switch before the other, its target."""
         return (
             other.held.standby
+            and not other.held.ended
             and self.ledger == other.ledger
             and self.held.epoch < other.held.epoch
             and self.held.generation > other.held.generation
@@ -86,7 +87,8 @@ class RestoreMerge:
         for disk in (disk for each in cell.stale.values() for disk in each.disks):
             if disk.volume not in cell.volumes:
                 self.volumes.pop(disk.volume, None)
-        self._unknown = [id for id in self.claims if id not in cell.instances and id not in known]
+        unknown = [id for id in self.claims if id not in cell.instances and id not in known]
+        self._epochs = {each.id: each.claim.epoch for each in cell.instances.values() if each.claim}
         # Once a move is switched, no host lists its disks until the target has heard so.
         for seen in self._standby_disks:
             id = seen.held.instance
@@ -94,7 +96,7 @@ class RestoreMerge:
                 self.volumes.setdefault(seen.held.id, seen)
         self.adoptions = {
             id: best
-            for id in self._unknown
+            for id in unknown
             if (best := self._best(id, self.claims[id])) and best.is_news and best.held.description
         }
         """The instances that the ledger has never heard of."""
@@ -124,15 +126,16 @@ class RestoreMerge:
         for claim in memory.claims:
             is_news = claim.generation > known_until
             self.claims[claim.instance].append(Sighting(host, claim, is_news, memory.ledger))
-        for volume in memory.volumes:
-            is_news = volume.generation > known_until
+
+        def sighting(volume: HeldVolume) -> VolumeSighting:
             serial = volume.own_serial or serial_of(volume.id)
             user = None if volume.set_aside_by else users.get(serial)
-            seen = VolumeSighting(host, volume, is_news, user)
-            if volume.standby:
-                self._standby_disks.append(seen)
-            elif volume.id not in self.volumes or seen.weight > self.volumes[volume.id].weight:
-                self.volumes[volume.id] = seen
+            return VolumeSighting(host, volume, volume.generation > known_until, user)
+
+        self._standby_disks += map(sighting, memory.standby_disks)
+        for seen in map(sighting, memory.volumes):
+            if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
+                self.volumes[seen.held.id] = seen
 
     def descriptions(self) -> dict[InstanceId, Description]:
         """Of the instances that changed in the lost records, as a host last had them."""
@@ -294,8 +297,11 @@ class RestoreMerge:
         # The target of a live move has the guest before it is told so.
         if not held.standby or self.domains[held.instance].get(sighting.host):
             return True
-        is_outrun = any(map(sighting.has_outrun, self.claims[held.instance]))
-        return is_outrun and held.instance in self._unknown
+        # If the ledger has lost a switch that the target never heard of, it did not happen.
+        return any(
+            sighting.has_outrun(target) and target.held.epoch > self._epochs.get(held.instance, 0)
+            for target in self.claims[held.instance]
+        )
 
     def _has_left(self, instance: Instance, claim: Claim) -> bool:
         """A move's source remembers the claim until it has cleaned up, but the disks are gone."""
