@@ -77,11 +77,13 @@ class RollCall:
             return point.seq <= self._cell.generations.get(host, 0)
         if self._is_quotable(host, point):
             return True
-        # A host that has seen lost records is ahead of its oldest quotable one. This one has old
-        # notes, as from a backup of its disk.
+        if (is_held := await holds(self._service.follower, point)) is not None:
+            return is_held
+        # The cell has caught up meanwhile. A host that has seen lost records is ahead of its oldest
+        # quotable one. One that is behind has old notes, as from a backup of its disk.
         quotable = self._cell.quotable.get(host)
         is_behind = quotable is not None and point.seq < quotable[0][0]
-        return await holds(self._service.follower, point, if_compacted=is_behind)
+        return is_behind or self._is_quotable(host, point)
 
     async def require_over(self, deadline: float) -> None:
         while (self._round() or self._for_strangers_s) and not self._cell.is_paused:

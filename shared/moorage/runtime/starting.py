@@ -105,7 +105,7 @@ async def run_service(
 
 
 async def _pause_if_lost(service: Service, point: HistoryPoint) -> None:
-    if not await holds(service.follower, point, if_compacted=True):
+    if await holds(service.follower, point) is False:
         await service.record(ROLLBACKS.propose(Witness(point), service.context("service")))
 
 
