@@ -4,16 +4,19 @@ import asyncio
 import itertools
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 
 import nats.js.errors
 import pytest
 
 from moorage.client import Busy, Conflict, Invalid, NotFound
+from moorage.domain.restores import HistoryPoint
 from moorage.ledger import compaction, cuts
+from moorage.ledger.follower import Follower
 from moorage.ledger.initialising import initialise
 from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stream import Stream
-from moorage.messages.records import Compacted
+from moorage.messages.records import Compacted, decode_record
 from moorage.replay import archiving
 from moorage.replay.direct import Direct
 from moorage.replay.entries import EVERYTHING, selected
@@ -22,6 +25,7 @@ from moorage.replay.exports import open_export
 from moorage.replay.source import locate
 from moorage.replay.states import Replay
 from moorage.replay.verify import verify
+from moorage.supervisor.roll_call import RollCall
 from tests.cli.program import Program
 from tests.harness import ROLES, eventually, vm
 from tests.replay.stories import (
@@ -338,6 +342,25 @@ async def test_service_behind_the_cut_recovers(quick_probes, cell, web, archive,
 
     assert [each.name for each in await cell.client.volumes()] == ["later-disk1"]
     await cell.add_image()
+
+
+async def test_hosts_record_counts_though_it_is_dropped_as_the_supervisor_catches_up(
+    cell, web, archive
+):
+    class CompactsBeforeTheRead(Follower):
+        async def catch_up(self):
+            for seq, stored in enumerate(records, 1):
+                self.take(decode_record(stored, seq), stored)
+            await compact(cell, archive)
+
+    records = await cell.stored()
+    follower = CompactsBeforeTheRead(Stream(cell.bus))
+    roll_call = RollCall(SimpleNamespace(cell=follower.cell, follower=follower), None)
+    created = decode_record(records[web.seq - 1], web.seq)
+    point = HistoryPoint("", "", web.seq, created.id)
+
+    assert await roll_call.holds(web.instances[0].host, point)
+    assert await first_stored(cell) > web.seq
 
 
 async def test_paused_cell_is_not_compacted(cell, web, archive):
