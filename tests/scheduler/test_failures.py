@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
@@ -159,6 +160,20 @@ async def test_failed_start_is_retried_by_a_scheduler_that_starts_later(cell):
     await cell.start_service("scheduler")
 
     assert (await cell.reaches("web", "running")).host == "gpu-2"
+
+
+async def test_reboot_before_a_failed_start_is_given_up_does_not_hide_its_cause(cell):
+    (broken,) = await add_hosts(cell, 1)
+    broken.hypervisor.refuse_starts("no IOMMU")
+    letting_go = asyncio.Event()
+    with patch.object(broken.hypervisor, "undefine", lambda id: letting_go.wait()):
+        await cell.client.create_instances(vm("web"), wait=False)
+        await cell.instance_reaches("web", lambda web: web.failures)
+        await cell.client.cordon_host("gpu-1")
+        await cell.client.reboot_instances("web", force=True, wait=False)
+        letting_go.set()
+
+    assert "no IOMMU" in (await cell.reaches("web", "failed")).detail
 
 
 async def test_start_makes_a_disk_that_failed_once_more(cell):

@@ -202,10 +202,12 @@ def ordered(
     if grace_s is None and instance.phase is Phase.STOPPING:  # Nobody has asked for less time.
         grace_s = instance.order.grace_s
     order = instance.order.then(action, force=force, grace_s=grace_s)
+    # The search for another host goes on, and must be able to say why it began.
+    is_seeking = action != "stop" and not (instance.claim or instance.gave_up_because)
     return replace(
         instance,
         order=order,
-        failures=(),
+        failures=instance.failures if is_seeking else (),
         gave_up_because=None,
         pristine=pristine,
         waiting=None,
