@@ -93,6 +93,7 @@ async def test_an_instance_that_left_the_queue_in_lost_records_keeps_its_guest_a
     before = await cell.reaches("job", "running")
 
     await stories.go_back(cell, stored)
+    await stories.plan_with(cell)  # Until the pause, the queue could start it a second time.
     await cell.client.uncordon_host("gpu-1")
     await stories.resume(cell)
 
