@@ -169,6 +169,35 @@ async def test_a_cancellation_is_lost_when_it_comes_with_the_reply(server):
     assert not patched._replies
 
 
+async def closes_while_reconnecting(client, to_port, steps):
+    """Whether it closes well, so many steps of the loop after it has lost its connection."""
+    client.set_server_pool([f"nats://127.0.0.1:{to_port}"])
+    client.options.update(max_reconnect_attempts=-1, reconnect_time_wait=0)
+    await client._process_op_err(ConnectionResetError())
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    await asyncio.wait([closing := asyncio.create_task(client.close())])
+    is_over = client.is_closed and client._reconnection_task.done()
+    while client._reconnection_task.cancel():
+        await asyncio.sleep(0)
+    return is_over and not closing.cancelled()
+
+
+async def test_closing_does_not_always_end_the_reconnecting(server):
+    await server.start()
+
+    async def bad_moments(kind, port):
+        clients = enumerate([await server.connect(kind) for _ in range(30)])
+        return [n for n, each in clients if not await closes_while_reconnecting(each, port, n)]
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nobody = closed.getsockname()[1]
+        assert await bad_moments(Client, nobody), fixed("PatchedNats.close")
+        assert await bad_moments(PatchedNats, nobody) == []
+    assert await bad_moments(PatchedNats, server.port) == []
+
+
 async def test_the_servers_id_is_not_public(server):
     await server.start()
     client = await server.connect()

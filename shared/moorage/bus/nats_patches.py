@@ -64,6 +64,18 @@ class PatchedNats(Nats):
         for _ in range(2):
             await super().flush(timeout)
 
+    async def close(self) -> None:
+        """nats-py cancels its reconnecting once. Before Python 3.12, that is lost if it comes as an
+        attempt ends, and the attempts go on for ever. If it comes while the old socket closes,
+        nats-py waits for that socket again, and raises the cancellation in the caller."""
+        caller = asyncio.current_task()
+        while (task := self._reconnection_task) and task is not caller and task.cancel():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if self.is_reconnecting and self._transport:
+            self._transport.close()  # type: ignore[no-untyped-call]
+            self._transport = None
+        await super().close()
+
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
     ) -> Msg | None:
