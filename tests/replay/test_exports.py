@@ -3,6 +3,7 @@ import codecs
 import gzip
 import io
 import json
+import resource
 
 import pytest
 from msgspec.structs import replace
@@ -133,3 +134,20 @@ async def test_new_export_never_costs_records_that_only_the_old_one_has(cell, tm
     assert [each.read_bytes() for each in kept] == ([] if loss == "none" else [old])
     assert all(each.name in notes for each in kept)
     assert (await verify(export_of(backup.read_bytes()))).seq == await cell.head()
+
+
+async def test_old_export_keeps_its_name_if_the_disk_cannot_take_the_new_one(cell, tmp_path):
+    (backups := tmp_path / "backups").mkdir()
+    (backup := backups / "cell.jsonl").write_bytes(old := await exported(cell))
+    await go_back(cell, [])
+    moorage = Program(cell.nats.url, tmp_path)
+    moorage.env["PYTHONDONTWRITEBYTECODE"] = "1"
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    with moorage.started(f"ledger export {backup}", preexec_fn=fill_the_disk) as process:
+        _, error = await asyncio.to_thread(process.communicate)
+
+    assert (process.returncode, "File too large" in error) == (1, True), error
+    assert {each: each.read_bytes() for each in backups.iterdir()} == {backup: old}
