@@ -11,6 +11,7 @@ from moorage.domain.errors import Unavailable
 from moorage.domain.ids import RequestId
 from moorage.ledger.clock import nats_time
 from moorage.ledger.jetstream import jetstream
+from moorage.ledger.names import bucket_stream
 from moorage.ledger.side_stores.checkpointing import bring_up_to_date
 from moorage.ledger.side_stores.checkpoints import Checkpoints
 from moorage.ledger.stores import TooFewNodes
@@ -104,4 +105,4 @@ async def _drop_old_checkpoints(bus: Bus) -> None:
     """Only release 0.1 can read its own. If this fails, they expire within a week."""
     with contextlib.suppress(Unavailable):
         async with jetstream(bus, "checkpoints") as js:
-            await js.delete_stream(f"OBJ_{bus.subjects.checkpoint_bucket}")
+            await js.delete_stream(bucket_stream(bus.subjects.checkpoint_bucket))

@@ -8,6 +8,7 @@ from nats.js import api
 
 from moorage.bus.connection import Bus
 from moorage.domain.errors import Invalid, Unavailable
+from moorage.ledger.names import bucket_stream
 
 MAX_REPLICAS = 5
 
@@ -34,7 +35,7 @@ async def ensure_stream(bus: Bus, config: api.StreamConfig, replicas: int) -> No
 
 async def ensure_bucket(bus: Bus, bucket: str, replicas: int) -> None:
     """Make the object store. If it exists, only its replicas change."""
-    if not await _amend(bus, f"OBJ_{bucket}", replicas):
+    if not await _amend(bus, bucket_stream(bucket), replicas):
         with _placing(replicas):
             await bus.nats.jetstream().create_object_store(bucket, replicas=replicas)
 

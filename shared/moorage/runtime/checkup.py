@@ -14,7 +14,7 @@ from moorage.domain.gpus.cards import profile_key
 from moorage.domain.guests.instances import Instance
 from moorage.ledger.cuts import is_cutting
 from moorage.ledger.jetstream import jetstream
-from moorage.ledger.names import checkpoint_stream
+from moorage.ledger.names import checkpoint_stream, user_data_stream
 from moorage.ledger.stream import CODE_VERSION, WHY_SILENT
 from moorage.messages.checkups import MOST_NAMED, Checkup, Clocks, Copies, Fleet, Sample, Storage
 from moorage.messages.commands import Request
@@ -51,7 +51,7 @@ async def _clocks(service: Service) -> Clocks:
 async def _storage(bus: Bus) -> Storage:
     async with jetstream(bus, "the ledger") as js:
         ledger = await js.stream_info(bus.subjects.stream)
-        user_data = await js.stream_info(f"OBJ_{bus.subjects.cloud_init_bucket}")
+        user_data = await js.stream_info(user_data_stream(bus))
         checkpoints = await js.stream_info(checkpoint_stream(bus))
     return Storage(
         copies=(
