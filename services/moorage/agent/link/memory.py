@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Container, Iterable
-from typing import Any
+from itertools import accumulate, count, pairwise
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from moorage.domain.storage.urls import masked
 from moorage.messages.codec import encode
 from moorage.messages.paging import in_parts
 from moorage.messages.reports import Desired, DesiredClaim, DesiredVolume
+
+Item = TypeVar("Item")
 
 
 def gist_of(desired: Desired) -> LastDesired:
@@ -52,21 +55,27 @@ def host_memory_of(
 
 def pages_of(whole: HostMemory) -> list[HostMemory]:
     memory = whole.memory
-    lists = memory.claims, memory.volumes, memory.standby_disks, whole.domains
-    items = [(kind, item) for kind, listed in enumerate(lists) for item in listed]
-    parts = in_parts(items, lambda each: len(encode(each[1]))) or [[]]
+    items = (*memory.claims, *memory.volumes, *memory.standby_disks, *whole.domains)
+    parts = in_parts(items, lambda item: len(encode(item))) or [[]]
     digest = hashlib.sha256(encode(whole)).hexdigest()[:32]
+    bounds = pairwise(accumulate(map(len, parts), initial=0))
     return [
-        replace(_page(memory, part), page=number, pages=len(parts), digest=digest)
-        for number, part in enumerate(parts, 1)
+        replace(_between(whole, start, end), page=number, pages=len(parts), digest=digest)
+        for number, (start, end) in enumerate(bounds, 1)
     ]
 
 
-def _page(memory: LastDesired, part: list[tuple[int, Any]]) -> HostMemory:
-    claims, volumes, disks, domains = (
-        tuple(item for kind, item in part if kind == wanted) for wanted in range(4)
-    )
-    return HostMemory(replace(memory, claims=claims, volumes=volumes, standby_disks=disks), domains)
+def _between(whole: HostMemory, start: int, end: int) -> HostMemory:
+    """A slice of its four lists, counted as one."""
+    positions = count()
+
+    def cut(items: tuple[Item, ...]) -> tuple[Item, ...]:
+        return tuple(item for item in items if start <= next(positions) < end)
+
+    memory = whole.memory
+    claims, volumes, disks = cut(memory.claims), cut(memory.volumes), cut(memory.standby_disks)
+    part = replace(memory, claims=claims, volumes=volumes, standby_disks=disks)
+    return HostMemory(part, cut(whole.domains))
 
 
 def _claim(claim: DesiredClaim) -> HeldClaim:

@@ -82,18 +82,15 @@ class RestoreMerge:
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
-        # An instance or a disk that is left only in a tombstone was deleted, and is not unheard of.
-        known = {each.id for each in cell.stale.values()}
-        for disk in (disk for each in cell.stale.values() for disk in each.disks):
-            if disk.volume not in cell.volumes:
-                self.volumes.pop(disk.volume, None)
-        unknown = [id for id in self.claims if id not in cell.instances and id not in known]
-        self._epochs = {each.id: each.claim.epoch for each in cell.instances.values() if each.claim}
-        # Once a move is switched, no host lists its disks until the target has heard so.
-        for seen in self._standby_disks:
-            id = seen.held.instance
-            if id and (best := self._best(id, self.claims[id])) and best.host == seen.host:
-                self.volumes.setdefault(seen.held.id, seen)
+        self._epochs = {
+            id: claim.epoch
+            for id in self.claims
+            if id in cell.instances and (claim := cell.instances[id].claim)
+        }
+        self._drop_deleted_disks(cell)
+        self._add_disks_of_switched_moves()
+        deleted = {each.id for each in cell.stale.values()}
+        unknown = [id for id in self.claims if id not in cell.instances and id not in deleted]
         self.adoptions = {
             id: best
             for id in unknown
@@ -136,6 +133,20 @@ class RestoreMerge:
         for seen in map(sighting, memory.volumes):
             if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
                 self.volumes[seen.held.id] = seen
+
+    def _drop_deleted_disks(self, cell: Cell) -> None:
+        """A disk that is left only in a tombstone is not unheard of."""
+        for tombstone in cell.stale.values():
+            for disk in tombstone.disks:
+                if disk.volume not in cell.volumes:
+                    self.volumes.pop(disk.volume, None)
+
+    def _add_disks_of_switched_moves(self) -> None:
+        """Once a move is switched, no host lists its disks until the target has heard so."""
+        for seen in self._standby_disks:
+            id = seen.held.instance
+            if id and (best := self._best(id, self.claims[id])) and best.host == seen.host:
+                self.volumes.setdefault(seen.held.id, seen)
 
     def descriptions(self) -> dict[InstanceId, Description]:
         """Of the instances that changed in the lost records, as a host last had them."""
