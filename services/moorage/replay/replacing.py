@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,7 +30,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         except OSError as error:
             raise Invalid(f"cannot write {path}: {error.strerror or error}") from error
         yield file
-        file.flush()
+        write_out(file)
         if not is_special:
-            os.fsync(file.fileno())
             draft.replace(target)
+
+
+def write_out(file: IO[bytes]) -> None:
+    """A full disk shows here at the latest."""
+    file.flush()
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        os.fsync(file.fileno())

@@ -24,7 +24,7 @@ from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import is_archive, open_export
 from moorage.replay.keeping import set_aside_unless_covered
-from moorage.replay.replacing import replacing
+from moorage.replay.replacing import replacing, write_out
 from moorage.replay.source import locate
 from moorage.runtime.logs import configure_logs
 
@@ -84,9 +84,10 @@ async def export(
         async with _live(call, timeout, direct=direct) as live:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
-            output.flush()  # A full disk shows here, while the old file has its name.
-            if str(file) != "-" and (kept := await set_aside_unless_covered(file, live, done.seq)):
-                note(f"{file} had records that the new export lacks, so it is kept as {kept}")
+            if str(file) != "-":
+                write_out(output)  # If that fails, the old file still has its name.
+                if kept := await set_aside_unless_covered(file, live, done.seq):
+                    note(f"{file} had records that the new export lacks, so it is kept as {kept}")
     if str(file) != "-":
         if call.json:
             print_json(done)
