@@ -5,11 +5,13 @@ from unittest.mock import AsyncMock, patch
 import pytest
 from msgspec.structs import replace
 
+from moorage.agent.link import exchange
 from moorage.agent.link.exchange import Link
+from moorage.agent.link.memory import gist_of
 from moorage.client import UpdateInstances
 from moorage.domain.errors import Unavailable
 from tests.harness import GIB, eventually, vm
-from tests.replay.stories import exported, lose, lose_streams, recover, resume
+from tests.replay.stories import exported, go_back, lose, lose_streams, plan_with, recover, resume
 from tests.scheduler.moving import add_hosts, runs_on, says
 from tests.scheduler.test_moves import contents, hold_in, local, shared, write
 
@@ -164,6 +166,27 @@ async def test_guest_whose_lease_was_renewed_after_the_export_runs_for_one_more_
     assert (await cell.client.instance("desk")).lease_ends > ended
 
 
+def deaf_to(is_lost):
+    """No host gets a desired state that has such a claim."""
+
+    async def whole(link, desired, real=Link._whole):
+        if any(map(is_lost, desired.claims)):
+            raise Unavailable("the reply is lost")
+        return await real(link, desired)
+
+    return patch.object(Link, "_whole", whole)
+
+
+def is_switch(claim):
+    return claim.move and claim.move.task == "starting"
+
+
+async def switch(cell, source, *, live=False):
+    await cell.client.move_instance("web", to="new", live=live, wait=False)
+    await says(cell, "web", "starting")
+    await has_heard(cell, source)
+
+
 @pytest.mark.parametrize(("live", "home"), [(False, "old"), (True, "new")])
 @pytest.mark.parametrize("exported_on", [None, "old", "first"])
 async def test_guest_stays_whole_if_only_its_source_has_heard_of_the_switch(
@@ -181,17 +204,9 @@ async def test_guest_stays_whole_if_only_its_source_has_heard_of_the_switch(
         await cell.host_reaches("first", lambda host: not host.instances)
     write(old, "precious")
     before = await cell.client.instance("web")
-    real = Link._whole
 
-    async def deaf_to_the_switch(link, desired):
-        if any(each.move and each.move.task == "starting" for each in desired.claims):
-            raise Unavailable("the reply is lost")
-        return await real(link, desired)
-
-    with patch.object(Link, "_whole", deaf_to_the_switch):
-        await cell.client.move_instance("web", to="new", live=live, wait=False)
-        await says(cell, "web", "starting")
-        await has_heard(cell, old)
+    with deaf_to(is_switch):
+        await switch(cell, old, live=live)
         await recover(cell, data)
 
     assert "missing" not in {outcome for _, outcome in await resume(cell)}
@@ -199,3 +214,73 @@ async def test_guest_stays_whole_if_only_its_source_has_heard_of_the_switch(
     assert {each.host for each in await cell.client.volumes()} == {home}
     assert len(old.hypervisor.inspect() + new.hypervisor.inspect()) == 1
     assert contents(old) == ([] if live else ["precious"] * 2)
+
+
+async def test_source_of_a_lost_switch_has_newer_disks_than_a_host_that_fell_silent_before(cell):
+    old, _, first = await add_hosts(cell, "old", "new", "first")
+    await cell.client.create_instances(replace(local(), host="first"))
+    write(first, "stale")
+    data = await exported(cell)
+
+    with deaf_to(lambda claim: claim.standby and claim.epoch == 1):
+        await cell.client.move_instance("web", to="old", wait=False)
+        await runs_on(cell, "web", "old")
+        await cell.stop_agent("first")
+    await cell.host_reaches("first", lambda host: host.state != "ready")
+    write(old, "precious")
+    with deaf_to(is_switch):
+        await switch(cell, old)
+        await recover(cell, data)
+    await cell.start_agent("first", wait=False)
+    await resume(cell)
+
+    await runs_on(cell, "web", "old")
+    assert {each.host for each in await cell.client.volumes()} == {"old"}
+    assert contents(old) == ["precious"] * 2
+
+
+@pytest.mark.parametrize("exported_on", ["old", "first"])
+async def test_source_that_forgets_standby_disks_gets_no_guest_without_them(
+    cell, exported_on, monkeypatch
+):
+    """As the agent of release 0.1 does."""
+    monkeypatch.setattr(exchange, "gist_of", lambda d: replace(gist_of(d), standby_disks=()))
+    old, _, _ = await add_hosts(cell, "old", "new", "first")
+    await cell.client.create_instances(replace(local(), host=exported_on))
+    data = await exported(cell)
+    if exported_on == "first":
+        await cell.client.move_instance("web", to="old")
+        await cell.host_reaches("first", lambda host: not host.instances)
+    write(old, "precious")
+
+    with deaf_to(is_switch):
+        await switch(cell, old)
+        await recover(cell, data)
+    findings = await resume(cell)
+
+    if exported_on == "old":
+        assert "missing" not in {outcome for _, outcome in findings}
+        await runs_on(cell, "web", "old")
+    else:
+        assert ("web", "missing") in findings
+    assert contents(old) == ["precious"] * 2
+
+
+async def test_source_of_a_lost_switch_does_not_bring_back_a_deleted_guests_disk(cell):
+    old, _ = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    with deaf_to(is_switch):
+        await switch(cell, old)
+        for name in ("old", "new"):
+            await cell.stop_agent(name)
+    await go_back(cell, before)
+    await lose(cell, "old")
+    await cell.client.delete_instances("web", wait=False)
+
+    for name in ("new", "old"):
+        await cell.start_agent(name, wait=False)
+    await plan_with(cell)
+    await cell.client.resume()
+
+    assert {each.state for each in await cell.client.volumes()} <= {"deleting"}

@@ -5,7 +5,7 @@ started and nothing is deleted.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.names import spare_name
 from moorage.domain.projects import full_name, name_from_host, split_name
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
-from moorage.domain.storage.volumes import VolumeStatus, serial_of
+from moorage.domain.storage.volumes import Volume, VolumeStatus, serial_of
 from moorage.messages import events as e
 from moorage.planning.finalizing import finalize
 from moorage.planning.slots import lowest_free_slot
@@ -78,7 +78,7 @@ class RestoreMerge:
         self.volumes: dict[VolumeId, VolumeSighting] = {}
         self.claims: defaultdict[InstanceId, list[Sighting]] = defaultdict(list)
         self._domain_names: dict[str, str] = {}
-        self._standby_disks: list[VolumeSighting] = []
+        self._standby_disks: dict[tuple[HostName, VolumeId], VolumeSighting] = {}
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
@@ -87,9 +87,9 @@ class RestoreMerge:
             for id in self.claims
             if id in cell.instances and (claim := cell.instances[id].claim)
         }
+        deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}
+        self._add_disks_of_switched_moves(deleted)
         self._drop_deleted_disks(cell)
-        self._add_disks_of_switched_moves()
-        deleted = {each.id for each in cell.stale.values()}
         unknown = [id for id in self.claims if id not in cell.instances and id not in deleted]
         self.adoptions = {
             id: best
@@ -129,10 +129,21 @@ class RestoreMerge:
             user = None if volume.set_aside_by else users.get(serial)
             return VolumeSighting(host, volume, volume.generation > known_until, user)
 
-        self._standby_disks += map(sighting, memory.standby_disks)
-        for seen in map(sighting, memory.volumes):
-            if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
-                self.volumes[seen.held.id] = seen
+        self._standby_disks |= {(host, each.id): sighting(each) for each in memory.standby_disks}
+        for volume in memory.volumes:
+            self._weigh(sighting(volume))
+
+    def _weigh(self, seen: VolumeSighting) -> None:
+        if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
+            self.volumes[seen.held.id] = seen
+
+    def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
+        """Once a move is switched, no host lists its disks until the target has heard so."""
+        for seen in self._standby_disks.values():
+            id = seen.held.instance
+            best = self._best(id, self.claims[id]) if id and id not in deleted else None
+            if best and best.host == seen.host:
+                self._weigh(seen)
 
     def _drop_deleted_disks(self, cell: Cell) -> None:
         """A disk that is left only in a tombstone is not unheard of."""
@@ -140,13 +151,6 @@ class RestoreMerge:
             for disk in tombstone.disks:
                 if disk.volume not in cell.volumes:
                     self.volumes.pop(disk.volume, None)
-
-    def _add_disks_of_switched_moves(self) -> None:
-        """Once a move is switched, no host lists its disks until the target has heard so."""
-        for seen in self._standby_disks:
-            id = seen.held.instance
-            if id and (best := self._best(id, self.claims[id])) and best.host == seen.host:
-                self.volumes.setdefault(seen.held.id, seen)
 
     def descriptions(self) -> dict[InstanceId, Description]:
         """Of the instances that changed in the lost records, as a host last had them."""
@@ -277,6 +281,16 @@ class RestoreMerge:
             leftovers=tuple(leftovers.values()),
         )
 
+    def is_missing(self, cell: Cell, volume: Volume) -> bool:
+        """Its host has seen lost records, and remembers it neither by itself nor in a claim."""
+        if volume.host not in self.knowing or volume.id in self.volumes or volume.deleting:
+            return False
+        holder = cell.holder(volume.id)
+        sightings = self.claims[holder.id] if holder else []
+        claims = (each.held for each in sightings if each.host == volume.host)
+        disks = (disk for claim in claims if not claim.ended for disk in claim.disks)
+        return all(disk.volume != volume.id for disk in disks)
+
     def expecting(self, cell: Cell, id: InstanceId) -> list[HostName]:
         """The targets of its move that may have power, if only the source has reported it."""
         if len(self.domains[id]) > 1:
@@ -308,6 +322,9 @@ class RestoreMerge:
         # The target of a live move has the guest before it is told so.
         if not held.standby or self.domains[held.instance].get(sighting.host):
             return True
+        # An agent of release 0.1 does not remember these disks, so they could not be brought back.
+        if any((sighting.host, disk.volume) not in self._standby_disks for disk in held.disks):
+            return False
         # If the ledger has lost a switch that the target never heard of, it did not happen.
         return any(
             sighting.has_outrun(target) and target.held.epoch > self._epochs.get(held.instance, 0)

@@ -219,8 +219,7 @@ def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
             if id in remembered and id not in cell.instances and id not in merge.adoptions:
                 yield Finding("guest", domain.name, host, "unknown")
     for volume in cell.volumes.values():
-        is_unheld = volume.host in merge.knowing and volume.id not in merge.volumes
-        if is_unheld and not volume.deleting:
+        if merge.is_missing(cell, volume):
             yield Finding("volume", volume.full_name, volume.host, "missing")
 
 
