@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from moorage.client import Conflict, Failed, OutcomeUnknown
@@ -147,6 +149,24 @@ async def test_move_takes_its_turn_though_an_earlier_target_is_still_silent(cell
     await cell.power_off("first")
     await eventually(lambda: recorded(cell, events.MoveAbandoned))
     await runs_on(cell, "web", "old")
+    await add_hosts(cell, "second")
+
+    await cell.client.drain_host("old", parallel=1, wait=False)
+
+    await says(cell, "web", "receiving")
+    assert [each.name for each in await recorded(cell, events.MoveBegun)] == ["web", "web"]
+
+
+async def test_move_takes_its_turn_though_an_earlier_target_is_still_stuck(cell):
+    old, first = await add_hosts(cell, "old", "first", fleet=IMPATIENT)
+    for name in ("web", "worker"):
+        await cell.client.create_instances(vm(name, image="tiny", storage="local", host="old"))
+    old.transfers.takes_s = FOREVER_S
+    first.transfers.fetch = lambda *_: asyncio.Future()
+    await cell.client.move_instance("web", to="first", wait=False)
+    await eventually(lambda: recorded(cell, events.MoveAbandoned))
+    await runs_on(cell, "web", "old")
+    await cell.client.cordon_host("first")
     await add_hosts(cell, "second")
 
     await cell.client.drain_host("old", parallel=1, wait=False)

@@ -123,7 +123,7 @@ async def drain(
     Parameters
     ----------
     parallel
-        How many move at once.
+        How many move at once, apart from those that are held up.
     dry_run
         Only say where each would go, and which would restart.
     """

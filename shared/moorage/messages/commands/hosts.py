@@ -76,7 +76,7 @@ class RemoveHost(NamedCommand, frozen=True, kw_only=True):
 
 class DrainHost(NamedCommand, frozen=True, kw_only=True):
     parallel: int = 2
-    """How many instances move at once."""
+    """How many instances move at once, apart from those that are held up."""
     grace_s: float | None = None
 
     def check(self) -> None:

@@ -160,10 +160,7 @@ def _moves_under_way(cell: Cell, host: HostName) -> int:
 
 def _is_held_up(cell: Cell, instance: Instance) -> bool:
     sides = (instance.move.source, instance.move.target) if instance.move else ()
-    return any(
-        claim.status.holdup or (claim.epoch in sides and cell.hosts[claim.host].state != "ready")
-        for claim in instance.claims
-    )
+    return any(claim.epoch in sides and not cell.is_prompt(claim) for claim in instance.claims)
 
 
 def _rank(cell: Cell, id: InstanceId) -> tuple[int, list[str]]:
