@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Container, Iterable
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -67,15 +67,21 @@ def pages_of(whole: HostMemory) -> list[HostMemory]:
 
 def _between(whole: HostMemory, start: int, end: int) -> HostMemory:
     """A slice of its four lists, counted as one."""
-    positions = count()
 
-    def cut(items: tuple[Item, ...]) -> tuple[Item, ...]:
-        return tuple(item for item in items if start <= next(positions) < end)
+    def cut(items: tuple[Item, ...], first: int) -> tuple[Item, ...]:
+        return items[max(start - first, 0) : max(end - first, 0)]
 
     memory = whole.memory
-    claims, volumes, disks = cut(memory.claims), cut(memory.volumes), cut(memory.standby_disks)
-    part = replace(memory, claims=claims, volumes=volumes, standby_disks=disks)
-    return HostMemory(part, cut(whole.domains))
+    first_volume = len(memory.claims)
+    first_disk = first_volume + len(memory.volumes)
+    first_domain = first_disk + len(memory.standby_disks)
+    part = replace(
+        memory,
+        claims=cut(memory.claims, 0),
+        volumes=cut(memory.volumes, first_volume),
+        standby_disks=cut(memory.standby_disks, first_disk),
+    )
+    return HostMemory(part, cut(whole.domains, first_domain))
 
 
 def _claim(claim: DesiredClaim) -> HeldClaim:
