@@ -106,6 +106,7 @@ async def resume(cell):
     done = await cell.client.resume()
     for name, agent in cell.agents.items():
         if not agent.done():
+            await cell.host_reaches(name, lambda host: host.state == "ready")
             probe = await cell.client.create_instances(vm("probe", host=name))
             await cell.client.delete_instances(probe.instances[0].name)
     await verify(cell.client.history)
