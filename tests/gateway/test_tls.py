@@ -72,7 +72,7 @@ def test_off_loopback_it_needs_tls_or_the_flag_for_a_proxy(authority, monkeypatc
         raise WouldListen
 
     monkeypatch.setattr(socket, "create_server", create_server)
-    monkeypatch.setattr("moorage.cli.commands.gateway.configure_logs", lambda level: None)
+    monkeypatch.setattr("moorage.cli.commands.serve.gateway.configure_logs", lambda level: None)
     monkeypatch.setattr(os, "environ", {"XDG_CONFIG_HOME": str(Path.cwd())})
     Path("tokens").touch()
     serve = ["serve", "gateway", "--listen", address, "--tokens", "tokens"]

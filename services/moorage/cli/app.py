@@ -44,8 +44,8 @@ _BRANCHES = {
     "Run a cell": (
         ("access", "access:app", "Write a cell's certificates; add or revoke hosts and users."),
         ("init", "init:init", "Create a cell's ledger on NATS."),
-        ("serve", "serve:app", "Run a control service."),
-        ("agent", "agent:app", "Run this host's agent, or show its cards."),
+        ("serve", "serve.command:app", "Run a control service."),
+        ("agent", "agent.command:app", "Run this host's agent, or show its cards."),
         ("doctor", "doctor.command:doctor", "Check a cell or a host, and say what to cure."),
         ("completion", "completion:completion", "Print a shell's completion script."),
     ),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from moorage.cli.commands.discover import capture, discover
+from moorage.cli.commands.agent.discover import capture, discover
 from moorage.cli.daemon import Insecure, Metrics, running, say_ready
 from moorage.cli.flags import File, LogLevel
 from moorage.cli.invocation import Call

@@ -15,7 +15,7 @@ from moorage.state.deciding.context import DEFAULT_POLICY
 
 app = App(name="serve")
 app.command(
-    "moorage.cli.commands.gateway:gateway",
+    "moorage.cli.commands.serve.gateway:gateway",
     name="gateway",
     help="Serve the HTTP API and the dashboard.",
 )
