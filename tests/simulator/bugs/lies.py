@@ -3,7 +3,8 @@
 from unittest.mock import patch
 
 from moorage.domain.fleet.hosts import Claimant
-from moorage.supervisor.decisions.restore_merge import RestoreMerge
+from moorage.supervisor.decisions import restore_merge
+from moorage.supervisor.decisions.restore_evidence import Evidence
 from moorage.supervisor.roll_call import RollCall
 from tests.simulator import workload
 from tests.simulator.bugs.planting import caught_as
@@ -46,15 +47,15 @@ def knowing_only_a_hosts_last_record():
 
 @caught_as("does not converge", [store.restore_from_an_export], [workload.create_instances])
 def adopting_nothing():
-    return patch.object(RestoreMerge, "of_adoption", lambda *_, **__: ())
+    return patch.object(restore_merge, "of_adoption", lambda *_, **__: ())
 
 
 @caught_as("runs twice", [store.restore_from_an_export], _MOVES)
 def believing_the_export_over_the_hosts():
-    def take_in(merge, host, reported, known_until):
+    def take_in(evidence, host, reported, known_until):
         pass
 
-    return patch.object(RestoreMerge, "_take_in", take_in)
+    return patch.object(Evidence, "_take_in", take_in)
 
 
 @caught_as("runs twice", [hosts.clone], [workload.cordon])

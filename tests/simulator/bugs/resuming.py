@@ -11,7 +11,8 @@ from moorage.agent.notes import Notes, Run
 from moorage.scheduler.user_data import UserData
 from moorage.state.cell import Cell
 from moorage.supervisor import cloud_init, roll_call
-from moorage.supervisor.decisions.restore_merge import RestoreMerge
+from moorage.supervisor.decisions import restore_merge
+from moorage.supervisor.decisions.restore_evidence import Evidence
 from tests.simulator import workload
 from tests.simulator.bugs import ambushes
 from tests.simulator.bugs.planting import caught_as
@@ -85,11 +86,11 @@ def letting_the_first_machine_have_a_host_that_the_store_has_lost():
 
 @caught_as("runs twice", [ambushes.target_falls_silent_before_its_guest_arrives], _CALM)
 def believing_an_account_from_before_a_guest_arrived():
-    return patch.object(RestoreMerge, "expecting", lambda merge, cell, id: [])
+    return patch.object(Evidence, "expecting", lambda evidence, cell, id: [])
 
 
 @caught_as(
     "data lost", [ambushes.store_from_before_a_disk_was_attached_to_a_guest_now_released], _CALM
 )
 def forgetting_the_disks_of_a_released_instance():
-    return patch.object(RestoreMerge, "of_attachment", lambda *_, **__: ())
+    return patch.object(restore_merge, "of_attachment", lambda *_, **__: ())

@@ -20,8 +20,9 @@ from moorage.state.cell import Cell
 from moorage.state.copies import abandon, captured_image
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.draft import drafting, try_events
+from moorage.supervisor.decisions import restore_merge as merge
 from moorage.supervisor.decisions.lost_updates import as_remembered, untangle
-from moorage.supervisor.decisions.restore_merge import RestoreMerge
+from moorage.supervisor.decisions.restore_evidence import Evidence
 
 _MOST_FINDINGS = 1000
 _STEP_BYTES = 4096
@@ -38,12 +39,12 @@ class Step(NamedTuple):
 
 
 def preview(cell: Cell, query: Request, context: Context) -> Resumption:
-    merge = _merge(cell)
+    evidence = _evidence(cell)
     before = {each.id: each for each in cell.instances.values()}
     known_volumes = {each.id for each in cell.volumes.values()}
     findings: list[Finding] = []
     with drafting(cell):
-        for event in try_events(cell, take_steps(cell, _steps(cell, merge), context), context):
+        for event in try_events(cell, take_steps(cell, _steps(cell, evidence), context), context):
             match event:
                 case e.VolumeFound(id, host, held) if id not in known_volumes:
                     noun = "snapshot" if held.snapshot else "volume"
@@ -63,8 +64,8 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
                     findings.append(Finding("image", image.name, None, "adopted"))
                 case e.InstanceFound(id, kept=None) if id in cell.instances:
                     findings += _finding(before.get(id), cell.instances[id], event.host)
-        findings += _unknown(cell, merge)
-        obstacles = list(_obstacles(cell, merge))
+        findings += _unknown(cell, evidence)
+        obstacles = list(_obstacles(cell, evidence))
     findings.sort(key=lambda each: (each.outcome == "updated", each.noun, natural_order(each.name)))
     return Resumption(
         seq=cell.seq,
@@ -77,7 +78,7 @@ def preview(cell: Cell, query: Request, context: Context) -> Resumption:
 
 def resume(cell: Cell, command: Resume, context: Context) -> Iterator[e.Event]:
     """Once the steps of `merge_steps` are recorded."""
-    refuse(list(_obstacles(cell, _merge(cell))))
+    refuse(list(_obstacles(cell, _evidence(cell))))
     yield from _end_copies(cell)
     yield e.CellResumed()
 
@@ -118,37 +119,42 @@ def _save_snapshot(cell: Cell, id: VolumeId) -> Iterator[e.Event]:
 
 def merge_steps(cell: Cell) -> list[list[Step]]:
     """What brings the ledger up to its hosts' memories, in parts that each fit a record."""
-    return in_parts(_steps(cell, _merge(cell)), lambda step: step.most_bytes)
+    return in_parts(_steps(cell, _evidence(cell)), lambda step: step.most_bytes)
 
 
-def _merge(cell: Cell) -> RestoreMerge:
+def _evidence(cell: Cell) -> Evidence:
     if not (cell.restore and cell.is_paused):
         raise Conflict("the cell is not paused, so there is nothing to resume")
-    return RestoreMerge(cell, cell.restore)
+    return Evidence(cell, cell.restore)
 
 
-def _steps(cell: Cell, merge: RestoreMerge) -> list[Step]:
+def _steps(cell: Cell, evidence: Evidence) -> list[Step]:
     changed = sorted(
-        each.id for each in cell.instances.values() if each.deleting or merge.found(cell, each)
+        each.id
+        for each in cell.instances.values()
+        if each.deleting or merge.found(cell, evidence, each)
     )
     # Of two with one name, the later one gets it.
-    adopted = sorted(merge.adoptions, key=lambda id: (-merge.adoptions[id].held.generation, id))
-    described = sorted(merge.descriptions().items())
-    running = {id for id, places in merge.domains.items() if any(places.values())}
-    successors = sorted(id for id, seen in merge.volumes.items() if seen.held.own_serial)
+    adopted = sorted(
+        evidence.adoptions, key=lambda id: (-evidence.adoptions[id].held.generation, id)
+    )
+    described = sorted(evidence.descriptions().items())
+    running = {id for id, places in evidence.domains.items() if any(places.values())}
+    successors = sorted(id for id, seen in evidence.volumes.items() if seen.held.own_serial)
+
+    def weighing(take: Callable[..., Iterator[e.Event]], key: object, seen: object = None) -> Step:
+        return Step(lambda now: take(now, evidence, key), seen)
+
     return [
-        *(
-            Step(partial(merge.of_volume, id=id), each)
-            for id, each in sorted(merge.volumes.items())
-        ),
-        *(Step(partial(merge.of_tombstone, key=key)) for key in sorted(dict(cell.stale.items()))),
-        *(Step(partial(merge.of_instance, id=id), merge.claims[id]) for id in changed),
-        *(Step(partial(merge.of_adoption, id=id), merge.claims[id]) for id in adopted),
+        *(weighing(merge.of_volume, id, each) for id, each in sorted(evidence.volumes.items())),
+        *(weighing(merge.of_tombstone, key) for key in sorted(dict(cell.stale.items()))),
+        *(weighing(merge.of_instance, id, evidence.claims[id]) for id in changed),
+        *(weighing(merge.of_adoption, id, evidence.claims[id]) for id in adopted),
         *(Step(partial(as_remembered, id=id, described=each), each) for id, each in described),
         *(Step(partial(untangle, id=id, running=running), each) for id, each in described),
-        *(Step(partial(merge.of_attachment, id=id)) for id in sorted(merge.attachments)),
+        *(weighing(merge.of_attachment, id) for id in sorted(evidence.attachments)),
         *(Step(partial(_rename_predecessors, id=id)) for id in successors),
-        *(Step(partial(merge.of_unmade_volume, id=id)) for id in sorted(merge.unmade)),
+        *(Step(partial(merge.of_unmade_volume, id=id)) for id in sorted(evidence.unmade)),
     ]
 
 
@@ -165,7 +171,7 @@ def take_steps(cell: Cell, steps: Sequence[Step], context: Context) -> Iterator[
         yield from step.take(cell)
 
 
-def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
+def _obstacles(cell: Cell, evidence: Evidence) -> Iterator[str]:
     """Once every step is taken."""
     for name in sorted(host.name for host in cell.hosts.values()):
         if not ((memory := cell.host_memories.get(name)) and memory.is_whole):
@@ -178,12 +184,12 @@ def _obstacles(cell: Cell, merge: RestoreMerge) -> Iterator[str]:
                     "`virsh domjobabort` there"
                 )
             elif domain.migrated:  # Its target may have reported just before it arrived.
-                for target in merge.expecting(cell, InstanceId(domain.id)):
+                for target in evidence.expecting(cell, InstanceId(domain.id)):
                     yield (
                         f"{domain.name} has migrated from {name}, and {target} has not reported "
                         f"it yet; wait, or fence {target}"
                     )
-    for id, places in sorted(merge.domains.items()):
+    for id, places in sorted(evidence.domains.items()):
         if instance := cell.instances.get(InstanceId(id)):
             claims = instance.claims
             homes = {each.host for each in claims if instance.move or each.role in MAY_BE_RUNNING}
@@ -211,15 +217,15 @@ def _outline(instance: Instance) -> tuple[object, ...]:
     return instance.order, instance.spec.shape, disks, instance.deleting
 
 
-def _unknown(cell: Cell, merge: RestoreMerge) -> Iterator[Finding]:
+def _unknown(cell: Cell, evidence: Evidence) -> Iterator[Finding]:
     for host, held in cell.host_memories.items():
         remembered = {claim.instance for claim in held.memory.claims}
         for domain in held.domains:
             id = InstanceId(domain.id)
-            if id in remembered and id not in cell.instances and id not in merge.adoptions:
+            if id in remembered and id not in cell.instances and id not in evidence.adoptions:
                 yield Finding("guest", domain.name, host, "unknown")
     for volume in cell.volumes.values():
-        if merge.is_missing(cell, volume):
+        if evidence.is_missing(cell, volume):
             yield Finding("volume", volume.full_name, volume.host, "missing")
 
 
