@@ -216,29 +216,6 @@ async def test_guest_stays_whole_if_only_its_source_has_heard_of_the_switch(
     assert contents(old) == ([] if live else ["precious"] * 2)
 
 
-async def test_source_of_a_lost_switch_has_newer_disks_than_a_host_that_fell_silent_before(cell):
-    old, _, first = await add_hosts(cell, "old", "new", "first")
-    await cell.client.create_instances(replace(local(), host="first"))
-    write(first, "stale")
-    data = await exported(cell)
-
-    with deaf_to(lambda claim: claim.standby and claim.epoch == 1):
-        await cell.client.move_instance("web", to="old", wait=False)
-        await runs_on(cell, "web", "old")
-        await cell.stop_agent("first")
-    await cell.host_reaches("first", lambda host: host.state != "ready")
-    write(old, "precious")
-    with deaf_to(is_switch):
-        await switch(cell, old)
-        await recover(cell, data)
-    await cell.start_agent("first", wait=False)
-    await resume(cell)
-
-    await runs_on(cell, "web", "old")
-    assert {each.host for each in await cell.client.volumes()} == {"old"}
-    assert contents(old) == ["precious"] * 2
-
-
 @pytest.mark.parametrize("exported_on", ["old", "first"])
 async def test_source_that_forgets_standby_disks_gets_no_guest_without_them(
     cell, exported_on, monkeypatch

@@ -9,7 +9,7 @@ from moorage.domain.guests.descriptions import Description
 from moorage.domain.guests.instances import Instance
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
-from moorage.domain.storage.volumes import Volume, serial_of
+from moorage.domain.storage.volumes import Volume, is_shared, serial_of
 from moorage.state.cell import Cell
 
 
@@ -65,9 +65,13 @@ class Evidence:
         self.claims: defaultdict[InstanceId, list[Sighting]] = defaultdict(list)
         self.domain_names: dict[str, str] = {}
         self._standby_disks: dict[tuple[HostName, VolumeId], VolumeSighting] = {}
+        self._copies: defaultdict[tuple[str, VolumeId], list[VolumeSighting]] = defaultdict(list)
+        """The local disks that hold data, by the ledger that numbered their generations."""
+        self._outdated: set[tuple[HostName, VolumeId]] = set()
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
+        self._pass_over_outdated_copies()
         self._epochs = {
             id: claim.epoch
             for id in self.claims
@@ -118,10 +122,23 @@ class Evidence:
         self._standby_disks |= {(host, each.id): sighting(each) for each in memory.standby_disks}
         for volume in memory.volumes:
             self._weigh(sighting(volume))
+        for volume in (*memory.volumes, *memory.standby_disks):
+            if volume.stored and not is_shared(volume.pool):
+                self._copies[memory.ledger, volume.id].append(sighting(volume))
 
     def _weigh(self, seen: VolumeSighting) -> None:
         if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
             self.volumes[seen.held.id] = seen
+
+    def _pass_over_outdated_copies(self) -> None:
+        """A host that fell silent during a move still takes its copy of a disk for the disk."""
+        for (_, id), copies in self._copies.items():
+            newest = max(copies, key=lambda each: each.weight)
+            for each in copies:
+                if each.host != newest.host and each.weight < newest.weight:
+                    self._outdated.add((each.host, id))
+                    if self.volumes.get(id) == each:
+                        self.volumes[id] = newest
 
     def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
         """Once a move is switched, no host lists its disks until the target has heard so."""
@@ -150,6 +167,8 @@ class Evidence:
         """Its host has seen lost records, and remembers it neither by itself nor in a claim."""
         if volume.host not in self.knowing or volume.id in self.volumes or volume.deleting:
             return False
+        if (copy := self._standby_disks.get((volume.host, volume.id))) and not copy.held.stored:
+            return True  # It was only to be moved back there.
         holder = cell.holder(volume.id)
         sightings = self.claims[holder.id] if holder else []
         claims = (each.held for each in sightings if each.host == volume.host)
@@ -183,6 +202,8 @@ class Evidence:
     def _may_run(self, sighting: Sighting) -> bool:
         held = sighting.held
         if held.left_behind or (held.standby and held.ended):
+            return False
+        if any((sighting.host, disk.volume) in self._outdated for disk in held.disks):
             return False
         # The target of a live move has the guest before it is told so.
         if not held.standby or self.domains[held.instance].get(sighting.host):
