@@ -157,15 +157,20 @@ async def test_move_takes_its_turn_though_an_earlier_target_is_still_silent(cell
     assert [each.name for each in await recorded(cell, events.MoveBegun)] == ["web", "web"]
 
 
-async def test_move_takes_its_turn_though_an_earlier_target_is_still_stuck(cell):
+async def stuck_on_first(cell):
+    """`web` runs on old, and first cannot let go of a move that was given up."""
     old, first = await add_hosts(cell, "old", "first", fleet=IMPATIENT)
-    for name in ("web", "worker"):
-        await cell.client.create_instances(vm(name, image="tiny", storage="local", host="old"))
+    await cell.client.create_instances(vm("web", image="tiny", storage="local", host="old"))
     old.transfers.takes_s = FOREVER_S
     first.transfers.fetch = lambda *_: asyncio.Future()
     await cell.client.move_instance("web", to="first", wait=False)
     await eventually(lambda: recorded(cell, events.MoveAbandoned))
     await runs_on(cell, "web", "old")
+
+
+async def test_move_takes_its_turn_though_an_earlier_target_is_still_stuck(cell):
+    await stuck_on_first(cell)
+    await cell.client.create_instances(vm("worker", image="tiny", storage="local", host="old"))
     await cell.client.cordon_host("first")
     await add_hosts(cell, "second")
 
@@ -173,3 +178,15 @@ async def test_move_takes_its_turn_though_an_earlier_target_is_still_stuck(cell)
 
     await says(cell, "web", "receiving")
     assert [each.name for each in await recorded(cell, events.MoveBegun)] == ["web", "web"]
+
+
+async def test_move_between_two_other_hosts_takes_no_turn_of_a_stuck_targets_drain(cell):
+    await stuck_on_first(cell)
+    await cell.client.create_instances(vm("worker", host="first"))
+    await add_hosts(cell, "second")
+    await cell.client.move_instance("web", to="second", wait=False)
+    await says(cell, "web", "receiving")
+
+    await cell.client.drain_host("first", parallel=1, wait=False)
+
+    await cell.instance_reaches("worker", lambda now: now.host != "first")

@@ -155,12 +155,16 @@ def _ready(cell: Cell, name: str) -> HostName:
 def _moves_under_way(cell: Cell, host: HostName) -> int:
     """A move that is held up does not count, or it would keep the others waiting."""
     moving = (cell.instances[id] for id in cell.instances_moving if id in cell.instances_on[host])
-    return sum(not _is_held_up(cell, each) for each in moving)
+    return sum(
+        any(claim.host == host for claim in sides) and all(map(cell.is_prompt, sides))
+        for sides in map(_sides, moving)
+    )
 
 
-def _is_held_up(cell: Cell, instance: Instance) -> bool:
-    sides = (instance.move.source, instance.move.target) if instance.move else ()
-    return any(claim.epoch in sides and not cell.is_prompt(claim) for claim in instance.claims)
+def _sides(instance: Instance) -> list[Claim]:
+    """The claims of its move's source and target, without those that earlier moves have left."""
+    epochs = (instance.move.source, instance.move.target) if instance.move else ()
+    return [claim for claim in instance.claims if claim.epoch in epochs]
 
 
 def _rank(cell: Cell, id: InstanceId) -> tuple[int, list[str]]:
