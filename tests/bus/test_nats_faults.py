@@ -7,10 +7,13 @@ pyproject.toml allows when you remove it.
 import asyncio
 import contextlib
 import logging
+import os
 import re
+import signal
 import socket
 import ssl
 import sys
+from functools import partial
 
 import pytest
 from nats.aio.client import Client
@@ -116,11 +119,55 @@ async def test_a_subject_that_is_not_utf8_ends_all_reading(server, caplog):
     assert (await heard[patched].next_msg(30)).subject == "news.good"
 
 
-async def test_asyncio_warns_when_a_tls_connection_ends(server, tmp_path, caplog, monkeypatch):
+@pytest.fixture
+async def tls(server, tmp_path):
+    """Start the server with TLS, and give what its clients need."""
     authority = Authority(new_authority("lab"))
     (pem := tmp_path / "node.pem").write_text(authority.for_peer("node", ["127.0.0.1"]))
     await server.start(f'tls {{ cert_file: "{pem}", key_file: "{pem}" }}')
-    tls = ssl.create_default_context(cadata=authority.certificate)
+    return ssl.create_default_context(cadata=authority.certificate)
+
+
+@contextlib.contextmanager
+def frozen(server):
+    server.child._process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.child._process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        server.child._process.send_signal(signal.SIGCONT)
+
+
+async def test_closing_waits_for_a_frozen_server_to_end_tls(server, tls):
+    clients = [await server.connect(kind, tls=tls) for kind in (Client, PatchedNats)]
+
+    with frozen(server):
+        plain, patched = (asyncio.create_task(each.close()) for each in clients)
+        await patched
+        assert not plain.done(), fixed("the timeout in PatchedNats.close")
+    await plain
+
+
+async def test_reconnecting_waits_for_a_frozen_server_to_end_tls(server, tls):
+    gone = []
+
+    async def note(kind):
+        gone.append(kind)
+
+    clients = [
+        await server.connect(kind, tls=tls, disconnected_cb=partial(note, kind))
+        for kind in (Client, PatchedNats)
+    ]
+
+    with frozen(server):
+        for each in clients:
+            await each._process_op_err(ConnectionResetError())
+        assert await eventually(lambda: gone) == [PatchedNats], fixed("`_attempt_reconnect`")
+    await eventually(lambda: all(each._reconnection_task.done() for each in clients))
+    assert all(each.is_connected for each in clients)
+
+
+async def test_asyncio_warns_when_a_tls_connection_ends(server, tls, caplog, monkeypatch):
     client = await server.connect(tls=tls, allow_reconnect=False)
     logger = logging.getLogger("asyncio")
     filters = logger.filters

@@ -10,12 +10,14 @@ from typing import Any
 
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
+from nats.aio.transport import TcpTransport
 from nats.errors import NoRespondersError
 from nats.errors import TimeoutError as NatsTimeout
 from nats.js.api import Header
 
 CONNECT_TIMEOUT_S = 3
 
+_FAREWELL_S = 2
 _NO_RESPONDERS = "503"
 
 # nats-py does not tell its stream of the upgrade to TLS, so asyncio warns at every disconnection.
@@ -67,14 +69,30 @@ class PatchedNats(Nats):
     async def close(self) -> None:
         """nats-py cancels its reconnecting once. Before Python 3.12, that is lost if it comes as an
         attempt ends, and the attempts go on for ever. If it comes while the old socket closes,
-        nats-py waits for that socket again, and raises the cancellation in the caller."""
+        nats-py waits for that socket again, and raises the cancellation in the caller.
+
+        It also waits for a server that has stopped answering: for 30 s, if there is TLS to end."""
         caller = asyncio.current_task()
         while (task := self._reconnection_task) and task is not caller and task.cancel():  # noqa: ASYNC110
             await asyncio.sleep(0)
-        if self.is_reconnecting and self._transport:
-            self._transport.close()  # type: ignore[no-untyped-call]
+        if self.is_reconnecting:
+            self._hang_up()
             self._transport = None
-        await super().close()
+        try:
+            async with asyncio.timeout(_FAREWELL_S):
+                await super().close()
+        except TimeoutError:
+            self._hang_up()
+
+    async def _attempt_reconnect(self) -> None:
+        """nats-py would first wait for the lost server in the same way."""
+        self._hang_up()
+        await super()._attempt_reconnect()
+
+    def _hang_up(self) -> None:
+        socket = isinstance(self._transport, TcpTransport) and self._transport._bare_io_writer
+        if socket and not socket.is_closing():
+            socket.transport.abort()
 
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
