@@ -3,6 +3,7 @@ import codecs
 import gzip
 import io
 import json
+import os
 import resource
 
 import pytest
@@ -12,6 +13,7 @@ from moorage.client import Failed, Internal, Invalid
 from moorage.messages import events
 from moorage.messages.records import decode_record, encode_record
 from moorage.replay.exports import FORMAT, ExportWriter, Header, open_export
+from moorage.replay.replacing import replacing
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export
 from tests.cli.program import Program
@@ -151,3 +153,16 @@ async def test_old_export_keeps_its_name_if_the_disk_cannot_take_the_new_one(cel
 
     assert (process.returncode, "File too large" in error) == (1, True), error
     assert {each: each.read_bytes() for each in backups.iterdir()} == {backup: old}
+
+
+def test_new_export_is_synced_before_it_gets_its_name_and_its_folder_after(tmp_path, monkeypatch):
+    backup, synced = tmp_path / "cell.jsonl", []
+
+    def fsync(descriptor):
+        synced.append((os.fstat(descriptor).st_ino, backup.exists()))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with replacing(backup) as file:
+        file.write(b"records")
+
+    assert synced == [(backup.stat().st_ino, False), (tmp_path.stat().st_ino, True)]

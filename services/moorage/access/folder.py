@@ -24,6 +24,7 @@ from moorage.access.roster import FORMAT, Identity, Node, Roster
 from moorage.bus.credentials import Credentials, Role, read_credentials
 from moorage.domain.errors import Conflict, Invalid, NotFound, is_text, quoted, suggestion
 from moorage.domain.names import require_name
+from moorage.runtime.syncing import sync
 
 _FIRST: tuple[tuple[Role, str], ...] = (
     ("service", "services"),
@@ -168,6 +169,7 @@ def write_private(path: Path, text: str) -> None:
         draft.flush()
         os.fsync(draft.fileno())
     _inherit(Path(draft.name)).replace(path)
+    sync(path.parent)
 
 
 def _inherit(path: Path) -> Path:

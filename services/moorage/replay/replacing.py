@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from moorage.domain.errors import Invalid
+from moorage.runtime.syncing import sync
 
 
 @contextlib.contextmanager
@@ -33,6 +34,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         write_out(file)
         if not is_special:
             draft.replace(target)
+            sync(target.parent)
 
 
 def write_out(file: IO[bytes]) -> None:

@@ -19,12 +19,12 @@ from moorage.agent.storage.files import (
     create_private,
     is_present,
     making,
-    sync,
     write_sparse,
 )
 from moorage.agent.storage.programs import run_tool
 from moorage.domain.sizes import MIB
 from moorage.domain.storage.images import DiskFormat
+from moorage.runtime.syncing import sync
 
 DISK_NAMES: dict[DiskFormat, str] = {"qcow2": "disk.qcow2", "raw": "disk.raw"}
 BASE_NAMES: dict[DiskFormat, str] = {"qcow2": "base.qcow2", "raw": "base.raw"}

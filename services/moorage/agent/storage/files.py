@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from moorage.runtime.syncing import sync
+
 PRIVATE_FILE = 0o600
 PASSABLE_FOLDER = 0o711
 
@@ -102,14 +104,6 @@ def publish(draft: Path, path: Path) -> None:
     sync(draft)
     draft.rename(path)
     sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def blocks_of(stream: BinaryIO) -> Iterator[bytes]:

@@ -11,11 +11,12 @@ import uuid
 from pathlib import Path
 
 from moorage.agent.errors import HostError
-from moorage.agent.storage.files import create_private, ensure_folder, is_present, sync
+from moorage.agent.storage.files import create_private, ensure_folder, is_present
 from moorage.agent.storage.settings import PoolSettings
 from moorage.domain.errors import Invalid
 from moorage.domain.ids import HostName, PoolId
 from moorage.domain.storage.volumes import Pool
+from moorage.runtime.syncing import sync
 
 MARKER_FILE = ".moorage-shared"
 

@@ -17,7 +17,6 @@ from moorage.agent.storage.files import (
     publish,
     remove_tree,
     replacing,
-    sync,
 )
 from moorage.agent.storage.programs import run_tool
 from moorage.agent.storage.seeds import build_seed, read_seed, read_seed_id
@@ -25,6 +24,7 @@ from moorage.domain.errors import quoted
 from moorage.domain.guests.transfers import FileDigest
 from moorage.domain.ids import InstanceId, VolumeId
 from moorage.messages.reports import CloudInit
+from moorage.runtime.syncing import sync
 
 _COPY_S = 120
 _MAX_FILES = 32

@@ -78,10 +78,10 @@ async def export(
         raise Conflict(
             f"{file} is an archive, whose records the cell has dropped; name another file"
         )
-    with (
-        contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file) as output
-    ):
-        async with _live(call, timeout, direct=direct) as live:
+    async with _live(call, timeout, direct=direct) as live:
+        # Nothing is awaited between setting the old file aside and naming the new one.
+        opened = contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file)
+        with opened as output:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
             if str(file) != "-":

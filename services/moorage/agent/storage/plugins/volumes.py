@@ -36,7 +36,6 @@ from moorage.agent.storage.files import (
     making,
     remove_tree,
     replacing,
-    sync,
 )
 from moorage.agent.storage.plugins.calls import Plugin
 from moorage.agent.storage.volumes import FetchBase, Located
@@ -44,6 +43,7 @@ from moorage.domain.sizes import MIB, show_mib
 from moorage.domain.storage.images import DiskFormat
 from moorage.domain.storage.volumes import Stored
 from moorage.messages.reports import DesiredVolume
+from moorage.runtime.syncing import sync
 
 # Past any partition table and before the first partition, where no tool looks for a signature.
 _STAMP_AT = MIB - 512
