@@ -5,12 +5,14 @@ from msgspec.structs import replace
 
 from moorage.messages import events
 from moorage.replay.restoring import restore
-from tests.harness import eventually
+from tests.harness import eventually, vm
 from tests.replay.stories import (
     export_of,
     exported,
+    go_back,
     lose,
     lose_streams,
+    plan_with,
     recover,
     resume,
     start_services,
@@ -91,6 +93,25 @@ async def test_guest_keeps_its_newest_disks(cell, story, then, fenced):
     await runs_on(cell, "web", home)
     assert {each.host for each in await cell.client.volumes()} == {home}
     assert contents(cell.machines[home]) == ["precious"] * 2
+
+
+@pytest.mark.parametrize("is_fenced", [False, True])
+async def test_switch_that_the_ledger_has_stands_against_older_copies(cell, is_fenced):
+    old, _, _ = await add_hosts(cell, "old", "new", "silent")
+    await silent_source(cell)
+    await cell.host_reaches("silent", lambda host: host.state != "ready")
+    await switched(cell)
+    stored = await cell.stored()
+    await cell.client.create_instances(vm("other", host="old"))
+    await has_heard(cell, old)
+
+    await go_back(cell, stored)
+    await plan_with(cell, obstacles=2)
+    await (lose(cell, "new") if is_fenced else cell.start_agent("new", wait=False))
+    await cell.start_agent("silent", wait=False)
+
+    assert ("web", "missing") not in await resume(cell)
+    assert {each.host for each in await cell.client.volumes()} == {"new"}
 
 
 async def test_disks_are_missing_though_their_old_host_expects_them_back(cell):

@@ -52,6 +52,11 @@ class VolumeSighting(NamedTuple):
     def weight(self) -> tuple[bool, int]:
         return self.user is not None, self.held.generation
 
+    def is_passed_by(self, cell: Cell) -> bool:
+        """The ledger knows that the volume has left this host, and may know of later moves too."""
+        known = cell.volumes.get(self.held.id)
+        return known is not None and known.host != self.host and not self.is_news
+
 
 class Evidence:
     """The hosts' memories, by what they speak of."""
@@ -71,7 +76,7 @@ class Evidence:
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
-        self._pass_over_outdated_copies()
+        self._pass_over_outdated_copies(cell)
         self._epochs = {
             id: claim.epoch
             for id in self.claims
@@ -130,14 +135,14 @@ class Evidence:
         if seen.held.id not in self.volumes or seen.weight > self.volumes[seen.held.id].weight:
             self.volumes[seen.held.id] = seen
 
-    def _pass_over_outdated_copies(self) -> None:
+    def _pass_over_outdated_copies(self, cell: Cell) -> None:
         """A host that fell silent during a move still takes its copy of a disk for the disk."""
         for (_, id), copies in self._copies.items():
             newest = max(copies, key=lambda each: each.weight)
             for each in copies:
                 if each.host != newest.host and each.weight < newest.weight:
                     self._outdated.add((each.host, id))
-                    if self.volumes.get(id) == each:
+                    if self.volumes.get(id) == each and not each.is_passed_by(cell):
                         self.volumes[id] = newest
 
     def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
