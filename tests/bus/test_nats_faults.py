@@ -128,11 +128,13 @@ async def tls(server, tmp_path):
     return ssl.create_default_context(cadata=authority.certificate)
 
 
-@contextlib.contextmanager
-def frozen(server):
+@contextlib.asynccontextmanager
+async def frozen(server):
     server.child._process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, server.child._process.pid, os.WSTOPPED)
     try:
+        for _ in range(3):  # Read what it has sent, which would break off the ending of TLS.
+            await asyncio.sleep(0)
         yield
     finally:
         server.child._process.send_signal(signal.SIGCONT)
@@ -141,7 +143,7 @@ def frozen(server):
 async def test_closing_waits_for_a_frozen_server_to_end_tls(server, tls):
     clients = [await server.connect(kind, tls=tls) for kind in (Client, PatchedNats)]
 
-    with frozen(server):
+    async with frozen(server):
         plain, patched = (asyncio.create_task(each.close()) for each in clients)
         await patched
         assert not plain.done(), fixed("the timeout in PatchedNats.close")
@@ -159,7 +161,7 @@ async def test_reconnecting_waits_for_a_frozen_server_to_end_tls(server, tls):
         for kind in (Client, PatchedNats)
     ]
 
-    with frozen(server):
+    async with frozen(server):
         for each in clients:
             await each._process_op_err(ConnectionResetError())
         assert await eventually(lambda: gone) == [PatchedNats], fixed("`_attempt_reconnect`")
