@@ -5,6 +5,8 @@ import io
 import json
 import os
 import resource
+import socket
+import subprocess
 
 import pytest
 from msgspec.structs import replace
@@ -17,7 +19,7 @@ from moorage.replay.replacing import replacing
 from moorage.replay.verify import verify
 from tests.benchmarks.replay_ledger import write_export
 from tests.cli.program import Program
-from tests.harness import vm
+from tests.harness import eventually, vm
 from tests.replay.stories import add_hosts, export_of, exported, go_back
 
 
@@ -166,3 +168,18 @@ def test_new_export_is_synced_before_it_gets_its_name_and_its_folder_after(tmp_p
         file.write(b"records")
 
     assert synced == [(backup.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+async def test_reader_of_a_named_pipe_is_let_go_if_nats_is_away(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with socket.socket() as closed, subprocess.Popen(["cat", pipe]) as reader:
+        closed.bind(("127.0.0.1", 0))
+        moorage = Program(f"nats://127.0.0.1:{closed.getsockname()[1]}", tmp_path)
+        try:
+            with moorage.started(f"ledger export {pipe}") as process:
+                await asyncio.to_thread(process.communicate)
+            await eventually(reader.poll, holds=lambda status: status == 0)
+        finally:
+            reader.kill()
+
+    assert process.returncode == 69

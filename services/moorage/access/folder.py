@@ -139,6 +139,7 @@ def create_folder(path: Path, cell: str, nodes: tuple[Node, ...], store: str) ->
         AccessFolder(draft, roster, Authority(pem))._fill(store.rstrip("/"))
         for entry in sorted(draft.iterdir(), key=lambda each: each.name == "roster.json"):
             entry.rename(path / entry.name)
+    sync(path)
 
 
 @contextlib.contextmanager
@@ -163,7 +164,7 @@ def open_folder(path: Path) -> Iterator[AccessFolder]:
 def write_private(path: Path, text: str) -> None:
     if not path.parent.exists():
         path.parent.mkdir(mode=0o700)
-        _inherit(path.parent)
+        sync(_inherit(path.parent).parent)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
         draft.write(text)
         draft.flush()

@@ -9,8 +9,8 @@ from moorage.replay.seeking import headers_of, start_in
 from moorage.replay.source import Source
 
 
-async def set_aside_unless_covered(path: Path, live: Source, last: int) -> Path | None:
-    """Rename an export that the cell's records up to `last` do not continue, and say to what."""
+async def place_to_keep(path: Path, live: Source, last: int) -> Path | None:
+    """Where an export is to be set aside, if the cell's records up to `last` do not continue it."""
     if (header := header_of(path)) is None or await _is_covered(path, live, last):
         return None
     return _dated(path, header.time)
@@ -30,4 +30,4 @@ async def _is_covered(path: Path, live: Source, last: int) -> bool:
 
 def _dated(path: Path, time: datetime) -> Path:
     file = path.resolve()
-    return file.rename(file.with_stem(f"{file.stem}.{time:%Y-%m-%dT%H%M%S.%f}"))
+    return file.with_stem(f"{file.stem}.{time:%Y-%m-%dT%H%M%S.%f}")

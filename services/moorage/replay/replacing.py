@@ -34,7 +34,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         write_out(file)
         if not is_special:
             draft.replace(target)
-            sync(target.parent)
+            with contextlib.suppress(PermissionError):  # A drop folder cannot be opened.
+                sync(target.parent)
 
 
 def write_out(file: IO[bytes]) -> None:

@@ -23,7 +23,7 @@ from moorage.replay import archiving, exporting, restoring
 from moorage.replay import verify as verifying
 from moorage.replay.direct import Direct
 from moorage.replay.exports import is_archive, open_export
-from moorage.replay.keeping import set_aside_unless_covered
+from moorage.replay.keeping import place_to_keep
 from moorage.replay.replacing import replacing, write_out
 from moorage.replay.source import locate
 from moorage.runtime.logs import configure_logs
@@ -78,16 +78,17 @@ async def export(
         raise Conflict(
             f"{file} is an archive, whose records the cell has dropped; name another file"
         )
-    async with _live(call, timeout, direct=direct) as live:
-        # Nothing is awaited between setting the old file aside and naming the new one.
-        opened = contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file)
-        with opened as output:
+    with (
+        contextlib.nullcontext(sys.stdout.buffer) if str(file) == "-" else replacing(file) as output
+    ):
+        async with _live(call, timeout, direct=direct) as live:
             until = await locate(live, typed)
             done = await exporting.export(live, output, until=until, with_user_data=with_user_data)
-            if str(file) != "-":
-                write_out(output)  # If that fails, the old file still has its name.
-                if kept := await set_aside_unless_covered(file, live, done.seq):
-                    note(f"{file} had records that the new export lacks, so it is kept as {kept}")
+            kept = None if str(file) == "-" else await place_to_keep(file, live, done.seq)
+        if kept:
+            write_out(output)  # If that fails, the old file still has its name.
+            file.resolve().rename(kept)
+            note(f"{file} had records that the new export lacks, so it is kept as {kept}")
     if str(file) != "-":
         if call.json:
             print_json(done)
