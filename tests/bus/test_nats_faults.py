@@ -14,6 +14,7 @@ import socket
 import ssl
 import sys
 from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
 from nats.aio.client import Client
@@ -146,8 +147,29 @@ async def test_closing_waits_for_a_frozen_server_to_end_tls(server, tls):
     async with frozen(server):
         plain, patched = (asyncio.create_task(each.close()) for each in clients)
         await patched
-        assert not plain.done(), fixed("the timeout in PatchedNats.close")
+        assert not plain.done(), fixed("the expiry in PatchedNats.close")
     await plain
+
+
+@pytest.mark.parametrize("is_flushed", [False, True])
+@pytest.mark.parametrize("has_tls", [False, True])
+async def test_closing_ends_though_a_frozen_server_leaves_bytes_unsent(
+    server, tls, has_tls, is_flushed
+):
+    if not has_tls:
+        await server.start()
+    closed = AsyncMock()
+    client = await server.connect(PatchedNats, tls=tls if has_tls else None, closed_cb=closed)
+    sock = client._transport._bare_io_writer.get_extra_info("socket")
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+
+    async with frozen(server):
+        await client.publish("news", bytes(client.max_payload))
+        if is_flushed:
+            await eventually(lambda: not client.pending_data_size)
+        await client.close()
+
+        assert (sock.fileno(), closed.await_count) == (-1, 1)
 
 
 async def test_reconnecting_waits_for_a_frozen_server_to_end_tls(server, tls):

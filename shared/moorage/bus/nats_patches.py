@@ -78,11 +78,11 @@ class PatchedNats(Nats):
         if self.is_reconnecting:
             self._hang_up()
             self._transport = None
+        expiry = asyncio.get_running_loop().call_later(_FAREWELL_S, self._hang_up)
         try:
-            async with asyncio.timeout(_FAREWELL_S):
-                await super().close()
-        except TimeoutError:
-            self._hang_up()
+            await super().close()
+        finally:
+            expiry.cancel()
 
     async def _attempt_reconnect(self) -> None:
         """nats-py would first wait for the lost server in the same way."""
@@ -91,7 +91,7 @@ class PatchedNats(Nats):
 
     def _hang_up(self) -> None:
         socket = isinstance(self._transport, TcpTransport) and self._transport._bare_io_writer
-        if socket and not socket.is_closing():
+        if socket and (not socket.is_closing() or socket.transport.get_write_buffer_size()):
             socket.transport.abort()
 
     def _build_message(
