@@ -1,4 +1,4 @@
-"""A host that fell silent during a move must not get the guest back onto its older disks."""
+"""A host that fell silent during a move must not get the guest back from its older claim."""
 
 import pytest
 from msgspec.structs import replace
@@ -19,11 +19,11 @@ from tests.replay.stories import (
 )
 from tests.replay.test_resume import deaf_to, has_heard, is_switch, switch
 from tests.scheduler.moving import FOREVER_S, add_hosts, recorded, runs_on, says
-from tests.scheduler.test_moves import contents, local, write
+from tests.scheduler.test_moves import contents, local, shared, write
 
 
-async def silent_source(cell):
-    await cell.client.create_instances(replace(local(), host="silent"))
+async def silent_source(cell, spec=local):
+    await cell.client.create_instances(replace(spec(), host="silent"))
     write(cell.machines["silent"], "stale")
     data = await exported(cell)
     with deaf_to(lambda claim: claim.standby and claim.epoch == 1):
@@ -33,9 +33,9 @@ async def silent_source(cell):
     return data
 
 
-async def silent_target(cell):
+async def silent_target(cell, spec=local):
     """The start fails there, and it never hears that the guest has gone back."""
-    await cell.client.create_instances(local())
+    await cell.client.create_instances(spec())
     write(cell.machines["old"], "stale")
     data = await exported(cell)
     cell.machines["silent"].hypervisor.refuse_starts("no")
@@ -93,6 +93,23 @@ async def test_guest_keeps_its_newest_disks(cell, story, then, fenced):
     await runs_on(cell, "web", home)
     assert {each.host for each in await cell.client.volumes()} == {home}
     assert contents(cell.machines[home]) == ["precious"] * 2
+
+
+@pytest.mark.parametrize("story", [silent_source, silent_target])
+async def test_released_guest_does_not_start_from_its_shared_disk(cell, story):
+    _, silent = await add_hosts(cell, "old", "silent")
+    data = await story(cell, shared)
+    await cell.host_reaches("silent", lambda host: host.state != "ready")
+    await released(cell)
+
+    await recover(cell, data)
+    await cell.start_agent("silent", wait=False)
+    await resume(cell)
+
+    await runs_on(cell, "web", None, "stopped")
+    assert silent.hypervisor.inspect() == []
+    await cell.client.start_instances("web")
+    assert (await cell.client.instance("web")).state == "running"
 
 
 @pytest.mark.parametrize("is_fenced", [False, True])

@@ -73,6 +73,8 @@ class Evidence:
         self._copies: defaultdict[tuple[str, VolumeId], list[VolumeSighting]] = defaultdict(list)
         """The local disks that hold data, by the ledger that numbered their generations."""
         self._outdated: set[tuple[HostName, VolumeId]] = set()
+        self._disks: defaultdict[tuple[str, InstanceId], list[VolumeSighting]] = defaultdict(list)
+        """The disks in a host's care, by that ledger and by their instance."""
         for host, reported in sorted(cell.host_memories.items()):
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
@@ -127,6 +129,8 @@ class Evidence:
         self._standby_disks |= {(host, each.id): sighting(each) for each in memory.standby_disks}
         for volume in memory.volumes:
             self._weigh(sighting(volume))
+            if volume.instance:
+                self._disks[memory.ledger, volume.instance].append(sighting(volume))
         for volume in (*memory.volumes, *memory.standby_disks):
             if volume.stored and not is_shared(volume.pool):
                 self._copies[memory.ledger, volume.id].append(sighting(volume))
@@ -210,9 +214,11 @@ class Evidence:
             return False
         if any((sighting.host, disk.volume) in self._outdated for disk in held.disks):
             return False
-        # The target of a live move has the guest before it is told so.
-        if not held.standby or self.domains[held.instance].get(sighting.host):
+        # Also the target of a live move, which has the guest before it is told so.
+        if self.domains[held.instance].get(sighting.host):
             return True
+        if not held.standby:
+            return held.ended or not self._has_lost_its_disks(sighting)
         # An agent of release 0.1 does not remember these disks, so they could not be brought back.
         if any((sighting.host, disk.volume) not in self._standby_disks for disk in held.disks):
             return False
@@ -220,6 +226,13 @@ class Evidence:
         return any(
             sighting.has_outrun(target) and target.held.epoch > self._epochs.get(held.instance, 0)
             for target in self.claims[held.instance]
+        )
+
+    def _has_lost_its_disks(self, sighting: Sighting) -> bool:
+        """Its host fell silent in a move. Of an instance released since, only disks still tell."""
+        return any(
+            disk.host != sighting.host and disk.held.generation > sighting.held.generation
+            for disk in self._disks.get((sighting.ledger, sighting.held.instance), ())
         )
 
     def has_left(self, instance: Instance, claim: Claim) -> bool:
