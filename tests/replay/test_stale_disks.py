@@ -95,14 +95,16 @@ async def test_guest_keeps_its_newest_disks(cell, story, then, fenced):
     assert contents(cell.machines[home]) == ["precious"] * 2
 
 
+@pytest.mark.parametrize("is_exported", [False, True])
 @pytest.mark.parametrize("story", [silent_source, silent_target])
-async def test_released_guest_does_not_start_from_its_shared_disk(cell, story):
+async def test_released_guest_does_not_start_from_its_shared_disk(cell, story, is_exported):
     _, silent = await add_hosts(cell, "old", "silent")
+    earlier = await exported(cell)
     data = await story(cell, shared)
     await cell.host_reaches("silent", lambda host: host.state != "ready")
     await released(cell)
 
-    await recover(cell, data)
+    await recover(cell, data if is_exported else earlier)
     await cell.start_agent("silent", wait=False)
     await resume(cell)
 
@@ -129,6 +131,31 @@ async def test_switch_that_the_ledger_has_stands_against_older_copies(cell, is_f
 
     assert ("web", "missing") not in await resume(cell)
     assert {each.host for each in await cell.client.volumes()} == {"new"}
+
+
+@pytest.mark.parametrize("story", [silent_source, silent_target])
+async def test_disks_are_found_though_they_have_left_the_host_that_the_ledger_has(cell, story):
+    old, middle, _, _ = await add_hosts(cell, "old", "middle", "new", "silent")
+    await story(cell)
+    await cell.host_reaches("silent", lambda host: host.state != "ready")
+    data = await exported(cell)
+    await cell.client.move_instance("web", to="middle", wait=False)
+    await runs_on(cell, "web", "middle")
+    await cell.host_reaches("old", lambda host: not host.instances)
+    await has_heard(cell, old)
+    write(middle, "precious")
+    with deaf_to(is_switch):
+        await switch(cell, middle)
+        await cell.stop_agent("new")
+
+    await recover(cell, data)
+    await lose(cell, "new")
+    await cell.start_agent("silent", wait=False)
+    await resume(cell)
+    await cell.client.start_instances("web")
+
+    await runs_on(cell, "web", "middle")
+    assert contents(middle) == ["precious"] * 2
 
 
 async def test_disks_are_missing_though_their_old_host_expects_them_back(cell):

@@ -52,11 +52,6 @@ class VolumeSighting(NamedTuple):
     def weight(self) -> tuple[bool, int]:
         return self.user is not None, self.held.generation
 
-    def is_passed_by(self, cell: Cell) -> bool:
-        """The ledger knows that the volume has left this host, and may know of later moves too."""
-        known = cell.volumes.get(self.held.id)
-        return known is not None and known.host != self.host and not self.is_news
-
 
 class Evidence:
     """The hosts' memories, by what they speak of."""
@@ -146,8 +141,14 @@ class Evidence:
             for each in copies:
                 if each.host != newest.host and each.weight < newest.weight:
                     self._outdated.add((each.host, id))
-                    if self.volumes.get(id) == each and not each.is_passed_by(cell):
+                    if self.volumes.get(id) == each and not self._is_passed_by(cell, each):
                         self.volumes[id] = newest
+
+    def _is_passed_by(self, cell: Cell, seen: VolumeSighting) -> bool:
+        """The ledger knows that the volume has left this host, and its word on the new one stands:
+        that host has seen no lost record."""
+        known = cell.volumes.get(seen.held.id)
+        return not (seen.is_news or known is None or known.host in {seen.host, *self.knowing})
 
     def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
         """Once a move is switched, no host lists its disks until the target has heard so."""
@@ -214,11 +215,9 @@ class Evidence:
             return False
         if any((sighting.host, disk.volume) in self._outdated for disk in held.disks):
             return False
-        # Also the target of a live move, which has the guest before it is told so.
-        if self.domains[held.instance].get(sighting.host):
+        # The target of a live move has the guest before it is told so.
+        if not held.standby or self.domains[held.instance].get(sighting.host):
             return True
-        if not held.standby:
-            return held.ended or not self._has_lost_its_disks(sighting)
         # An agent of release 0.1 does not remember these disks, so they could not be brought back.
         if any((sighting.host, disk.volume) not in self._standby_disks for disk in held.disks):
             return False
@@ -228,11 +227,11 @@ class Evidence:
             for target in self.claims[held.instance]
         )
 
-    def _has_lost_its_disks(self, sighting: Sighting) -> bool:
-        """Its host fell silent in a move. Of an instance released since, only disks still tell."""
-        return any(
-            disk.host != sighting.host and disk.held.generation > sighting.held.generation
-            for disk in self._disks.get((sighting.ledger, sighting.held.instance), ())
+    def was_released_since(self, best: Sighting) -> bool:
+        """Its host fell silent, and another has had a disk of the instance since, with no claim."""
+        return not self.domains[best.held.instance].get(best.host) and any(
+            disk.host != best.host and disk.held.generation > best.held.generation
+            for disk in self._disks.get((best.ledger, best.held.instance), ())
         )
 
     def has_left(self, instance: Instance, claim: Claim) -> bool:

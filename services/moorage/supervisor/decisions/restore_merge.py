@@ -143,7 +143,7 @@ def found(cell: Cell, evidence: Evidence, instance: Instance) -> e.InstanceFound
         instance.name,
         last_epoch=max([instance.last_epoch, *(each.held.epoch for each in sightings)]),
         host=best.host if best else None,
-        held=_as_found(cell, instance, best.held) if best else None,
+        held=_as_found(cell, evidence, instance, best) if best else None,
         kept=own.epoch if own else None,
         ended=ended,
         leftovers=tuple(leftovers.values()),
@@ -171,13 +171,16 @@ def _is_current(instance: Instance, sighting: Sighting) -> bool:
     return sighting.is_news and claim is not None and claim.host == sighting.host
 
 
-def _as_found(cell: Cell, instance: Instance, held: HeldClaim) -> HeldClaim:
+def _as_found(cell: Cell, evidence: Evidence, instance: Instance, best: Sighting) -> HeldClaim:
+    held = best.held
     # Only its host knows the machine type of one that left the queue in the lost records.
     description = held.description if instance.unmade else None
     held = replace(held, disks=_disks(cell, instance, held), description=description)
     # That was asked after the store went back, or waited for the end of a migration.
     if (instance.deleting and not held.deleting) or (held.deleting and not held.ended):
         return replace(held, ended=True, deleting=True, order=held.order.then("stop", force=True))
+    if not held.ended and evidence.was_released_since(best):
+        return replace(held, ended=True, order=held.order.then("stop", force=True))
     return held
 
 
