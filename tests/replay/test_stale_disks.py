@@ -114,6 +114,28 @@ async def test_released_guest_does_not_start_from_its_shared_disk(cell, story, i
     assert (await cell.client.instance("web")).state == "running"
 
 
+async def test_lost_start_stands_though_its_disk_has_changed_since_the_store_went_back(cell):
+    _, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    await released(cell)
+    stored = await cell.stored()
+    await cell.stop_agent("old")
+    await cell.host_reaches("old", lambda host: host.state != "ready")
+    await cell.client.start_instances("web")
+    await has_heard(cell, new)
+    await cell.stop_agent("new")
+    new.reboot()
+
+    await go_back(cell, stored)
+    await cell.start_agent("old")
+    for gib in range(50, 62):
+        await cell.client.resize_volume("web-boot", gib * 1024)
+    await cell.start_agent("new", wait=False)
+    await resume(cell)
+
+    await runs_on(cell, "web", "new")
+
+
 @pytest.mark.parametrize("is_fenced", [False, True])
 async def test_switch_that_the_ledger_has_stands_against_older_copies(cell, is_fenced):
     old, _, _ = await add_hosts(cell, "old", "new", "silent")
@@ -134,7 +156,8 @@ async def test_switch_that_the_ledger_has_stands_against_older_copies(cell, is_f
 
 
 @pytest.mark.parametrize("story", [silent_source, silent_target])
-async def test_disks_are_found_though_they_have_left_the_host_that_the_ledger_has(cell, story):
+async def test_disks_are_missing_though_a_silent_host_has_older_copies(cell, story):
+    """Nobody knows whether the guest ran on `new`, so the copies on `middle` may be old too."""
     old, middle, _, _ = await add_hosts(cell, "old", "middle", "new", "silent")
     await story(cell)
     await cell.host_reaches("silent", lambda host: host.state != "ready")
@@ -151,10 +174,8 @@ async def test_disks_are_found_though_they_have_left_the_host_that_the_ledger_ha
     await recover(cell, data)
     await lose(cell, "new")
     await cell.start_agent("silent", wait=False)
-    await resume(cell)
-    await cell.client.start_instances("web")
 
-    await runs_on(cell, "web", "middle")
+    assert await resume(cell) == {(name, "missing") for name in ("web", "web-boot", "web-disk1")}
     assert contents(middle) == ["precious"] * 2
 
 

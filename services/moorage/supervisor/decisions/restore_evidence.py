@@ -52,6 +52,11 @@ class VolumeSighting(NamedTuple):
     def weight(self) -> tuple[bool, int]:
         return self.user is not None, self.held.generation
 
+    def is_passed_by(self, cell: Cell) -> bool:
+        """The ledger knows that the volume has left this host, and may know of later moves too."""
+        known = cell.volumes.get(self.held.id)
+        return known is not None and known.host != self.host and not self.is_news
+
 
 class Evidence:
     """The hosts' memories, by what they speak of."""
@@ -141,14 +146,12 @@ class Evidence:
             for each in copies:
                 if each.host != newest.host and each.weight < newest.weight:
                     self._outdated.add((each.host, id))
-                    if self.volumes.get(id) == each and not self._is_passed_by(cell, each):
+                    if self.volumes.get(id) != each:
+                        continue
+                    if each.is_passed_by(cell):
+                        del self.volumes[id]
+                    else:
                         self.volumes[id] = newest
-
-    def _is_passed_by(self, cell: Cell, seen: VolumeSighting) -> bool:
-        """The ledger knows that the volume has left this host, and its word on the new one stands:
-        that host has seen no lost record."""
-        known = cell.volumes.get(seen.held.id)
-        return not (seen.is_news or known is None or known.host in {seen.host, *self.knowing})
 
     def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
         """Once a move is switched, no host lists its disks until the target has heard so."""
@@ -232,6 +235,8 @@ class Evidence:
         return not self.domains[best.held.instance].get(best.host) and any(
             disk.host != best.host and disk.held.generation > best.held.generation
             for disk in self._disks.get((best.ledger, best.held.instance), ())
+            # A store that went back gives the numbers of lost records out again.
+            if disk.is_news or not best.is_news
         )
 
     def has_left(self, instance: Instance, claim: Claim) -> bool:
