@@ -114,13 +114,17 @@ async def test_released_guest_does_not_start_from_its_shared_disk(cell, story, i
     assert (await cell.client.instance("web")).state == "running"
 
 
-async def test_lost_start_stands_though_its_disk_has_changed_since_the_store_went_back(cell):
+async def lost_start(cell, padding=0):
+    """The store goes back to before a start on `new`, which has since rebooted, and is silent.
+    Padding gives that start a higher number than the records that take its place."""
     _, new = await add_hosts(cell, "old", "new")
     await cell.client.create_instances(shared())
     await released(cell)
     stored = await cell.stored()
     await cell.stop_agent("old")
     await cell.host_reaches("old", lambda host: host.state != "ready")
+    for number in range(padding):
+        await cell.client.create_project(f"lost-{number}")
     await cell.client.start_instances("web")
     await has_heard(cell, new)
     await cell.stop_agent("new")
@@ -128,12 +132,30 @@ async def test_lost_start_stands_though_its_disk_has_changed_since_the_store_wen
 
     await go_back(cell, stored)
     await cell.start_agent("old")
+    return new
+
+
+async def test_lost_start_stands_though_its_disk_has_changed_since_the_store_went_back(cell):
+    await lost_start(cell)
     for gib in range(50, 62):
         await cell.client.resize_volume("web-boot", gib * 1024)
     await cell.start_agent("new", wait=False)
     await resume(cell)
 
     await runs_on(cell, "web", "new")
+
+
+@pytest.mark.parametrize("release", [False, True])
+async def test_stop_since_the_store_went_back_stands_against_a_lost_start(cell, release):
+    new = await lost_start(cell, padding=20)
+    await cell.host_reaches("new", lambda host: host.state != "ready")
+    await cell.client.start_instances("web")
+    await cell.client.stop_instances("web", release=release, force=True)
+    await cell.start_agent("new", wait=False)
+    await resume(cell)
+
+    await runs_on(cell, "web", None if release else "old", "stopped")
+    assert ("web", "running") not in new.hypervisor.inspect()
 
 
 @pytest.mark.parametrize("is_fenced", [False, True])
@@ -177,6 +199,26 @@ async def test_disks_are_missing_though_a_silent_host_has_older_copies(cell, sto
 
     assert await resume(cell) == {(name, "missing") for name in ("web", "web-boot", "web-disk1")}
     assert contents(middle) == ["precious"] * 2
+
+
+@pytest.mark.parametrize("story", [silent_source, silent_target])
+async def test_disks_are_missing_though_only_a_silent_host_has_copies(cell, story):
+    old, _, silent = await add_hosts(cell, "old", "new", "silent")
+    await story(cell)
+    await cell.host_reaches("silent", lambda host: host.state != "ready")
+    data = await exported(cell)
+    await cell.client.move_instance("web", to="new", wait=False)
+    await runs_on(cell, "web", "new")
+    await cell.host_reaches("old", lambda host: not host.instances)
+    await has_heard(cell, old)
+    await cell.stop_agent("new")
+
+    await recover(cell, data)
+    await lose(cell, "new")
+    await cell.start_agent("silent", wait=False)
+
+    assert await resume(cell) == {(name, "missing") for name in ("web", "web-boot", "web-disk1")}
+    assert ("web", "running") not in silent.hypervisor.inspect()
 
 
 async def test_disks_are_missing_though_their_old_host_expects_them_back(cell):

@@ -37,6 +37,7 @@ class Sighting(NamedTuple):
         return (
             not (self.held.standby or self.held.ended)
             and self.ledger == other.ledger
+            and self.held.epoch != other.held.epoch
             and self.held.generation > other.held.generation
         )
 
@@ -79,8 +80,8 @@ class Evidence:
             if reported.is_whole:
                 self._take_in(host, reported, _known_until(cell, host, restore))
         self._pass_over_outdated_copies(cell)
-        self._epochs = {
-            id: claim.epoch
+        self._recorded = {
+            id: claim
             for id in self.claims
             if id in cell.instances and (claim := cell.instances[id].claim)
         }
@@ -143,15 +144,15 @@ class Evidence:
         """A host that fell silent during a move still takes its copy of a disk for the disk."""
         for (_, id), copies in self._copies.items():
             newest = max(copies, key=lambda each: each.weight)
-            for each in copies:
-                if each.host != newest.host and each.weight < newest.weight:
-                    self._outdated.add((each.host, id))
-                    if self.volumes.get(id) != each:
-                        continue
-                    if each.is_passed_by(cell):
-                        del self.volumes[id]
-                    else:
-                        self.volumes[id] = newest
+            older = [c for c in copies if c.host != newest.host and c.weight < newest.weight]
+            self._outdated |= {(each.host, id) for each in older}
+            believed = self.volumes.get(id)
+            if believed is None or believed not in older:
+                continue
+            if believed.is_passed_by(cell):
+                del self.volumes[id]
+            else:
+                self.volumes[id] = newest
 
     def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
         """Once a move is switched, no host lists its disks until the target has heard so."""
@@ -178,7 +179,9 @@ class Evidence:
 
     def is_missing(self, cell: Cell, volume: Volume) -> bool:
         """Its host has seen lost records, and remembers it neither by itself nor in a claim."""
-        if volume.host not in self.knowing or volume.id in self.volumes or volume.deleting:
+        seen = self.volumes.get(volume.id)
+        is_seen = seen and (is_shared(volume.pool) or not seen.is_passed_by(cell))
+        if volume.host not in self.knowing or is_seen or volume.deleting:
             return False
         if (copy := self._standby_disks.get((volume.host, volume.id))) and not copy.held.stored:
             return True  # It was only to be moved back there.
@@ -199,15 +202,20 @@ class Evidence:
             if cell.hosts[each.host].state != "fenced"
         ]
 
+    def is_active(self, sighting: Sighting) -> bool:
+        return self.domains[sighting.held.instance].get(sighting.host, False)
+
     def best(self, id: InstanceId, candidates: list[Sighting]) -> Sighting | None:
-        """The claim under which it runs, or else the newest one that may run."""
-        active = self.domains[id]
+        """The claim under which it runs, or else the newest one that may run. If a store that went
+        back has given an epoch out twice, the ledger's own claim is the newer."""
+        own = self._recorded.get(id)
         return max(
             filter(self._may_run, candidates),
             key=lambda each: (
-                active.get(each.host, False),
+                self.is_active(each),
                 not any(other.overrules(each) for other in self.claims[id]),
                 each.held.epoch,
+                own is not None and own.host == each.host,
             ),
             default=None,
         )
@@ -219,21 +227,23 @@ class Evidence:
         if any((sighting.host, disk.volume) in self._outdated for disk in held.disks):
             return False
         # The target of a live move has the guest before it is told so.
-        if not held.standby or self.domains[held.instance].get(sighting.host):
+        if not held.standby or self.is_active(sighting):
             return True
         # An agent of release 0.1 does not remember these disks, so they could not be brought back.
         if any((sighting.host, disk.volume) not in self._standby_disks for disk in held.disks):
             return False
         # If the ledger has lost a switch that the target never heard of, it did not happen.
+        own = self._recorded.get(held.instance)
         return any(
-            sighting.has_outrun(target) and target.held.epoch > self._epochs.get(held.instance, 0)
+            sighting.has_outrun(target) and target.held.epoch > (own.epoch if own else 0)
             for target in self.claims[held.instance]
         )
 
     def was_released_since(self, best: Sighting) -> bool:
         """Its host fell silent, and another has had a disk of the instance since, with no claim."""
-        return not self.domains[best.held.instance].get(best.host) and any(
-            disk.host != best.host and disk.held.generation > best.held.generation
+        claimants = self._hosts_given(best.held.instance, best.held.epoch)
+        return not self.is_active(best) and any(
+            disk.host not in claimants and disk.held.generation > best.held.generation
             for disk in self._disks.get((best.ledger, best.held.instance), ())
             # A store that went back gives the numbers of lost records out again.
             if disk.is_news or not best.is_news
@@ -248,8 +258,11 @@ class Evidence:
     def has_lost_twin(self, cell: Cell, id: InstanceId, claim: Claim) -> bool:
         """A lost record gave its epoch to another host, which needs the tombstone. Its own host
         has never heard of it."""
-        hosts = {each.host for each in self.claims[id] if each.held.epoch == claim.epoch}
+        hosts = self._hosts_given(id, claim.epoch)
         return bool(hosts) and claim.host not in hosts and not cell.is_unheard(claim.host)
+
+    def _hosts_given(self, id: InstanceId, epoch: int) -> set[HostName]:
+        return {each.host for each in self.claims[id] if each.held.epoch == epoch}
 
     def is_forgotten(
         self, id: InstanceId, claim: Claim, *, but_for_its_domain: bool = False

@@ -111,7 +111,7 @@ def found(cell: Cell, evidence: Evidence, instance: Instance) -> e.InstanceFound
         or any(claim.copies and cell.is_unheard(claim.host) for claim in instance.claims)
     ):
         return None
-    best = evidence.best(instance.id, [s for s in sightings if _is_current(instance, s)])
+    best = evidence.best(instance.id, [s for s in sightings if _is_current(evidence, instance, s)])
     own = instance.claim
     if best or (own and evidence.has_left(instance, own)):
         own = None
@@ -161,13 +161,18 @@ def _is_deleting(cell: Cell, id: VolumeId) -> bool:
     return id in cell.volumes and cell.volumes[id].deleting
 
 
-def _is_current(instance: Instance, sighting: Sighting) -> bool:
+def _is_current(evidence: Evidence, instance: Instance, sighting: Sighting) -> bool:
     """Whether the ledger has not gone past it. After the store went back, the ledger may have a
     later claim that no host has heard of, so one that it has not seen released counts too."""
     epoch = sighting.held.epoch
+    claim = instance.claim_at(epoch)
+    if claim and claim.role is ClaimRole.DISCARDED and not sighting.is_news:
+        return False
+    # A store that went back gives epochs out again, and then it has ended this one itself.
+    if epoch == instance.last_epoch and not (instance.claims or evidence.is_active(sighting)):
+        return False
     if epoch >= (instance.claim.epoch if instance.claim else instance.last_epoch):
         return True
-    claim = instance.claim_at(epoch)
     return sighting.is_news and claim is not None and claim.host == sighting.host
 
 
@@ -177,10 +182,11 @@ def _as_found(cell: Cell, evidence: Evidence, instance: Instance, best: Sighting
     description = held.description if instance.unmade else None
     held = replace(held, disks=_disks(cell, instance, held), description=description)
     # That was asked after the store went back, or waited for the end of a migration.
-    if (instance.deleting and not held.deleting) or (held.deleting and not held.ended):
-        return replace(held, ended=True, deleting=True, order=held.order.then("stop", force=True))
-    if not held.ended and evidence.was_released_since(best):
-        return replace(held, ended=True, order=held.order.then("stop", force=True))
+    deleting = instance.deleting or held.deleting
+    is_over = deleting or evidence.was_released_since(best)
+    if deleting != held.deleting or (is_over and not held.ended):
+        stop = held.order.then("stop", force=True)
+        return replace(held, ended=True, deleting=deleting, order=stop)
     return held
 
 
