@@ -7,9 +7,10 @@ import os
 import re
 import ssl
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
+
+from msgspec import Struct
 
 from moorage.config.files import read_text
 from moorage.domain.errors import Invalid
@@ -26,13 +27,12 @@ def inbox_of(role: str, name: str) -> str:
     return f"_INBOX_{role}_{name}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Credentials:
+class Credentials(Struct, frozen=True, kw_only=True):
     cell: str
     role: str
     name: str
     server: str
-    tls: ssl.SSLContext = field(repr=False)
+    tls: ssl.SSLContext
 
     @property
     def user(self) -> str | None:

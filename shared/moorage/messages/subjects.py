@@ -1,7 +1,8 @@
 """A cell's subjects, and the names of its stores."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 TIMEOUT_HEADER = "Moorage-Timeout-Ms"
 """How long the caller will wait. A service starts nothing for a request after that."""
@@ -9,8 +10,7 @@ TIMEOUT_HEADER = "Moorage-Timeout-Ms"
 SessionTopic = Literal["console-open", "console-read", "console-write", "console-close"]
 
 
-@dataclass(frozen=True)
-class Subjects:
+class Subjects(Struct, frozen=True):
     """A host's subjects have its name as one token, so that permissions can confine its agent."""
 
     cell: str

@@ -1,8 +1,9 @@
 """What a row of the table of operations says."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
 
 from moorage.messages import commands
 
@@ -19,15 +20,14 @@ Ask = TypeVar("Ask", bound=commands.Request)
 Reply = TypeVar("Reply")
 
 
-@dataclass(frozen=True, eq=False)
-class Operation(Generic[Ask, Reply]):
+class Operation(Struct, Generic[Ask, Reply], frozen=True, eq=False):
     verb: str
     """The end of its subject."""
     role: Role
     """The service that answers it."""
     request: type[Ask]
     reply: type[Reply]
-    routes: Mapping[str, str] = field(default_factory=dict)
+    routes: Mapping[str, str] = {}
     """Each HTTP method and path that stands for it, with a summary."""
     for_viewers: bool = False
     for_members: MemberRule = "never"
