@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from moorage.ledger.stream import Stream
+from tests.harness import eventually
 
 
 class Interrupted(Stream):
@@ -83,3 +84,23 @@ class Slow(Stream):
     async def append(self, data, after):
         await asyncio.sleep(0.05)
         return await super().append(data, after)
+
+
+class DeliversFirst(Stream):
+    """A record reaches its writer's subscription before the append is answered."""
+
+    def __init__(self, bus):
+        super().__init__(bus)
+        self._delivered = set()
+
+    async def append(self, data, after):
+        outcome = await super().append(data, after)
+        await eventually(lambda: after + 1 in self._delivered)
+        return outcome
+
+    def delivering(self, first, receive):
+        async def note(seq, data):
+            self._delivered.add(seq)
+            await receive(seq, data)
+
+        return super().delivering(first, note)

@@ -9,16 +9,26 @@ import pytest
 from moorage.client import Busy, Conflict, NoCapacity, OutcomeUnknown
 from moorage.domain.errors import Internal
 from moorage.domain.storage.volumes import VolumeRules
+from moorage.ledger import follower
 from moorage.ledger.composer import compose
 from moorage.ledger.writer import Writer
 from moorage.messages import events
+from moorage.messages.answers import reply_to
 from moorage.messages.codec import decode_reply, encode
 from moorage.messages.records import UnreadableLedger
 from moorage.messages.replies import Batch
 from moorage.messages.subjects import TIMEOUT_HEADER
+from moorage.scheduler import service as scheduler
 from moorage.state.deciding.proposal import Proposal
 from tests.harness import end, eventually, host, offline, vm
-from tests.ledger.faults import Interrupted, Leaderless, LosesFirstAnswer, Silent, Slow
+from tests.ledger.faults import (
+    DeliversFirst,
+    Interrupted,
+    Leaderless,
+    LosesFirstAnswer,
+    Silent,
+    Slow,
+)
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -88,6 +98,28 @@ async def test_decisions_that_queue_share_a_record_and_see_each_other(cell):
 
     assert sorted(type(reply).__name__ for reply in replies) == ["Batch"] * 16 + ["NoCapacity"] * 4
     assert await cell.head() - head < 16
+
+
+async def test_reply_is_on_its_way_before_the_record_is_folded(cell, monkeypatch):
+    take, steps = follower.Follower.take, []
+
+    def note_take(self, record, stored):
+        if isinstance(self.stream, DeliversFirst):
+            steps.append("fold with nothing unsent" * (not self.stream.bus.nats.pending_data_size))
+        take(self, record, stored)
+
+    await cell.add_host("gpu-1", inert=True)
+    await replace_scheduler(cell, DeliversFirst)
+    monkeypatch.setattr(follower, "_ACKNOWLEDGED_WITHIN_S", 30)
+    monkeypatch.setattr(follower.Follower, "take", note_take)
+    monkeypatch.setattr(
+        scheduler, "reply_to", lambda *given: steps.append("reply") or reply_to(*given)
+    )
+
+    await cell.client.create_instances(vm("web"), wait=False)
+
+    assert [each.name for each in await cell.client.instances()] == ["web"]
+    assert steps == ["reply", "fold with nothing unsent"]
 
 
 async def test_after_a_conflict_members_keep_their_places(cell):

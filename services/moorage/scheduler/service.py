@@ -38,7 +38,10 @@ async def start(service: Service) -> None:
             return await service.rehearse(operation, command, service.context_of(call))
         async with user_data.stored(secrets) as digest:
             context = replace(service.context_of(call), user_data=digest)
-            seq, events = await service.obey(operation, command, context, call.deadline)
+            # `stored` discards user data that no instance of the state has.
+            seq, events = await service.obey(
+                operation, command, context, call.deadline, folded=digest is not None
+            )
         if isinstance(command, CreateInstances) or command.changes_cloud_init:
             spec = next(each.spec for each in events if isinstance(each, SEEDING))
             if spec.cloud_init != digest:

@@ -16,6 +16,7 @@ from moorage.state.fold import fold
 _PROBE_EVERY_S = 2.0
 _STALL_S = 0.5
 _DOUBTS = 5
+_ACKNOWLEDGED_WITHIN_S = 0.05
 
 log = structlog.get_logger()
 
@@ -47,6 +48,8 @@ class Follower:
         self.folding: Callable[[Cell, Record], None] = fold
         self.last_stored = b""
         """The bytes of the last record, unless the cell is still as it was given."""
+        self.last_sent = b""
+        """The bytes of the last record that this service tried to append."""
         self._listeners: list[Callable[[Record], None]] = []
         self._advanced = asyncio.Event()
         self._resubscribe = asyncio.Event()
@@ -129,17 +132,19 @@ class Follower:
         while self.cell.seq < head:
             if self._failure:
                 raise self._failure
-            self._advanced.clear()
-            try:
-                async with asyncio.timeout(_STALL_S * (1 + stalls)):
-                    await self._advanced.wait()
-            except TimeoutError:
-                if self._advanced.is_set():
-                    continue
+            if not await self._advances_within(_STALL_S * (1 + stalls)):
                 if (stalls := stalls + 1) > _DOUBTS:
-                    raise Unavailable(f"NATS does not deliver record {self.cell.seq + 1}") from None
+                    raise Unavailable(f"NATS does not deliver record {self.cell.seq + 1}")
                 await self.stream.read(self.cell.seq + 1)  # Raises if the record is lost.
                 self._resubscribe.set()
+
+    async def _advances_within(self, seconds: float) -> bool:
+        seq = self.cell.seq
+        self._advanced.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._advanced.wait()
+        return self.cell.seq > seq
 
     async def _subscribe(self) -> None:
         while self._failure is None:
@@ -153,6 +158,9 @@ class Follower:
         raise self._failure
 
     async def _receive(self, seq: int, data: bytes) -> None:
+        if seq == self.cell.seq + 1 and data == self.last_sent:
+            # The writer folds it after its replies, unless NATS's acknowledgement is lost.
+            await self._advances_within(_ACKNOWLEDGED_WITHIN_S)
         if seq != self.cell.seq + 1 or self._failure:
             return
         try:

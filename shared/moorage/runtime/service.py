@@ -141,12 +141,18 @@ class Service:
         return self.context(call.actor, call.request_id, call.member)
 
     async def obey(
-        self, operation: Operation[Any, Any], command: Command, context: Context, deadline: float
+        self,
+        operation: Operation[Any, Any],
+        command: Command,
+        context: Context,
+        deadline: float,
+        *,
+        folded: bool = True,
     ) -> tuple[int, tuple[Event, ...]]:
-        """Decide a command and record it. Return the record's number, and the events."""
+        """Decide a command and record it. See `Writer.commit` for the result and for `folded`."""
         proposal = propose_command(self._commands, operation, command, context)
         try:
-            seq, events = await self.writer.commit(proposal, deadline)
+            seq, events = await self.writer.commit(proposal, deadline, folded=folded)
         except _REFUSALS as error:
             await self._note_refusal(proposal, error)
             raise
@@ -169,9 +175,10 @@ class Service:
     async def _answer_command(
         self, operation: Operation[Any, Reply], command: Command, call: Call
     ) -> Reply:
+        context = self.context_of(call)
         if command.is_dry_run:
-            return await self.rehearse(operation, command, self.context_of(call))
-        seq, events = await self.obey(operation, command, self.context_of(call), call.deadline)
+            return await self.rehearse(operation, command, context)
+        seq, events = await self.obey(operation, command, context, call.deadline, folded=False)
         require_undeleted(self.cell, seq, events)
         return reply_to(operation, seq, events, call.member)
 

@@ -14,6 +14,8 @@ from moorage.state.cell import Cell
 
 def require_undeleted(cell: Cell, seq: int, events: Sequence[e.Event]) -> None:
     """Raise `Conflict` if anything that the events of record `seq` are about is gone, or going."""
+    if seq > cell.seq:  # It has only just been stored.
+        return
     subjects = dict(each for event in own_events(events) for each in _subjects(cell, event))
     if deleted := [name for name, exists in subjects.items() if not exists]:
         raise deleted_since(seq, deleted, len(subjects))
