@@ -60,6 +60,12 @@ def export_of(data):
     return Export(io.BytesIO(data), "backup")
 
 
+async def pad(cell, records):
+    """So that what is lost next has higher numbers than the records that take its place."""
+    for number in range(records):
+        await cell.client.create_project(f"lost-{number}")
+
+
 async def lose_streams(cell):
     """As the loss of NATS's store, without the wait for every connection to come back."""
     for role in cell.services:

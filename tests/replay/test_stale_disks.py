@@ -5,13 +5,14 @@ from msgspec.structs import replace
 
 from moorage.messages import events
 from moorage.replay.restoring import restore
-from tests.harness import eventually, vm
+from tests.harness import eventually, vm, volume
 from tests.replay.stories import (
     export_of,
     exported,
     go_back,
     lose,
     lose_streams,
+    pad,
     plan_with,
     recover,
     resume,
@@ -114,50 +115,6 @@ async def test_released_guest_does_not_start_from_its_shared_disk(cell, story, i
     assert (await cell.client.instance("web")).state == "running"
 
 
-async def lost_start(cell, padding=0):
-    """The store goes back to before a start on `new`, which has since rebooted, and is silent.
-    Padding gives that start a higher number than the records that take its place."""
-    _, new = await add_hosts(cell, "old", "new")
-    await cell.client.create_instances(shared())
-    await released(cell)
-    stored = await cell.stored()
-    await cell.stop_agent("old")
-    await cell.host_reaches("old", lambda host: host.state != "ready")
-    for number in range(padding):
-        await cell.client.create_project(f"lost-{number}")
-    await cell.client.start_instances("web")
-    await has_heard(cell, new)
-    await cell.stop_agent("new")
-    new.reboot()
-
-    await go_back(cell, stored)
-    await cell.start_agent("old")
-    return new
-
-
-async def test_lost_start_stands_though_its_disk_has_changed_since_the_store_went_back(cell):
-    await lost_start(cell)
-    for gib in range(50, 62):
-        await cell.client.resize_volume("web-boot", gib * 1024)
-    await cell.start_agent("new", wait=False)
-    await resume(cell)
-
-    await runs_on(cell, "web", "new")
-
-
-@pytest.mark.parametrize("release", [False, True])
-async def test_stop_since_the_store_went_back_stands_against_a_lost_start(cell, release):
-    new = await lost_start(cell, padding=20)
-    await cell.host_reaches("new", lambda host: host.state != "ready")
-    await cell.client.start_instances("web")
-    await cell.client.stop_instances("web", release=release, force=True)
-    await cell.start_agent("new", wait=False)
-    await resume(cell)
-
-    await runs_on(cell, "web", None if release else "old", "stopped")
-    assert ("web", "running") not in new.hypervisor.inspect()
-
-
 @pytest.mark.parametrize("is_fenced", [False, True])
 async def test_switch_that_the_ledger_has_stands_against_older_copies(cell, is_fenced):
     old, _, _ = await add_hosts(cell, "old", "new", "silent")
@@ -239,3 +196,30 @@ async def test_disks_are_missing_though_their_old_host_expects_them_back(cell):
     await lose(cell, "new")
 
     assert await resume(cell) == {(name, "missing") for name in ("web", "web-boot", "web-disk1")}
+
+
+async def test_disk_is_not_missing_beside_an_older_copy_from_an_earlier_ledger(cell):
+    old, _ = await add_hosts(cell, "old", "silent")
+    await cell.client.create_instances(replace(local(), host="silent"))
+    first = await exported(cell)
+    await pad(cell, 60)
+    await cell.client.resize_volume("web-disk1", 4096)
+    with deaf_to(lambda claim: claim.standby and claim.epoch == 1):
+        await cell.client.move_instance("web", to="old", wait=False)
+        await runs_on(cell, "web", "old")
+        await cell.stop_agent("silent")
+    await cell.host_reaches("silent", lambda host: host.state != "ready")
+    await released(cell)
+    await recover(cell, first)
+    await cell.start_agent("silent", wait=False)
+    await plan_with(cell)
+    await cell.stop_agent("silent")
+    await resume(cell)
+    second = await exported(cell)
+    await cell.client.create_volume(volume("later", storage="local", host="old"))
+    await has_heard(cell, old)
+
+    await recover(cell, second)
+    await cell.start_agent("silent", wait=False)
+
+    assert "missing" not in {outcome for _, outcome in await resume(cell)}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorage.domain.guests.claims import Claim
 from moorage.domain.guests.descriptions import Description
 from moorage.domain.guests.instances import Instance
+from moorage.domain.guests.lifecycle import ClaimRole
 from moorage.domain.ids import HostName, InstanceId, VolumeId
 from moorage.domain.restores import HeldClaim, HeldVolume, HostMemory, Restore
 from moorage.domain.storage.volumes import Volume, is_shared, serial_of
@@ -73,6 +74,7 @@ class Evidence:
         self._standby_disks: dict[tuple[HostName, VolumeId], VolumeSighting] = {}
         self._copies: defaultdict[tuple[str, VolumeId], list[VolumeSighting]] = defaultdict(list)
         """The local disks that hold data, by the ledger that numbered their generations."""
+        self._listed: set[tuple[HostName, VolumeId]] = set()
         self._outdated: set[tuple[HostName, VolumeId]] = set()
         self._disks: defaultdict[tuple[str, InstanceId], list[VolumeSighting]] = defaultdict(list)
         """The disks in a host's care, by that ledger and by their instance."""
@@ -84,6 +86,12 @@ class Evidence:
             id: claim
             for id in self.claims
             if id in cell.instances and (claim := cell.instances[id].claim)
+        }
+        self._released = {
+            (id, instance.last_epoch)
+            for id in self.claims
+            if (instance := cell.instances.get(id)) and instance.order.action == "stop"
+            if all(claim.role is ClaimRole.DISCARDED for claim in instance.claims)
         }
         deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}
         self._add_disks_of_switched_moves(deleted)
@@ -99,7 +107,7 @@ class Evidence:
             id: instance
             for id, seen in self.volumes.items()
             if seen.host in self.knowing and (instance := seen.held.instance)
-            if not self.best(instance, self.claims[instance])
+            if not self.best(instance, self.unreleased(instance))
         }
         """The disks of released instances, which have no claim to list them."""
         self.unmade = [
@@ -129,6 +137,7 @@ class Evidence:
 
         self._standby_disks |= {(host, each.id): sighting(each) for each in memory.standby_disks}
         for volume in memory.volumes:
+            self._listed.add((host, volume.id))
             self._weigh(sighting(volume))
             if volume.instance:
                 self._disks[memory.ledger, volume.instance].append(sighting(volume))
@@ -180,7 +189,8 @@ class Evidence:
     def is_missing(self, cell: Cell, volume: Volume) -> bool:
         """Its host has seen lost records, and remembers it neither by itself nor in a claim."""
         seen = self.volumes.get(volume.id)
-        is_seen = seen and (is_shared(volume.pool) or not seen.is_passed_by(cell))
+        is_there = is_shared(volume.pool) or (volume.host, volume.id) in self._listed
+        is_seen = seen and (is_there or not seen.is_passed_by(cell))
         if volume.host not in self.knowing or is_seen or volume.deleting:
             return False
         if (copy := self._standby_disks.get((volume.host, volume.id))) and not copy.held.stored:
@@ -202,8 +212,16 @@ class Evidence:
             if cell.hosts[each.host].state != "fenced"
         ]
 
-    def is_active(self, sighting: Sighting) -> bool:
+    def _is_active(self, sighting: Sighting) -> bool:
         return self.domains[sighting.held.instance].get(sighting.host, False)
+
+    def unreleased(self, id: InstanceId) -> list[Sighting]:
+        """A store that went back gives epochs out again, and may have released one since."""
+        return [
+            each
+            for each in self.claims[id]
+            if (id, each.held.epoch) not in self._released or self._is_active(each)
+        ]
 
     def best(self, id: InstanceId, candidates: list[Sighting]) -> Sighting | None:
         """The claim under which it runs, or else the newest one that may run. If a store that went
@@ -212,7 +230,7 @@ class Evidence:
         return max(
             filter(self._may_run, candidates),
             key=lambda each: (
-                self.is_active(each),
+                self._is_active(each),
                 not any(other.overrules(each) for other in self.claims[id]),
                 each.held.epoch,
                 own is not None and own.host == each.host,
@@ -227,7 +245,7 @@ class Evidence:
         if any((sighting.host, disk.volume) in self._outdated for disk in held.disks):
             return False
         # The target of a live move has the guest before it is told so.
-        if not held.standby or self.is_active(sighting):
+        if not held.standby or self._is_active(sighting):
             return True
         # An agent of release 0.1 does not remember these disks, so they could not be brought back.
         if any((sighting.host, disk.volume) not in self._standby_disks for disk in held.disks):
@@ -242,7 +260,7 @@ class Evidence:
     def was_released_since(self, best: Sighting) -> bool:
         """Its host fell silent, and another has had a disk of the instance since, with no claim."""
         claimants = self._hosts_given(best.held.instance, best.held.epoch)
-        return not self.is_active(best) and any(
+        return not self._is_active(best) and any(
             disk.host not in claimants and disk.held.generation > best.held.generation
             for disk in self._disks.get((best.ledger, best.held.instance), ())
             # A store that went back gives the numbers of lost records out again.

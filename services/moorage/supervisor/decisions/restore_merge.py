@@ -111,7 +111,8 @@ def found(cell: Cell, evidence: Evidence, instance: Instance) -> e.InstanceFound
         or any(claim.copies and cell.is_unheard(claim.host) for claim in instance.claims)
     ):
         return None
-    best = evidence.best(instance.id, [s for s in sightings if _is_current(evidence, instance, s)])
+    current = [each for each in evidence.unreleased(instance.id) if _is_current(instance, each)]
+    best = evidence.best(instance.id, current)
     own = instance.claim
     if best or (own and evidence.has_left(instance, own)):
         own = None
@@ -161,15 +162,12 @@ def _is_deleting(cell: Cell, id: VolumeId) -> bool:
     return id in cell.volumes and cell.volumes[id].deleting
 
 
-def _is_current(evidence: Evidence, instance: Instance, sighting: Sighting) -> bool:
+def _is_current(instance: Instance, sighting: Sighting) -> bool:
     """Whether the ledger has not gone past it. After the store went back, the ledger may have a
     later claim that no host has heard of, so one that it has not seen released counts too."""
     epoch = sighting.held.epoch
     claim = instance.claim_at(epoch)
     if claim and claim.role is ClaimRole.DISCARDED and not sighting.is_news:
-        return False
-    # A store that went back gives epochs out again, and then it has ended this one itself.
-    if epoch == instance.last_epoch and not (instance.claims or evidence.is_active(sighting)):
         return False
     if epoch >= (instance.claim.epoch if instance.claim else instance.last_epoch):
         return True
