@@ -88,10 +88,10 @@ class Evidence:
             if id in cell.instances and (claim := cell.instances[id].claim)
         }
         self._released = {
-            (id, instance.last_epoch)
-            for id in self.claims
-            if (instance := cell.instances.get(id)) and instance.order.action == "stop"
-            if all(claim.role is ClaimRole.DISCARDED for claim in instance.claims)
+            (each.id, each.last_epoch)
+            for each in cell.instances.values()
+            if each.order.action == "stop"
+            if all(claim.role is ClaimRole.DISCARDED for claim in each.claims)
         }
         deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}
         self._add_disks_of_switched_moves(deleted)
