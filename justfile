@@ -18,9 +18,9 @@ list:
 demo *args:
     @moorage demo "$@"
 
-# Run the tests that need no root. Much of their time is spent waiting, hence three processes
+# Run the tests that need no root. Much of their time is spent waiting, hence five processes
 test *args:
-    pytest --numprocesses 3 --dist worksteal "$@"
+    pytest --numprocesses 5 --dist worksteal "$@"
 
 # Write the help pages and the reference pages anew, from the code
 docs:
