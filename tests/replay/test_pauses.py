@@ -243,12 +243,26 @@ async def test_a_disk_that_went_to_another_guest_outlives_its_old_instance(cell)
     assert (disk.state, disk.instance) == ("ready", "new")
 
 
+async def test_a_pause_cancels_a_migration(cell):
+    old, new = await moving.add_hosts(cell, "old", "new")
+    await cell.client.create_instances(shared())
+    before = await cell.stored()
+    await hold_in(cell, "sending", live=True)
+
+    await go_back(cell, before)
+    await resume(cell)
+
+    assert (old.hypervisor.inspect(), new.hypervisor.inspect()) == ([("web", "running")], [])
+
+
 async def test_a_cell_is_not_resumed_while_a_guest_may_yet_arrive_elsewhere(cell):
     old, new = await moving.add_hosts(cell, "old", "new")
     await cell.client.create_instances(shared())
     before = await cell.stored()
     await hold_in(cell, "sending", live=True)
+    await cell.stop_agent("old")  # Its successor does not follow the migration, nor cancel it.
     await go_back(cell, before)
+    await cell.start_agent("old")
 
     await eventually(
         lambda: plan_with(cell, obstacles=1), holds=lambda plan: "migrating" in plan.obstacles[0]
