@@ -10,7 +10,7 @@ from moorage.client import NoCapacity, ResizeInstance
 from tests.harness import GIB, eventually, pool, vm
 from tests.scheduler.changing import hardware_finding, returns, running
 from tests.scheduler.moving import add_hosts, runs_on, says
-from tests.scheduler.test_moves import shared
+from tests.scheduler.test_moves import contents, local, shared, write
 
 HALF = {"cpus": 32, "memory_mib": 128 * GIB}
 QUARTERS = vm("web", count=4, vcpus=16, memory_mib=64 * GIB)
@@ -175,3 +175,38 @@ async def test_a_move_ends_though_its_target_lost_its_card_as_it_started_the_gue
     await cell.instance_reaches("web", lambda web: web.moving_to is None)
     await cell.client.move_instance("web", to="old")
     await runs_on(cell, "web", "old")
+
+
+async def start_cut_short(cell):
+    """A move with local disks. Its target may have run the guest, and now has no card."""
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(local(gpu="T4-4Q"))
+    write(old, "precious")
+    new.hypervisor.start = start = AsyncMock(side_effect=NotNow("libvirtd has gone away"))
+    await cell.client.move_instance("web", to="new", wait=False)
+    await eventually(lambda: start.await_count)
+    await returns(cell, "new", gpus=[])
+    return old
+
+
+async def test_a_stop_ends_a_move_of_local_disks_whose_target_lost_its_card(cell):
+    old = await start_cut_short(cell)
+
+    await cell.client.stop_instances("web")
+
+    await cell.instance_reaches("web", lambda web: web.moving_to is None)
+    await cell.client.move_instance("web", to="old")
+    await cell.client.start_instances("web")
+    assert contents(old) == ["precious"] * 2
+
+
+async def test_no_stop_ends_a_move_whose_target_lost_the_disks_too(cell):
+    old = await start_cut_short(cell)
+    cell.machines["new"].storage.local.volumes.clear()
+    await returns(cell, "new", gpus=[])
+    await says(cell, "web", "missing")
+
+    reply = await cell.send("instance.stop", {"names": ["web"], "force": True})
+
+    assert reply["error"]["code"] == "busy"
+    assert contents(old) == ["precious"] * 2

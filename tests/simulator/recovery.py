@@ -135,7 +135,7 @@ class Operator:
             if is_changed and waits and view.state != "running":
                 with contextlib.suppress(Busy, Conflict, NotFound):
                     await self._client.in_project(view.project).stop_instances(
-                        view.name, release=True, wait=False
+                        view.name, release=not view.moving_to, wait=False
                     )
                     world.counts["instances released from a host that lacks their hardware"] += 1
 

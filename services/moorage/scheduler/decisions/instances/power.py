@@ -37,6 +37,7 @@ from moorage.scheduler.decisions.placing.released import (
 from moorage.scheduler.decisions.queueing.queue import refused, wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.mismatches import missing_disks
 from moorage.state.sharing.quotas import excess_of, has_quota, to_start
 
 
@@ -111,9 +112,7 @@ def _require_lease(instance: Instance, context: Context) -> None:
 
 def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Iterator[Event]:
     for instance in chosen(cell, command):
-        # Cutting the power is the one way to end a move that hangs on its QEMU.
-        is_hung = instance.move and instance.claim and instance.claim.status.holdup
-        if not (is_hung and command.force and not command.release):
+        if command.release or not _ends_a_stuck_move(cell, instance, force=command.force):
             instance.require_allowed(Trigger.STOP)
         is_going = instance.claims and (command.release or instance.claim is None)
         if command.grace_s and instance.spec.preemptible and is_going:
@@ -127,6 +126,18 @@ def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Itera
         if command.release and instance.claim:
             require_releasable(cell, instance, instance.claim)
             yield ClaimEnded(instance.id, instance.claim.epoch)
+
+
+def _ends_a_stuck_move(cell: Cell, instance: Instance, *, force: bool) -> bool:
+    """One that hangs on its QEMU, or whose target has started the guest and then lost hardware.
+    The source drops its copies when the move ends, so the target must still have its own."""
+    if not (instance.move and (claim := instance.claim)):
+        return False
+    if (status := claim.status).holdup:
+        return force
+    waits_to_run_again = status.is_waiting and status.has_run and not status.tpm_missing
+    is_intact = cell.hosts[claim.host].state == "ready" and not missing_disks(cell, instance)
+    return instance.move.is_switched and waits_to_run_again and is_intact
 
 
 def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> Iterator[Event]:
