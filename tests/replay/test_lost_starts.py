@@ -1,15 +1,16 @@
 """A start is lost with the store, and the ledger goes on before that start's host is heard."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.client import Conflict
 from moorage.supervisor.decisions import resuming
-from tests.harness import volume
-from tests.replay.stories import go_back, pad, plan_with, resume
+from tests.harness import eventually, volume
+from tests.replay.stories import go_back, lose, pad, plan_with, resume
 from tests.replay.test_resume import has_heard
 from tests.replay.test_stale_disks import released
 from tests.scheduler.moving import add_hosts, runs_on
-from tests.scheduler.test_moves import shared
+from tests.scheduler.test_moves import contents, local, shared
 
 
 async def lost_start(cell, padding=20):
@@ -90,3 +91,23 @@ async def test_later_release_stands_against_it(cell, monkeypatch, is_cut_short):
     await runs_on(cell, "web", None, "stopped")
     assert new.hypervisor.inspect() == []
     assert "data" in [disk.name for disk in (await cell.client.instance("web")).disks]
+
+
+async def test_disk_of_a_guest_that_was_deleted_on_a_fenced_host_since_is_deleted(cell):
+    _, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(replace(local(), host="new"))
+    await cell.client.stop_instances("web")
+    stored = await cell.stored()
+    await cell.client.start_instances("web")
+    await has_heard(cell, new)
+    await cell.stop_agent("new")
+    await go_back(cell, stored)
+    await cell.client.delete_instances("web", wait=False)
+    await lose(cell, "new")
+    await eventually(cell.client.instances, holds=lambda instances: not instances)
+
+    await cell.start_agent("new", wait=False)
+    await resume(cell)
+
+    await eventually(cell.client.volumes, holds=lambda volumes: not volumes)
+    assert contents(new) == []

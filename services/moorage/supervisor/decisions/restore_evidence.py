@@ -1,7 +1,6 @@
 """What the hosts remember of records that a ledger has lost, and which of them is believed."""
 
 from collections import defaultdict
-from collections.abc import Container
 from typing import NamedTuple
 
 from moorage.domain.guests.claims import Claim
@@ -93,10 +92,10 @@ class Evidence:
             if each.order.action == "stop"
             if all(claim.role is ClaimRole.DISCARDED for claim in each.claims)
         }
-        deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}
-        self._add_disks_of_switched_moves(deleted)
+        self._deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}
+        self._add_disks_of_switched_moves()
         self._drop_deleted_disks(cell)
-        unknown = [id for id in self.claims if id not in cell.instances and id not in deleted]
+        unknown = [id for id in self.claims if id not in cell.instances and id not in self._deleted]
         self.adoptions = {
             id: best
             for id in unknown
@@ -163,11 +162,11 @@ class Evidence:
             else:
                 self.volumes[id] = newest
 
-    def _add_disks_of_switched_moves(self, deleted: Container[InstanceId]) -> None:
+    def _add_disks_of_switched_moves(self) -> None:
         """Once a move is switched, no host lists its disks until the target has heard so."""
         for seen in self._standby_disks.values():
             id = seen.held.instance
-            best = self.best(id, self.claims[id]) if id and id not in deleted else None
+            best = self.best(id, self.claims[id]) if id and id not in self._deleted else None
             if best and best.host == seen.host:
                 self._weigh(seen)
 
@@ -184,7 +183,7 @@ class Evidence:
         return {s.held.instance: s.held.description for s in newest if s and s.held.description}
 
     def may_exist(self, cell: Cell, id: InstanceId) -> bool:
-        return id in cell.instances or bool(self.claims.get(id))
+        return id in cell.instances or (bool(self.claims.get(id)) and id not in self._deleted)
 
     def is_missing(self, cell: Cell, volume: Volume) -> bool:
         """Its host has seen lost records, and remembers it neither by itself nor in a claim."""
