@@ -39,6 +39,17 @@ async def test_clone_is_refused_and_reported_and_starts_nothing(cell, old, same_
     await cell.host_reaches("old", lambda host: not host.rival)
 
 
+async def test_clone_does_not_say_that_the_host_lacks_user_data(cell, old, logs):
+    await cell.clone("old")
+    await eventually(lambda: any(line["event"] == "cannot report" for line in logs))
+    batch = await cell.client.create_instances(vm("web", user_data="#cloud-config\n{}"))
+    await cell.stop_agent("old")
+
+    reply = await cell.send("to-host.old.cloud-init", {"instance": batch.instances[0].id})
+
+    assert reply["error"]["code"] == "busy"
+
+
 @of_any_firmware
 async def test_of_two_copies_that_boot_together_one_runs_the_guests(cell, old, same_firmware):
     await cell.power_off("old")

@@ -191,12 +191,13 @@ class Agent:
             except MoorageError as error:
                 log.warning("cannot report", cause=str(error))
                 if isinstance(error, Conflict):  # Another machine is this host.
+                    self._cloud_init.is_refused = True
                     self._link.forget_desired()
                     self._idle()
                 self._unheard = f"it cannot report: {error}"
                 await asyncio.sleep(next(backoff))
                 continue
-            self._unheard = ""
+            self._unheard, self._cloud_init.is_refused = "", False
             backoff = pauses(0.1, self._settings.heartbeat_s)
             if desired:
                 self._take_up(desired)

@@ -4,7 +4,7 @@ from moorage.agent.errors import HostError, NotNow
 from moorage.agent.ports import Storage
 from moorage.bus.connection import Bus
 from moorage.bus.responder import Call, Responder
-from moorage.domain.errors import MoorageError, NotFound
+from moorage.domain.errors import Busy, MoorageError, NotFound
 from moorage.domain.ids import InstanceId
 from moorage.messages.reports import CloudInit, FetchCloudInit
 
@@ -16,6 +16,8 @@ class CloudInitLink:
         self._bus = bus
         self._host = host
         self._storage = storage
+        self.is_refused = False
+        """Another machine is the host. That one may hold what this one lacks."""
 
     async def fetch(self, instance: InstanceId) -> CloudInit:
         subject = self._bus.subjects.from_host(self._host, "cloud-init")
@@ -31,10 +33,11 @@ class CloudInitLink:
         await responder.answer(subject, FetchCloudInit, self._hand_back)
 
     async def _hand_back(self, request: FetchCloudInit, call: Call) -> CloudInit:
+        lack = Busy if self.is_refused else NotFound
         try:
             held = await self._storage.read_seed(request.instance)
         except (HostError, NotNow) as error:
-            raise NotFound(f"its seed cannot be read: {error}") from error
+            raise lack(f"its seed cannot be read: {error}") from error
         if held in (None, CloudInit()):  # An empty one only stands in for what was lost.
-            raise NotFound(f"{self._host} holds no user data of that instance")
+            raise lack(f"{self._host} holds no user data of that instance")
         return held
