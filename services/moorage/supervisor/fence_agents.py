@@ -160,16 +160,20 @@ async def _run(fence: FenceAgent, action: str) -> tuple[int | None, str]:
         if not (_spelled(key) == "ssl_insecure" and value.lower() in _NO)
     )
     lines = [*options, f"action={action}", ""]
-    process = await asyncio.create_subprocess_exec(
+    start = asyncio.create_subprocess_exec(
         fence.program or fence.agent,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
         start_new_session=True,
     )
+    # Cancelled in its start, asyncio would spare the agent's children, and wait for them.
+    starting = asyncio.create_task(start)
     try:
+        process = await asyncio.shield(starting)
         output, _ = await process.communicate("\n".join(lines).encode())
     finally:
+        process = await starting
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
