@@ -350,6 +350,42 @@ async def test_variables_that_cannot_follow_a_released_guest_do_not_stay_behind(
     assert machine.storage.local.guests == {}
 
 
+async def test_variables_that_wait_for_a_pool_go_with_their_disk(cell):
+    machine = await cell.add_host("node", storage=[pool("local")])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,)))
+    pools, _ = await machine.storage.probe()
+    await cell.stop_agent("node")
+    machine.storage.refit([])
+    await cell.start_agent("node")
+    await cell.client.stop_instances("web", release=True)
+    await cell.client.detach_volume("web-disk1")
+    await cell.client.delete_instances("web")
+    assert machine.storage.local.guests
+    await cell.stop_agent("node")
+    machine.storage.refit(pools)
+    await cell.start_agent("node")
+
+    await cell.client.delete_volume("web-disk1")
+
+    await eventually(lambda: not machine.storage.local.guests)
+
+
+async def test_variables_wait_beside_the_next_disk_if_the_firsts_shared_pool_is_away(cell):
+    machine = await cell.add_host("node", storage=[pool("nfs", shared=True), pool("local")])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="nfs"))
+    await cell.client.create_volume(volume("data", storage="local"))
+    await cell.client.attach_volume("data", "web")
+    pools, _ = await machine.storage.probe()
+    await cell.stop_agent("node")
+    machine.storage.refit([each for each in pools if each.name == "local"])
+    await cell.start_agent("node")
+
+    await cell.client.stop_instances("web", release=True)
+
+    (data,) = machine.storage.local.volumes.values()
+    assert data.guests and not machine.storage.local.guests
+
+
 async def test_variables_do_not_stay_behind_for_a_disk_of_another_host(cell):
     machine = await cell.add_host("node")
     await cell.client.create_instances(vm("web"))

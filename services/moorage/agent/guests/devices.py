@@ -165,11 +165,16 @@ class Devices:
             await self._leftovers.delete(copy)
         if not claim.succeeded:
             claim = self._with_implied_boot_disk(claim)
-        # A block device has no room beside it, so what belongs with one stays on the host.
-        keeps = not claim.deleting and any(d.boot and d.volume.status.stored for d in claim.disks)
-        if keeps:
-            await self.rescue_guest_files(claim)
-        await self._storage.remove_guest_files(claim.instance, only_seed=keeps or claim.succeeded)
+        boot = next((d.volume for d in claim.disks if d.boot and d.volume.status.stored), None)
+        if boot is None or claim.deleting:
+            await self._storage.remove_guest_files(claim.instance, only_seed=claim.succeeded)
+            return
+        await self.rescue_guest_files(claim)
+        if not claim.succeeded:
+            # The files are still on the host if the disk is a block device, or its pool is away.
+            # With no claim here, the host will not hear of the instance's deletion.
+            await self._storage.park_guest_files(claim.instance, boot.id)
+        await self._storage.remove_guest_files(claim.instance, only_seed=True)
 
     async def _open(self, disk: DesiredDisk) -> DomainDisk:
         try:
@@ -183,12 +188,16 @@ class Devices:
         """With no boot disk, the firmware boots from the first. Its variables wait beside that disk
         while no host has the instance, and the next start finds them there."""
         staying = [disk for disk in claim.disks if not disk.detaching]
-        if claim.platform.firmware != "uefi" or not staying or any(disk.boot for disk in staying):
+        if claim.platform.firmware != "uefi" or any(disk.boot for disk in staying):
             return claim
-        first = min(staying, key=lambda disk: disk.slot)
-        is_leaving_for_good = all(is_shared(disk.volume.pool) for disk in staying)
-        if is_leaving_for_good and self._leftovers.lacks_pool_of(first.volume):
-            return claim  # Its next host would not find them here, and nobody would remove them.
+        # For a shared pool that is away they would wait on this host, where no other finds them.
+        homes = (
+            disk
+            for disk in staying
+            if not (is_shared(disk.volume.pool) and self._leftovers.lacks_pool_of(disk.volume))
+        )
+        if (first := min(homes, key=lambda disk: disk.slot, default=None)) is None:
+            return claim
         disks = tuple(replace(disk, boot=disk is first) for disk in claim.disks)
         return replace(claim, disks=disks)
 
