@@ -100,7 +100,9 @@ class Agent:
             has_news=self._to_say.set,
         )
         self._leftovers = Leftovers(machine.storage, self._notes)
-        self._cloud_init = CloudInitLink(bus, settings.name, machine.storage)
+        self._cloud_init = CloudInitLink(
+            bus, settings.name, machine.storage, lambda: self._is_refused
+        )
         devices = Devices(
             machine,
             custody,
@@ -140,6 +142,7 @@ class Agent:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._desired: Desired | None = None
         self._unheard = ""
+        self._is_refused = False
 
     @property
     def obstacle(self) -> str:
@@ -191,13 +194,13 @@ class Agent:
             except MoorageError as error:
                 log.warning("cannot report", cause=str(error))
                 if isinstance(error, Conflict):  # Another machine is this host.
-                    self._cloud_init.is_refused = True
+                    self._is_refused = True
                     self._link.forget_desired()
                     self._idle()
                 self._unheard = f"it cannot report: {error}"
                 await asyncio.sleep(next(backoff))
                 continue
-            self._unheard, self._cloud_init.is_refused = "", False
+            self._unheard, self._is_refused = "", False
             backoff = pauses(0.1, self._settings.heartbeat_s)
             if desired:
                 self._take_up(desired)

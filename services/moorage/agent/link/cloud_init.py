@@ -1,5 +1,7 @@
 """How the agent comes by a guest's user data and keys, and hands them back."""
 
+from collections.abc import Callable
+
 from moorage.agent.errors import HostError, NotNow
 from moorage.agent.ports import Storage
 from moorage.bus.connection import Bus
@@ -12,12 +14,14 @@ _TIMEOUT_S = 10
 
 
 class CloudInitLink:
-    def __init__(self, bus: Bus, host: str, storage: Storage) -> None:
+    def __init__(
+        self, bus: Bus, host: str, storage: Storage, is_refused: Callable[[], bool]
+    ) -> None:
+        """While this machine `is_refused`, another is the host, and may hold what this lacks."""
         self._bus = bus
         self._host = host
         self._storage = storage
-        self.is_refused = False
-        """Another machine is the host. That one may hold what this one lacks."""
+        self._is_refused = is_refused
 
     async def fetch(self, instance: InstanceId) -> CloudInit:
         subject = self._bus.subjects.from_host(self._host, "cloud-init")
@@ -33,7 +37,7 @@ class CloudInitLink:
         await responder.answer(subject, FetchCloudInit, self._hand_back)
 
     async def _hand_back(self, request: FetchCloudInit, call: Call) -> CloudInit:
-        lack = Busy if self.is_refused else NotFound
+        lack = Busy if self._is_refused() else NotFound
         try:
             held = await self._storage.read_seed(request.instance)
         except (HostError, NotNow) as error:

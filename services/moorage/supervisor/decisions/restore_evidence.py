@@ -87,9 +87,9 @@ class Evidence:
             if id in cell.instances and (claim := cell.instances[id].claim)
         }
         self._released = {
-            (each.id, each.last_epoch)
-            for each in cell.instances.values()
-            if each.order.action == "stop"
+            (id, each.last_epoch)
+            for id in self.claims
+            if (each := cell.instances.get(id)) and each.order.action == "stop"
             if all(claim.role is ClaimRole.DISCARDED for claim in each.claims)
         }
         self._deleted = {each.id for each in cell.stale.values() if each.id not in cell.instances}

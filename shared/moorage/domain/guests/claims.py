@@ -69,6 +69,11 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
         return self.has_run or self.state == "running"
 
     @property
+    def can_run_again(self) -> bool:
+        """The guest has run here, and its host is not stuck and has kept its TPM state."""
+        return self.has_run and not (self.holdup or self.tpm_missing)
+
+    @property
     def is_waiting(self) -> bool:
         """The host cannot start the guest at present, says why, and keeps trying."""
         return self.state == "pending" and bool(self.detail)

@@ -135,9 +135,8 @@ def _ends_a_stuck_move(cell: Cell, instance: Instance, *, force: bool) -> bool:
         return False
     if (status := claim.status).holdup:
         return force
-    waits_to_run_again = status.is_waiting and status.has_run and not status.tpm_missing
     is_intact = cell.hosts[claim.host].state == "ready" and not missing_disks(cell, instance)
-    return instance.move.is_switched and waits_to_run_again and is_intact
+    return instance.move.is_switched and status.is_waiting and status.can_run_again and is_intact
 
 
 def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> Iterator[Event]:

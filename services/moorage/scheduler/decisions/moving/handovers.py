@@ -107,8 +107,7 @@ def _after_the_switch(
     of_source, of_target = (cell.hosts[claim.host].state for claim in (source, target))
     if status.order != instance.order.number or status.holdup:
         # It may have run there, and now waits for hardware. Only then can it be moved on.
-        is_waiting = status.has_run and not (status.holdup or status.tpm_missing)
-        if (is_waiting or "fenced" in (of_source, of_target)) and not source.copies:
+        if (status.can_run_again or "fenced" in (of_source, of_target)) and not source.copies:
             yield e.MoveFinished(instance.id)
     elif status.state != "failed" or status.has_run:
         yield e.MoveFinished(instance.id)
