@@ -83,6 +83,16 @@ async def test_a_bmc_that_is_mended_passes_and_a_silent_one_holds_up_no_other(ag
     await end(watching)
 
 
+async def test_a_call_that_is_cancelled_as_its_agent_fails_to_start_stays_cancelled(tmp_path):
+    call = asyncio.create_task(is_on(FenceAgent(str(tmp_path / "absent")), 10))
+    await asyncio.sleep(0)
+
+    call.cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await call
+
+
 async def test_a_bmc_that_never_answers_fails_its_check(agent):
     checks = FenceChecks(offline(host("a")).cell, settings(agent, {"a": "silent"}, timeout_s=0.05))
     watching = asyncio.create_task(checks.watch())

@@ -174,10 +174,6 @@ class Storage(Protocol):
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
         """What the seed was written from, if there is one. Empty user data reads as none."""
 
-    async def park_guest_files(self, id: InstanceId, volume: VolumeId) -> None:
-        """Have a folder that is on the host go when `volume` is deleted, unless the guest has
-        taken it up again by then. This needs no pool."""
-
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         """Remove the seed, and a folder that is on the host. One beside a volume goes with that."""
 

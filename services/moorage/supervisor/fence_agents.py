@@ -173,8 +173,8 @@ async def _run(fence: FenceAgent, action: str) -> tuple[int | None, str]:
         process = await asyncio.shield(starting)
         output, _ = await process.communicate("\n".join(lines).encode())
     finally:
-        process = await starting
-        if process.returncode is None:
+        await asyncio.wait([starting])
+        if not starting.exception() and (process := starting.result()).returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()

@@ -188,27 +188,6 @@ async def test_guests_folder_beside_a_volume_goes_only_with_the_volume(site, sto
     assert not site.exists(files.folder)
 
 
-async def test_a_parked_folder_goes_with_its_volume_unless_it_is_taken_up_again(storage):
-    disk, left, returned, removed = await created(storage), new_id(), new_id(), new_id()
-    for id in (left, returned, removed):
-        await storage.ensure_guest_files(id, "web", (), None, None)
-        await storage.park_guest_files(id, disk.id)
-        await storage.park_guest_files(id, disk.id)
-
-    async def find(id):
-        return await storage.ensure_guest_files(id, "web", (), None, None, must_exist=True)
-
-    files = await find(returned)
-    await storage.remove_guest_files(removed)
-    with pytest.raises(GuestFilesMissing):
-        await find(removed)
-
-    await storage.delete(disk)
-    assert await find(returned) == files
-    with pytest.raises(GuestFilesMissing):
-        await find(left)
-
-
 async def test_guest_files_need_the_boot_disk(storage):
     boot = volume()
 

@@ -51,7 +51,7 @@ class GuestFolders:
         if is_present(folder):
             ensure_folder(folder)
             return folder
-        places = [_folder_in(place, id) for place in (*others, *self._places_on_host())]
+        places = [_folder_in(place, id) for place in (*others, self._on_host)]
         # One that is leaving counts only if its move was cut short, and so there is no other.
         for source in (*places, *map(_leaving, (folder, *places))):
             if is_present(source):
@@ -65,19 +65,12 @@ class GuestFolders:
 
     def find_folder(self, id: InstanceId, places: Iterable[Path]) -> Path | None:
         """In the first of the places that has it, or on the host. Nothing is moved."""
-        folders = (_folder_in(place, id) for place in (*places, *self._places_on_host()))
+        folders = (_folder_in(place, id) for place in (*places, self._on_host))
         return next(filter(is_present, folders), None)
 
     def room_beside(self, volume: VolumeId, folder: Path | None) -> Path:
         """Where things lie that come with a volume. For a block device that is on the host."""
         return folder or self._on_host / f"with-{volume}"
-
-    def park_folder(self, id: InstanceId, volume: VolumeId) -> None:
-        if is_present(folder := _folder_in(self._on_host, id)):
-            room = self._ensure(self.room_beside(volume, None))
-            remove_tree(parked := _folder_in(room, id))
-            publish(folder, parked)
-            sync(self._on_host)
 
     def put_successor(self, id: InstanceId, room: Path, files: Mapping[str, bytes]) -> None:
         _require_portable(files)
@@ -133,13 +126,9 @@ class GuestFolders:
             file.unlink(missing_ok=True)
 
     def remove_folder(self, id: InstanceId) -> None:
-        for place in self._places_on_host():
-            folder = _folder_in(place, id)
-            for tree in (folder, draft_of(folder), _leaving(folder)):
-                remove_tree(tree)
-
-    def _places_on_host(self) -> list[Path]:
-        return [self._on_host, *sorted(self._on_host.glob("with-*"))]
+        folder = _folder_in(self._on_host, id)
+        for tree in (folder, draft_of(folder), _leaving(folder)):
+            remove_tree(tree)
 
     def _ensure(self, folder: Path) -> Path:
         ensure_folder(self._state_dir, parents=True)

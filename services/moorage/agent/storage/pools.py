@@ -140,9 +140,6 @@ class HostStorage:
     async def read_seed(self, id: InstanceId) -> CloudInit | None:
         return await self.on_guest(id, lambda: self.guests.read_seed(id))
 
-    async def park_guest_files(self, id: InstanceId, volume: VolumeId) -> None:
-        await self.on_guest(id, lambda: self.guests.park_folder(id, volume))
-
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         await self.on_guest(id, lambda: self.guests.remove_seed(id))
         if not only_seed:

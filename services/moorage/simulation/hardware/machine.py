@@ -160,7 +160,6 @@ class SimMachine:
         if notes:
             hardware.notebook = None
             hardware.files.guests.clear()
-            hardware.files.parked.clear()
             hardware.files.seeds.clear()
             hardware.files.seed_facts.clear()
         self._kept.save()

@@ -50,8 +50,6 @@ class SimFiles(Struct, omit_defaults=True):
     """By the path of their folder."""
     guests: dict[str, str] = {}
     """The guests' folders that lie on the host."""
-    parked: dict[str, VolumeId] = {}
-    """Those of them that go with a volume."""
     seeds: dict[str, CloudInit] = {}
     """By path."""
     seed_facts: dict[str, SeedFacts] = {}
@@ -121,9 +119,6 @@ class SimStorage:
 
     async def delete(self, volume: DesiredVolume) -> None:
         folder = self._folder(volume)
-        for guest in [guest for guest, id in self.local.parked.items() if id == volume.id]:
-            self._remove_folder(guest)
-            self._saved()
         self._obey_refusal("delete")
         if self._files_of(volume.pool).volumes.pop(folder, None):
             self._save(volume.pool)
@@ -173,8 +168,6 @@ class SimStorage:
                     self._save(pool)
                     break
             self._save(boot.pool if boot else None)
-        if self.local.parked.pop(guest, None):
-            self._saved()
         if cloud_init is not None and not await self.has_seed(id, facts.id):
             self.local.seeds[seed] = cloud_init
             self.local.seed_facts[seed] = replace(facts, id=facts.id or id)
@@ -188,16 +181,11 @@ class SimStorage:
         seed = self.seed(id)
         return seed and replace(seed, user_data=seed.user_data or None)
 
-    async def park_guest_files(self, id: InstanceId, volume: VolumeId) -> None:
-        if (guest := _guest_name(id)) in self.local.guests:
-            self.local.parked.setdefault(guest, volume)
-            self._saved()
-
     async def remove_guest_files(self, id: InstanceId, *, only_seed: bool = False) -> None:
         self.local.seeds.pop(self._seed_path(id), None)
         self.local.seed_facts.pop(self._seed_path(id), None)
         if not only_seed:
-            self._remove_folder(_guest_name(id))
+            self.local.guests.pop(_guest_name(id), None)
         self._saved()
 
     def read(self, volume: DesiredVolume) -> SimVolume:
@@ -238,7 +226,6 @@ class SimStorage:
         return self.local.guests.get(_guest_name(id), "")
 
     def write_folder(self, id: InstanceId, contents: str) -> None:
-        self._remove_folder(_guest_name(id))
         self.local.guests[_guest_name(id)] = contents
         self._saved()
 
@@ -246,7 +233,7 @@ class SimStorage:
         """Whether this host sees a disk, a base, a seed or a guest's folder at the path."""
         folder, _, name = path.rpartition("/")
         if folder == self._guests_folder:
-            return name in self.local.guests and name not in self.local.parked
+            return name in self.local.guests
         volume = self.local.volumes.get(folder) or self._shared.volumes.get(folder)
         if volume is None or volume.size_mib is None or volume.pool not in self._pools:
             return path in self.local.seeds or path in self.local.media
@@ -281,14 +268,10 @@ class SimStorage:
     def _take_successor(self, guest: str, disk: DesiredVolume, home: dict[str, str]) -> None:
         volume = self.whole(disk.pool, disk.id)
         if volume and f"next-{guest}" in volume.guests:
-            self._remove_folder(guest)
+            self.local.guests.pop(guest, None)
             home[guest] = volume.guests.pop(f"next-{guest}")
             self._save(disk.pool)
             self._saved()
-
-    def _remove_folder(self, guest: str) -> None:
-        self.local.guests.pop(guest, None)
-        self.local.parked.pop(guest, None)
 
     def _folder(self, volume: DesiredVolume) -> str:
         if volume.pool not in self._pools:
