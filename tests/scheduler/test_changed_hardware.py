@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.agent.errors import NotNow
 from moorage.client import NoCapacity, ResizeInstance
 from tests.harness import GIB, eventually, pool, vm
+from tests.replay.test_resume import deaf_to, is_switch, switch
 from tests.scheduler.changing import hardware_finding, returns, running
 from tests.scheduler.moving import add_hosts, runs_on, says
 from tests.scheduler.test_moves import contents, local, shared, write
@@ -210,3 +211,38 @@ async def test_no_stop_ends_a_move_whose_target_lost_the_disks_too(cell):
 
     assert reply["error"]["code"] == "busy"
     assert contents(old) == ["precious"] * 2
+
+
+async def test_nor_does_one_that_was_accepted_before_the_loss_was_known(cell):
+    old = await start_cut_short(cell)
+    await says(cell, "web", "card")
+    await cell.stop_agent("new")
+    cell.machines["new"].storage.local.volumes.clear()
+    await cell.client.stop_instances("web", wait=False)
+
+    await cell.start_agent("new")
+
+    await says(cell, "web", "is missing from")
+    assert (await cell.client.instance("web")).moving_to == "new"
+    assert contents(old) == ["precious"] * 2
+
+
+@pytest.mark.parametrize("lost", ["volumes", "guests"])
+async def test_a_stopped_instance_stays_if_the_target_has_lost_what_it_received(cell, lost):
+    old, new = await add_hosts(cell, "old", "new")
+    await cell.client.create_instances(
+        vm("web", disks_mib=(GIB,), storage="local", host="old", tpm=True)
+    )
+    await cell.client.stop_instances("web")
+    write(old, "precious")
+    with deaf_to(is_switch):
+        await switch(cell, old)
+        await cell.stop_agent("new")
+    getattr(new.storage.local, lost).clear()
+
+    await cell.start_agent("new")
+
+    await cell.instance_reaches("web", lambda web: (web.host, web.moving_to) == ("old", None))
+    await runs_on(cell, "web", "old", "stopped")
+    await cell.client.start_instances("web")
+    assert contents(old) == ["precious"]

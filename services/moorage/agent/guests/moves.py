@@ -12,12 +12,14 @@ from moorage.agent.guests.steps import Guests, Step
 from moorage.agent.notes import Notes, Part, Run
 from moorage.agent.ports import Machine, Pulse
 from moorage.agent.workers import Found
+from moorage.domain.guests.claims import ClaimStatus
 from moorage.domain.guests.moves import Handover
 from moorage.domain.guests.transfers import TargetPaths
 from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import DesiredClaim, DesiredMove
 
 _LOOK_EVERY_S = 1.0
+_RETRY_S = 5.0
 _RESTARTED = "it went down during its live move, and was started again"
 
 log = structlog.get_logger()
@@ -46,7 +48,10 @@ class Moves:
         if move.task == "starting":
             if move.live and await self._transfers.is_migrating(claim.instance):
                 return Found(claim.status, _LOOK_EVERY_S)
-            return await self._guests.step(claim, if_started=_RESTARTED if move.live else "")
+            found = await self._guests.step(claim, if_started=_RESTARTED if move.live else "")
+            if found.status and found.status.state == "stopped":
+                return await self._find_loss(claim, found.status) or found
+            return found
         if move.task is None:
             return Found(claim.status)
         part = self._notes.pages.parts.get(claim.instance)
@@ -72,6 +77,24 @@ class Moves:
             self._note_down_for_the_move(claim)
         await self._note(claim, Part(move.number, handover))
         return Found(replace(claim.status, handover=handover, paused=None))
+
+    async def _find_loss(self, claim: DesiredClaim, status: ClaimStatus) -> Step | None:
+        """`stopped` ends the move, and the source then deletes its copies. No start has shown that
+        this host still has its own."""
+        on_host = not any(disk.boot and is_shared(disk.volume.pool) for disk in claim.disks)
+        try:
+            for disk in claim.disks:
+                if not is_shared(disk.volume.pool):
+                    await self._storage.open(disk.volume)
+            if claim.has_tpm_state and on_host:
+                await self._devices.rehome_guest_files(claim)
+        except HostError as error:
+            tpm_missing = isinstance(error, GuestFilesMissing)
+            status = replace(status, state="failed", detail=str(error), tpm_missing=tpm_missing)
+            if status.has_run:  # The source's copies are older, so the move cannot go back.
+                status = replace(status, state="pending", order=claim.status.order)
+            return Found(status, _RETRY_S)
+        return None
 
     async def _carry_out(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Handover:
         if move.task == "preparing":
