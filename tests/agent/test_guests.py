@@ -370,6 +370,19 @@ async def test_variables_that_wait_for_a_pool_go_with_their_disk(cell):
     await eventually(lambda: not machine.storage.local.guests)
 
 
+async def test_variables_outlast_that_disk_once_the_guest_is_back(cell):
+    machine = await cell.add_host("node", storage=[pool("local")])
+    await cell.client.create_instances(vm("web", disks_mib=(GIB,)))
+    await cell.client.stop_instances("web", release=True)
+    await cell.client.start_instances("web")
+    await cell.client.detach_volume("web-disk1")
+
+    await cell.client.delete_volume("web-disk1")
+
+    assert machine.storage.inspect() == []
+    assert machine.storage.local.guests
+
+
 async def test_variables_wait_beside_the_next_disk_if_the_firsts_shared_pool_is_away(cell):
     machine = await cell.add_host("node", storage=[pool("nfs", shared=True), pool("local")])
     await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="nfs"))

@@ -2,8 +2,9 @@
 
 import pytest
 
+from moorage.agent.link.exchange import Link
 from moorage.agent.nameplate import read_nameplate
-from moorage.client import Conflict
+from moorage.client import Conflict, Unavailable
 from tests.harness import eventually, vm
 from tests.replay.stories import go_back, resume
 from tests.scheduler.moving import add_hosts, runs_on
@@ -39,7 +40,17 @@ async def test_clone_is_refused_and_reported_and_starts_nothing(cell, old, same_
     await cell.host_reaches("old", lambda host: not host.rival)
 
 
-async def test_clone_does_not_say_that_the_host_lacks_user_data(cell, old, logs):
+class Unheard(Link):
+    async def exchange(self, *report):
+        raise Unavailable("the report is lost")
+
+
+@pytest.mark.parametrize("is_refused_yet", [False, True])
+async def test_clone_does_not_say_that_the_host_lacks_user_data(
+    cell, old, logs, monkeypatch, is_refused_yet
+):
+    if not is_refused_yet:
+        monkeypatch.setattr("moorage.agent.agent.Link", Unheard)
     await cell.clone("old")
     await eventually(lambda: any(line["event"] == "cannot report" for line in logs))
     batch = await cell.client.create_instances(vm("web", user_data="#cloud-config\n{}"))

@@ -101,7 +101,7 @@ class Agent:
         )
         self._leftovers = Leftovers(machine.storage, self._notes)
         self._cloud_init = CloudInitLink(
-            bus, settings.name, machine.storage, lambda: self._is_refused
+            bus, settings.name, machine.storage, lambda: self._is_the_host
         )
         devices = Devices(
             machine,
@@ -142,7 +142,8 @@ class Agent:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._desired: Desired | None = None
         self._unheard = ""
-        self._is_refused = False
+        self._is_the_host = False
+        """The cell has taken a report of this machine, and has not refused it since."""
 
     @property
     def obstacle(self) -> str:
@@ -194,13 +195,13 @@ class Agent:
             except MoorageError as error:
                 log.warning("cannot report", cause=str(error))
                 if isinstance(error, Conflict):  # Another machine is this host.
-                    self._is_refused = True
+                    self._is_the_host = False
                     self._link.forget_desired()
                     self._idle()
                 self._unheard = f"it cannot report: {error}"
                 await asyncio.sleep(next(backoff))
                 continue
-            self._unheard, self._is_refused = "", False
+            self._unheard, self._is_the_host = "", True
             backoff = pauses(0.1, self._settings.heartbeat_s)
             if desired:
                 self._take_up(desired)
@@ -293,6 +294,10 @@ class Agent:
         if volume.deleting and any(map(self._guests.owes_a_stop, former_users)):
             # The cell takes a guest that waits to start for one that is down. It may be up by now.
             return Found(volume.status, _STOP_AWAITED_S)
+        for id in self._leftovers.parked_with(volume.id) if volume.deleting else ():
+            async with self._lock(id):
+                is_back = any(each.instance == id and not each.ended for each in self._claims)
+                await self._leftovers.remove_parked(id, volume.id, is_back=is_back)
         # Growing a disk must not cross its guest's start. Making one may take long, and needs not.
         stored = volume.status.stored
         is_changing = stored and (volume.deleting or stored.size_mib < volume.size_mib)

@@ -73,6 +73,8 @@ class Pages(Struct, kw_only=True):
     cuts: dict[InstanceId, PowerCut] = {}
     leftovers: dict[VolumeId, DesiredVolume] = {}
     """Volumes to remove: failed creations, and those deleted while their pool was gone."""
+    parked: dict[InstanceId, VolumeId] = {}
+    """Released guests whose files may be on the host, and the disk that those belong with."""
     frozen: list[InstanceId] = []
     """The guests that may have been frozen for a snapshot, and are yet to be thawed."""
     gpus: GpuMemory = BLANK

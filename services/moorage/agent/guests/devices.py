@@ -165,16 +165,13 @@ class Devices:
             await self._leftovers.delete(copy)
         if not claim.succeeded:
             claim = self._with_implied_boot_disk(claim)
-        boot = next((d.volume for d in claim.disks if d.boot and d.volume.status.stored), None)
-        if boot is None or claim.deleting:
-            await self._storage.remove_guest_files(claim.instance, only_seed=claim.succeeded)
-            return
-        await self.rescue_guest_files(claim)
-        if not claim.succeeded:
-            # The files are still on the host if the disk is a block device, or its pool is away.
-            # With no claim here, the host will not hear of the instance's deletion.
-            await self._storage.park_guest_files(claim.instance, boot.id)
-        await self._storage.remove_guest_files(claim.instance, only_seed=True)
+        made = (d.volume for d in claim.disks if d.boot and d.volume.status.stored)
+        home = None if claim.deleting else next(made, None)
+        if home:
+            await self.rescue_guest_files(claim)
+        self._leftovers.park(claim.instance, None if claim.succeeded else home)
+        keeps = home is not None or claim.succeeded
+        await self._storage.remove_guest_files(claim.instance, only_seed=keeps)
 
     async def _open(self, disk: DesiredDisk) -> DomainDisk:
         try:

@@ -15,13 +15,12 @@ _TIMEOUT_S = 10
 
 class CloudInitLink:
     def __init__(
-        self, bus: Bus, host: str, storage: Storage, is_refused: Callable[[], bool]
+        self, bus: Bus, host: str, storage: Storage, is_the_host: Callable[[], bool]
     ) -> None:
-        """While this machine `is_refused`, another is the host, and may hold what this lacks."""
         self._bus = bus
         self._host = host
         self._storage = storage
-        self._is_refused = is_refused
+        self._is_the_host = is_the_host
 
     async def fetch(self, instance: InstanceId) -> CloudInit:
         subject = self._bus.subjects.from_host(self._host, "cloud-init")
@@ -37,7 +36,8 @@ class CloudInitLink:
         await responder.answer(subject, FetchCloudInit, self._hand_back)
 
     async def _hand_back(self, request: FetchCloudInit, call: Call) -> CloudInit:
-        lack = Busy if self._is_refused() else NotFound
+        # A clone hears the question too, and the host may hold what the clone lacks.
+        lack = NotFound if self._is_the_host() else Busy
         try:
             held = await self._storage.read_seed(request.instance)
         except (HostError, NotNow) as error:

@@ -1,4 +1,4 @@
-"""What the agent has yet to remove from its pools, and the ledger no longer waits for."""
+"""What the agent has yet to remove from its host, and the ledger no longer waits for."""
 
 import structlog
 from msgspec.structs import replace
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from moorage.agent.errors import PoolUnreachable
 from moorage.agent.notes import Notes
 from moorage.agent.ports import Storage
-from moorage.domain.ids import PoolId, VolumeId
+from moorage.domain.ids import InstanceId, PoolId, VolumeId
 from moorage.domain.storage.volumes import is_shared
 from moorage.messages.reports import DesiredVolume
 
@@ -55,3 +55,22 @@ class Leftovers:
             log.info("will delete the volume if its pool comes back", volume=volume.id)
         else:
             await self.forget(volume)
+
+    def park(self, id: InstanceId, disk: DesiredVolume | None) -> None:
+        """A released guest's files stay on the host if their disk is a block device, or its pool
+        is away. The host will not hear of the instance again, so they go when the disk does."""
+        self._notes.pages.parked.pop(id, None)
+        if disk and not is_shared(disk.pool):
+            self._notes.pages.parked[id] = disk.id
+
+    def parked_with(self, volume: VolumeId) -> list[InstanceId]:
+        return [id for id, disk in self._notes.pages.parked.items() if disk == volume]
+
+    async def remove_parked(self, id: InstanceId, volume: VolumeId, *, is_back: bool) -> None:
+        """The caller holds the instance's lock."""
+        pages = self._notes.pages
+        if pages.parked.get(id) == volume:
+            if not (is_back or id in pages.runs):
+                await self._storage.remove_guest_files(id)
+            del pages.parked[id]
+            await self._notes.save()
