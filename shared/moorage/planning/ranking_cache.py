@@ -5,9 +5,12 @@ All of it follows from the cell's state: forgetting it, at any time, changes no 
 """
 
 import bisect
+import heapq
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +21,8 @@ from moorage.domain.reasons import Exclusion
 from moorage.planning.filters import Filter, first_failed
 from moorage.state.cell import Cell
 from moorage.state.mix import Mix
-from moorage.state.table import Index, Table
+from moorage.state.rooms import Alike
+from moorage.state.table import Table
 
 Rank = tuple[Any, ...]
 Value = TypeVar("Value", bound=Hashable)
@@ -30,21 +34,21 @@ _MOST_ENTRIES = 1_000_000
 
 
 class _Verdicts(ABC, Generic[Value]):
-    """What a judge makes of each host's room. Hosts of which it makes nothing are left out."""
+    """What a judge makes of each room. Rooms of which it makes nothing are left out."""
 
     def __init__(self, judge: Callable[[Room], Value | None]) -> None:
         self._judge = judge
         self._mark = 0
 
     def catch_up(self, cell: Cell) -> None:
-        rooms, mark = cell.rooms.changed_since(self._mark)
+        judge, mark = self._judge, cell.rooms.mark()
         # The judge may raise, so nothing changes until it has seen all.
-        values = {room: self._judge(room) if room else None for room in set(rooms.values())}
+        new = cell.rooms.new_since(self._mark)
+        self._add([(value, hosts) for room, hosts in new if (value := judge(room))])
         self._mark = mark
-        self._update(zip(rooms, map(values.__getitem__, rooms.values()), strict=True))
 
     @abstractmethod
-    def _update(self, values: Iterable[tuple[HostName, Value | None]]) -> None: ...
+    def _add(self, judged: Iterable[tuple[Value, Alike]]) -> None: ...
 
 
 class _Groups(_Verdicts[Value]):
@@ -52,16 +56,18 @@ class _Groups(_Verdicts[Value]):
 
     def __init__(self, judge: Callable[[Room], Value | None]) -> None:
         super().__init__(judge)
-        self.hosts: Index[Value, HostName] = Index()
-        self._of: dict[HostName, Value] = {}
+        self._with: defaultdict[Value, list[Alike]] = defaultdict(list)
 
-    def _update(self, values: Iterable[tuple[HostName, Value | None]]) -> None:
-        for host, value in values:
-            if old := self._of.pop(host, None):
-                self.hosts.remove(host, old)
-            if value:
-                self._of[host] = value
-                self.hosts.add(host, value)
+    def hosts(self) -> dict[Value, list[HostName]]:
+        for lists in self._with.values():
+            lists[:] = filter(None, lists)
+        return {
+            value: [*chain.from_iterable(lists)] for value, lists in self._with.items() if lists
+        }
+
+    def _add(self, judged: Iterable[tuple[Value, Alike]]) -> None:
+        for value, hosts in judged:
+            self._with[value].append(hosts)
 
 
 class _Ranking(_Verdicts[Rank]):
@@ -69,25 +75,39 @@ class _Ranking(_Verdicts[Rank]):
 
     def __init__(self, judge: Callable[[Room], Rank | None]) -> None:
         super().__init__(judge)
-        self._of: dict[HostName, Rank] = {}
-        self._order: list[Rank] = []
-        """Each rank ends in its host's name. Flat tuples compare faster than nested ones."""
+        self._order: list[tuple[Rank, HostName, Alike]] = []
+        """With the first host of each list as it was then: none that it has now comes before."""
+        self._sweep_at = 0
 
     def __iter__(self) -> Iterator[HostName]:
-        return map(itemgetter(-1), self._order)
+        """Merges the lists, and begins each only when its turn may have come."""
+        begun: list[tuple[Rank, HostName, Iterator[HostName]]] = []
+        for rank, first, hosts in self._order:
+            if hosts:
+                while begun and begun[0][:2] <= (rank, first):
+                    yield _take_first(begun)
+                rest = iter(hosts)
+                heapq.heappush(begun, (rank, next(rest), rest))
+        while begun:
+            yield _take_first(begun)
 
-    def _update(self, values: Iterable[tuple[HostName, Rank | None]]) -> None:
-        of, order = self._of, self._order
-        if not of:
-            of.update({host: (*rank, host) for host, rank in values if rank})
-            order += sorted(of.values())
-            return
-        for host, rank in values:
-            if old := of.pop(host, None):
-                del order[bisect.bisect_left(order, old)]
-            if rank:
-                of[host] = entry = (*rank, host)
-                bisect.insort(order, entry)
+    def _add(self, judged: Iterable[tuple[Rank, Alike]]) -> None:
+        order = self._order
+        for rank, hosts in judged:
+            bisect.insort(order, (rank, hosts[0], hosts))
+        # Lists empty without a word. Most are at the front, since the best rooms are taken first.
+        if len(order) > self._sweep_at:
+            order[:] = filter(itemgetter(2), order)
+            self._sweep_at = len(order) * 5 // 4
+        while order and not order[0][2]:
+            del order[0]
+
+
+def _take_first(begun: list[tuple[Rank, HostName, Iterator[HostName]]]) -> HostName:
+    rank, host, rest = heapq.heappop(begun)
+    if following := next(rest, None):
+        heapq.heappush(begun, (rank, following, rest))
+    return host
 
 
 class Admission(dict[HostName, Exclusion | None]):
@@ -112,11 +132,11 @@ class Admission(dict[HostName, Exclusion | None]):
 
 def hosts_by(
     cell: Cell, judge: Callable[..., Value | None], *kind: Hashable
-) -> Index[Value, HostName]:
+) -> dict[Value, list[HostName]]:
     """The hosts by `judge(*kind, room)`, which must depend on nothing else."""
     found = _recall(cell, _key(judge, kind), kind, lambda: _Groups(partial(judge, *kind)))
     found.catch_up(cell)
-    return found.hosts
+    return found.hosts()
 
 
 def ranking(cell: Cell, judge: Callable[..., Rank | None], *kind: Hashable) -> Iterator[HostName]:

@@ -1,7 +1,8 @@
-"""Each host's room, worked out only when asked for, and the order in which rooms have changed."""
+"""Each host's room, worked out only when asked for, and the hosts that have each room."""
 
+import bisect
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from moorage.domain.fleet.hosts import Host
@@ -10,8 +11,9 @@ from moorage.domain.guests.claims import Claim
 from moorage.domain.ids import HostName
 from moorage.state.table import Table
 
-_CHANGES_A_HOST = 8
-"""Whoever is further behind than this may as well look at every host."""
+Alike = list[HostName]
+"""The hosts that have one room, by name. The list follows the cell, but no host ever joins at its
+front, and once empty it stays so. So whoever keeps it need not be told of its changes."""
 
 
 class Rooms:
@@ -25,8 +27,9 @@ class Rooms:
         self._of_host: dict[HostName, Room | None] = {}
         self._stale: dict[HostName, dict[Footprint, int] | None] = {}
         """How many claims have come or gone since a room was worked out; None if more changed."""
-        self._changes = 0
-        self._last_changed: list[HostName] = []
+        self._alike: dict[Room, tuple[int, Alike]] = {}
+        """With their numbers, the newest last."""
+        self._last_number = 0
 
     def __getitem__(self, host: HostName) -> Room:
         if host in self._stale:
@@ -35,15 +38,18 @@ class Rooms:
             raise KeyError(host)
         return room
 
-    def changed_since(self, mark: int) -> tuple[Mapping[HostName, Room | None], int]:
-        """At least the rooms that have changed, in no order that anything may rely on, and the mark
-        to ask with next time. The mark 0 gives all. A host that has gone has no room."""
-        while self._stale:
-            self._refresh(*self._stale.popitem())
-        first = len(self._last_changed) - (self._changes - mark)
-        if first <= 0:
-            return self._of_host, self._changes
-        return {host: self._of_host[host] for host in self._last_changed[first:]}, self._changes
+    def mark(self) -> int:
+        """Work out all rooms, and return what stands for this moment."""
+        for name in sorted(self._stale):  # In any other order, more lists would be begun.
+            self._refresh(name, self._stale.pop(name))
+        return self._last_number
+
+    def new_since(self, mark: int) -> Iterator[tuple[Room, Alike]]:
+        """The lists that were begun since then, and still have hosts. The mark 0 gives all."""
+        for room, (number, hosts) in reversed(self._alike.items()):
+            if number <= mark:
+                return
+            yield room, hosts
 
     def invalidate(self, host: HostName) -> None:
         self._stale[host] = None
@@ -69,7 +75,23 @@ class Rooms:
             return
         if room != before:
             self._of_host[name] = room
-            self._changes += 1
-            self._last_changed.append(name)
-            if len(self._last_changed) > 2 * _CHANGES_A_HOST * len(self._of_host):
-                del self._last_changed[: len(self._last_changed) // 2]
+            if before:
+                self._leave(name, before)
+            if room:
+                self._join(name, room)
+
+    def _leave(self, name: HostName, room: Room) -> None:
+        _, hosts = self._alike[room]
+        del hosts[bisect.bisect_left(hosts, name)]
+        if not hosts:
+            del self._alike[room]
+
+    def _join(self, name: HostName, room: Room) -> None:
+        _, hosts = self._alike.get(room, (0, []))
+        if hosts and hosts[0] < name:
+            bisect.insort(hosts, name)
+            return
+        self._last_number += 1
+        self._alike.pop(room, None)
+        self._alike[room] = self._last_number, [name, *hosts]
+        hosts.clear()

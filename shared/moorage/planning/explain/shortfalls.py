@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 from moorage.domain.fleet.hosts import Host
@@ -28,22 +29,22 @@ class Shortfall(NamedTuple):
     why: Exclusion
 
 
-Misses = dict[Shortfall, set[HostName]]
+Misses = dict[Shortfall, list[HostName]]
 
 
 def shortfalls(trial: Trial) -> Misses:
     """Of the hosts that the filters admit, those that take no further member."""
-    admitted, misses = trial.admission.admitted, defaultdict[Shortfall, set[HostName]](set)
+    admitted, removed = trial.admission.admitted, trial.admission.removed
+    misses = defaultdict[Shortfall, list[HostName]](list)
     if not trial.group:  # Most hosts are then settled by their room alone, as the cell has it.
-        by_room = hosts_by(trial.cell, _shortage, trial.shape)
-        for lack in by_room.terms():
-            if hosts := set(by_room[lack]).difference(trial.admission.removed):
+        for lack, alike in hosts_by(trial.cell, _shortage, trial.shape).items():
+            if hosts := [*filterfalse(removed.__contains__, alike)] if removed else alike:
                 misses[lack] = hosts
     if sum(map(len, misses.values())) < len(admitted):
         placed = Counter(placement.host for placement in trial.placements)
         for name in set(admitted).difference(*misses.values()):
             if miss := _shortfall(trial, trial.cell.hosts[name]):
-                misses[miss._replace(fewer_members=-placed[name])].add(name)
+                misses[miss._replace(fewer_members=-placed[name])].append(name)
     return misses
 
 
