@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from moorage.agent.errors import NotNow
 from moorage.client import NoCapacity, ResizeInstance
+from moorage.messages.events import ClaimObserved
 from tests.harness import GIB, eventually, pool, vm
 from tests.replay.test_resume import deaf_to, is_switch, switch
 from tests.scheduler.changing import hardware_finding, returns, running
-from tests.scheduler.moving import add_hosts, runs_on, says
+from tests.scheduler.moving import add_hosts, lose, recorded, runs_on, says
 from tests.scheduler.test_moves import contents, local, shared, write
 
 HALF = {"cpus": 32, "memory_mib": 128 * GIB}
@@ -227,8 +228,13 @@ async def test_nor_does_one_that_was_accepted_before_the_loss_was_known(cell):
     assert contents(old) == ["precious"] * 2
 
 
+def has_failed(observations):
+    return any(each.status.state == "failed" for each in observations)
+
+
+@pytest.mark.parametrize("is_fenced", [False, True])
 @pytest.mark.parametrize("lost", ["volumes", "guests"])
-async def test_a_stopped_instance_stays_if_the_target_has_lost_what_it_received(cell, lost):
+async def test_a_stopped_instance_stays_if_the_target_loses_what_it_received(cell, lost, is_fenced):
     old, new = await add_hosts(cell, "old", "new")
     await cell.client.create_instances(
         vm("web", disks_mib=(GIB,), storage="local", host="old", tpm=True)
@@ -239,8 +245,13 @@ async def test_a_stopped_instance_stays_if_the_target_has_lost_what_it_received(
         await switch(cell, old)
         await cell.stop_agent("new")
     getattr(new.storage.local, lost).clear()
+    if is_fenced:
+        await lose(cell, "old")
 
     await cell.start_agent("new")
+    if is_fenced:
+        await eventually(lambda: recorded(cell, ClaimObserved), holds=has_failed)
+        await cell.start_agent("old")
 
     await cell.instance_reaches("web", lambda web: (web.host, web.moving_to) == ("old", None))
     await runs_on(cell, "web", "old", "stopped")

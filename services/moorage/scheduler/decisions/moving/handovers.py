@@ -25,6 +25,7 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
+from moorage.state.mismatches import missing_disks
 
 
 def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -113,10 +114,15 @@ def _after_the_switch(
         yield e.MoveFinished(instance.id)
     elif of_source == "ready":
         yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
-    elif of_source == "fenced":
+    elif of_source == "fenced" and not (source.copies and _target_lacks_disks(cell, instance)):
         yield e.MoveFinished(instance.id)
         if not instance.keeps_its_claim_on_failure:
             yield e.StartFailed(instance.id, target.epoch)
+
+
+def _target_lacks_disks(cell: Cell, instance: Instance) -> bool:
+    """It has failed. A stopped guest fails for nothing else, perhaps before its volumes say so."""
+    return instance.order.action == "stop" or bool(missing_disks(cell, instance))
 
 
 def _said(claim: Claim, move: Move) -> Handover | None:
