@@ -383,6 +383,27 @@ async def test_variables_outlast_that_disk_once_the_guest_is_back(cell):
     assert machine.storage.local.guests
 
 
+async def test_tpm_state_outlasts_a_boot_disk_that_it_never_reached(cell):
+    machine = await cell.add_host("node", storage=[pool("local"), pool("other")])
+    await cell.add_image()
+    await cell.client.create_instances(vm("web", image="tiny", storage="local", tpm=True))
+    await cell.client.create_volume(volume("rescue", storage="other"))
+    await cell.client.stop_instances("web")
+    await cell.client.attach_volume("rescue", "web", boot=True)
+    pools, _ = await machine.storage.probe()
+    await cell.stop_agent("node")
+    machine.storage.refit([each for each in pools if each.name == "local"])
+    await cell.start_agent("node")
+    await cell.client.stop_instances("web", release=True)
+
+    await cell.client.detach_volume("rescue")
+    await cell.client.delete_volume("rescue")
+
+    await cell.client.attach_volume("web-boot", "web", boot=True)
+    await cell.client.start_instances("web", wait=False)
+    await cell.instance_reaches("web", lambda web: web.state == "running")
+
+
 async def test_variables_wait_beside_the_next_disk_if_the_firsts_shared_pool_is_away(cell):
     machine = await cell.add_host("node", storage=[pool("nfs", shared=True), pool("local")])
     await cell.client.create_instances(vm("web", disks_mib=(GIB,), storage="nfs"))

@@ -169,7 +169,9 @@ class Devices:
         home = None if claim.deleting else next(made, None)
         if home:
             await self.rescue_guest_files(claim)
-        self._leftovers.park(claim.instance, None if claim.succeeded else home)
+        # A TPM's state cannot be made again, and the instance may outlive the disk.
+        goes_with_disk = not (claim.succeeded or claim.platform.tpm)
+        self._leftovers.park(claim.instance, home if goes_with_disk else None)
         keeps = home is not None or claim.succeeded
         await self._storage.remove_guest_files(claim.instance, only_seed=keeps)
 

@@ -57,8 +57,8 @@ class Leftovers:
             await self.forget(volume)
 
     def park(self, id: InstanceId, disk: DesiredVolume | None) -> None:
-        """A released guest's files stay on the host if their disk is a block device, or its pool
-        is away. The host will not hear of the instance again, so they go when the disk does."""
+        """A released guest's UEFI variables stay on the host if their disk is a block device, or
+        its pool is away. The host may not hear of the instance again, so they go with the disk."""
         self._notes.pages.parked.pop(id, None)
         if disk and not is_shared(disk.pool):
             self._notes.pages.parked[id] = disk.id
