@@ -214,7 +214,7 @@ async def test_no_stop_ends_a_move_whose_target_lost_the_disks_too(cell):
     assert contents(old) == ["precious"] * 2
 
 
-async def test_nor_does_one_that_was_accepted_before_the_loss_was_known(cell):
+async def test_a_stop_that_came_before_the_disks_were_missed_ends_no_move(cell):
     old = await start_cut_short(cell)
     await says(cell, "web", "card")
     await cell.stop_agent("new")

@@ -95,7 +95,7 @@ class _Ranking(_Verdicts[Rank]):
         order = self._order
         for rank, hosts in judged:
             bisect.insort(order, (rank, hosts[0], hosts))
-        # Lists empty without a word. Most are at the front, since the best rooms are taken first.
+        # Drop the lists that have emptied. Most are at the front: the best rooms are taken first.
         if len(order) > self._sweep_at:
             order[:] = filter(itemgetter(2), order)
             self._sweep_at = len(order) * 5 // 4

@@ -172,6 +172,7 @@ class Devices:
         # A TPM's state cannot be made again, and the instance may outlive the disk.
         goes_with_disk = not (claim.succeeded or claim.platform.tpm)
         self._leftovers.park(claim.instance, home if goes_with_disk else None)
+        # A block device has no room beside it, so what belongs with one stays on the host.
         keeps = home is not None or claim.succeeded
         await self._storage.remove_guest_files(claim.instance, only_seed=keeps)
 
