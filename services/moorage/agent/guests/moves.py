@@ -49,7 +49,7 @@ class Moves:
             if move.live and await self._transfers.is_migrating(claim.instance):
                 return Found(claim.status, _LOOK_EVERY_S)
             found = await self._guests.step(claim, if_started=_RESTARTED if move.live else "")
-            if found.status and found.status.state == "stopped":
+            if found.status and found.status.state in ("stopped", "failed"):
                 return await self._find_loss(claim, found.status) or found
             return found
         if move.task is None:
@@ -79,8 +79,8 @@ class Moves:
         return Found(replace(claim.status, handover=handover, paused=None))
 
     async def _find_loss(self, claim: DesiredClaim, status: ClaimStatus) -> Step | None:
-        """`stopped` ends the move, and the source then deletes its copies. No start has shown that
-        this host still has its own."""
+        """The source deletes its copies when the move ends. No running guest shows that this host
+        still has its own."""
         on_host = not any(disk.boot and is_shared(disk.volume.pool) for disk in claim.disks)
         try:
             for disk in claim.disks:
@@ -89,11 +89,8 @@ class Moves:
             if claim.has_tpm_state and on_host:
                 await self._devices.rehome_guest_files(claim)
         except HostError as error:
-            tpm_missing = isinstance(error, GuestFilesMissing)
-            status = replace(status, state="failed", detail=str(error), tpm_missing=tpm_missing)
-            if status.has_run:  # The source's copies are older, so the move cannot go back.
-                status = replace(status, state="pending", order=claim.status.order)
-            return Found(status, _RETRY_S)
+            lost = replace(status, state="failed", detail=str(error), copy_lost=True)
+            return Found(replace(lost, tpm_missing=isinstance(error, GuestFilesMissing)), _RETRY_S)
         return None
 
     async def _carry_out(self, claim: DesiredClaim, move: DesiredMove, pulse: Pulse) -> Handover:

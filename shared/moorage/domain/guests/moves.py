@@ -29,6 +29,7 @@ class Move(Struct, frozen=True, kw_only=True):
     live: bool
     phase: MovePhase = "preparing"
     cancelled: bool = False
+    """After the switch, this is consent to lose what the guest has written on the target."""
     grace_s: float | None = None
 
     @property

@@ -73,7 +73,8 @@ def instance_view(cell: Cell, instance: Instance) -> InstanceView:
     state = shown_state(cell, instance)
     gpus = _gpu_views(cell, instance, claim) if claim else ()
     causes = [f"{failure.host}: {failure.cause}" for failure in instance.failures]
-    is_current = claim and (claim.status.state != "failed" or instance.phase is Phase.FAILED)
+    shows_failure = instance.phase is Phase.FAILED or (instance.move and instance.move.is_switched)
+    is_current = claim and (claim.status.state != "failed" or shows_failure)
     said = _host_says(claim) if claim and is_current else ""
     pause, cut_after_s = pause_of(cell, instance), instance.power_cut_after_s
     wait, copying = wait_of(cell, instance), progress_of(cell, instance)

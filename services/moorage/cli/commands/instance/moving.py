@@ -130,8 +130,8 @@ async def evacuate(
     """Give up an instance's disks that are on its fenced host, or are missing.
 
     It also lets a guest whose TPM state is lost start with a blank TPM. If the target of a move
-    died as it started the guest, this goes back to the source's copy, and loses only what was
-    written since.
+    died or lost its copy as it started the guest, this goes back to the source's copy, and loses
+    only what was written since.
 
     Parameters
     ----------

@@ -125,7 +125,8 @@ def evacuate_with_loss(
     instance = cell.instance(command.name, command.project)
     claim = instance.claim
     if has_losses(cell, instance):
-        yield from accept_losses(cell, instance, context)
+        is_switched = instance.move and instance.move.is_switched
+        yield from _turn_back(instance) if is_switched else accept_losses(cell, instance, context)
         return
     if claim is None:
         raise Conflict(f"{instance.name} is {instance.phase}, and on no host that it could leave")
@@ -153,6 +154,14 @@ def evacuate_with_loss(
     yield from making_way
     require_no_namesake(cell, remade, placement)
     yield from place_again(instance, placement, remade, loss_accepted=True)
+
+
+def _turn_back(instance: Instance) -> Iterator[e.Event]:
+    """The source still has the files that the target has lost. The target keeps trying to start the
+    guest, so the move is given up only once it has heard of the stop."""
+    yield e.EvacuationOrdered(instance.id, instance.name)
+    yield e.PowerOrdered(instance.id, instance.name, "stop")
+    yield e.MoveCancelled(instance.id, instance.name)
 
 
 def _is_fenced(cell: Cell, host: HostName) -> bool:

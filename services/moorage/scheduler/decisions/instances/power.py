@@ -25,6 +25,7 @@ from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.scheduler.decisions.moving.advice import Refusal
 from moorage.scheduler.decisions.moving.handovers import interrupted
 from moorage.scheduler.decisions.placing.changed_hosts import (
+    has_losses,
     require_startable,
     require_tpm_state,
     retry_failed_disks,
@@ -37,7 +38,6 @@ from moorage.scheduler.decisions.placing.released import (
 from moorage.scheduler.decisions.queueing.queue import refused, wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
-from moorage.state.mismatches import missing_disks
 from moorage.state.sharing.quotas import excess_of, has_quota, to_start
 
 
@@ -135,8 +135,16 @@ def _ends_a_stuck_move(cell: Cell, instance: Instance, *, force: bool) -> bool:
         return False
     if (status := claim.status).holdup:
         return force
-    is_intact = cell.hosts[claim.host].state == "ready" and not missing_disks(cell, instance)
-    return instance.move.is_switched and status.is_waiting and status.can_run_again and is_intact
+    if not (instance.move.is_switched and status.has_run):
+        return False
+    if has_losses(cell, instance):
+        raise Conflict(
+            f"{instance.name} is moving, and has run on {claim.host}, which has since lost a disk "
+            "or its TPM state; put that back, or return to the files as they were before the move "
+            f"with `moorage instance evacuate {as_arguments(instance.full_name)} "
+            "--accept-data-loss`"
+        )
+    return status.is_waiting and cell.hosts[claim.host].state == "ready"
 
 
 def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> Iterator[Event]:

@@ -2,7 +2,8 @@
 
 Two rules keep the guest from running twice. The instance is switched to the target only when the
 source has said that the guest no longer runs there, or is fenced. And once the target may have
-started it, the source gets it back only if the target says that it did not, or is fenced.
+started it, the source gets it back only if the target says that it did not or has stopped it, or
+is fenced.
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,6 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
-from moorage.state.mismatches import missing_disks
 
 
 def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -37,7 +37,7 @@ def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
     if source is None or target is None or source.role in TOMBSTONES or target.role in TOMBSTONES:
         step = interrupted(instance, move, Deleted() if instance.deleting else GuestDown())
     elif move.is_switched:
-        yield from _after_the_switch(cell, instance, source, target)
+        yield from _after_the_switch(cell, instance, move, source, target)
         return
     elif move.is_in_flight:
         step = _while_migrating(cell, instance, source)
@@ -101,7 +101,7 @@ def _while_migrating(cell: Cell, instance: Instance, source: Claim) -> e.Event |
 
 
 def _after_the_switch(
-    cell: Cell, instance: Instance, source: Claim, target: Claim
+    cell: Cell, instance: Instance, move: Move, source: Claim, target: Claim
 ) -> Iterator[e.Event]:
     """A local disk has two copies now. The copy on the only live host is never the one dropped."""
     status = target.status
@@ -110,19 +110,18 @@ def _after_the_switch(
         # It may have run there, and now waits for hardware. Only then can it be moved on.
         if (status.can_run_again or "fenced" in (of_source, of_target)) and not source.copies:
             yield e.MoveFinished(instance.id)
+    elif status.copy_lost:
+        # If the guest has run on the target, the source's copy is older, and so needs consent.
+        if move.cancelled or (of_source == "ready" and not status.has_run):
+            yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
     elif status.state != "failed" or status.has_run:
         yield e.MoveFinished(instance.id)
     elif of_source == "ready":
         yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
-    elif of_source == "fenced" and not (source.copies and _target_lacks_disks(cell, instance)):
+    elif of_source == "fenced":
         yield e.MoveFinished(instance.id)
         if not instance.keeps_its_claim_on_failure:
             yield e.StartFailed(instance.id, target.epoch)
-
-
-def _target_lacks_disks(cell: Cell, instance: Instance) -> bool:
-    """It has failed. A stopped guest fails for nothing else, perhaps before its volumes say so."""
-    return instance.order.action == "stop" or bool(missing_disks(cell, instance))
 
 
 def _said(claim: Claim, move: Move) -> Handover | None:

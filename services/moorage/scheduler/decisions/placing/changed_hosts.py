@@ -62,7 +62,8 @@ def has_losses(cell: Cell, instance: Instance) -> bool:
     claim = instance.claim
     if claim and cell.hosts[claim.host].state != "ready":
         return False
-    return bool(missing_disks(cell, instance) or (claim and claim.status.tpm_missing))
+    is_reported = claim and (claim.status.tpm_missing or claim.status.copy_lost)
+    return bool(is_reported or missing_disks(cell, instance))
 
 
 def accept_losses(cell: Cell, instance: Instance, context: Context) -> Iterator[e.Event]:
