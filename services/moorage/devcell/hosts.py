@@ -15,6 +15,7 @@ import uvloop
 from moorage.bus.connection import Bus, connect
 from moorage.bus.responder import Call, responding
 from moorage.devcell.rack import RackedHost
+from moorage.devcell.refits import refitted
 from moorage.domain.errors import Conflict, MoorageError, NotFound, quoted, suggestion
 from moorage.domain.names import require_name
 from moorage.messages.queries import Show
@@ -35,7 +36,7 @@ from moorage.simulation.controls import (
     Switches,
     Wipe,
 )
-from moorage.simulation.fleet import Fleet, read_fleet, refitted
+from moorage.simulation.fleet import Fleet, read_fleet
 from moorage.simulation.hardware.machine import SharedPools, SimMachine, clone_of, with_clones
 
 _LOOK_EVERY_S = 0.01

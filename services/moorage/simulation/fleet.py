@@ -3,20 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct
 
 from moorage.agent.gpus.discovery import in_sets
 from moorage.agent.gpus.settings import GpuSettings, WholeCard
 from moorage.agent.settings import HostSettings
 from moorage.config.documents import convert, read_document
-from moorage.domain.errors import NotFound, quoted
 from moorage.domain.fleet.abilities import ABILITIES
 from moorage.domain.fleet.hosts import Inventory, Resource
 from moorage.domain.gpus.cards import Card, profile_key
 from moorage.domain.gpus.catalogue import gpu_attributes, whole_card
 from moorage.domain.ids import CardId, HostName
 from moorage.domain.storage.volumes import Pool
-from moorage.simulation.controls import Refit
 from moorage.simulation.fleet_file import FleetFile, GpuEntry, HostEntry
 from moorage.simulation.hardware.cards import Mode, SimCard, numbered, partitionable, with_mig_types
 
@@ -55,31 +53,6 @@ def read_fleet(path: Path | str) -> Fleet:
 
 def parse_fleet(mapping: Mapping[str, object]) -> Fleet:
     return _expand(convert(mapping, FleetFile))
-
-
-def refitted(file: FleetFile, refit: Refit) -> FleetHost:
-    """A host of the file with other hardware, which is checked as the file's own was."""
-    entry = next((entry for entry in file.hosts if refit.name in entry.names), None)
-    if entry is None:
-        raise NotFound(f"{refit.name} is not in the fleet file, so it cannot be refitted")
-    for kind, gone, had in (
-        ("pool", refit.without_pools, [pool.name for pool in entry.storage]),
-        ("network", refit.without_networks, entry.networks),
-    ):
-        if unknown := [name for name in gone if name not in had]:
-            has = ", ".join(had) or "none"
-            raise NotFound(f"{refit.name} has no {kind} {quoted(unknown[0])}; it has {has}")
-    changes = {
-        "name": refit.name,
-        "count": None,
-        "cpus": entry.cpus if refit.cpus is None else refit.cpus,
-        "memory_mib": entry.memory_mib if refit.memory_mib is None else refit.memory_mib,
-        "gpus": entry.gpus if refit.gpus is None else refit.gpus,
-        "storage": [pool for pool in entry.storage if pool.name not in refit.without_pools],
-        "networks": [name for name in entry.networks if name not in refit.without_networks],
-    }
-    hosts = [to_builtins(entry) | to_builtins(changes)]
-    return parse_fleet(to_builtins(file) | {"hosts": hosts}).hosts[0]
 
 
 def _expand(file: FleetFile) -> Fleet:

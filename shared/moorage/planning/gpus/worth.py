@@ -6,6 +6,7 @@ mix counts as if all of the mix asked for it, with its part of the host's CPUs a
 an estimate: it looks at each profile alone, and not at GPU policies or constraints.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from operator import mul
 
@@ -27,9 +28,14 @@ class _Spare(Struct, frozen=True, order=True, cache_hash=True):
     sizes: tuple[Amount, ...]
 
 
-_Prospect = tuple[int, int, int, Amount, Amount]
-"""Of one shape on some cards: its vCPUs and memory, the copies that the cards take, the worth of
-there being room for any, and the worth of each. A plain tuple, for the planner's hottest loop."""
+_Shapes = list[tuple[int, int, int, int, int]]
+"""Those that ask for the same GPUs, the one with the most vCPUs first. Each has its vCPUs, memory
+and weight; and of it and all later ones, the most memory and the whole weight. Plain tuples, for
+the planner's hottest loop."""
+
+_Prospect = tuple[int, Amount, Amount, _Shapes]
+"""Of such shapes on some cards: the copies that the cards take, the worth of there being room for
+any, and the worth of each."""
 
 _Step = tuple[int, int, Amount, _Prospect]
 """A prospect, after three figures of it and all later ones: the most vCPUs and the most memory
@@ -37,21 +43,29 @@ that the copies of any of them need, and their worth if they get that."""
 
 
 def worth(mix: Mix, room: Room) -> Amount:
+    """Both loops stop where only the cards limit the rest."""
     free_vcpus, free_mib = room.vcpus, room.free_mib(pinned=True)
     steps, unasked = _steps(mix, room.cards, room.terms.overhead_mib)
     total = unasked and _worth_unasked(mix, room, unasked)
     for most_vcpus, most_mib, rest, prospect in steps:
-        # Only the cards limit the rest. Stopping here saves 5% of planning a production trace.
         if most_vcpus <= free_vcpus and most_mib <= free_mib:
             return total + rest
-        vcpus, memory_mib, copies, for_any, for_each = prospect
-        # This is min() of three, at a third of its cost.
-        if copies * vcpus > free_vcpus:
-            copies = free_vcpus // vcpus
-        if copies * memory_mib > free_mib:
-            copies = free_mib // memory_mib
-        if copies > 0:
-            total += for_any + copies * for_each
+        copies, for_any, for_each, shapes = prospect
+        vcpus_each, mib_each = free_vcpus // copies, free_mib // copies
+        weight_of_any = weight_of_each = 0
+        for vcpus, mib, weight, most_mib, weights in shapes:
+            if vcpus <= vcpus_each and most_mib <= mib_each:
+                weight_of_any += weights
+                weight_of_each += weights * copies
+                break
+            # This is min() of three, at a third of its cost.
+            fitting = copies if vcpus <= vcpus_each else free_vcpus // vcpus
+            if fitting * mib > free_mib:
+                fitting = free_mib // mib
+            if fitting > 0:
+                weight_of_any += weight
+                weight_of_each += weight * fitting
+        total += weight_of_any * for_any + weight_of_each * for_each
     return total
 
 
@@ -81,16 +95,16 @@ def _steps_of(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_
     """The prospect that needs the most vCPUs comes first."""
     steps, most_mib = [], 0
     rest: Amount = 0
-    for prospect in sorted(_prospects(mix, spares, overhead_mib), key=lambda p: p[0] * p[2]):
-        vcpus, memory_mib, copies, for_any, for_each = prospect
-        most_mib, rest = max(most_mib, copies * memory_mib), rest + for_any + copies * for_each
+    for prospect in sorted(_prospects(mix, spares, overhead_mib), key=lambda p: p[0] * p[3][0][0]):
+        copies, for_any, for_each, shapes = prospect
+        vcpus, _, _, mib, weight = shapes[0]
+        most_mib, rest = max(most_mib, copies * mib), rest + weight * (for_any + copies * for_each)
         steps.append((copies * vcpus, most_mib, rest, prospect))
     return steps[::-1]
 
 
-def _prospects(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_Prospect]:
-    prospects = []
-    for wanted, shapes in _by_gpus(mix):
+def _prospects(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> Iterator[_Prospect]:
+    for wanted, shapes in _by_gpus(mix, overhead_mib):
         copies, sizes, usable = [], [], {}
         for profile, count in wanted:
             places = 0
@@ -102,12 +116,7 @@ def _prospects(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[
             copies.append(places // count)
             sizes.append(share * count)
         if most := min(copies):
-            free, size = sum(usable.values()), sum(sizes)
-            prospects += [
-                (vcpus, memory_mib + overhead_mib, most, weight * free, weight * 2 * size)
-                for vcpus, memory_mib, weight in shapes
-            ]
-    return prospects
+            yield most, sum(usable.values()), 2 * sum(sizes), shapes
 
 
 @lru_cache(maxsize=1 << 14)
@@ -126,12 +135,13 @@ def _profiles(mix: Mix) -> list[str]:
     return list(dict.fromkeys(gpu.profile for shape, _ in mix.weights for gpu in shape.gpus))
 
 
-@lru_cache(maxsize=8)
-def _by_gpus(mix: Mix) -> list[tuple[list[tuple[int, int]], list[tuple[int, int, int]]]]:
-    """For the shapes that ask for the same GPUs: the number and count of each profile, and each
-    shape's vCPUs, memory and weight."""
-    shapes: dict[Gpus, list[tuple[int, int, int]]] = {}
-    for shape, weight in mix.weights:
-        shapes.setdefault(shape.gpus, []).append((shape.vcpus, shape.memory_mib, weight))
+@lru_cache(maxsize=64)
+def _by_gpus(mix: Mix, overhead_mib: int) -> list[tuple[list[tuple[int, int]], _Shapes]]:
+    """For the shapes that ask for the same GPUs, the number and count of each profile."""
+    alike: dict[Gpus, _Shapes] = {}
+    for shape, weight in sorted(mix.weights, key=lambda pair: pair[0].vcpus):
+        shapes, mib = alike.setdefault(shape.gpus, []), shape.memory_mib + overhead_mib
+        most_mib, weights = shapes[0][3:] if shapes else (0, 0)
+        shapes.insert(0, (shape.vcpus, mib, weight, max(most_mib, mib), weights + weight))
     number = _profiles(mix).index
-    return [([(number(g.profile), g.count) for g in gpus], alike) for gpus, alike in shapes.items()]
+    return [([(number(g.profile), g.count) for g in gpus], each) for gpus, each in alike.items()]
