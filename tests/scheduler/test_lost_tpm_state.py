@@ -123,13 +123,31 @@ async def test_guest_whose_host_died_before_its_disk_was_made_gets_its_first_tpm
     await runs_on(cell, "vault", "new")
 
 
-async def test_state_that_a_live_move_never_delivered_is_missed(cell):
+async def lose_a_live_moves_source(cell):
     old, new = await add_hosts(cell, "old", "new")
     await cell.client.create_instances(vm("vault", tpm=True, host="old"))
     old.transfers.takes_s = 600
     await cell.client.move_instance("vault", live=True, wait=False)
     await says(cell, "vault", "live to new: sending")
-
     await lose(cell, "old")
+    await says(cell, "vault", "its TPM state is missing")
+    return old, new
+
+
+async def test_state_that_a_live_move_never_delivered_comes_back_with_its_source(cell):
+    old, _ = await lose_a_live_moves_source(cell)
+
+    await cell.start_agent("old")
+
+    await runs_on(cell, "vault", "old")
+    assert old.storage.local.guests
+
+
+async def test_state_that_a_live_move_never_delivered_is_missed(cell):
+    _, new = await lose_a_live_moves_source(cell)
+
+    await cell.client.evacuate_instance("vault", accept_data_loss=True, wait=False)
+    await runs_on(cell, "vault", "new", "stopped")
+    await cell.client.start_instances("vault", wait=False)
 
     await waits_until_the_loss_is_accepted(cell, new.storage.local.guests)

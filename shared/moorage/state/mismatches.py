@@ -43,6 +43,16 @@ def missing_disks(cell: Cell, instance: Instance) -> list[Volume]:
     return [volume for volume in volumes if why_missing(cell, volume)]
 
 
+def target_lacks_copy(cell: Cell, instance: Instance) -> bool:
+    """Whether a move has switched to a host that has since lost some of what it was sent. An agent
+    of release 0.1 says so only through its pools."""
+    move, target = instance.move, instance.claim
+    if not (move and move.is_switched and target and (source := instance.claim_at(move.source))):
+        return False
+    volumes = (cell.volumes[copy.id] for copy in source.copies)
+    return target.status.copy_lost or any(why_missing(cell, volume) for volume in volumes)
+
+
 def host_lacks(cell: Cell, instance: Instance, claim: Claim) -> list[str]:
     """What keeps the claim's guest from starting there, though it could start on another host."""
     host = cell.hosts[claim.host]

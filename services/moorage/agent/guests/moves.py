@@ -49,8 +49,9 @@ class Moves:
             if move.live and await self._transfers.is_migrating(claim.instance):
                 return Found(claim.status, _LOOK_EVERY_S)
             found = await self._guests.step(claim, if_started=_RESTARTED if move.live else "")
-            if found.status and found.status.state in ("stopped", "failed"):
-                return await self._find_loss(claim, found.status) or found
+            status = found.status
+            if status and (status.is_waiting or status.state in ("stopped", "failed")):
+                return await self._find_loss(claim, status) or found
             return found
         if move.task is None:
             return Found(claim.status)
@@ -81,15 +82,15 @@ class Moves:
     async def _find_loss(self, claim: DesiredClaim, status: ClaimStatus) -> Step | None:
         """The source deletes its copies when the move ends. No running guest shows that this host
         still has its own."""
-        on_host = not any(disk.boot and is_shared(disk.volume.pool) for disk in claim.disks)
         try:
             for disk in claim.disks:
                 if not is_shared(disk.volume.pool):
                     await self._storage.open(disk.volume)
-            if claim.has_tpm_state and on_host:
+            if claim.has_tpm_state and await self._keeps_folder_itself(claim):
                 await self._devices.rehome_guest_files(claim)
         except HostError as error:
-            lost = replace(status, state="failed", detail=str(error), copy_lost=True)
+            state = "pending" if status.is_waiting else "failed"
+            lost = replace(status, state=state, detail=str(error), copy_lost=True)
             return Found(replace(lost, tpm_missing=isinstance(error, GuestFilesMissing)), _RETRY_S)
         return None
 

@@ -120,7 +120,7 @@ def _observe_starts(cell: Cell, host: HostName, report: StartsReport) -> Iterato
 
 
 def _ends_its_claim(instance: Instance, failure: ClaimStatus) -> bool:
-    if instance.keeps_its_claim_on_failure:
+    if instance.keeps_its_claim_on_failure or (instance.move and failure.copy_lost):
         return False
     # A move's target that never got the guest going is the scheduler's to roll back.
     return failure.has_run or not (instance.move and instance.move.is_switched)

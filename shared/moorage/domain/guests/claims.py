@@ -55,7 +55,7 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
     tpm_missing: bool = False
     """The guest has run, and its last start or move found its TPM state gone."""
     copy_lost: bool = False
-    """A move's target has failed, and cannot open a disk or the TPM state that it was sent."""
+    """A move's target cannot open a disk or the TPM state that it was sent."""
     has_empty_seed: bool = False
     """The guest's user data and keys were lost, and it was started without them."""
     paused: PauseCause | None = None

@@ -29,7 +29,7 @@ class Move(Struct, frozen=True, kw_only=True):
     live: bool
     phase: MovePhase = "preparing"
     cancelled: bool = False
-    """After the switch, this is consent to lose what the guest has written on the target."""
+    """It is to be given up. The switch clears this; set again, it accepts the target's losses."""
     grace_s: float | None = None
 
     @property

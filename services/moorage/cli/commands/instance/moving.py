@@ -131,7 +131,7 @@ async def evacuate(
 
     It also lets a guest whose TPM state is lost start with a blank TPM. If the target of a move
     died or lost its copy as it started the guest, this goes back to the source's copy, and loses
-    only what was written since.
+    only what was written since. A live target is never left for a fenced source.
 
     Parameters
     ----------

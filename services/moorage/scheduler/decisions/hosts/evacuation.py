@@ -36,6 +36,7 @@ from moorage.scheduler.decisions.queueing.displacing import displacing
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
+from moorage.state.mismatches import target_lacks_copy
 
 
 def evacuate(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -124,9 +125,11 @@ def evacuate_with_loss(
     """The instance's own local disks start afresh elsewhere. Other local volumes are detached."""
     instance = cell.instance(command.name, command.project)
     claim = instance.claim
+    if claim and cell.hosts[claim.host].state == "ready" and target_lacks_copy(cell, instance):
+        yield from _turn_back(instance)
+        return
     if has_losses(cell, instance):
-        is_switched = instance.move and instance.move.is_switched
-        yield from _turn_back(instance) if is_switched else accept_losses(cell, instance, context)
+        yield from accept_losses(cell, instance, context)
         return
     if claim is None:
         raise Conflict(f"{instance.name} is {instance.phase}, and on no host that it could leave")

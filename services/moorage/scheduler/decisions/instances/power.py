@@ -25,8 +25,8 @@ from moorage.scheduler.decisions.instances.selection import chosen
 from moorage.scheduler.decisions.moving.advice import Refusal
 from moorage.scheduler.decisions.moving.handovers import interrupted
 from moorage.scheduler.decisions.placing.changed_hosts import (
-    has_losses,
     require_startable,
+    require_targets_copy,
     require_tpm_state,
     retry_failed_disks,
 )
@@ -38,6 +38,7 @@ from moorage.scheduler.decisions.placing.released import (
 from moorage.scheduler.decisions.queueing.queue import refused, wait_or_refuse
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.mismatches import target_lacks_copy
 from moorage.state.sharing.quotas import excess_of, has_quota, to_start
 
 
@@ -113,6 +114,7 @@ def _require_lease(instance: Instance, context: Context) -> None:
 def stop(cell: Cell, command: commands.StopInstances, context: Context) -> Iterator[Event]:
     for instance in chosen(cell, command):
         if command.release or not _ends_a_stuck_move(cell, instance, force=command.force):
+            require_targets_copy(cell, instance, "stop")
             instance.require_allowed(Trigger.STOP)
         is_going = instance.claims and (command.release or instance.claim is None)
         if command.grace_s and instance.spec.preemptible and is_going:
@@ -135,16 +137,8 @@ def _ends_a_stuck_move(cell: Cell, instance: Instance, *, force: bool) -> bool:
         return False
     if (status := claim.status).holdup:
         return force
-    if not (instance.move.is_switched and status.has_run):
-        return False
-    if has_losses(cell, instance):
-        raise Conflict(
-            f"{instance.name} is moving, and has run on {claim.host}, which has since lost a disk "
-            "or its TPM state; put that back, or return to the files as they were before the move "
-            f"with `moorage instance evacuate {as_arguments(instance.full_name)} "
-            "--accept-data-loss`"
-        )
-    return status.is_waiting and cell.hosts[claim.host].state == "ready"
+    is_intact = cell.hosts[claim.host].state == "ready" and not target_lacks_copy(cell, instance)
+    return instance.move.is_switched and status.is_waiting and status.has_run and is_intact
 
 
 def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> Iterator[Event]:
@@ -158,6 +152,8 @@ def reboot(cell: Cell, command: commands.RebootInstances, context: Context) -> I
 def delete(cell: Cell, command: commands.DeleteInstances, context: Context) -> Iterator[Event]:
     for instance in chosen(cell, command):
         require_unprotected(instance, "deleted")
+        if not all(disk.owned for disk in instance.disks):
+            require_targets_copy(cell, instance, "delete")
         if instance.move and (end := interrupted(instance, instance.move, Deleted())):
             yield end
         yield InstanceDeletionOrdered(instance.id, instance.name)

@@ -26,6 +26,7 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
+from moorage.state.mismatches import target_lacks_copy
 
 
 def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -105,15 +106,17 @@ def _after_the_switch(
 ) -> Iterator[e.Event]:
     """A local disk has two copies now. The copy on the only live host is never the one dropped."""
     status = target.status
-    of_source, of_target = (cell.hosts[claim.host].state for claim in (source, target))
+    of_source = cell.hosts[source.host].state
     if status.order != instance.order.number or status.holdup:
-        # It may have run there, and now waits for hardware. Only then can it be moved on.
-        if (status.can_run_again or "fenced" in (of_source, of_target)) and not source.copies:
+        if not source.copies and _needs_no_answer(cell, instance, source, target):
             yield e.MoveFinished(instance.id)
-    elif status.copy_lost:
+    elif status.state != "running" and target_lacks_copy(cell, instance):
         # If the guest has run on the target, the source's copy is older, and so needs consent.
-        if move.cancelled or (of_source == "ready" and not status.has_run):
-            yield e.MoveAbandoned(instance.id, HostFailed(target.host, status.detail))
+        if of_source == "ready" and (move.cancelled or not status.has_run):
+            cause = HostFailed(target.host, status.detail or "it has lost a disk")
+            yield e.MoveAbandoned(instance.id, cause)
+        elif of_source == "fenced" and move.cancelled:
+            yield e.MoveFinished(instance.id)
     elif status.state != "failed" or status.has_run:
         yield e.MoveFinished(instance.id)
     elif of_source == "ready":
@@ -122,6 +125,15 @@ def _after_the_switch(
         yield e.MoveFinished(instance.id)
         if not instance.keeps_its_claim_on_failure:
             yield e.StartFailed(instance.id, target.epoch)
+
+
+def _needs_no_answer(cell: Cell, instance: Instance, source: Claim, target: Claim) -> bool:
+    """With shared disks, the instance can be moved on once the move has ended. It need not wait for
+    a target that is fenced or lacks hardware, unless the source may have its only TPM state."""
+    if cell.hosts[target.host].state == "fenced":
+        return not instance.has_tpm_state_on_its_host
+    is_source_fenced = cell.hosts[source.host].state == "fenced"
+    return target.status.can_run_again or (is_source_fenced and not instance.has_tpm_state)
 
 
 def _said(claim: Claim, move: Move) -> Handover | None:

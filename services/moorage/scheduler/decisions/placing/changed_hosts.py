@@ -22,7 +22,7 @@ from moorage.scheduler.decisions.placing.placing_again import (
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.draft import drafting, try_events
-from moorage.state.mismatches import host_lacks, missing_disks
+from moorage.state.mismatches import host_lacks, missing_disks, target_lacks_copy
 from moorage.state.sharing.quotas import require_quota, to_start
 
 
@@ -57,13 +57,23 @@ def require_tpm_state(cell: Cell, instance: Instance, claim: Claim, verb: str) -
         )
 
 
+def require_targets_copy(cell: Cell, instance: Instance, verb: str) -> None:
+    """Ending the move would delete the source's copy."""
+    if (claim := instance.claim) and target_lacks_copy(cell, instance):
+        raise Conflict(
+            f"cannot {verb} {instance.name}: it is moving to {claim.host}, which has lost a disk "
+            "or the TPM state since they arrived; put that back, or run `moorage instance evacuate "
+            f"{as_arguments(instance.full_name)} --accept-data-loss` to return to the copy from "
+            "before the move. If that copy's host is fenced, this gives it up; then run it again"
+        )
+
+
 def has_losses(cell: Cell, instance: Instance) -> bool:
     """Whether something of the instance is gone, by the word of a host that is alive."""
     claim = instance.claim
     if claim and cell.hosts[claim.host].state != "ready":
         return False
-    is_reported = claim and (claim.status.tpm_missing or claim.status.copy_lost)
-    return bool(is_reported or missing_disks(cell, instance))
+    return bool(missing_disks(cell, instance) or (claim and claim.status.tpm_missing))
 
 
 def accept_losses(cell: Cell, instance: Instance, context: Context) -> Iterator[e.Event]:
