@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.agent.errors import HostError, NotNow
+from moorage.agent.guests import start_waits
 from moorage.agent.guests.moves import Moves
 from moorage.agent.volumes.steps import Volumes
 from moorage.agent.workers import Found
@@ -180,17 +181,18 @@ async def test_giving_up_a_fenced_source_keeps_what_the_target_still_has(cell):
 
 @pytest.mark.parametrize("is_fenced", [False, True])
 async def test_an_older_agent_shows_its_loss_by_its_pools(cell, monkeypatch, is_fenced):
+    """It looks for no loss, and waits for no pool."""
     monkeypatch.setattr(Moves, "_find_loss", AsyncMock(return_value=None))
     old = await (switched(cell, local()) if is_fenced else start_cut_short(cell))
+    monkeypatch.setattr(start_waits, "_is_missing_hardware", lambda claim, error: False)
     if is_fenced:
         await lose(cell, "old")
     await returns(cell, "new", storage=[pool("other")])
+    await eventually(lambda: recorded(cell, ClaimObserved), holds=has_failed)
 
     if is_fenced:
-        await eventually(lambda: recorded(cell, ClaimObserved), holds=has_failed)
         await cell.start_agent("old")
     else:
-        await says(cell, "web", "no longer has its pool")
         await cell.client.evacuate_instance("web", accept_data_loss=True)
 
     await cell.instance_reaches("web", lambda web: (web.host, web.moving_to) == ("old", None))
@@ -266,3 +268,56 @@ async def test_a_stop_ends_a_move_whose_only_missing_disk_is_shared(cell):
 
     await runs_on(cell, "web", "new", "stopped")
     assert contents(cell.machines["new"]) == ["precious"] * 2
+
+
+async def test_consent_to_go_back_is_none_to_lose_a_source_that_is_then_fenced(cell):
+    old = await start_cut_short(cell)
+    await returns(cell, "new", wiped=["volumes"])
+    await says(cell, "web", "is missing")
+    await cell.power_off("old")
+    await cell.host_reaches("old", lambda host: host.state == "suspect")
+
+    await cell.client.evacuate_instance("web", accept_data_loss=True, wait=False)
+    await eventually(lambda: recorded(cell, ClaimObserved), holds=has_failed)
+    await cell.client.fence_host("old", already_off=True)
+    await cell.start_agent("old")
+
+    await runs_on(cell, "web", "old", "stopped")
+    assert contents(old) == ["precious"] * 2
+
+
+async def test_no_move_goes_back_to_a_source_that_returns_without_its_pool(cell):
+    await loses_its_copy_with_the_source_fenced(cell, "guests")
+
+    await returns(cell, "old", storage=[pool("other")])
+    await cell.client.evacuate_instance("web", accept_data_loss=True, wait=False)
+
+    await runs_on(cell, "web", "new", "stopped")
+    assert contents(cell.machines["new"]) == ["precious"]
+
+
+async def test_a_shared_pool_that_the_target_has_lost_is_no_lost_copy(cell):
+    await add_hosts(cell, "third")
+    await switched(cell, shared(tpm=True))
+    await lose(cell, "old")
+
+    await returns(cell, "new", storage=[pool()])
+
+    await runs_on(cell, "web", "third")
+
+
+async def test_a_target_that_waits_for_hardware_still_looks_for_its_tpm_state(cell):
+    old = await switched(cell, vm("web", host="old", tpm=True))
+    new = cell.machines["new"]
+    new.hypervisor.start = start = AsyncMock(side_effect=NotNow("libvirtd has gone away"))
+    await cell.start_agent("new")
+    await eventually(lambda: start.await_count)
+    await cell.stop_agent("new")
+    new.storage.ensure_guest_files = AsyncMock(side_effect=HostError("Input/output error"))
+    await returns(cell, "new", memory_mib=600)
+    await says(cell, "web", "Input/output error")
+
+    await cell.client.evacuate_instance("web", accept_data_loss=True)
+
+    await runs_on(cell, "web", "old", "stopped")
+    assert old.storage.local.guests

@@ -53,6 +53,12 @@ def target_lacks_copy(cell: Cell, instance: Instance) -> bool:
     return target.status.copy_lost or any(why_missing(cell, volume) for volume in volumes)
 
 
+def is_out_of_reach(cell: Cell, standby: Claim) -> bool:
+    """Whether the host of a move's other copy is fenced, or has lost a pool that it lay in."""
+    host = cell.hosts[standby.host]
+    return host.state == "fenced" or any(copy.pool not in host.pools for copy in standby.copies)
+
+
 def host_lacks(cell: Cell, instance: Instance, claim: Claim) -> list[str]:
     """What keeps the claim's guest from starting there, though it could start on another host."""
     host = cell.hosts[claim.host]

@@ -1,5 +1,7 @@
 """A host's part in a move. `moorage.domain.guests.moves` has the phases."""
 
+import contextlib
+
 import structlog
 from msgspec.structs import replace
 
@@ -82,11 +84,14 @@ class Moves:
     async def _find_loss(self, claim: DesiredClaim, status: ClaimStatus) -> Step | None:
         """The source deletes its copies when the move ends. No running guest shows that this host
         still has its own."""
+        was_sent_tpm_state = False
+        with contextlib.suppress(HostError):  # A shared boot disk that is away is no lost copy.
+            was_sent_tpm_state = claim.has_tpm_state and await self._keeps_folder_itself(claim)
         try:
             for disk in claim.disks:
                 if not is_shared(disk.volume.pool):
                     await self._storage.open(disk.volume)
-            if claim.has_tpm_state and await self._keeps_folder_itself(claim):
+            if was_sent_tpm_state:
                 await self._devices.rehome_guest_files(claim)
         except HostError as error:
             state = "pending" if status.is_waiting else "failed"

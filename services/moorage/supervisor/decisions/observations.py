@@ -21,6 +21,7 @@ from moorage.planning.finalizing import finalize
 from moorage.planning.storage import heir_of
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
+from moorage.state.mismatches import target_lacks_copy
 from moorage.supervisor.decisions.binding import bind, bind_new
 
 
@@ -96,7 +97,9 @@ def _observe_claim(cell: Cell, host: HostName, report: ClaimReport) -> Iterator[
     ):
         if status.state == "stopped":
             yield e.GuestPoweredOff(instance.id)
-        elif status.state == "failed" and _ends_its_claim(cell.instances[instance.id], status):
+        elif status.state == "failed" and _ends_its_claim(
+            cell, cell.instances[instance.id], status
+        ):
             sick = cell.hosts[host].inventory.sick_cards(vgpu.card for vgpu in claim.gpus)
             yield e.StartFailed(instance.id, claim.epoch, next(iter(sick), None))
     for disk in instance.disks:
@@ -119,8 +122,8 @@ def _observe_starts(cell: Cell, host: HostName, report: StartsReport) -> Iterato
         yield e.ClaimShifted(report.instance, claim.epoch, tuple(gpus))
 
 
-def _ends_its_claim(instance: Instance, failure: ClaimStatus) -> bool:
-    if instance.keeps_its_claim_on_failure or (instance.move and failure.copy_lost):
+def _ends_its_claim(cell: Cell, instance: Instance, failure: ClaimStatus) -> bool:
+    if instance.keeps_its_claim_on_failure or target_lacks_copy(cell, instance):
         return False
     # A move's target that never got the guest going is the scheduler's to roll back.
     return failure.has_run or not (instance.move and instance.move.is_switched)

@@ -72,8 +72,8 @@ class ClaimStatus(Struct, frozen=True, omit_defaults=True):
 
     @property
     def can_run_again(self) -> bool:
-        """The guest has run here, and its host is not stuck and has kept its TPM state."""
-        return self.has_run and not (self.holdup or self.tpm_missing)
+        """The guest has run here, and its host is not stuck and has kept its files."""
+        return self.has_run and not (self.holdup or self.tpm_missing or self.copy_lost)
 
     @property
     def is_waiting(self) -> bool:

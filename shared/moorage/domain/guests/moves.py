@@ -29,8 +29,9 @@ class Move(Struct, frozen=True, kw_only=True):
     live: bool
     phase: MovePhase = "preparing"
     cancelled: bool = False
-    """It is to be given up. The switch clears this; set again, it accepts the target's losses."""
     grace_s: float | None = None
+    given_up: int | None = None
+    """After the switch, the epoch of the claim whose files an operator has agreed to lose."""
 
     @property
     def is_switched(self) -> bool:

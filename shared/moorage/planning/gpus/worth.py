@@ -53,8 +53,8 @@ def worth(mix: Mix, room: Room) -> Amount:
         copies, for_any, for_each, shapes = prospect
         vcpus_each, mib_each = free_vcpus // copies, free_mib // copies
         weight_of_any = weight_of_each = 0
-        for vcpus, mib, weight, most_mib, weights in shapes:
-            if vcpus <= vcpus_each and most_mib <= mib_each:
+        for vcpus, mib, weight, largest_mib, weights in shapes:
+            if vcpus <= vcpus_each and largest_mib <= mib_each:
                 weight_of_any += weights
                 weight_of_each += weights * copies
                 break
@@ -95,12 +95,17 @@ def _steps_of(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> list[_
     """The prospect that needs the most vCPUs comes first."""
     steps, most_mib = [], 0
     rest: Amount = 0
-    for prospect in sorted(_prospects(mix, spares, overhead_mib), key=lambda p: p[0] * p[3][0][0]):
+    for prospect in sorted(_prospects(mix, spares, overhead_mib), key=_most_vcpus):
         copies, for_any, for_each, shapes = prospect
         vcpus, _, _, mib, weight = shapes[0]
         most_mib, rest = max(most_mib, copies * mib), rest + weight * (for_any + copies * for_each)
         steps.append((copies * vcpus, most_mib, rest, prospect))
     return steps[::-1]
+
+
+def _most_vcpus(prospect: _Prospect) -> int:
+    copies, _, _, shapes = prospect
+    return copies * shapes[0][0]
 
 
 def _prospects(mix: Mix, spares: tuple[_Spare, ...], overhead_mib: int) -> Iterator[_Prospect]:
@@ -141,7 +146,7 @@ def _by_gpus(mix: Mix, overhead_mib: int) -> list[tuple[list[tuple[int, int]], _
     alike: dict[Gpus, _Shapes] = {}
     for shape, weight in sorted(mix.weights, key=lambda pair: pair[0].vcpus):
         shapes, mib = alike.setdefault(shape.gpus, []), shape.memory_mib + overhead_mib
-        most_mib, weights = shapes[0][3:] if shapes else (0, 0)
+        *_, most_mib, weights = shapes[0] if shapes else (0, 0)
         shapes.insert(0, (shape.vcpus, mib, weight, max(most_mib, mib), weights + weight))
     number = _profiles(mix).index
     return [([(number(g.profile), g.count) for g in gpus], each) for gpus, each in alike.items()]

@@ -15,6 +15,7 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.fold.boot_disks import mark_if_unknown
 from moorage.state.fold.stamp import Stamp
+from moorage.state.mismatches import is_out_of_reach
 
 _ASKED_FOR = {
     e.PowerOrdered,
@@ -125,9 +126,13 @@ def apply(cell: Cell, event: e.InstanceEvent, stamp: Stamp) -> None:
             triggers = (Trigger.STARTS_OVER,)
         case e.EvacuationBlocked(epoch=epoch, obstacle=obstacle):
             claims[epoch] = replace(claims[epoch], obstacle=obstacle)
+        case e.EvacuationOrdered() if move := instance.move:
+            source = claims.get(move.source)
+            given_up = move.source if source and is_out_of_reach(cell, source) else move.target
+            instance = replace(instance, move=replace(move, given_up=given_up))
         case e.EvacuationOrdered():
             # Giving up a missing data disk is no consent to a blank TPM.
-            claim = None if instance.move else instance.claim
+            claim = instance.claim
             if claim and (claim.status.tpm_missing or cell.hosts[claim.host].state == "fenced"):
                 instance = replace(instance, tpm_lost_in_epoch=instance.last_epoch)
         case _:

@@ -36,7 +36,7 @@ def apply(cell: Cell, event: e.MoveEvent, stamp: Stamp) -> None:
                 instance = ordered(
                     instance, "stop" if order.action == "stop" else "start", order.force
                 )
-                instance = replace(instance, move=replace(move, phase="starting", cancelled=False))
+                instance = replace(instance, move=replace(move, phase="starting"))
             case e.MoveFinished():
                 claims[move.source] = ended(claims[move.source])
                 instance = replace(instance, move=None, failed_moves=())

@@ -131,7 +131,8 @@ async def evacuate(
 
     It also lets a guest whose TPM state is lost start with a blank TPM. If the target of a move
     died or lost its copy as it started the guest, this goes back to the source's copy, and loses
-    only what was written since. A live target is never left for a fenced source.
+    only what was written since. If the target is alive and the source's copy is out of reach, it
+    deletes that copy instead.
 
     Parameters
     ----------

@@ -126,7 +126,9 @@ def evacuate_with_loss(
     instance = cell.instance(command.name, command.project)
     claim = instance.claim
     if claim and cell.hosts[claim.host].state == "ready" and target_lacks_copy(cell, instance):
-        yield from _turn_back(instance)
+        # The target keeps trying to start the guest, so the move ends once it has heard the stop.
+        yield e.EvacuationOrdered(instance.id, instance.name)
+        yield e.PowerOrdered(instance.id, instance.name, "stop")
         return
     if has_losses(cell, instance):
         yield from accept_losses(cell, instance, context)
@@ -157,14 +159,6 @@ def evacuate_with_loss(
     yield from making_way
     require_no_namesake(cell, remade, placement)
     yield from place_again(instance, placement, remade, loss_accepted=True)
-
-
-def _turn_back(instance: Instance) -> Iterator[e.Event]:
-    """The source still has the files that the target has lost. The target keeps trying to start the
-    guest, so the move is given up only once it has heard of the stop."""
-    yield e.EvacuationOrdered(instance.id, instance.name)
-    yield e.PowerOrdered(instance.id, instance.name, "stop")
-    yield e.MoveCancelled(instance.id, instance.name)
 
 
 def _is_fenced(cell: Cell, host: HostName) -> bool:

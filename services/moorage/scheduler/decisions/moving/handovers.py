@@ -26,7 +26,7 @@ from moorage.messages import events as e
 from moorage.state.cell import Cell
 from moorage.state.deciding.context import Context
 from moorage.state.deciding.tables import Reconciler
-from moorage.state.mismatches import target_lacks_copy
+from moorage.state.mismatches import is_out_of_reach, target_lacks_copy
 
 
 def advance(cell: Cell, id: InstanceId, context: Context) -> Iterator[e.Event]:
@@ -112,10 +112,11 @@ def _after_the_switch(
             yield e.MoveFinished(instance.id)
     elif status.state != "running" and target_lacks_copy(cell, instance):
         # If the guest has run on the target, the source's copy is older, and so needs consent.
-        if of_source == "ready" and (move.cancelled or not status.has_run):
+        may_go_back = move.given_up == target.epoch or not status.has_run
+        if may_go_back and of_source == "ready" and not is_out_of_reach(cell, source):
             cause = HostFailed(target.host, status.detail or "it has lost a disk")
             yield e.MoveAbandoned(instance.id, cause)
-        elif of_source == "fenced" and move.cancelled:
+        elif move.given_up == source.epoch:
             yield e.MoveFinished(instance.id)
     elif status.state != "failed" or status.has_run:
         yield e.MoveFinished(instance.id)

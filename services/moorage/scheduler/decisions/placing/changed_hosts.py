@@ -64,7 +64,7 @@ def require_targets_copy(cell: Cell, instance: Instance, verb: str) -> None:
             f"cannot {verb} {instance.name}: it is moving to {claim.host}, which has lost a disk "
             "or the TPM state since they arrived; put that back, or run `moorage instance evacuate "
             f"{as_arguments(instance.full_name)} --accept-data-loss` to return to the copy from "
-            "before the move. If that copy's host is fenced, this gives it up; then run it again"
+            "before the move. If that copy is out of reach, this deletes it; then run it again"
         )
 
 
