@@ -69,6 +69,7 @@ async def test_no_stop_ends_a_move_whose_target_lost_the_disks_too(cell):
 
     reply = await cell.send("instance.stop", {"names": ["web"], "force": True})
 
+    assert reply["error"]["code"] == "conflict"
     assert "evacuate web --accept-data-loss" in reply["error"]["message"]
     assert contents(old) == ["precious"] * 2
 
